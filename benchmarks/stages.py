@@ -10,8 +10,8 @@ from typing import Any
 
 from bashward.audit import AuditLog
 from bashward.policy import Policy
-from bashward.shell.link import Link
-from bashward.tool.pipeline import Pipeline
+from bashward.shell.pipes import BashPipes
+from bashward.tool.session.session import Pipeline
 from benchmarks.contenders import AnthropicSdk, Bashward, Floor
 from benchmarks.measuring import in_turns, print_table
 
@@ -20,10 +20,10 @@ COMMANDS = ("echo hi", "ls | wc -l")
 # A method, the stage that ends as it is entered, and the stage that ends as it returns.
 BOUNDARIES = [
     (Pipeline, "execute", "to the event loop's thread", None),
-    (Policy, "check", "walls and limits, before", "policy"),
+    (Policy, "check", "protection and limits, before", "policy"),
     (AuditLog, "call", None, "redact the command, first record"),
-    (Link, "send_text", None, "prepare and send"),
-    (Link, "wake", "bash, and reading its output", None),
+    (BashPipes, "send_text", None, "prepare and send"),
+    (BashPipes, "wake", "bash, and reading its output", None),
     (AuditLog, "result", "limits, clean, redact, cut", "second record"),
 ]
 

@@ -9,20 +9,20 @@ if TYPE_CHECKING:
     from bashward.errors import BashwardWarning as BashwardWarning
     from bashward.policy import Decision as Decision
     from bashward.policy import Verdict as Verdict
-    from bashward.tool.approval import Approval as Approval
-    from bashward.tool.approval import ApprovalRequest as ApprovalRequest
+    from bashward.tool.approval.request import Approval as Approval
+    from bashward.tool.approval.request import ApprovalRequest as ApprovalRequest
+    from bashward.tool.approval.terminal_approver import TerminalApprover as TerminalApprover
     from bashward.tool.async_tool import AsyncBashTool as AsyncBashTool
     from bashward.tool.editor import AsyncTextEditorTool as AsyncTextEditorTool
     from bashward.tool.editor import TextEditorTool as TextEditorTool
     from bashward.tool.result import Result as Result
     from bashward.tool.result import Status as Status
     from bashward.tool.sync_tool import BashTool as BashTool
-    from bashward.tool.terminal_approver import TerminalApprover as TerminalApprover
 
 # Names load on first use, so that `bashward --help` pays for none of them.
 _MODULES = {
-    "Approval": "tool.approval",
-    "ApprovalRequest": "tool.approval",
+    "Approval": "tool.approval.request",
+    "ApprovalRequest": "tool.approval.request",
     "AsyncBashTool": "tool.async_tool",
     "AsyncTextEditorTool": "tool.editor",
     "BashTool": "tool.sync_tool",
@@ -32,7 +32,7 @@ _MODULES = {
     "Decision": "policy",
     "Result": "tool.result",
     "Status": "tool.result",
-    "TerminalApprover": "tool.terminal_approver",
+    "TerminalApprover": "tool.approval.terminal_approver",
     "TextEditorTool": "tool.editor",
     "Verdict": "policy",
 }

@@ -20,7 +20,7 @@ def lines(path):
 def resealed(line):
     """Changed, by someone who knows to give it a new hash."""
     record = json.loads(line)
-    previous = chain.Link(record.pop("seq") - 1, record.pop("prev"))
+    previous = chain.ChainPosition(record.pop("seq") - 1, record.pop("prev"))
     del record["hash"]
     return chain.seal(chain.encode(record | {"command": "true"}), previous)[0]
 

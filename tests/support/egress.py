@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from bashward.config import Config
+from bashward.egress import Egress
 from bashward.sandbox import SandboxSpec
-from bashward.sandbox.egress import Egress
 
 # Not 127.0.0.1, which commands reach without the proxy, as the sandbox's own.
 ADDRESS = "127.0.0.2"

@@ -55,7 +55,7 @@ class Box:
         return text
 
     @property
-    def walls(self):
+    def guards_met(self):
         return [incident.facts["wall"] for incident in self.incidents if incident.kind == "wall"]
 
 

@@ -8,8 +8,8 @@ import pytest
 from bashward.cli.options import load_config
 from bashward.config import config_directory, guarded_files
 from bashward.errors import ConfigError
-from bashward.tool import saved_rules
-from bashward.tool.saved_rules import load_rules, rules_file, save_rules
+from bashward.tool.approval import saved_rules
+from bashward.tool.approval.saved_rules import load_rules, rules_file, save_rules
 
 
 def test_rules_are_saved_once_each_privately_and_outside_the_workspace(workspace):
@@ -80,7 +80,7 @@ def test_a_file_that_anyone_can_write_is_not_trusted(workspace):
 def test_processes_that_save_at_once_lose_no_rule(workspace):
     script = """
 import pathlib, sys
-from bashward.tool.saved_rules import save_rules
+from bashward.tool.approval.saved_rules import save_rules
 save_rules(pathlib.Path(sys.argv[1]), [])
 print(flush=True)
 sys.stdin.read()

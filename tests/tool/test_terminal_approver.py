@@ -12,14 +12,14 @@ import tty
 import pytest
 
 from bashward.config import config_directory
-from bashward.tool.saved_rules import load_rules, save_rules
+from bashward.tool.approval.saved_rules import load_rules, save_rules
 
 PROGRAM = """
 import dataclasses, fcntl, json, os, signal, sys, termios
 from concurrent.futures import ThreadPoolExecutor
 from bashward.policy import Decision, Part, Verdict
-from bashward.tool.approval import ApprovalRequest
-from bashward.tool.terminal_approver import TerminalApprover
+from bashward.tool.approval.request import ApprovalRequest
+from bashward.tool.approval.terminal_approver import TerminalApprover
 
 workspace, mode, *rules = sys.argv[1:]
 if os.isatty(0):

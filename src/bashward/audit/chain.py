@@ -27,14 +27,14 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 
-class Link(NamedTuple):
+class ChainPosition(NamedTuple):
     """A record's place in the chain."""
 
     seq: int
     hash: str
 
 
-ORIGIN = Link(0, "0" * 64)
+ORIGIN = ChainPosition(0, "0" * 64)
 
 
 def new_record(kind: str) -> dict[str, Any]:
@@ -58,20 +58,20 @@ def encode(record: Mapping[str, Any]) -> bytes:
     return text[:-1].encode()
 
 
-def seal(body: bytes, previous: Link) -> tuple[bytes, Link]:
+def seal(body: bytes, previous: ChainPosition) -> tuple[bytes, ChainPosition]:
     """The whole line for an encoded record that follows `previous`, and its own link."""
     seq = previous.seq + 1
     covered = b'%b,"seq":%d,"prev":"%b"' % (body, seq, previous.hash.encode())
     digest = hashlib.sha256(covered).hexdigest()
-    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), Link(seq, digest)
+    return b'%b,"hash":"%b"}\n' % (covered, digest.encode()), ChainPosition(seq, digest)
 
 
-def last_link(data: bytes, before: int) -> tuple[Link, int] | None:
+def last_link(data: bytes, before: int) -> tuple[ChainPosition, int] | None:
     """The last record whose ending starts before that index of `data`, and the index at which it stops."""
     start = before + len(_SEQ) - 1
     while (start := data.rfind(_SEQ, 0, start)) >= 0:
         if match := _ENDING.match(data, start):
-            return Link(int(match[1]), match[2].decode()), match.end()
+            return ChainPosition(int(match[1]), match[2].decode()), match.end()
     return None
 
 

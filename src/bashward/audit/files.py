@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bashward.audit import chain
-from bashward.audit.chain import Fragment, Link
+from bashward.audit.chain import ChainPosition, Fragment
 from bashward.errors import AuditError
 
 _BLOCK = 1 << 20
@@ -15,7 +15,7 @@ _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK |
 
 
 class Tail(NamedTuple):
-    link: Link | None
+    link: ChainPosition | None
     """Of the last whole record, if there is one."""
     fragment: Fragment | None
     """What follows that record, if anything but line breaks does."""
@@ -93,7 +93,7 @@ def rotated_files(path: Path) -> list[Path]:
     return sorted((file for file in files if file.stem.isdecimal()), key=lambda file: int(file.stem))
 
 
-def last_rotated_link(path: Path) -> Link | None:
+def last_rotated_link(path: Path) -> ChainPosition | None:
     if not (files := rotated_files(path)):
         return None
     descriptor = os.open(files[-1], os.O_RDONLY | os.O_NONBLOCK)

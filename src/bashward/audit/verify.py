@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bashward.audit import chain
-from bashward.audit.chain import Fragment, Link
+from bashward.audit.chain import ChainPosition, Fragment
 from bashward.audit.reader import Line
 
 
@@ -14,7 +14,7 @@ from bashward.audit.reader import Line
 class Report:
     records: int = 0
     """How many are sound, before the fault if there is one."""
-    head: Link | None = None
+    head: ChainPosition | None = None
     """The last of those."""
     notes: list[str] = field(default_factory=list)
     """What a reader should know, though it leaves the chain whole."""
@@ -68,7 +68,7 @@ class _Walk:
         self._check_fragment(line, record)
         self._check_link(line, record)
         self.report.records += 1
-        self.report.head = Link(record["seq"], record["hash"])
+        self.report.head = ChainPosition(record["seq"], record["hash"])
 
     def end_of_file(self) -> None:
         # A write that was cut off never gets as far as its line break.

@@ -14,7 +14,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from bashward.audit import chain, files
-from bashward.audit.chain import Link
+from bashward.audit.chain import ChainPosition
 from bashward.config.audit import AuditConfig
 from bashward.errors import AuditError
 
@@ -169,7 +169,7 @@ class Writer:
         self._beginning = os.pread(self._descriptor, _IDENTIFYING_BYTES, 0)
         return lines
 
-    def _write(self, data: bytes, link: Link, size: int, sync: bool) -> None:
+    def _write(self, data: bytes, link: ChainPosition, size: int, sync: bool) -> None:
         try:
             while data:
                 data = data[os.write(self._descriptor, data) :]
@@ -182,7 +182,7 @@ class Writer:
             raise
         self._last = link
 
-    def _place(self, tail: files.Tail) -> tuple[Link, bytes | None]:
+    def _place(self, tail: files.Tail) -> tuple[ChainPosition, bytes | None]:
         """The link to follow, and the record that must come first if the file does not simply go on."""
         link, repair = tail.link, None
         if link is None:

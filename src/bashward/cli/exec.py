@@ -11,7 +11,7 @@ from bashward.cli.options import ConfigFile, Workspace, load_config
 from bashward.errors import BashwardError
 
 if TYPE_CHECKING:
-    from bashward.tool.approval import Approval, ApprovalRequest
+    from bashward.tool.approval.request import Approval, ApprovalRequest
     from bashward.tool.result import Result
 
 BROKEN = 125
@@ -36,7 +36,7 @@ def command(
     sys.stdout.reconfigure(errors="backslashreplace")
 
     def ask(request: "ApprovalRequest") -> "Approval":
-        from bashward.tool.terminal_approver import TerminalApprover
+        from bashward.tool.approval.terminal_approver import TerminalApprover
 
         return TerminalApprover(workspace)(request)
 

@@ -22,7 +22,7 @@ ConfigFile = Annotated[
 
 def load_config(file: Path | None, workspace: Path) -> "Config":
     """`load_settings`, with the rules saved for `workspace`."""
-    from bashward.tool.saved_rules import with_saved_rules
+    from bashward.tool.approval.saved_rules import with_saved_rules
 
     return with_saved_rules(load_settings(file), workspace)
 

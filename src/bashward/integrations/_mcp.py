@@ -20,11 +20,11 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._extras import needs_extra
 from bashward.output import printable
-from bashward.tool.approval import Approval, ApprovalRequest
-from bashward.tool.approval_view import render
+from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.tool.approval.view import render
 from bashward.tool.async_tool import AsyncBashTool
-from bashward.tool.blocks import unknown_tool
 from bashward.tool.editor import AsyncTextEditorTool
+from bashward.tool.messages.blocks import unknown_tool
 from bashward.tool.result import Result, Status, not_run
 
 with needs_extra("mcp"):

@@ -17,10 +17,10 @@ from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
-from bashward.tool.approval import AsyncApprover
+from bashward.tool.approval.request import AsyncApprover
 from bashward.tool.async_tool import AsyncBashTool
-from bashward.tool.blocks import InvalidInput
 from bashward.tool.editor import AsyncTextEditorTool
+from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result
 
 __all__ = ["sandboxed_toolset"]

@@ -9,10 +9,10 @@ __all__ = ["BACKENDS", "Incident", "Process", "ProcessInfo", "Sandbox", "Sandbox
 # Each module has `create(spec) -> Sandbox` and `async diagnose(config) -> Diagnosis`. They are imported
 # on demand, since each needs libraries, or a kernel, that the others do not.
 BACKENDS = {
-    "bubblewrap": "bashward.sandbox.bubblewrap",
-    "container": "bashward.sandbox.container",
-    "kubernetes": "bashward.sandbox.kubernetes",
-    "none": "bashward.sandbox.unconfined",
+    "bubblewrap": "bashward.backends.bubblewrap",
+    "container": "bashward.backends.container",
+    "kubernetes": "bashward.backends.kubernetes",
+    "none": "bashward.backends.unconfined",
 }
 
 

@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 
 from bashward.config import Config
 from bashward.errors import SandboxError
+from bashward.host.procfs import ProcessInfo as ProcessInfo
 
 _SWEEPS = 200
 
@@ -38,20 +39,6 @@ class SandboxSpec:
     private: tuple[Path, ...]
     """Our own files and folders. Commands may not read, write or replace them. Some may not exist yet."""
     report: Callable[[Incident], None]
-
-
-@dataclass(frozen=True, slots=True)
-class ProcessInfo:
-    pid: int
-    parent: int
-    age: float
-    """Seconds since it started."""
-    tag: int | None
-    """Its soft limit on file locks, or None if that is unlimited or unknown.
-
-    The kernel ignores this limit, and every child inherits it whatever it does to its session and
-    environment. So the shell uses it to mark each call's processes.
-    """
 
 
 class Process(Protocol):
@@ -146,13 +133,13 @@ class Sandbox(ABC):
         """After it died: wait until `loss` is final. A sandbox that is out of reach may yet come back."""
 
     async def before_call(self) -> None:  # noqa: B027
-        """Repair the walls before a command. On every call's path, so it should take microseconds.
+        """Repair the protection before a command. On every call's path, so it should take microseconds.
 
-        If a wall cannot be repaired it ends the sandbox, and the caller starts it again.
+        If it cannot be repaired it ends the sandbox, and the caller starts it again.
         """
 
     async def after_call(self, failed: bool, tail: str) -> None:  # noqa: B027
-        """Report the limits and walls that the command met. `tail` is the end of its output."""
+        """Report the limits and protected paths that the command met. `tail` is the end of its output."""
 
     async def end_processes(self) -> None:
         """Kill everything that `processes` lists, and return when it is gone."""

@@ -13,7 +13,7 @@ class Began:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class EndRecord:
     """The end of an exchange, and where the shell stands."""
 
     status: int
@@ -73,13 +73,13 @@ class Framer:
     def expect(self, marker: str) -> None:
         self._prefix = _OPEN + marker.encode()
 
-    def feed(self, data: bytes) -> list[bytes | Began | Report]:
+    def feed(self, data: bytes) -> list[bytes | Began | EndRecord]:
         if self._held:
             data, self._held = self._held + data, b""
         # Looking for one byte is many times faster than looking for the marker.
         if not self._prefix or _OPEN not in data:
             return [data]
-        pieces: list[bytes | Began | Report] = []
+        pieces: list[bytes | Began | EndRecord] = []
         sent = searched = 0
         while (start := data.find(self._prefix, searched)) >= 0:
             searched = start + len(self._prefix)
@@ -104,11 +104,11 @@ class Framer:
         return held
 
 
-def _parse(body: bytes) -> Began | Report | None:
+def _parse(body: bytes) -> Began | EndRecord | None:
     if body == b"<":
         return Began()
     try:
         status, pid, last_job, flags, directory = body[1:].decode(errors="replace").split(" ", 4)
-        return Report(int(status), int(pid), int(last_job), flags, directory)
+        return EndRecord(int(status), int(pid), int(last_job), flags, directory)
     except ValueError:
         return None

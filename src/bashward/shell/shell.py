@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from bashward.errors import SandboxError
 from bashward.sandbox import Sandbox
 from bashward.shell import script
-from bashward.shell.framing import Report
-from bashward.shell.link import Link, Sink
+from bashward.shell.framing import EndRecord
+from bashward.shell.pipes import BashPipes, Sink
 from bashward.shell.stopping import stop_call
 from bashward.shell.vetting import vetted
 from bashward.shell.victims import CallMarks, processes_of_call
@@ -47,7 +47,7 @@ class Shell:
         self._sandbox = sandbox
         self._environment = environment
         self._background = background
-        self._link = Link(sandbox, background)
+        self._pipes = BashPipes(sandbox, background)
         # A random start, so that the tags of a bashward inside the sandbox are not taken for ours.
         self._first_tag = self._tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
         self._pid = 0
@@ -64,14 +64,14 @@ class Shell:
         """False while an exchange is under way, and so after one was cancelled."""
 
     async def prepare(self) -> None:
-        """Have a shell ready for `run`, in a sandbox whose walls stand. Raises SandboxError."""
+        """Have a shell ready for `run`, in a sandbox whose protection is intact. Raises SandboxError."""
         self._stop_asked = False
         if self._sandbox.alive:
             await self._sandbox.before_call()
         if not self._in_step:
             await self.restart()
             self.notices.append("the shell was restarted after a call was abandoned; its state is gone")
-        elif self._link.dead or not self._sandbox.alive:
+        elif self._pipes.dead or not self._sandbox.alive:
             await self._replace(between_calls=True)
         if self._left_jobs:
             self._left_jobs = False
@@ -98,7 +98,7 @@ class Shell:
     def stop(self) -> None:
         """End the call that is running, or about to."""
         self._stop_asked = True
-        self._link.wake()
+        self._pipes.wake()
 
     async def restart(self) -> None:
         """End every process, and start a shell with no state."""
@@ -108,38 +108,38 @@ class Shell:
                 await self._sandbox.end_processes()
             except SandboxError:
                 await self._sandbox.close()
-        self._link.close()
+        self._pipes.close()
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
         await self._boot()
 
     def close(self) -> None:
-        self._link.close()
+        self._pipes.close()
 
     async def _attempt(self, command: str, sink: Sink) -> Outcome | None:
-        link, began_at = self._link, time.monotonic()
+        pipes, began_at = self._pipes, time.monotonic()
         self._tag += 1
         self._in_step = False
         lingers = ">(" in command
         self._may_have_limits |= "ulimit" in command
-        link.send_text(script.call(link.open(sink, lingers=lingers), self._tag, command, self._status))
+        pipes.send_text(script.call(pipes.open(sink, lingers=lingers), self._tag, command, self._status))
         report = await self._answer_or_stop()
-        if report is None and link.dead and not link.began and link.exit_status is not None:
+        if report is None and pipes.dead and not pipes.began and pipes.exit_status is not None:
             return None
         status = report.status if report else None
         orphans = bool(report and report.orphans_changed)
         if report and report.exit_trap_is_due:
-            link.send_text(script.exit_trap(link.open(sink, lingers=lingers), self._tag, report.status))
+            pipes.send_text(script.exit_trap(pipes.open(sink, lingers=lingers), self._tag, report.status))
             report = await self._answer_or_stop()
             status = report.status if report and report.exited else status
 
-        stopped = report is None and not link.dead
+        stopped = report is None and not pipes.dead
         try:
             if stopped:
-                if not await stop_call(self._sandbox, link, self._marks(), began_at):
+                if not await stop_call(self._sandbox, pipes, self._marks(), began_at):
                     raise SandboxError("the command's processes did not end when killed")
-                report, status = link.report, 130
+                report, status = pipes.report, 130
             elif report and lingers:
                 await self._await_substitutions(sink, began_at)
         except SandboxError as error:
@@ -147,7 +147,7 @@ class Shell:
             if self._sandbox.alive:
                 self.notices.append(f"{error}, so the sandbox was ended")
                 await self._sandbox.close()
-        link.finish()
+        pipes.finish()
 
         if report is None:
             return await self._after_death(stopped)
@@ -158,10 +158,10 @@ class Shell:
         self._note(report)
         return Outcome(None if stopped else status, stopped)
 
-    async def _answer_or_stop(self) -> Report | None:
-        while not (self._link.answered or self._stop_asked):
-            await self._link.changed()
-        return self._link.report
+    async def _answer_or_stop(self) -> EndRecord | None:
+        while not (self._pipes.answered or self._stop_asked):
+            await self._pipes.changed()
+        return self._pipes.report
 
     async def _await_substitutions(self, sink: Sink, began_at: float) -> None:
         """Bash does not wait for `>(tee log)`, yet what that prints is this call's output."""
@@ -171,8 +171,8 @@ class Shell:
             if not processes_of_call(table, self._marks(), time.monotonic() - began_at):
                 break
             await asyncio.sleep(0.005)
-        self._link.send(script.ping(self._link.open(sink)))
-        await self._link.answer(_RESTORE_SECONDS)
+        self._pipes.send(script.ping(self._pipes.open(sink)))
+        await self._pipes.answer(_RESTORE_SECONDS)
 
     async def _part_from_jobs(self) -> None:
         self._in_step = False
@@ -181,7 +181,7 @@ class Shell:
             others = [each for each in await self._sandbox.processes() if each.pid != self._pid]
             known, self._older = self._older, frozenset(each.pid for each in others)
             if any(each.tag == self._tag or (each.tag is None and each.pid not in known) for each in others):
-                await self._link.take_new_pipe(self._tag + 1, others)
+                await self._pipes.take_new_pipe(self._tag + 1, others)
         self._in_step = True
 
     async def _after_death(self, stopped: bool) -> Outcome:
@@ -189,16 +189,16 @@ class Shell:
             # A new pod can take minutes, and this call's answer must not wait for it.
             self._told_loss = self._sandbox.loss
             self.notices.append(f"{self._told_loss}; the shell's variables, functions and jobs are gone")
-            self._link.close()
+            self._pipes.close()
             self._in_step, self._left_jobs, self._status = True, False, 130 if stopped else 0
             return Outcome(None, stopped, shell_lost=True)
-        status = self._link.exit_status
+        status = self._pipes.exit_status
         try:
             whole = await self._replace(between_calls=False, status=None if stopped else status)
         except SandboxError as error:
             # The call is answered all the same; the next one tries again.
             self.notices.append(f"the shell is gone, and a new one did not start: {error}")
-            self._link.close()
+            self._pipes.close()
             self._in_step, whole = True, False
         self._status = 130 if stopped else status or 0
         return Outcome(None if stopped else status, stopped, shell_lost=not whole)
@@ -206,7 +206,7 @@ class Shell:
     async def _replace(self, *, between_calls: bool, status: int | None = None) -> bool:
         """Start a shell with as much of the last one's state as can be had. True if that was all of it."""
         self._in_step = False
-        if not self._sandbox.alive or (self._has_run and self._link.exit_status is None):
+        if not self._sandbox.alive or (self._has_run and self._pipes.exit_status is None):
             await self._replace_sandbox()
             return False
         ended = "the shell ended since the last call" if between_calls else "the shell ended"
@@ -237,7 +237,7 @@ class Shell:
             await self._sandbox.end_processes()
         else:
             loss = await self._start_sandbox()
-        self._link.close()
+        self._pipes.close()
         await self._boot()
         if loss:
             self.notices.append(
@@ -255,7 +255,7 @@ class Shell:
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None
 
-    async def _restore(self) -> Report | None:
+    async def _restore(self) -> EndRecord | None:
         with contextlib.suppress(SandboxError):
             return await self._boot(restore=True)
         directory = self.directory
@@ -264,20 +264,20 @@ class Shell:
             self.notices.append(f"the working directory was {directory}")
         return None
 
-    async def _boot(self, *, restore: bool = False) -> Report:
-        link, said = self._link, bytearray()
-        await link.spawn(self._tag + 1)
-        marker = link.open(said.extend)
+    async def _boot(self, *, restore: bool = False) -> EndRecord:
+        pipes, said = self._pipes, bytearray()
+        await pipes.spawn(self._tag + 1)
+        marker = pipes.open(said.extend)
         scratch, confined = self._sandbox.scratch, self._sandbox.spec.config.sandbox.backend != "none"
-        link.send(
+        pipes.send(
             script.boot(
                 marker, scratch, self._environment(), self.directory, restore=restore, confined=confined
             )
         )
-        report = await link.answer(_RESTORE_SECONDS if restore else _BOOT_SECONDS)
-        link.finish()
+        report = await pipes.answer(_RESTORE_SECONDS if restore else _BOOT_SECONDS)
+        pipes.finish()
         if report is None:
-            cause = f"it ended with status {link.exit_status}" if link.dead else "it did not answer"
+            cause = f"it ended with status {pipes.exit_status}" if pipes.dead else "it did not answer"
             detail = said.decode(errors="replace").strip()[-300:]
             raise SandboxError(f"bash 4.4 or newer did not start in the sandbox: {detail or cause}")
         self._has_run = True
@@ -285,7 +285,7 @@ class Shell:
         self._note(report)
         return report
 
-    def _note(self, report: Report) -> None:
+    def _note(self, report: EndRecord) -> None:
         self._pid, self._last_job, self.directory = report.pid, report.last_job, report.directory
         trouble = None
         if report.directory_is_gone:

@@ -6,7 +6,7 @@ import time
 
 from bashward.sandbox import Sandbox
 from bashward.shell import script
-from bashward.shell.link import Link
+from bashward.shell.pipes import BashPipes
 from bashward.shell.victims import CallMarks, processes_of_call
 
 # Linux's numbers, which the host's own may not be.
@@ -27,9 +27,9 @@ _OBITUARY = re.compile(
 )
 
 
-async def stop_call(sandbox: Sandbox, link: Link, call: CallMarks, began_at: float) -> bool:
+async def stop_call(sandbox: Sandbox, pipes: BashPipes, call: CallMarks, began_at: float) -> bool:
     """Return once the call's processes are gone and the shell has answered or died. False if they stay."""
-    sink, late = link.sink, bytearray()
+    sink, late = pipes.sink, bytearray()
 
     def hold_back(data: bytes) -> None:
         late.extend(data)
@@ -37,25 +37,25 @@ async def stop_call(sandbox: Sandbox, link: Link, call: CallMarks, began_at: flo
             sink(bytes(late[:-4096]))
             del late[:-4096]
 
-    link.sink = hold_back
+    pipes.sink = hold_back
     try:
-        return await _sweep(sandbox, link, call, began_at)
+        return await _sweep(sandbox, pipes, call, began_at)
     finally:
-        link.sink = sink
+        pipes.sink = sink
         obituary = _OBITUARY.search(late)
         sink(bytes(late[: obituary.start()] if obituary else late))
 
 
-async def _sweep(sandbox: Sandbox, link: Link, call: CallMarks, began_at: float) -> bool:
+async def _sweep(sandbox: Sandbox, pipes: BashPipes, call: CallMarks, began_at: float) -> bool:
     start = last_busy = time.monotonic()
     asked: set[int] = set()
     while time.monotonic() - start < _GIVE_UP:
-        if not link.answered:
+        if not pipes.answered:
             await sandbox.signal([call.shell], script.INTERRUPT)
             await sandbox.signal([call.shell], _CONT)
-            if not link.answered:
-                await link.changed(_TICK)
-        answered = link.answered
+            if not pipes.answered:
+                await pipes.changed(_TICK)
+        answered = pipes.answered
         table = await sandbox.processes()
         now = time.monotonic()
         victims = processes_of_call(table, call, now - began_at)
@@ -66,7 +66,7 @@ async def _sweep(sandbox: Sandbox, link: Link, call: CallMarks, began_at: float)
             last_busy = now
             # The shell hears first, or it would take a child's death as its cue for the next command.
             # The signal above may have come before the text began; with children in sight, this one cannot.
-            if not link.answered:
+            if not pipes.answered:
                 await sandbox.signal([call.shell], script.INTERRUPT)
         if now - start > _GRACE:
             await sandbox.signal(pids, _KILL)
@@ -75,7 +75,7 @@ async def _sweep(sandbox: Sandbox, link: Link, call: CallMarks, began_at: float)
             asked.update(eldest)
             await sandbox.signal(eldest, _TERM)
             await sandbox.signal(eldest, _CONT)
-        if not link.answered and (stuck := now - last_busy) > _SHELL_GRACE:
+        if not pipes.answered and (stuck := now - last_busy) > _SHELL_GRACE:
             if stuck > 2 * _SHELL_GRACE:
                 await sandbox.signal([call.shell], _KILL)
             elif call.shell not in asked:

@@ -9,10 +9,10 @@ import contextlib
 import re
 
 from bashward.errors import SandboxError
+from bashward.host.threads import examine
 from bashward.policy.syntax import RESERVED, Budget, parse
 from bashward.sandbox import Sandbox
 from bashward.shell import script
-from bashward.threads import examine
 
 _PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w ./=:,+-]*)?", re.ASCII)
 # Parses one command from its input, then counts the bytes that are left.

@@ -11,18 +11,18 @@ from typing import Any, Self, TypeVar
 from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError
-from bashward.tool import blocks
-from bashward.tool.approval import ApprovalRequest, AsyncApprover
-from bashward.tool.call import Call
-from bashward.tool.face import Face, check_timeout
+from bashward.tool.approval.request import ApprovalRequest, AsyncApprover
+from bashward.tool.base import BashToolBase, check_timeout
+from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
+from bashward.tool.session.call import Call
 
 _T = TypeVar("_T")
 
-_asking: contextvars.ContextVar[list[Face]] = contextvars.ContextVar("asking")
+_asking: contextvars.ContextVar[list[BashToolBase]] = contextvars.ContextVar("asking")
 
 
-class AsyncBashTool(Face):
+class AsyncBashTool(BashToolBase):
     """Claude's bash tool: one persistent shell in a sandbox. Calls from several tasks queue in order.
 
     Cancelling a call ends its command and keeps the shell. The tool belongs to the loop that first uses it.
@@ -117,13 +117,13 @@ class AsyncBashTool(Face):
 
     async def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
-        from bashward.tool.files import copy
+        from bashward.tool.copying import copy
 
         return await self._perform(lambda call: copy(self._pipeline, call, source, target, inwards=True))
 
     async def download(self, source: str, target: str | os.PathLike[str]) -> dict[str, str]:
         """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why."""
-        from bashward.tool.files import copy
+        from bashward.tool.copying import copy
 
         return await self._perform(lambda call: copy(self._pipeline, call, target, source, inwards=False))
 
@@ -173,7 +173,7 @@ class AsyncBashTool(Face):
     async def _ask(self, request: ApprovalRequest) -> Any:
         assert self._approver is not None
         # A list that is emptied afterwards, since tasks that the approver starts inherit it.
-        waiting: list[Face] = [self]
+        waiting: list[BashToolBase] = [self]
         _asking.set(waiting)
         try:
             answer = self._approver(request)

@@ -12,20 +12,20 @@ from typing import Any, Self, TypeVar
 from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError
-from bashward.tool import blocks
-from bashward.tool.approval import Approver
-from bashward.tool.bridge import Errand, shared_loop
-from bashward.tool.call import Call
-from bashward.tool.face import Face, check_timeout
-from bashward.tool.pipeline import Pipeline
+from bashward.tool.approval.request import Approver
+from bashward.tool.base import BashToolBase, check_timeout
+from bashward.tool.blocking import BlockingCall, shared_loop
+from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
+from bashward.tool.session.call import Call
+from bashward.tool.session.session import Pipeline
 
 _T = TypeVar("_T")
 
 _EXIT_SECONDS = 30
 
 
-class BashTool(Face):
+class BashTool(BashToolBase):
     """Claude's bash tool: one persistent shell in a sandbox. Calls from several threads queue in order.
 
     Ctrl-C during a call ends its command, keeps the shell, and is then raised as usual.
@@ -57,7 +57,7 @@ class BashTool(Face):
         if self._loop is None:
             self._pipeline.closed = True
         elif self._loop is shared_loop():  # a forked child leaves its parent's sandbox alone
-            Errand[None](self._loop).run(lambda call: self._pipeline.close())
+            BlockingCall[None](self._loop).run(lambda call: self._pipeline.close())
             _unclosed.pop(self._pipeline, None)
 
     def run(
@@ -116,13 +116,13 @@ class BashTool(Face):
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
-        from bashward.tool.files import copy
+        from bashward.tool.copying import copy
 
         return self._perform(lambda call: copy(self._pipeline, call, source, target, inwards=True))
 
     def download(self, source: str, target: str | os.PathLike[str]) -> dict[str, str]:
         """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why."""
-        from bashward.tool.files import copy
+        from bashward.tool.copying import copy
 
         return self._perform(lambda call: copy(self._pipeline, call, target, source, inwards=False))
 
@@ -147,8 +147,8 @@ class BashTool(Face):
             raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
         self._waiting_threads.add(thread)
         try:
-            errand: Errand[_T] = Errand(loop, call_id, self._approver, on_output)
-            return errand.run(work)
+            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self._approver, on_output)
+            return blocking_call.run(work)
         finally:
             self._waiting_threads.discard(thread)
 

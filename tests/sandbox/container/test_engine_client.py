@@ -8,11 +8,11 @@ import resource
 
 import pytest
 
+from bashward.backends.container import diagnose
+from bashward.backends.container.address import Address
+from bashward.backends.container.engine import Engine
 from bashward.config import Config
 from bashward.errors import SandboxError
-from bashward.sandbox.container import diagnose
-from bashward.sandbox.container.address import Address
-from bashward.sandbox.container.engine import Engine
 
 pytestmark = pytest.mark.anyio
 
@@ -80,7 +80,7 @@ async def test_output_that_arrives_with_the_head_is_delivered(short_folder):
 
     class Receiver:
         output = staticmethod(lambda data: heard.append((1, data)))
-        complaint = staticmethod(lambda data: heard.append((2, data)))
+        stderr = staticmethod(lambda data: heard.append((2, data)))
 
     Receiver.ended = ended.set
     upgraded = b"HTTP/1.1 101 UPGRADED\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"

@@ -14,9 +14,9 @@ import typer
 from typer.testing import CliRunner
 
 from bashward import Config
+from bashward.backends.container import diagnose, request
 from bashward.cli import cleanup as cleanup_command
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
-from bashward.sandbox.container import diagnose, request
 from tests.support.container import containers_on, merged, podman
 from tests.support.waiting import eventually
 
@@ -94,8 +94,8 @@ def test_a_paused_container_is_replaced(open_tool, podman_state, workspace, monk
     with open_tool() as bash:
         [name] = containers_on(podman_state, workspace)
         podman(podman_state, "pause", name)
-        monkeypatch.setattr("bashward.sandbox.remote.session._ANSWER_SECONDS", 2)
-        monkeypatch.setattr("bashward.sandbox.remote.sandbox._VERDICT_SECONDS", 60)
+        monkeypatch.setattr("bashward.sandbox.exec.session._ANSWER_SECONDS", 2)
+        monkeypatch.setattr("bashward.sandbox.exec.sandbox._LOSS_SECONDS", 60)
         result = bash.run("true", timeout=0.1)
         assert "the container was paused from outside" in result.content
         assert bash.run("echo on").output == "on\n"
@@ -114,8 +114,8 @@ def test_a_dropped_connection_is_a_result_and_leaves_no_process(open_tool, relay
 
 
 def test_an_engine_that_goes_away_costs_one_call_and_may_come_back(open_tool, relay, workspace, monkeypatch):
-    monkeypatch.setattr("bashward.sandbox.container.sandbox.ContainerSandbox.grace", 2)
-    monkeypatch.setattr("bashward.sandbox.remote.sandbox._VERDICT_SECONDS", 60)
+    monkeypatch.setattr("bashward.backends.container.sandbox.ContainerSandbox.grace", 2)
+    monkeypatch.setattr("bashward.sandbox.exec.sandbox._LOSS_SECONDS", 60)
     socket = Path(relay.host.removeprefix("unix://"))
     with open_tool(container={"host": relay.host}) as bash:
         cutter = once_started(workspace, lambda: (socket.rename(f"{socket}.away"), relay.cut()))
@@ -197,7 +197,7 @@ def test_a_limit_that_the_engine_drops_is_an_error_if_set_and_else_a_warning(ope
     def without_memory(asked, granted):
         return request.dropped_limits(asked, granted | {"Memory": 0})
 
-    monkeypatch.setattr("bashward.sandbox.container.sandbox.dropped_limits", without_memory)
+    monkeypatch.setattr("bashward.backends.container.sandbox.dropped_limits", without_memory)
     with pytest.raises(ConfigError, match=r"limits\.memory cannot be enforced"):
         open_tool(limits={"memory": "1G"}).__enter__()
     with pytest.warns(BashwardWarning, match=r"not enforced: limits\.memory"), open_tool() as bash:

@@ -57,7 +57,7 @@ assert pathlib.Path("out").read_text().endswith("Tester\\n50000\\n")
 
 
 def test_the_library_and_the_command_import():
-    code = "import bashward, bashward.cli, bashward.sandbox.container; bashward.BashTool"
+    code = "import bashward, bashward.cli, bashward.backends.container; bashward.BashTool"
     subprocess.run([sys.executable, "-c", NOT_LINUX + code], check=True)
 
 

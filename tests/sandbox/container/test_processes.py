@@ -103,7 +103,7 @@ async def test_no_signal_from_inside_ends_the_init(open_sandbox):
 
 
 async def test_a_session_serves_one_program_after_another(open_sandbox, monkeypatch):
-    monkeypatch.setattr("bashward.sandbox.remote.session._DRAIN_SECONDS", 30)
+    monkeypatch.setattr("bashward.sandbox.exec.session._DRAIN_SECONDS", 30)
     async with open_sandbox() as sandbox:
         session = "echo $(ps -o ppid= $(ps -o ppid= $PPID))"
         first = await run(sandbox, session)

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bashward.backends.container.address import Address, find_engine
+from bashward.backends.container.engine import StreamSplitter
+from bashward.backends.container.images import Progress
+from bashward.backends.container.ownership import BORROWER
+from bashward.backends.container.request import EngineFacts, Identity, choose_identity
 from bashward.config import Config
 from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox import SandboxSpec, create_sandbox
-from bashward.sandbox.container.address import Address, find_engine
-from bashward.sandbox.container.engine import StreamSplitter
-from bashward.sandbox.container.images import Progress
-from bashward.sandbox.container.loan import BORROWER
-from bashward.sandbox.container.request import EngineFacts, Identity, choose_identity
-from bashward.sandbox.remote.framing import ReportSplitter
+from bashward.sandbox.exec.framing import ReportSplitter
 
 HOME = Path("/home/u")
 

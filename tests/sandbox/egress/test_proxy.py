@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bashward.sandbox.egress import gateway
+from bashward.egress import gateway
 from tests.support.egress import ADDRESS, Proxy, UpstreamHandler, make_certificate, serving
 
 HELLO = b"hello from outside\n"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bashward.config import Config
+from bashward.egress.rules import Allowlist, Destination, address_kind
+from bashward.egress.upstream import Routes, trust_settings
 from bashward.errors import ConfigError
-from bashward.sandbox.egress.rules import Allowlist, Destination, address_kind
-from bashward.sandbox.egress.upstream import Routes, trust_settings
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from bashward import Status
-from bashward.sandbox.kubernetes import cleanup, manifests
+from bashward.backends.kubernetes import cleanup, manifests
 from tests.support.container import merged
 from tests.support.testbed import SCRIPTS
 from tests.support.waiting import eventually
@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 HOST = """
 import json, sys
 from bashward import BashTool, Config
-from bashward.sandbox.remote import RemoteSandbox
+from bashward.sandbox.exec import RemoteSandbox
 RemoteSandbox.grace = int(sys.argv[3])
 with BashTool(sys.argv[1], config=Config(**json.loads(sys.argv[2]))) as bash:
     print(bash.run("sleep 1000 & echo ready").output.split()[-1], flush=True)

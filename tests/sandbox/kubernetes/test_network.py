@@ -3,7 +3,7 @@
 import pytest
 
 from bashward import BashwardError
-from bashward.sandbox.kubernetes.network import count_arrivals
+from bashward.backends.kubernetes.network import count_arrivals
 from tests.support.network_policy import enforcing, rules_for
 from tests.support.waiting import eventually
 

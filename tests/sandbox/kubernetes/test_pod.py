@@ -9,7 +9,7 @@ import pytest
 from aiohttp import ClientWebSocketResponse
 
 from bashward import AsyncBashTool, BashwardWarning
-from bashward.sandbox.kubernetes import cleanup, streams
+from bashward.backends.kubernetes import cleanup, streams
 from tests.support.kubernetes import Namespace
 from tests.support.sandboxes import on_host
 from tests.support.transfer import fill

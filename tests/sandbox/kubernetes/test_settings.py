@@ -10,11 +10,11 @@ import time
 import pytest
 
 from bashward import BashTool, BashwardError, Config
+from bashward.backends.kubernetes import diagnose, manifests
+from bashward.backends.kubernetes.cleanup import abandonment, ownership
+from bashward.backends.kubernetes.credentials import Credentials
+from bashward.backends.kubernetes.network import count_arrivals, opens_egress
 from bashward.errors import ConfigError
-from bashward.sandbox.kubernetes import diagnose, manifests
-from bashward.sandbox.kubernetes.credentials import Credentials
-from bashward.sandbox.kubernetes.leftovers import abandonment, ownership
-from bashward.sandbox.kubernetes.network import count_arrivals, opens_egress
 from tests.support.container import merged
 
 

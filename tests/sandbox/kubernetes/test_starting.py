@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from bashward import BashwardError
-from bashward.sandbox.kubernetes import credentials, diagnose
+from bashward.backends.kubernetes import credentials, diagnose
 
 pytestmark = pytest.mark.kubernetes
 

@@ -3,15 +3,15 @@ import contextlib
 import pytest
 
 from bashward import BashTool, Config
-from bashward.sandbox.limits import limiter
+from bashward.local.limits import limiter
 
 
 @pytest.fixture(params=["watching", pytest.param("cgroup", marks=pytest.mark.root)])
 def means(request, monkeypatch):
     if request.param == "watching":
-        monkeypatch.setattr(limiter, "find_homes", list)
+        monkeypatch.setattr(limiter, "find_cgroup_parents", list)
     else:
-        assert {name for home in limiter.find_homes() for name in home.controllers} == {
+        assert {name for home in limiter.find_cgroup_parents() for name in home.controllers} == {
             "memory",
             "pids",
             "cpu",

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from bashward.sandbox.limits.disk import DiskMeter
-from bashward.sandbox.limits.procfs import Procfs
-from bashward.sandbox.limits.walk import Walk
+from bashward.local.limits.procfs import Procfs
+from bashward.workspace.usage.meter import DiskMeter
+from bashward.workspace.usage.walk import Walk
 from tests.support.waiting import eventually
 
 MB = 1 << 20

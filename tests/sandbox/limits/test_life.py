@@ -9,17 +9,17 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import BashwardWarning
+from bashward.local.limits import Limiter, limiter
+from bashward.local.limits.hierarchy import CgroupParent, find_cgroup_parents
+from bashward.local.limits.monitor import LimitMonitor
+from bashward.local.limits.procfs import Procfs
+from bashward.local.limits.watcher import shared_watcher
 from bashward.sandbox import SandboxSpec
-from bashward.sandbox.limits import Limiter, limiter
-from bashward.sandbox.limits.hierarchy import Home, find_homes
-from bashward.sandbox.limits.patrol import Patrol
-from bashward.sandbox.limits.procfs import Procfs
-from bashward.sandbox.limits.watcher import shared_watcher
 from tests.support.waiting import eventually
 
 
 def groups_of(pid):
-    return [path for home in find_homes() for path in home.directory.glob(f"bashward-*-{pid}-*-*")]
+    return [path for home in find_cgroup_parents() for path in home.directory.glob(f"bashward-*-{pid}-*-*")]
 
 
 def test_doctor_learns_which_limits_are_hard(means, workspace):
@@ -46,7 +46,7 @@ def test_a_command_that_cannot_be_watched_is_ended(limited, monkeypatch):
         raise OSError("Too many open files")
 
     bash = limited()
-    monkeypatch.setattr(Patrol, "_look", fail)
+    monkeypatch.setattr(LimitMonitor, "_look", fail)
     result = bash.run("sleep 30")
     assert result.exit_code == 137
     assert "the limits cannot be watched: Too many open files" in result.content
@@ -58,7 +58,9 @@ def test_the_hosts_own_processes_are_never_taken_for_a_sandbox():
 
 
 def test_a_cgroup_that_cannot_be_made_is_one_warning_and_watching_stands_in(limited, monkeypatch, tmp_path):
-    monkeypatch.setattr(limiter, "find_homes", lambda: [Home("v1", tmp_path / "absent", frozenset({"pids"}))])
+    monkeypatch.setattr(
+        limiter, "find_cgroup_parents", lambda: [CgroupParent("v1", tmp_path / "absent", frozenset({"pids"}))]
+    )
     with pytest.warns(BashwardWarning, match="no cgroup for pids") as caught:
         bash = limited(processes=30)
     assert len(caught) == 1
@@ -76,7 +78,7 @@ def test_cgroups_go_with_their_sandbox(limited):
     before = groups_of(os.getpid())
     bash = limited()
     bash.run("setsid sleep 100 &")
-    assert len(groups_of(os.getpid())) == len(before) + len(find_homes())
+    assert len(groups_of(os.getpid())) == len(before) + len(find_cgroup_parents())
     bash.close()
     assert groups_of(os.getpid()) == before
 
@@ -88,7 +90,7 @@ def test_a_killed_hosts_cgroups_go_at_the_next_start_and_a_live_ones_stay(limite
         host.stdout.readline()
         limited()
         groups = groups_of(host.pid)
-        assert len(groups) == len(find_homes())
+        assert len(groups) == len(find_cgroup_parents())
         host.kill()
 
     def is_empty(group):

@@ -7,9 +7,9 @@ import pytest
 
 from bashward import Status
 from bashward.errors import ConfigError
-from bashward.sandbox.limits import limiter
-from bashward.sandbox.limits.calls import Calls
-from bashward.sandbox.limits.processes import ProcessLimit
+from bashward.local.limits import limiter
+from bashward.local.limits.calls import CallTracker
+from bashward.local.limits.processes import ProcessLimit
 
 NOTICE = "process limit of 20 reached"
 START = """
@@ -50,14 +50,14 @@ def test_a_command_that_keeps_trying_is_ended_with_its_processes(means, limited)
 @pytest.mark.anyio
 @pytest.mark.parametrize(("refusals", "stopped"), [([1, 2, 2], False), ([1, 1, 2], True), ([1, 2, 3], True)])
 async def test_one_attempt_that_two_looks_see_is_not_a_command_that_keeps_trying(refusals, stopped):
-    calls = Calls(print)
+    calls = CallTracker(print)
     limit = ProcessLimit(
         20, SimpleNamespace(refused_forks=iter(refusals).__next__), None, (), calls, kernel_refuses=True
     )
     calls.begin(0)
     for second in 1, 2, 3:
-        limit.look([], [], second)
-    assert (calls.stopped_phase == calls.phase) is stopped
+        limit.poll([], [], second)
+    assert (calls.stopped_phase == calls.sequence) is stopped
 
 
 def test_a_branching_command_is_ended(means, limited):
@@ -83,7 +83,7 @@ def test_a_command_cannot_lift_its_limits(means, limited):
 
 
 def test_on_an_old_kernel_the_newest_processes_are_killed(limited, monkeypatch):
-    monkeypatch.setattr(limiter, "find_homes", list)
+    monkeypatch.setattr(limiter, "find_cgroup_parents", list)
     monkeypatch.setattr(limiter, "_counts_processes_by_sandbox", lambda: False)
     bash = limited(processes=20)
     result = bash.run("for i in {1..60}; do sleep 100 & done; wait $!")
@@ -102,7 +102,7 @@ print(time.monotonic() - wall)"""
 
 
 def test_without_a_cgroup_commands_are_kept_to_whole_cores(limited, monkeypatch):
-    monkeypatch.setattr(limiter, "find_homes", list)
+    monkeypatch.setattr(limiter, "find_cgroup_parents", list)
     assert limited(cpus=1.5).run("nproc").content == "1\n"
     assert limited(cpus=9999).run("nproc").content == f"{len(os.sched_getaffinity(0))}\n"
     with pytest.raises(ConfigError, match=r"limits.cpus = 0.5 cannot be enforced"):

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from bashward.sandbox.limits import walk
-from bashward.sandbox.limits.disk import DiskMeter
-from bashward.sandbox.limits.walk import TooMany, Walk
+from bashward.workspace.usage import walk
+from bashward.workspace.usage.meter import DiskMeter
+from bashward.workspace.usage.walk import TooMany, Walk
 
 MB = 1 << 20
 

@@ -9,10 +9,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from bashward.backends.bubblewrap.trouble import explain
 from bashward.cli import doctor
 from bashward.errors import SandboxError
 from bashward.sandbox import BACKENDS
-from bashward.sandbox.bubblewrap.trouble import explain
 from tests.support.sandboxes import Box
 
 

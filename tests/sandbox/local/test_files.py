@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from bashward import BashTool
+from bashward.backends.bubblewrap import protection
 from bashward.config import Config
 from bashward.errors import ConfigError
-from bashward.sandbox.bubblewrap import walls
 from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio
@@ -19,10 +19,10 @@ async def test_nothing_outside_is_there(workspace, outside, home):
     (outside / "private").write_text(SECRET)
     async with Box(workspace) as box:
         text = await box.failure(f"ln -s {outside} link; cat link/private ~/.gitconfig {outside}/private")
-        assert (text.count("No such file"), box.walls) == (3, ["unshared"])
+        assert (text.count("No such file"), box.guards_met) == (3, ["unshared"])
         await box.call("echo x >../new; echo x >~/new; echo x >made")
         await box.failure("cat /tmp/never-made ./missing")
-        assert box.walls == []
+        assert box.guards_met == []
     assert not (workspace.parent / "new").exists()
     assert not (home / "new").exists()
     assert (workspace / "made").stat().st_uid == os.getuid()
@@ -32,7 +32,7 @@ async def test_nothing_outside_is_there(workspace, outside, home):
 async def test_the_rest_is_read_only_and_a_notice_says_so(workspace, path):
     async with Box(workspace) as box:
         assert "Read-only file system" in await box.failure(f"touch {path}")
-        assert box.walls == ["read-only"]
+        assert box.guards_met == ["read-only"]
 
 
 async def test_read_and_write_paths(workspace, outside, home):
@@ -43,7 +43,7 @@ async def test_read_and_write_paths(workspace, outside, home):
         assert await box.output(f"cat {outside}/{{alias/data,file}} ~/notes/n") == "shared\none\nn\n"
         assert "Read-only" in await box.failure(f"touch {outside}/r/new")
         assert "Read-only" in await box.failure("touch vendor/new")
-        assert box.walls == ["read"]
+        assert box.guards_met == ["read"]
         await box.output(f"touch {outside}/w/new vendor/out/new")
     assert (outside / "w/new").stat().st_uid == os.getuid()
     assert (workspace / "vendor/out/new").exists()
@@ -59,7 +59,7 @@ async def test_the_workspace_itself_can_be_read_only(outside, top):
         assert await box.output("touch out/new; git log --format=%s") == "one\n"
         assert SECRET not in await box.output("cat .env")
         assert "Read-only" in await box.failure("touch new")
-        assert box.walls == ["read"]
+        assert box.guards_met == ["read"]
         assert "Read-only" in await box.failure("git tag new")
 
 
@@ -123,7 +123,7 @@ async def test_a_hidden_file_cannot_be_read_changed_or_moved(workspace):
         assert await box.output("cat .env .env.example") == "# hidden by the sandbox\nchoose\n"
         for attempt in ("echo x >>.env", "mv .env e", "rm .env", "sed -i s/a/b/ .env"):
             await box.failure(attempt)
-            assert box.walls == ["hide"], attempt
+            assert box.guards_met == ["hide"], attempt
         assert "cross-device" in await box.failure("ln .env e")
     assert (workspace / ".env").read_text() == f"{SECRET}\n"
 
@@ -168,7 +168,7 @@ async def test_a_file_that_appears_later_is_hidden_and_none_is_invented(workspac
         assert list(workspace.iterdir()) == []
         on_host(workspace, f"echo {SECRET} >.env")
         assert await box.output("cat .env") == "# hidden by the sandbox\n"
-        assert box.walls == ["hide"]
+        assert box.guards_met == ["hide"]
 
 
 @pytest.mark.parametrize(("pattern", "mode"), [("conf/key", "0"), ("**/key", "300"), ("**/key", "600")])
@@ -190,7 +190,7 @@ async def test_a_mask_is_put_back_between_calls_too(workspace):
 
 
 async def test_a_mask_that_cannot_be_put_back_ends_the_sandbox(workspace, monkeypatch):
-    monkeypatch.setattr(walls, "_REMOUNT", "raise SystemExit('refused')")
+    monkeypatch.setattr(protection, "_REMOUNT", "raise SystemExit('refused')")
     async with Box(workspace) as box:
         on_host(workspace, f"echo {SECRET} >.env")
         await box.sandbox.before_call()
@@ -234,7 +234,7 @@ async def test_our_own_files_are_out_of_reach_wherever_they_lie(workspace, outsi
         assert await box.output(f"grep -r {SECRET} . {outside}; git status -s") == ""
         for attempt in ("echo x >conf/a.toml", "mv conf c", "echo x >later/rules.toml", "touch runs/x"):
             await box.failure(attempt)
-            assert box.walls == ["private"], attempt
+            assert box.guards_met == ["private"], attempt
         on_host(workspace, f"echo {SECRET} >runs/1.jsonl")
         assert await box.output("ls runs") == ""
     assert sorted(path.name for path in workspace.iterdir()) == [".git", "conf", "runs"]

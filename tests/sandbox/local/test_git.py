@@ -2,7 +2,7 @@
 
 import pytest
 
-from bashward.sandbox.bubblewrap import sandbox
+from bashward.backends.bubblewrap import sandbox
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
@@ -48,7 +48,7 @@ async def test_hooks_and_config_are_read_only(workspace, attempt):
     on_host(workspace, "git init -q")
     async with Box(workspace) as box:
         await box.failure(attempt)
-        assert box.walls == ["git"]
+        assert box.guards_met == ["git"]
 
 
 @pytest.mark.parametrize("name", ["clone [1]", "linked"])
@@ -98,12 +98,12 @@ async def test_a_redirection_to_another_config_is_removed(workspace):
     on_host(workspace, "git init -q")
     async with Box(workspace) as box:
         await box.output("echo ../evil >.git/commondir; chmod a-w .git")
-        assert (box.walls, (workspace / ".git/commondir").exists()) == (["git"], False)
+        assert (box.guards_met, (workspace / ".git/commondir").exists()) == (["git"], False)
         await box.output("chmod u+w .git")
 
 
 async def test_a_command_can_make_and_remove_a_repository_however_long_it_takes(workspace, monkeypatch):
-    monkeypatch.setattr(sandbox, "_PATROL_SECONDS", 0.01)
+    monkeypatch.setattr(sandbox, "_POLL_SECONDS", 0.01)
     async with Box(workspace) as box:
         await box.output("git init -q && sleep 0.2 && rm -r .git && git init -q && sleep 0.1")
         assert "Read-only" in await box.failure("touch .git/hooks/x")

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from bashward.errors import SandboxError
-from bashward.sandbox.limits.hierarchy import find_homes
+from bashward.local.limits.hierarchy import find_cgroup_parents
 from tests.support.sandboxes import Box, processes_named, until
 
 pytestmark = pytest.mark.anyio
@@ -95,7 +95,9 @@ def belongings():
             if "bashward" in line or "pytest" in line
         ],
         "namespaces": {os.readlink(task / "ns/mnt") for task in tasks},
-        "cgroups": {path for home in find_homes() for path in home.directory.glob(f"*-{os.getpid()}-*")},
+        "cgroups": {
+            path for home in find_cgroup_parents() for path in home.directory.glob(f"*-{os.getpid()}-*")
+        },
         "tasks": len(asyncio.all_tasks()),
     }
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from bashward.backends.bubblewrap import root
 from bashward.errors import SandboxError
-from bashward.sandbox.bubblewrap import root
 from tests.support.sandboxes import Box, on_host, processes_named, until
 
 pytestmark = pytest.mark.anyio
@@ -79,7 +79,7 @@ async def test_what_the_filter_refuses(box, workspace):
 @pytest.mark.parametrize("attempt", ["touch f; chmod u+s f", "unshare -U true"])
 async def test_a_refused_privilege_is_named(box, attempt):
     assert "not permitted" in await box.failure(attempt)
-    assert box.walls == ["privileges"]
+    assert box.guards_met == ["privileges"]
 
 
 async def test_the_missing_network_is_named_and_loopback_works(box):
@@ -89,7 +89,7 @@ async def test_the_missing_network_is_named_and_loopback_works(box):
     program = 's.create_connection((server := s.create_server(("127.0.0.1", 0))).getsockname())'
     await box.output(f"python3 -c 'import socket as s; {program}'")
     await box.failure("echo 'curl: (6) Could not resolve host: example.com'; false")
-    assert box.walls == ["network"]
+    assert box.guards_met == ["network"]
 
 
 async def test_ordinary_work(box, workspace):

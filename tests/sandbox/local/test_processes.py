@@ -9,7 +9,7 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import ConfigError, SandboxError
-from bashward.sandbox.local import linux
+from bashward.host import linux
 from tests.support.sandboxes import Box, until
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bashward.sandbox.bubblewrap import toolchains
+from bashward.local import toolchain_folders
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
@@ -56,12 +56,14 @@ async def test_a_venv_brings_the_python_it_was_made_from(workspace, outside):
 
 def test_so_does_a_venv_in_a_system_folder(workspace, outside, monkeypatch):
     opt = outside / "opt"
-    monkeypatch.setattr(toolchains, "_NOT_THE_DISTRIBUTIONS", (opt,))
+    monkeypatch.setattr(toolchain_folders, "_NOT_THE_DISTRIBUTIONS", (opt,))
     script = f"""program base/bin/python3 'echo base'; mkdir -p base/lib/python3.99 opt/app/bin
         touch base/lib/python3.99/os.py; ln -s {outside}/base/bin/python3 opt/app/bin
         echo 'home = {outside}/base/bin' >opt/app/pyvenv.cfg"""
     on_host(outside, PROGRAM + script)
-    found = toolchains.find_toolchains({"PATH": f"{opt}/app/bin"}, outside / "home", [opt], [workspace])
+    found = toolchain_folders.find_toolchains(
+        {"PATH": f"{opt}/app/bin"}, outside / "home", [opt], [workspace]
+    )
     assert found.paths == (outside / "base/bin", outside / "base/lib")
 
 

@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from bashward.errors import SandboxError
-from bashward.sandbox.transfer import download, upload
-from bashward.sandbox.transfer.helper import PIECE, Helper
+from bashward.transfer import download, upload
+from bashward.transfer.helper import PIECE, Helper
 from tests.support.transfer import fill, picture
 
 pytestmark = pytest.mark.anyio

@@ -9,9 +9,9 @@ import pytest
 from bashward.config import Config
 from bashward.errors import SandboxError
 from bashward.sandbox import SandboxSpec
-from bashward.sandbox.transfer import download, upload
-from bashward.sandbox.transfer.helper import Helper
-from bashward.sandbox.transfer.rules import GIT, HIDDEN, PRIVATE
+from bashward.transfer import download, upload
+from bashward.transfer.helper import Helper
+from bashward.transfer.rules import GIT, HIDDEN, PRIVATE
 from tests.support.transfer import fill, picture, started
 
 pytestmark = pytest.mark.anyio

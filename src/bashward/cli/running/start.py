@@ -23,7 +23,7 @@ from bashward.cli.running.tasks import Tasks, at_terminal, read_task
 from bashward.cli.running.text_view import TextView
 from bashward.config import guarding, state_directory
 from bashward.errors import BashwardError
-from bashward.tool.terminal_approver import TerminalApprover
+from bashward.tool.approval.terminal_approver import TerminalApprover
 
 SYSTEM = (
     "You are a software engineer working in the user's project. Do the task with the tools you have, "

@@ -93,7 +93,7 @@ class Document:
         index = bisect_right(self._mask_starts, offset - 1) - 1
         return index >= 0 and offset < self._mask_starts[index] + len(self.secrets[index].placeholder)
 
-    def stand_ins(self, start: int, end: int) -> set[str]:
+    def placeholders(self, start: int, end: int) -> set[str]:
         """The characters of that part of `shown` which are not what the file holds."""
         return set(with_stand_ins("".join(_UNSHOWABLE.findall(self._view.text, start, end))))
 

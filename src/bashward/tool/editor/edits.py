@@ -16,7 +16,7 @@ _MOST_REPLACED = 10_000
 
 def create(document: Document, text: str) -> Document:
     """The model never saw the file's line endings and byte order mark, so its new text takes them over."""
-    _refuse_stand_ins(document, text, document.stand_ins(0, len(document.shown)))
+    _refuse_stand_ins(document, text, document.placeholders(0, len(document.shown)))
     if "\r" not in text:
         text = text.replace("\n", document.usual_ending())
     return document.replaced_by(text if text.startswith(BOM) else document.bom + text)
@@ -45,9 +45,9 @@ def replace(document: Document, old: str, new: str, *, everywhere: bool) -> Docu
     splices = [splice for start in starts for splice in _differences(document, start, old, new)]
     if not splices:
         raise Failure("new_str is the same as old_str (line endings follow the file)")
-    stand_ins = {char for start in starts for char in document.stand_ins(start, start + len(old))}
+    placeholders = {char for start in starts for char in document.placeholders(start, start + len(old))}
     for splice in splices:
-        _refuse_stand_ins(document, splice.text, stand_ins)
+        _refuse_stand_ins(document, splice.text, placeholders)
     return document.spliced(splices)
 
 
@@ -117,13 +117,13 @@ def _refuse_doubt(document: Document, old: str, new: str) -> None:
             )
 
 
-def _refuse_stand_ins(document: Document, text: str, stand_ins: set[str]) -> None:
+def _refuse_stand_ins(document: Document, text: str, placeholders: set[str]) -> None:
     if document.secrets and (placeholder := find_placeholder(text)):
         raise Failure(
             f"{placeholder} is a redaction placeholder, and the file holds a real secret that it could "
             "overwrite; use str_replace on the text around the secret"
         )
-    if copied := sorted(char for char in stand_ins if char in text):
+    if copied := sorted(char for char in placeholders if char in text):
         raise Failure(
             f"{copied[0]} only stands for a control character or a byte that is not UTF-8, and writing it "
             "would lose that; use str_replace on the text around it"

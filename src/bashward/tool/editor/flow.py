@@ -13,18 +13,18 @@ from typing import TypeVar
 from bashward.errors import AuditError, BashwardWarning, SandboxError
 from bashward.output import printable
 from bashward.policy import Verdict
-from bashward.tool.answer import shorten
-from bashward.tool.blocks import InvalidInput
-from bashward.tool.call import Call, Interrupted
 from bashward.tool.editor import commands
 from bashward.tool.editor.files import FileError, Files, Found, Place, Unfinished
 from bashward.tool.editor.permission import absolute, judge, pointing_at
 from bashward.tool.editor.report import EditorResult, Failure, Report
 from bashward.tool.editor.request import Create, Edit, Request, View, describe, read_request
 from bashward.tool.editor.views import binary_kind, view_directory
-from bashward.tool.gate import scanner_ready
-from bashward.tool.pipeline import Pipeline
+from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result, Status
+from bashward.tool.session.answer import shorten
+from bashward.tool.session.call import Call, Interrupted
+from bashward.tool.session.gate import scanner_ready
+from bashward.tool.session.session import Pipeline
 
 _T = TypeVar("_T")
 
@@ -111,7 +111,7 @@ class _Job:
         status, failed, complaint = Status.EXITED, True, ""
         unchanged = () if isinstance(request, View) else ("nothing was changed",)
         try:
-            if was_asked:  # An approval can take minutes, in which the walls may have fallen.
+            if was_asked:  # An approval can take minutes, in which a mask may have come off.
                 await self._pipeline.prepare(self._call)
             report = await (self._view(request) if isinstance(request, View) else self._edit(request))
             failed = False

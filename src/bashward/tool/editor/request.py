@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from bashward.errors import BashwardError
-from bashward.tool.blocks import InvalidInput
-from bashward.tool.definitions import DefinitionOptions, with_options
+from bashward.tool.messages.blocks import InvalidInput
+from bashward.tool.messages.definitions import DefinitionOptions, with_options
 
 NAME = "str_replace_based_edit_tool"
 MAX_FILE_BYTES = 16 << 20

@@ -7,15 +7,15 @@ from typing import Any, Generic, Self, TypeVar, Unpack
 from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError
-from bashward.tool import blocks
-from bashward.tool.approval import Approver, AsyncApprover
+from bashward.tool.approval.request import Approver, AsyncApprover
 from bashward.tool.async_tool import AsyncBashTool
-from bashward.tool.call import Call
-from bashward.tool.definitions import DefinitionOptions
+from bashward.tool.base import BashToolBase
 from bashward.tool.editor import flow, request
 from bashward.tool.editor.report import EditorResult
-from bashward.tool.face import Face
+from bashward.tool.messages import blocks
+from bashward.tool.messages.definitions import DefinitionOptions
 from bashward.tool.result import Status, tool_result
+from bashward.tool.session.call import Call
 from bashward.tool.sync_tool import BashTool
 
 _Bash = TypeVar("_Bash", BashTool, AsyncBashTool)
@@ -26,9 +26,9 @@ class _Editor(Generic[_Bash]):
     name = request.NAME
 
     def __init__(self, kind: type[_Bash], source: _Bash | str | os.PathLike[str], **settings: Any) -> None:
-        self._owns_bash = not isinstance(source, Face)
+        self._owns_bash = not isinstance(source, BashToolBase)
         self._max_characters: int | None = None
-        if not isinstance(source, Face):
+        if not isinstance(source, BashToolBase):
             source = kind(source, **settings)
         elif not isinstance(source, kind):
             raise BashwardError(

@@ -5,10 +5,10 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from bashward.output import printable
-from bashward.tool.answer import shorten
 from bashward.tool.editor.diff import split_lines
 from bashward.tool.editor.document import UNDECODABLE, Document
 from bashward.tool.editor.report import Failure, Report, counted
+from bashward.tool.session.answer import shorten
 
 _SNIPPET_LINES = 24
 _SNIPPET_WIDTH = 200

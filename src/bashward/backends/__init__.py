@@ -1,0 +1,1 @@
+"""The built-in back ends. None imports another, and nothing else imports them."""

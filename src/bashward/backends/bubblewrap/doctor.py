@@ -1,0 +1,97 @@
+"""For `bashward doctor`: start a real sandbox, and report what it was seen to enforce."""
+
+import os
+import re
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+from bashward.backends.bubblewrap.sandbox import Bubblewrap
+from bashward.backends.bubblewrap.trouble import StartError
+from bashward.config import Config
+from bashward.errors import BashwardError, BashwardWarning
+from bashward.host.child import run_child
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.sandbox.report import Diagnosis, Guard
+
+_NAME = "bubblewrap"
+# Each line prints its name if that guard holds. $1 is a file beside the workspace.
+_TRIAL = r"""
+echo >made && echo workspace
+[[ -e $1 ]] || echo outside
+[[ -w /usr || -w /etc ]] || echo system
+status=$(</proc/self/status)
+[[ $status == *CapEff:?0000000000000000* ]] && echo capabilities
+[[ $status == *NoNewPrivs:?1* ]] && echo no-new-privileges
+[[ $status == *Seccomp:?2* ]] && echo seccomp
+chmod u+s made 2>/dev/null || echo setuid
+[[ -w /proc/sys/kernel/core_pattern ]] || echo root
+"""
+_CLAIMS = (
+    (
+        "files",
+        {"workspace", "outside", "system"},
+        "a mount namespace with the workspace, a private /tmp and home, and read-only system folders",
+    ),
+    (
+        "privileges",
+        {"capabilities", "no-new-privileges", "seccomp", "setuid", "root"},
+        "never the host's root; no capabilities, no new privileges, a seccomp filter",
+    ),
+)
+
+
+async def examine(config: Config) -> Diagnosis:
+    if not sys.platform.startswith("linux"):
+        remedy = 'install Docker or Podman, and set sandbox.backend = "container"'
+        return Diagnosis(_NAME, False, "it needs Linux", remedy)
+    # Relative paths belong to a workspace, and this trial has an empty one of its own.
+    paths = {
+        key: tuple(path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path)))
+        for key in ("read", "write")
+    }
+    config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update=paths)})
+    with tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", BashwardWarning)  # the guards say the same
+        workspace = Path(folder).resolve() / "workspace"
+        workspace.mkdir()
+        try:
+            return await _try(Bubblewrap(SandboxSpec(config, workspace, (), lambda incident: None)))
+        except StartError as error:
+            return Diagnosis(_NAME, False, error.cause, error.remedy)
+        except BashwardError as error:
+            return Diagnosis(_NAME, False, str(error))
+
+
+async def _try(sandbox: Bubblewrap) -> Diagnosis:
+    beside = sandbox.spec.workspace.with_name("beside")
+    beside.touch()
+    try:
+        await sandbox.start()
+        _, output = await sandbox.execute(
+            ["bash", "-c", _TRIAL, "-", str(beside)], max_output=4096, timeout=30
+        )
+        limits = [*sandbox.limiter.guards(), sandbox.egress.guard()]
+    finally:
+        await sandbox.close()
+    held = set(output.decode(errors="replace").split())
+    guards = [
+        Guard(name, "hard", how)
+        if checks <= held
+        else Guard(name, "none", f"failed: {', '.join(sorted(checks - held))}", "share less in [sandbox]")
+        for name, checks, how in _CLAIMS
+    ]
+    if sandbox.spec.config.sandbox.protect_git:
+        guards.append(
+            Guard("git", "soft", "the repository's hooks and config are read-only; nested ones are not")
+        )
+    else:
+        guards.append(Guard("git", "none", "sandbox.protect_git is false"))
+    _, printed = await run_child([sandbox.program, "--version"], {}, patience=10)
+    version = printed.decode(errors="replace").strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (0, 7):
+        guards.append(
+            Guard("/dev/shm", "none", "it has no size limit of its own", "install bubblewrap 0.7 or newer")
+        )
+    return Diagnosis(_NAME, True, f"{version} at {sandbox.program}", guards=(*guards, *limits))

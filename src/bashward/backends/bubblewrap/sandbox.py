@@ -1,0 +1,321 @@
+"""One bubblewrap sandbox, with its limits, its proxy, and its protected paths."""
+
+import asyncio
+import contextlib
+import json
+import os
+import pwd
+import signal
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from bashward.backends.bubblewrap import root, trouble
+from bashward.backends.bubblewrap.notices import explain_failure
+from bashward.backends.bubblewrap.protection import Protection
+from bashward.backends.bubblewrap.view import (
+    Bind,
+    View,
+    build_view,
+    mount_arguments,
+    passwd_mounts,
+    prepare_mount_points,
+    with_protection,
+)
+from bashward.egress import PORT, Egress
+from bashward.errors import BashwardError, SandboxError
+from bashward.host import linux, procfs
+from bashward.host.child import SYSTEM_PATH, find_program, start_child
+from bashward.host.folder import SHARED, publish
+from bashward.host.workers import file_worker
+from bashward.local.limits import Limiter
+from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
+from bashward.local.seccomp import compiled_filter
+from bashward.local.toolchains import toolchain_variables
+from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec
+from bashward.workspace import git
+from bashward.workspace.plan import check_workspace, find_shares, inside
+from bashward.workspace.repository import find_repository
+
+_SECCOMP_FD, _INFO_FD = 3, 4
+_ISOLATION = (
+    "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts",
+    "--unshare-cgroup-try", "--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL",
+    "--seccomp", str(_SECCOMP_FD), "--info-fd", str(_INFO_FD), "--chdir", "/",
+)  # fmt: skip
+# What root's commands see of themselves: as uid 0, tar and pip would misbehave.
+_GUEST = (1000, 1000, "sandbox")
+_POLL_SECONDS = 1.0
+_without_size: set[str] = set()
+"""Programs older than bubblewrap 0.7, which cannot bound a tmpfs."""
+
+
+class Bubblewrap(LocalSandbox):
+    def __init__(self, spec: SandboxSpec) -> None:
+        super().__init__(spec)
+        check_workspace(spec)
+        self.limiter, self.egress = Limiter(spec), Egress(spec)
+        self.program = ""
+        self._protection: Protection | None = None
+        self._view: View | None = None
+        self._user = ""
+        self._init = 0
+        """The host's id for the launcher, which is process 1 inside."""
+        self._proc_device = 0
+        self._mount_namespace = 0
+        self._cause = ""
+        self._repairing = asyncio.Lock()
+        self._monitor: asyncio.Task[None] | None = None
+
+    @property
+    def loss(self) -> str:
+        return (
+            f"{self._cause or self.limiter.loss() or 'the sandbox ended'}; files were kept, /tmp and home too"
+        )
+
+    def describe(self) -> list[str]:
+        settings = self.spec.config.sandbox
+        lines = [
+            "Commands run in a sandbox, without root. They can write to the workspace and to a private /tmp "
+            "and home. System folders and toolchains are read-only; the rest of the machine is not there."
+        ]
+        for label, paths in (
+            ("Also writable", settings.write),
+            ("Read-only", ["the workspace itself" if path == "." else path for path in settings.read]),
+            ("Hidden", settings.hide),
+        ):
+            if paths:
+                lines.append(f"{label}: {', '.join(paths)}.")
+        if settings.protect_git:
+            lines.append("The repository's git hooks and config are read-only.")
+        return [*lines, *self.limiter.describe(), *self.egress.describe()]
+
+    def environment(self) -> Mapping[str, str]:
+        assert self._view is not None
+        variables = toolchain_variables(os.environ)
+        # These are written to, and their defaults lie in the private home.
+        for name in ("CARGO_HOME", "GOPATH"):
+            if not inside(Path(variables.get(name, "")), self._view.shares.writable):
+                variables.pop(name, None)
+        return {
+            **variables,
+            **git.ENVIRONMENT,
+            **self.egress.environment(folder=str(SHARED)),
+            "PATH": os.environ.get("PATH") or SYSTEM_PATH,
+            "HOME": str(self._view.home),
+            "USER": self._user,
+            "LOGNAME": self._user,
+            "TMPDIR": "/tmp",
+            "BASHWARD_OUTPUT": str(SHARED / "output"),
+        }
+
+    async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        with self.limiter.making_room():
+            return await super().spawn(argv, on_output)
+
+    async def processes(self) -> list[ProcessInfo]:
+        with self._proc() as proc:
+            return procfs.describe(
+                proc, [int(name) for name in os.listdir(proc) if name.isdigit() and name != "1"]
+            )
+
+    async def signal(self, pids: Iterable[int], number: int) -> None:
+        with self._proc() as proc:
+            for pid in pids:
+                if pid > 1:
+                    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                        process = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=proc)
+                        try:
+                            linux.pidfd_send_signal(process, number)
+                        finally:
+                            os.close(process)
+
+    async def before_call(self) -> None:
+        if self._protection and self.alive:
+            if self._repairing.locked() or self._protection.changed():
+                await self._repair()
+            self._protection.before_call()
+            self.limiter.before_call()
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        if self._protection and self._view:
+            self._protection.after_call()
+            await self.limiter.after_call(failed, tail)
+            self.egress.after_call()
+            if failed:
+                offline = not self.spec.config.network.allow
+                for incident in explain_failure(
+                    tail, self._view, self._protection.plan.protected, offline=offline
+                ):
+                    self.spec.report(incident)
+
+    async def _launch(self) -> None:
+        self._cause = ""
+        self._protection = protection = self._protection or Protection(self.spec, self._shared)
+        view, binds, bash = await file_worker.run(self._lay_out)
+        self._view = view
+        await _together(self._start_bubblewrap(binds, bash), protection.set_up_git())
+        assert self._launcher is not None
+        self._proc_device = os.stat(f"/proc/{self._init}/root/proc").st_dev
+        self._mount_namespace = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
+        folders = [bind.source for bind in view.binds if bind.origin == "ours" and bind.writable]
+        await _together(
+            self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
+            self._open_proxy(),
+            protection.repair(
+                self._init, self._mount_namespace, as_root=self._owner is not None, planned=True
+            ),
+        )
+        self._launcher.prelude = self.limiter.prelude
+        self._monitor = asyncio.create_task(self._keep_watch())
+
+    async def _open_proxy(self) -> None:
+        if self.spec.config.network.allow:
+            from bashward.backends.bubblewrap.namespace import listen_inside
+
+            self.egress.serve(await listen_inside(self._init, PORT))
+
+    def _lay_out(self) -> tuple[View, list[Bind], str]:
+        assert self._protection is not None
+        repository = find_repository(self.spec.workspace)
+        shares = find_shares(self.spec, repository)
+        if (program := find_program("bwrap", shares.writable)) is None:
+            raise trouble.not_installed()
+        bash = find_bash(shares.writable)
+        self.program = os.path.realpath(program)
+        compiled_filter()
+        for name, data in self.egress.files().items():
+            publish(self._shared / name, data)
+        view = build_view(shares, self._shared.parent, self.egress.trust_paths)
+        binds = with_protection(view.binds, self._protection.prepare(view, repository), self._protection.mask)
+        return view, binds, bash
+
+    async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:
+        if self._owner is None and root.is_host_root():
+            self._owner = root.unused_identity()
+        while True:
+            with open(os.memfd_create("info"), "rb", 0) as info:
+                try:
+                    complaint = await self._connect(lambda link: self._run(binds, bash, link, info.fileno()))
+                except root.NotRemappable:
+                    # The next best to a user who owns nothing is the one whose workspace it is.
+                    status = self.spec.workspace.stat()
+                    if 0 in (status.st_uid, status.st_gid) or self._owner == (status.st_uid, status.st_gid):
+                        raise
+                    self._owner = status.st_uid, status.st_gid
+                except PermissionError as error:
+                    raise trouble.explain(str(error), self.program) from error
+                else:
+                    if complaint is None:
+                        self._init = json.loads(os.pread(info.fileno(), 1 << 16, 0))["child-pid"]
+                        return
+                    if "Unknown option --size" not in complaint or self.program in _without_size:
+                        raise trouble.explain(complaint, self.program)
+                    _without_size.add(self.program)
+            await self._end_launcher()
+
+    def _run(self, binds: list[Bind], bash: str, link: int, info: int) -> int:
+        """Start bubblewrap. This runs on the thread that starts processes."""
+        assert self._view is not None
+        for bind in binds:
+            if bind.origin == "ours" and bind.writable:
+                bind.source.mkdir(0o700, exist_ok=True)
+                if self._owner:
+                    os.chown(bind.source, *self._owner)
+        prepare_mount_points(self._view, self._owner)
+        uid, gid, self._user = _GUEST if self._owner else (os.getuid(), os.getgid(), _user_name())
+        binds = [*binds, *passwd_mounts(self._user, uid, gid, self._view.home, self._shared)]
+        with contextlib.ExitStack() as stack:
+            argv = [self.program]
+            if self._owner:
+                system = [bind.source for bind in binds if bind.origin == "system"]
+                program = Path(self.program)
+                itself = Bind(program, program, False, "system" if inside(program, system) else "user")
+                *binds, itself = stack.enter_context(root.staged([*binds, itself], self._owner))
+                argv = [*root.drop_to(self._owner), str(itself.source)]
+            shm_size = None if self.program in _without_size else self.limiter.shm_size
+            argv += [*_ISOLATION, "--uid", str(uid), "--gid", str(gid)]
+            argv += ["--setenv", "PATH", launcher_path(bash)]
+            argv += mount_arguments(binds, self._view.links, shm_size)
+            argv += ["--", bash, "--norc", str(SHARED / "init"), str(SHARED / "pipes"), self.workspace]
+            rules = stack.enter_context(open(os.memfd_create("seccomp"), "r+b", 0))
+            os.pwrite(rules.fileno(), compiled_filter(), 0)
+            return start_child(self.limiter.wrap(argv), {}, [link, link, link, rules.fileno(), info])
+
+    def _host_pid(self, pid: int) -> int | None:
+        return next(
+            (child for child in procfs.children(self._init)[::-1] if procfs.innermost_pid(child) == pid), None
+        )
+
+    def _hasten_exit(self, child: int) -> None:
+        # A command can stop process 1 from reading its input, but not from being killed by the host.
+        for init in procfs.children(child):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(init, signal.SIGKILL)
+
+    async def _after_stop(self) -> None:
+        if monitor := self._monitor:
+            self._monitor = None
+            monitor.cancel()
+            await asyncio.wait([monitor])
+        await self.egress.close()
+        await self.limiter.close()
+
+    async def _before_removal(self) -> None:
+        if protection := self._protection:
+            self._protection = None
+            protection.close()
+
+    @contextlib.contextmanager
+    def _proc(self) -> Iterator[int]:
+        """The sandbox's own /proc, which lists its processes and no others."""
+        self._live_launcher()
+        try:
+            proc = os.open(f"/proc/{self._init}/root/proc", os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if os.fstat(proc).st_dev != self._proc_device:  # the id has gone to another process
+                    raise ProcessLookupError
+                yield proc
+            finally:
+                os.close(proc)
+        except (FileNotFoundError, ProcessLookupError):
+            raise SandboxError(self.loss) from None
+        except OSError as error:
+            raise SandboxError(f"cannot reach the sandbox's processes: {error}") from error
+
+    async def _repair(self) -> None:
+        async with self._repairing:
+            if not (self._protection and self._launcher and self._protection.changed()):
+                return
+            launcher = self._launcher
+            try:
+                await self._protection.repair(
+                    self._init, self._mount_namespace, as_root=self._owner is not None
+                )
+            except (BashwardError, OSError) as error:
+                if launcher.connected and self._child:
+                    self._cause = f"the sandbox was started afresh to keep its paths protected ({error})"
+                    self._hasten_exit(self._child)
+                    launcher.disconnect()
+
+    async def _keep_watch(self) -> None:
+        """Jobs run between calls too, and a long call has no `before_call` in its middle."""
+        while self._protection and self._launcher and self._launcher.connected:
+            await asyncio.sleep(_POLL_SECONDS)
+            self._protection.remove_forbidden()
+            if self._protection.changed():
+                await self._repair()
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return _GUEST[2]
+
+
+async def _together(*steps: Awaitable[None]) -> None:
+    """Run steps side by side. None is left running when one fails."""
+    outcomes: Sequence[BaseException | None] = await asyncio.gather(*steps, return_exceptions=True)
+    for outcome in outcomes:
+        if outcome is not None:
+            raise outcome

@@ -1,0 +1,137 @@
+"""What `bashward doctor` and `bashward cleanup` ask of this back end."""
+
+import fcntl
+import json
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bashward.backends.container.ownership import restore_abandoned_ownership
+from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
+from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
+from bashward.config import Config, format_size
+from bashward.errors import BashwardError, BashwardWarning, SandboxError
+from bashward.host.folder import Folder
+from bashward.host.workers import file_worker
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.sandbox.report import Diagnosis, Guard
+
+_STARTING_SECONDS = 600
+
+
+async def diagnose(config: Config) -> Diagnosis:
+    """Start a real container on an empty workspace. Pulls nothing."""
+    try:
+        engine = await connect(config)
+    except BashwardError as error:
+        return Diagnosis(
+            "container", False, str(error), "start Docker or Podman's service, or set DOCKER_HOST"
+        )
+    if not config.sandbox.image:
+        detail = f"{engine.name} answers at {engine.address}, but no image is chosen"
+        return Diagnosis("container", False, detail, 'set sandbox.image, such as "debian:12"')
+    trial = config.model_copy(
+        update={
+            "container": config.container.model_copy(update={"pull": "never"}),
+            "sandbox": config.sandbox.model_copy(update={"read": (), "write": ()}),
+        }
+    )
+    with tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", BashwardWarning)
+        try:
+            return await _try(
+                ContainerSandbox(SandboxSpec(trial, Path(folder).resolve(), (), lambda _: None))
+            )
+        except BashwardError as error:
+            if "container.pull" not in str(error):
+                return Diagnosis("container", False, str(error))
+            detail = f"{engine.name} answers, but does not have the image {config.sandbox.image} yet"
+            return Diagnosis("container", False, detail, "pull it, or let the first command do so")
+
+
+async def _try(sandbox: ContainerSandbox) -> Diagnosis:
+    try:
+        await sandbox.start()
+        status, said = await sandbox.execute(["bash", "-pc", ": >probe"], max_output=500, timeout=60)
+        if status:
+            raise SandboxError(
+                f"commands cannot write the workspace: {said.decode(errors='replace').strip()}"
+            )
+    finally:
+        await sandbox.close()
+    detail = f"{sandbox.spec.config.sandbox.image} on {sandbox.engine.name}, with {sandbox.runtime}"
+    return Diagnosis("container", True, detail, guards=tuple(_guards(sandbox)))
+
+
+def _guards(sandbox: ContainerSandbox) -> Iterator[Guard]:
+    config, limits = sandbox.spec.config, sandbox.spec.config.limits
+    image = "a writable copy of the image" if config.container.writable_root else "the image, read-only"
+    yield Guard("files", "hard", f"the workspace, and {image}")
+    yield Guard("privileges", "hard", f"user {sandbox.identity.uid}, no capabilities, no new privileges")
+    yield Guard("network", "hard", "no interface but loopback")
+    amounts = {
+        "memory": format_size(limits.memory),
+        "cpus": f"{limits.cpus:g}",
+        "processes": limits.processes,
+    }
+    for key, amount in amounts.items():
+        name = "cpu" if key == "cpus" else key
+        if key in sandbox.unenforced:
+            yield Guard(name, "none", "the engine has no cgroup for it", "use cgroup v2, with delegation")
+        elif not getattr(limits, key):
+            yield Guard(name, "none", f"limits.{key} is 0")
+        elif key == "processes" and is_gvisor(sandbox.runtime):
+            yield Guard(name, "hard", f"{amount}, roughly: gVisor's own threads count too")
+        else:
+            yield Guard(name, "hard", f"{amount}, by the engine's cgroup")
+    if limits.disk:
+        yield Guard("disk", "soft", f"{format_size(limits.disk)}: hard for one file, watched for their sum")
+    else:
+        yield Guard("disk", "none", "limits.disk is 0")
+
+
+async def cleanup(config: Config) -> list[str]:
+    """Remove what dead hosts left, and say what that was. A live tool's container is never touched."""
+    engine = await connect(config)
+    ours = json.dumps({"label": [f"{MANAGED_BY}=bashward"]})
+    done = []
+    for container in await engine.request("GET", "/containers/json", all="true", filters=ours):
+        if _is_abandoned(container):
+            await remove_container(engine, container["Id"])
+            done.append(f"removed the container {container['Names'][0].lstrip('/')}")
+    try:
+        done += [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
+        # Making a folder removes those of dead hosts.
+        await file_worker.run(lambda: Folder().remove())
+    except OSError as error:
+        raise SandboxError(f"cannot clean up on this machine: {error}") from None
+    return done
+
+
+def _is_abandoned(container: Mapping[str, Any]) -> bool:
+    alive = _host_is_alive(container["Labels"].get(FOLDER_LABEL, ""))
+    if alive is not None:
+        return not alive
+    # Its host is out of our sight. If that is dead, a running container ends by itself.
+    if container["State"] in ("created", "configured", "initialized"):
+        return bool(time.time() - container["Created"] > _STARTING_SECONDS)
+    return container["State"] in ("exited", "stopped", "dead")
+
+
+def _host_is_alive(folder: str) -> bool | None:
+    """A host holds a lock on the folder above each of its sandboxes' own. None if we cannot see that."""
+    try:
+        lock = os.open(os.path.dirname(folder), os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return True
+    finally:
+        os.close(lock)
+    return False

@@ -1,0 +1,128 @@
+"""The host's side of a container's files. It outlasts the container, so a new one finds them as they were."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+from bashward.backends.container.ownership import TemporaryOwnership, needs_chown
+from bashward.backends.container.protection import Protection
+from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
+from bashward.host.folder import SHARED, Folder
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.git import GitSettings
+
+
+class HostFiles:
+    """Every method blocks."""
+
+    protection: Protection
+
+    def __init__(self, spec: SandboxSpec, identity: Identity) -> None:
+        self._spec = spec
+        self._identity = identity
+        self._folder = Folder()
+        self.path = self._folder.path
+        self._ours = self.path / "ours"
+        places = {} if spec.config.container.tmpfs else SCRATCH_FOLDERS
+        self.scratch = {self.path / name: place for name, place in places.items()}
+        self._ownerships: dict[Path, TemporaryOwnership] = {}
+        self.chown_seconds = 0.0
+
+    @property
+    def borrowed(self) -> bool:
+        return bool(self._ownerships)
+
+    def prepare_mounts(self) -> list[Mount]:
+        """Make all ready for a new container, while none runs, and return its mounts."""
+        self.protection = Protection(self._spec)
+        empty_file, empty_folder = self.path / "empty", self.path / "nothing"
+        for folder in (self._ours, self._ours / "output", empty_folder):
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+        if not empty_file.exists():
+            _put(empty_file, b"")
+        shared = list(self.protection.mounts(empty_file, empty_folder))
+        mounts = [Mount(str(self._ours), str(SHARED), False), *shared]
+        for folder, place in self.scratch.items():
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o1777 if place.endswith("/tmp") else 0o700)
+            self._hand_over(folder)
+            if not any(PurePosixPath(place).is_relative_to(mount.target) for mount in shared):
+                mounts.append(Mount(str(folder), place, True))
+                self._make_mount_points(folder, place, shared)
+        if self._identity.borrows:
+            for tree in self.protection.shares.writable:
+                if tree not in self._ownerships and needs_chown(tree):
+                    self._ownerships[tree] = TemporaryOwnership(tree)
+            self.chown_to_sandbox()
+        return mounts
+
+    def chown_to_sandbox(self) -> int:
+        """Lend what root has, or has added since the last time. Returns how many entries that was."""
+        began = time.monotonic()
+        spared = [protected.path for protected in self.protection.paths if protected.kind == "hidden"]
+        count = sum(ownership.chown_to_sandbox(spared) for ownership in self._ownerships.values())
+        self.chown_seconds = time.monotonic() - began
+        return count
+
+    def keep(self, name: str, data: bytes | None) -> None:
+        path = self._ours / "output" / name
+        if data is None:
+            path.unlink(missing_ok=True)
+        else:
+            _put(path, data)
+
+    def remove(self) -> None:
+        with contextlib.ExitStack() as steps:
+            steps.callback(self._folder.remove)
+            while self._ownerships:
+                steps.callback(self._ownerships.popitem()[1].leave)
+            if hasattr(self, "protection"):
+                self.protection.repair()
+
+    async def configure_git(self) -> None:
+        """After `prepare_mounts`. Unlike the rest, this runs on the loop."""
+        settings = GitSettings(self._ours, self._spec.workspace)
+        settings.overlook(
+            [protected.path for protected in self.protection.paths if protected.kind == "hidden"]
+        )
+        protected = self.protection.repository if self._spec.config.sandbox.protect_git else None
+        await settings.carry_over(self.protection.shares.writable, protected)
+
+    def _make_mount_points(self, folder: Path, place: str, mounts: Iterable[Mount]) -> None:
+        """The engine would make them as root, and then we could not remove them."""
+        targets = {PurePosixPath(mount.target): mount for mount in mounts}
+        for target, mount in targets.items():
+            if target.is_relative_to(place) and targets.keys().isdisjoint(target.parents):
+                self._make_path(folder, target.relative_to(place).parts, os.path.isdir(mount.source))
+
+    def _make_path(self, path: Path, parts: Sequence[str], to_folder: bool) -> None:
+        for depth, part in enumerate(parts, 1):
+            path /= part
+            # An earlier container's command may have left a link here.
+            if os.path.lexists(path) and not stat.S_ISDIR(path.lstat().st_mode):
+                path.unlink()
+            if to_folder or depth < len(parts):
+                path.mkdir(exist_ok=True)
+            else:
+                path.touch()
+            self._hand_over(path)
+
+    def _hand_over(self, path: Path) -> None:
+        if os.geteuid() == 0:
+            os.chown(path, self._identity.uid, self._identity.gid, follow_symlinks=False)
+        elif self._spec.config.container.user:
+            path.chmod(0o777)  # safe, since the folders above are ours alone
+
+
+def _put(path: Path, data: bytes) -> None:
+    part = path.with_name(f".{path.name}.part")
+    try:
+        part.write_bytes(data)
+        part.chmod(0o444)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

@@ -1,0 +1,190 @@
+"""Lending root's files to the container's user, and taking them back.
+
+A command must not be root, yet must be able to change a workspace that root owns. The Engine API has no
+idmapped mounts, and a user namespace that mapped the user to root would leave it root in all but name. So
+while a tool is open, root's files there belong to an id that nobody else uses.
+
+Commands can change the tree during a walk, so every step goes by descriptor and follows no link.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from bashward.config import state_directory
+
+BORROWER = 61000
+"""A user and group id in a range that neither distributions nor systemd hand out."""
+
+_VERSION = 1
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+_Visit = Callable[[int, str, os.stat_result], None]
+
+
+class TemporaryOwnership:
+    """One tree. Tools share it, across processes too, and the last to leave restores the owner. Blocks."""
+
+    def __init__(self, tree: Path) -> None:
+        self.tree = tree
+        self._record = _records() / f"{hashlib.sha256(bytes(tree)).hexdigest()[:32]}.json"
+        with _registry():
+            self._lock = os.open(self._record, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
+            if _read(self._record) is None:
+                record = {"version": _VERSION, "tree": str(tree), "anchors": _find_anchors(tree)}
+                self._record.write_text(json.dumps(record))
+            _, self._anchors = _read(self._record) or (tree, {})
+
+    def chown_to_sandbox(self, spared: Collection[Path]) -> int:
+        """Lend what is root's, but for `spared` and what lies in it. Returns how many entries that was."""
+        count = 0
+        anchors = set()
+        for name, (_, mode) in self._anchors.items():
+            with contextlib.suppress(OSError), _opened(self.tree / name) as anchor:
+                status = os.fstat(anchor)
+                anchors.add(status.st_ino)
+                if status.st_gid != BORROWER:
+                    os.fchown(anchor, -1, BORROWER)
+                    os.fchmod(anchor, mode | stat.S_IRWXG)
+
+        def visit(folder: int, name: str, status: os.stat_result) -> None:
+            nonlocal count
+            if status.st_ino not in anchors and _may_lend(status):
+                with _opened(name, folder) as file:
+                    if _may_lend(os.fstat(file)):
+                        os.fchown(file, BORROWER, -1)
+                        count += 1
+
+        _walk(self.tree, visit, {str(path) for path in spared})
+        return count
+
+    def leave(self) -> None:
+        with _registry():
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            os.close(self._lock)
+            _settle(self._record)
+
+
+def needs_chown(tree: Path) -> bool:
+    status = tree.stat()
+    return status.st_uid == BORROWER or (status.st_uid == 0 and not status.st_mode & stat.S_ISVTX)
+
+
+def restore_abandoned_ownership() -> list[Path]:
+    """Take back the trees that dead hosts had lent."""
+    if not _records().is_dir():
+        return []
+    with _registry():
+        return [tree for record in sorted(_records().glob("*.json")) if (tree := _settle(record))]
+
+
+def _may_lend(status: os.stat_result) -> bool:
+    # A second name may lie outside the tree, and a change of owner would clear a set-id bit for good.
+    plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and not status.st_mode & _SET_ID
+    return status.st_uid == 0 and (plain or stat.S_ISDIR(status.st_mode))
+
+
+def _find_anchors(tree: Path) -> dict[str, tuple[int, int]]:
+    """The group and mode of the folders that are lent by group: root's git refuses them if root is not
+    their owner."""
+    names = (".", ".git") if os.path.lexists(tree / ".git") else (".",) if (tree / "HEAD").is_file() else ()
+    found = {name: os.lstat(tree / name) for name in names}
+    return {
+        name: (status.st_gid, stat.S_IMODE(status.st_mode))
+        for name, status in found.items()
+        if status.st_uid == 0 and stat.S_ISDIR(status.st_mode)
+    }
+
+
+def _settle(record: Path) -> Path | None:
+    """Give the tree back to root, unless a tool still uses it."""
+    with contextlib.suppress(BlockingIOError, FileNotFoundError), _opened(record) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not (ownership := _read(record)):
+            return None
+        tree, anchors = ownership
+        for name, (group, mode) in anchors.items():
+            with contextlib.suppress(OSError), _opened(tree / name) as anchor:
+                os.fchown(anchor, -1, group)
+                os.fchmod(anchor, mode)
+        _walk(tree, _take_back, ())
+        record.unlink()
+        return tree
+    return None
+
+
+def _take_back(folder: int, name: str, status: os.stat_result) -> None:
+    if BORROWER not in (status.st_uid, status.st_gid):
+        return
+    owner, group = (0 if number == BORROWER else -1 for number in (status.st_uid, status.st_gid))
+    if not stat.S_ISREG(status.st_mode):
+        os.chown(name, owner, group, dir_fd=folder, follow_symlinks=False)
+        return
+    with _opened(name, folder) as file:
+        # What a command made must not become a program that runs as root.
+        if status.st_mode & _SET_ID:
+            os.fchmod(file, stat.S_IMODE(status.st_mode) & ~_SET_ID)
+        os.fchown(file, owner, group)
+
+
+def _walk(tree: Path, visit: _Visit, spared: Collection[str]) -> None:
+    """Visit `tree` and all in it on the same file system. What vanishes or refuses is passed over."""
+    with contextlib.suppress(OSError):
+        stack = [(os.open(tree.parent, os.O_RDONLY), str(tree.parent).rstrip("/"), [tree.name])]
+        device = None
+        while stack:
+            folder, path, names = stack[-1]
+            if not names:
+                os.close(stack.pop()[0])
+                continue
+            name = names.pop()
+            with contextlib.suppress(OSError):
+                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                device = status.st_dev if device is None else device
+                is_folder = stat.S_ISDIR(status.st_mode)
+                if f"{path}/{name}" in spared or (is_folder and status.st_dev != device):
+                    continue
+                visit(folder, name, status)
+                if is_folder:
+                    stack.append((os.open(name, _OPEN | os.O_DIRECTORY, dir_fd=folder), f"{path}/{name}", []))
+                    stack[-1][2].extend(os.listdir(stack[-1][0]))
+
+
+def _read(record: Path) -> tuple[Path, dict[str, tuple[int, int]]] | None:
+    try:
+        fields = json.loads(record.read_text())
+        return (Path(fields["tree"]), fields["anchors"]) if fields["version"] == _VERSION else None
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _records() -> Path:
+    return state_directory() / "loans"
+
+
+@contextlib.contextmanager
+def _registry() -> Iterator[None]:
+    """Keeps one tool from taking over a tree while another gives it back."""
+    _records().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _opened(_records()) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
+def _opened(path: Path | str, folder: int | None = None) -> Iterator[int]:
+    descriptor = os.open(path, _OPEN, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

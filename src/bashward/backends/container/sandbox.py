@@ -1,0 +1,310 @@
+"""One container for each tool, made through the Docker Engine API."""
+
+import asyncio
+import contextlib
+import os
+import re
+import secrets
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bashward.backends.container.address import find_engine
+from bashward.backends.container.engine import Engine, EngineError
+from bashward.backends.container.files import HostFiles
+from bashward.backends.container.growth import GrowthWatch
+from bashward.backends.container.images import check_name, ensure_image
+from bashward.backends.container.notices import explain_failure
+from bashward.backends.container.request import (
+    EngineFacts,
+    Identity,
+    choose_identity,
+    container_request,
+    dropped_limits,
+    is_gvisor,
+)
+from bashward.config import Config, format_size
+from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.host.workers import Worker, cleaner, file_worker
+from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
+from bashward.sandbox.exec.counters import CgroupCounters
+from bashward.sandbox.protocol import Incident, SandboxSpec
+from bashward.workspace import git
+from bashward.workspace.plan import check_workspace
+
+_T = TypeVar("_T")
+_QUICK_CHOWN_SECONDS = 0.02
+_NO_BASH = re.compile(r"[\"`]bash[\"`].*(not found|no such file)|executable.*bash.*(not found|no such)", re.I)
+
+
+async def connect(config: Config) -> Engine:
+    address = find_engine(config.container.host, os.environ, Path(os.path.expanduser("~")), _is_socket)
+    engine = Engine(address)
+    await engine.hello()
+    return engine
+
+
+class ContainerSandbox(ExecSandbox):
+    # The engine is on this machine, so a dead host shows at once as a closed connection. The lease need
+    # only be long enough for a host that is suspended.
+    grace = 5
+    lease = 24 * 3600
+
+    engine: Engine
+    identity: Identity
+    runtime: str
+    unenforced: Sequence[str] = ()
+    """Keys of `[limits]` whose defaults the engine dropped."""
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        super().__init__(spec)
+        check_name(spec.config.sandbox.image)
+        check_workspace(spec)
+        if spec.config.network.allow:
+            raise ConfigError(
+                "network.allow cannot be enforced by the container back end, whose containers have no "
+                "network at all: remove it, or use the bubblewrap back end"
+            )
+        self._name: str | None = None
+        self._files: HostFiles | None = None
+        self._counters = CgroupCounters(spec)
+        self._growth: GrowthWatch | None = None
+
+    def environment(self) -> Mapping[str, str]:
+        # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
+        name = "bashward" if self.identity.uid else "root"
+        return {**super().environment(), **git.ENVIRONMENT, "USER": name, "LOGNAME": name}
+
+    def describe(self) -> list[str]:
+        config, limits = self.spec.config, self.spec.config.limits
+        amounts = [f"{format_size(limits.memory)} of memory"] if limits.memory else []
+        amounts += [f"{limits.cpus:g} CPUs", f"{limits.processes} processes"]
+        amounts += [f"{format_size(limits.disk)} of new files"] if limits.disk else []
+        lines = [f"Commands run in a container of the image {config.sandbox.image}, with no network."]
+        if not config.container.writable_root:
+            lines.append("The image's files are read-only; the workspace, /tmp and $HOME are writable.")
+        if config.sandbox.hide:
+            lines.append(
+                f"These workspace paths are hidden, and look empty: {', '.join(config.sandbox.hide)}."
+            )
+        if config.sandbox.protect_git:
+            lines.append("The repository's git hooks and config are read-only.")
+        return [*lines, f"Limits: {', '.join(amounts)}."]
+
+    async def start(self) -> None:
+        first = self._files is None
+        try:
+            await super().start()
+            # After a mere reconnection the container is the old one, whose mounts nobody has checked since.
+            await self.before_call()
+            if not self.alive:
+                await super().start()
+        except BaseException as error:
+            if first:
+                with contextlib.suppress(SandboxError):
+                    await self.close()
+            elif isinstance(error, ConfigError):  # the settings held once, so it is the files that changed
+                raise SandboxError(f"the container did not start: {error}") from error
+            raise
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        except SandboxError:
+            # With its connections gone, the container kills its processes and removes itself.
+            self._name = None
+        finally:
+            files, growth, self._files, self._growth = self._files, self._growth, None, None
+            if growth:
+                await growth.close()
+            if files:
+                await _on_host("remove the container's files", files.remove, cleaner)
+
+    async def keep_output(self, name: str, data: bytes | None) -> None:
+        if not (files := self._files):
+            raise SandboxError(self.loss)
+        await _on_host("keep output", lambda: files.keep(name, data))
+
+    async def before_call(self) -> None:
+        if not (files := self._files):
+            return
+        await self._check_protection(files, after_command=False)
+        if files.borrowed and files.chown_seconds < _QUICK_CHOWN_SECONDS:
+            await _on_host("lend root's files", files.chown_to_sandbox)
+        if self._growth:
+            self._growth.before_call()
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        if not (files := self._files):
+            return
+        with contextlib.suppress(SandboxError):
+            await self._counters.after_call(self._show)
+        if self._growth:
+            await self._growth.after_call(failed, tail)
+        for incident in explain_failure(tail, self.spec.workspace, files.protection.paths) if failed else ():
+            self.spec.report(incident)
+        refused = "Permission denied" in tail or "Operation not permitted" in tail
+        if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
+            self._tell("files that the host had added were not writable; they are now")
+        await self._check_protection(files, after_command=True)
+
+    async def _check_protection(self, files: HostFiles, after_command: bool) -> None:
+        protection = files.protection
+        if protection.unchanged():
+            return
+        try:
+            for path in await _on_host("repair a protected path", protection.repair):
+                self._tell(f"{path} is protected, so the change to it was undone", path=str(path))
+            breach = await _on_host("check the protected paths", lambda: protection.breach(after_command))
+            cause = breach and f"{breach} is new or was replaced, and only a new container can protect it"
+        except (ConfigError, SandboxError) as error:
+            cause = str(error)
+        # After a command its result is still owed; the next call's check finds the same.
+        if cause and not after_command:
+            await self._discard(f"{cause}; {self._what_remains()}")
+
+    def _tell(self, notice: str, **facts: str) -> None:
+        self.spec.report(Incident("wall", notice, facts))
+
+    def _what_remains(self) -> str:
+        settings = self.spec.config.container
+        if settings.tmpfs or settings.writable_root:
+            return f"only files in the workspace{'' if settings.tmpfs else ', /tmp and $HOME'} are kept"
+        return "files are kept"
+
+    async def _create(self, init: Sequence[str]) -> None:
+        config = self.spec.config
+        self.engine = engine = await connect(config)
+        info, _ = await asyncio.gather(
+            engine.request("GET", "/info"), ensure_image(engine, config.sandbox.image, config.container)
+        )
+        facts = EngineFacts.from_info(info, engine.is_podman)
+        await _on_host("prepare the container's files", lambda: self._settle_in(facts))
+        assert self._files
+        mounts = await _on_host("prepare the container's files", self._files.prepare_mounts)
+        try:
+            await self._files.configure_git()
+        except OSError as error:
+            raise SandboxError(f"cannot write the container's git settings: {error}") from None
+        request = container_request(config, facts, self.identity, mounts, init, str(self._files.path))
+        self._name = f"bashward-{secrets.token_hex(8)}"
+        creating = asyncio.create_task(engine.request("POST", "/containers/create", request, name=self._name))
+        try:
+            await asyncio.shield(creating)
+        except asyncio.CancelledError:
+            # The engine goes on regardless, and only what exists can be removed.
+            await asyncio.gather(creating, return_exceptions=True)
+            raise
+        await self._check_grant(request["HostConfig"])
+        try:
+            await engine.request("POST", f"/containers/{self._name}/start")
+        except EngineError as error:
+            if _NO_BASH.search(error.message):
+                raise SandboxError(
+                    f"the image {config.sandbox.image} has no bash on its PATH: choose one with bash 4.4 or "
+                    "newer, and coreutils"
+                ) from None
+            raise
+
+    def _settle_in(self, facts: EngineFacts) -> None:
+        if not self._files:
+            owner = self.spec.workspace.stat()
+            me = os.geteuid(), os.getegid()
+            setting = self.spec.config.container.user
+            self.identity = choose_identity(setting, facts, me, (owner.st_uid, owner.st_gid))
+            self._files = HostFiles(self.spec, self.identity)
+
+    async def _check_grant(self, asked: Mapping[str, Any]) -> None:
+        """Engines drop what they cannot do, and say so in a log at best."""
+        config, engine = self.spec.config, self.engine
+        found = await engine.request("GET", f"/containers/{self._name}/json")
+        self.runtime = found["HostConfig"].get("Runtime", "")
+        if engine.is_podman:
+            self.runtime = (await engine.request("GET", f"/libpod/containers/{self._name}/json"))[
+                "OCIRuntime"
+            ]
+        if (wanted := config.container.runtime) not in ("", self.runtime, os.path.basename(self.runtime)):
+            remedy = "set `runtime` in its containers.conf" if engine.is_podman else "see its daemon.json"
+            raise SandboxError(
+                f"container.runtime is {wanted!r}, but {engine.name} chose {self.runtime!r}: {remedy}"
+            )
+        dropped = dropped_limits(asked, found["HostConfig"])
+        problem = f"{engine.name} has no cgroup for it. A rootless engine needs cgroup v2, with delegation"
+        for key in dropped:
+            if key in config.limits.model_fields_set:
+                raise ConfigError(f"limits.{key} cannot be enforced: {problem}")
+        if dropped and not self.unenforced:
+            names = ", ".join(f"limits.{key}" for key in dropped)
+            warnings.warn(f"not enforced: {names}. {problem}", BashwardWarning, stacklevel=1)
+        self.unenforced = dropped
+
+    async def _prepare(self) -> None:
+        assert self._files
+        ours, status = await self._show(git.ENVIRONMENT["GIT_CONFIG_SYSTEM"], "/proc/self/status")
+        if not ours:
+            raise SandboxError(
+                f"the engine at {self.engine.address} does not see this machine's files. It must share the "
+                f"workspace and {self._files.path.parent.parent}, which TMPDIR can move"
+            )
+        if not re.search(r"CapEff:\s+0+\b", status):
+            raise SandboxError(f"{self.engine.name} left the container some capabilities")
+        await self._counters.attach(self._show)
+        if self.spec.config.limits.disk and not self._growth:
+            folders = [*self._files.protection.shares.writable, *self._files.scratch]
+            self._growth = GrowthWatch(self.spec, folders, self._end_jobs)
+
+    async def _open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+        return await self.engine.exec(self._name or "", argv, receiver)
+
+    async def why_gone(self) -> str | None:
+        try:
+            state = (await self.engine.request("GET", f"/containers/{self._name}/json"))["State"]
+            if state.get("Paused"):
+                return f"the container was paused from outside, so it is replaced; {self._what_remains()}"
+            if state["Running"]:
+                return None
+        except EngineError as error:
+            if error.status != 404:
+                raise
+        cause = "the container was stopped from outside"
+        if is_gvisor(self.runtime):
+            cause = "the container ended, as it does under gVisor when it runs out of memory"
+        return f"{cause}; {self._what_remains()}"
+
+    async def _destroy(self) -> None:
+        if self._name:
+            await remove_container(self.engine, self._name)
+            self._name = None
+
+
+async def remove_container(engine: Engine, name: str) -> None:
+    path = f"/containers/{name}"
+    # Podman's forced removal asks nicely first, and waits.
+    with contextlib.suppress(EngineError):
+        await engine.request("POST", f"{path}/kill")
+    # The engine is by now removing it too, and refuses to do that twice at once.
+    for pause in (0.05, 0.1, 0.2, 0.5, 1, 2, 4, None):
+        try:
+            await engine.request("DELETE", path, force="true", v="true")
+            return
+        except EngineError as error:
+            if error.status == 404:
+                return
+            if pause is None:
+                raise
+            await asyncio.sleep(pause)
+
+
+async def _on_host(purpose: str, work: Callable[[], _T], worker: Worker = file_worker) -> _T:
+    try:
+        return await worker.run(work)
+    except OSError as error:
+        raise SandboxError(f"cannot {purpose}: {error}") from None
+
+
+def _is_socket(path: str) -> bool:
+    try:
+        return Path(path).is_socket()
+    except OSError:
+        return False

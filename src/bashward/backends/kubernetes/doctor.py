@@ -1,0 +1,67 @@
+"""`bashward doctor` for this back end. It really starts a pod, if the settings name an image."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+from bashward.backends.kubernetes.sandbox import create
+from bashward.config import Config, format_size
+from bashward.errors import BashwardError, BashwardWarning
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.sandbox.report import Diagnosis, Guard
+
+
+async def diagnose(config: Config) -> Diagnosis:
+    # Merely asking about the back ends must not make a pod in whichever cluster kubectl last used.
+    if config.sandbox.backend != "kubernetes" and not config.kubernetes.model_fields_set:
+        remedy = 'set sandbox.backend = "kubernetes" and sandbox.image, and doctor starts a pod'
+        return Diagnosis("kubernetes", False, "not tried, since the settings name no cluster", remedy)
+    try:
+        with (
+            tempfile.TemporaryDirectory() as empty,
+            warnings.catch_warnings(action="ignore", category=BashwardWarning),
+        ):
+            sandbox = create(SandboxSpec(config, Path(empty).resolve(), (), lambda incident: None))
+            try:
+                await sandbox.start()
+                _, version = await sandbox.execute(
+                    ["bash", "-c", "echo $BASH_VERSION"], max_output=40, timeout=60
+                )
+                place = sandbox.place
+            finally:
+                await sandbox.close()
+    except BashwardError as error:
+        detail, _, remedy = str(error).rpartition("; ")
+        return Diagnosis("kubernetes", False, detail or remedy, remedy if detail else "")
+    detail = (
+        f"a pod of {config.sandbox.image} with bash {version.decode(errors='replace').strip()} ran {place}"
+    )
+    return Diagnosis("kubernetes", True, detail, guards=_guards(config))
+
+
+def _guards(config: Config) -> tuple[Guard, ...]:
+    limits = config.limits
+    network = Guard("network", "hard", "a deny-all NetworkPolicy, seen to be enforced")
+    if not config.sandbox.network_enforced:
+        remedy = "set sandbox.network_enforced = true"
+        network = Guard("network", "none", "a deny-all NetworkPolicy, which the cluster may ignore", remedy)
+    overridden = ", as changed by kubernetes.pod" if config.kubernetes.pod else ""
+    return (
+        Guard("files", "hard", "a copy of the workspace without hidden files; nothing else of the host"),
+        Guard("privileges", "hard", f"the restricted Pod Security Standard and no token{overridden}"),
+        network,
+        Guard("memory", "hard", f"the container's limit of {format_size(limits.memory)}")
+        if limits.memory
+        else Guard("memory", "none", "limits.memory is 0"),
+        Guard("cpu", "hard", f"the container's limit of {limits.cpus:g}"),
+        Guard(
+            "processes", "none", "only the node's own limit, if it has one", "set podPidsLimit on the nodes"
+        ),
+        Guard(
+            "disk",
+            "soft",
+            f"the pod is evicted, with its files, soon after it passes {format_size(limits.disk)}",
+        )
+        if limits.disk
+        else Guard("disk", "none", "limits.disk is 0"),
+    )

@@ -1,0 +1,1 @@
+"""This machine's plumbing: threads, child processes, private folders and /proc."""

@@ -1,0 +1,57 @@
+"""Three threads for the whole process, which take blocking work off the event loop.
+
+They are not an executor's, because those end before `atexit` handlers run, and a sandbox is told to die
+with the thread that started it.
+"""
+
+import asyncio
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._queues: dict[int, queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]] = {}
+
+    async def run(self, work: Callable[[], _T]) -> _T:
+        """Do `work` to its end. A cancellation waits for that, so that the caller can undo what was done."""
+        done: Future[_T] = Future()
+        mine: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        # Keyed by process, since a forked child has the queue but not the thread.
+        jobs = self._queues.setdefault(os.getpid(), mine)
+        if jobs is mine:
+            threading.Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
+        jobs.put((done, work))
+        result = asyncio.wrap_future(done)
+        try:
+            return await asyncio.shield(result)
+        except asyncio.CancelledError:
+            with contextlib.suppress(Exception):
+                await asyncio.shield(result)
+            raise
+
+    @staticmethod
+    def _serve(jobs: "queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]") -> None:
+        while True:
+            done, work = jobs.get()
+            try:
+                done.set_result(work())
+            except BaseException as error:
+                done.set_exception(error)
+            del done, work
+
+
+starter = Worker("bashward-start")
+"""Starts processes. Only quick work belongs here."""
+file_worker = Worker("bashward-files")
+"""Reads and writes files."""
+cleaner = Worker("bashward-clean")
+"""Removes folders, which may take long."""

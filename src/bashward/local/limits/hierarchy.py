@@ -1,0 +1,130 @@
+"""Where this process may make cgroups. Looks, and changes nothing."""
+
+import functools
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+CONTROLLERS = frozenset({"memory", "pids", "cpu"})
+HOST_LEAF = "bashward.host"
+"""On cgroup v2 a group with processes cannot have limited children, so the host moves down into this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """A hierarchy as it is mounted here. Version 2 has no `controllers`."""
+
+    controllers: frozenset[str]
+    point: Path
+    own: Path
+
+
+@dataclass(frozen=True, slots=True)
+class CgroupParent:
+    kind: Literal["v1", "v2", "scope"]
+    directory: Path
+    """The parent of our groups; for a systemd scope, where the hierarchy is mounted."""
+    controllers: frozenset[str]
+
+
+def parse_mounts(mountinfo: str, membership: str) -> Iterator[Mount]:
+    """Join /proc/PID/mountinfo and /proc/PID/cgroup. A container may have only a subtree mounted."""
+    mounts = [line.split(" ") for line in mountinfo.splitlines() if " - cgroup" in line]
+    for line in membership.splitlines():
+        _, names, path = line.split(":", 2)
+        controllers = frozenset(names.split(",")) - {""}
+        own = PurePosixPath(path)
+        # A later mount hides an earlier one at the same place.
+        for fields in reversed(mounts):
+            kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
+            root, point = _unescape(fields[3]), Path(_unescape(fields[4]))
+            matches = kind == "cgroup" and controllers <= set(options) if controllers else kind == "cgroup2"
+            if matches and own.is_relative_to(root) and ".." not in own.relative_to(root).parts:
+                yield Mount(controllers, point, point / own.relative_to(root))
+                break
+
+
+def find_cgroup_parents() -> list[CgroupParent]:
+    try:
+        mounts = _last_mounts(read_text("/proc/self/mountinfo"), read_text("/proc/self/cgroup"))
+    except OSError:
+        return []
+    parent_groups = []
+    for mount in mounts:
+        if not mount.controllers:
+            parent_group = _delegated(mount) or _systemd_scope(mount)
+        elif os.access(mount.own, os.W_OK):
+            parent_group = CgroupParent("v1", mount.own, mount.controllers & CONTROLLERS)
+        else:
+            parent_group = None
+        if parent_group and parent_group.controllers:
+            parent_groups.append(parent_group)
+    return parent_groups
+
+
+def read_text(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.readall())
+
+
+@functools.lru_cache(maxsize=1)
+def _last_mounts(mountinfo: str, membership: str) -> tuple[Mount, ...]:
+    return tuple(parse_mounts(mountinfo, membership))
+
+
+def _delegated(mount: Mount) -> CgroupParent | None:
+    directory = mount.own.parent if mount.own.name == HOST_LEAF else mount.own
+    try:
+        is_root = not (directory / "cgroup.type").exists()
+        others = set(read_text(directory / "cgroup.procs").split()) - {str(os.getpid())}
+        controllers = _controllers(directory)
+    except OSError:
+        return None
+    if not os.access(directory / "cgroup.subtree_control", os.W_OK) or (others and not is_root):
+        return None
+    # systemd undoes what others set in a group that it has not handed over, which would lift our limits.
+    if _has_systemd() and not _marked_delegated(directory):
+        return None
+    return CgroupParent("v2", directory, controllers) if controllers else None
+
+
+def _systemd_scope(mount: Mount) -> CgroupParent | None:
+    if not _has_systemd() or not shutil.which("busctl"):
+        return None
+    uid = os.geteuid()
+    manager = mount.point / f"user.slice/user-{uid}.slice/user@{uid}.service" if uid else mount.point
+    if not os.path.exists(bus_socket()):
+        return None
+    try:
+        return CgroupParent("scope", mount.point, _controllers(manager))
+    except OSError:
+        return None
+
+
+def bus_socket() -> str:
+    """Not from the environment: a desktop's own session bus need not have systemd on it."""
+    uid = os.geteuid()
+    return f"/run/user/{uid}/bus" if uid else "/run/dbus/system_bus_socket"
+
+
+def _controllers(directory: Path) -> frozenset[str]:
+    return CONTROLLERS.intersection(read_text(directory / "cgroup.controllers").split())
+
+
+def _has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def _marked_delegated(directory: Path) -> bool:
+    try:
+        return not {"user.delegate", "trusted.delegate"}.isdisjoint(os.listxattr(directory))
+    except OSError:
+        return False
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

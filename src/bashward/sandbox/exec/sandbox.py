@@ -1,0 +1,259 @@
+"""A sandbox that is reached only through exec sessions, any of which may break at any time."""
+
+import asyncio
+import contextlib
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from bashward.errors import SandboxError
+from bashward.sandbox.exec import scripts
+from bashward.sandbox.exec.pool import StreamPool
+from bashward.sandbox.exec.session import Control, ExecProcess
+from bashward.sandbox.exec.stream import ExecStream, Receiver
+from bashward.sandbox.protocol import Process, ProcessInfo, Sandbox, SandboxSpec
+
+HOME = "/home/bashward"
+OUTPUT = "/run/bashward/output"
+OWN_PROCESSES = 6
+"""What the plumbing for one shell adds to the count of processes."""
+
+_SIGKILL = 9
+_FIRST_VISIT_SECONDS = 120
+_HEARTBEAT_SECONDS = 20
+_LEAST_LINK_SECONDS = 0.5
+_LOSS_SECONDS = 4
+_KEEP_SECONDS = 60
+_KEEP = 'umask 222; cat >|"$1.part" && mv -f -- "$1.part" "$1" || { rm -f -- "$1.part"; false; }'
+_CUT_OFF = "the connection to the sandbox broke, or the processes that carry it were killed"
+
+
+class ExecSandbox(Sandbox):
+    """A back end supplies `_create`, `_open`, `why_gone` and `_destroy`.
+
+    When any session breaks, all are dropped and every process is killed, since nobody could say any longer
+    what runs. The sandbox and its files are kept if it can be reached again within `grace`.
+    """
+
+    grace = 60
+    """Seconds for which the sandbox outlives its last connection."""
+    lease = 600
+    """Seconds for which it outlives a host that is connected but silent."""
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        super().__init__(spec)
+        self._control: Control | None = None
+        self._launched: list[ExecProcess] = []
+        self._pool = StreamPool(self._open)
+        self._variables: dict[str, str] = {}
+        self._attached_at = 0.0
+        self._started = False
+        self._loss = "the sandbox is not running"
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._recovery: asyncio.Task[None] | None = None
+        self._loss_known = asyncio.Event()
+        self._loss_known.set()
+
+    @abstractmethod
+    async def _create(self, init: Sequence[str]) -> None:
+        """Make the sandbox, with `init` as its process 1, and return once it runs."""
+
+    @abstractmethod
+    async def _open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+        """Run `argv` in it with stdin, stdout and stderr attached and no terminal. Raises SandboxError."""
+
+    @abstractmethod
+    async def why_gone(self) -> str | None:
+        """Why it is gone and which files went with it; None if it runs. SandboxError if nobody answers."""
+
+    @abstractmethod
+    async def _destroy(self) -> None:
+        """Remove all that `_create` made. Called before each `_create` too, so there may be nothing."""
+
+    async def _prepare(self) -> None:
+        """Furnish and check a new sandbox. `spawn` and `execute` work by now."""
+
+    @property
+    def alive(self) -> bool:
+        return self._started
+
+    @property
+    def loss(self) -> str:
+        return self._loss
+
+    async def settled(self) -> None:
+        if self._recovery:
+            await asyncio.wait([self._recovery])
+
+    async def start(self) -> None:
+        await self.settled()
+        if self._control:
+            self._started = True
+            return
+        try:
+            await self._destroy()
+            await self._create(scripts.init_argv(_FIRST_VISIT_SECONDS, self.grace))
+            await self._attach()
+            await self._prepare()
+            await self._connection()
+        except BaseException:
+            with contextlib.suppress(SandboxError):
+                await self._discard(self._loss)
+            raise
+        self._started = True
+
+    def environment(self) -> Mapping[str, str]:
+        return {"BASHWARD_OUTPUT": OUTPUT, "HOME": HOME, **self._variables}
+
+    async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        for earlier in self._in_use():
+            if not self._pool:
+                await earlier.await_session()
+        control = await self._connection()
+        if control.greeting.resets_signals:
+            # Bash cannot restore a signal that the engine left ignored.
+            argv = ["env", "--default-signal", *argv]
+        process = ExecProcess(self._pool, on_output, self._on_break)
+        self._launched = [*self._in_use(), process]
+        try:
+            await process.launch(argv, self.workspace, self.spec.config.limits.disk)
+        except SandboxError as error:
+            # The sandbox may have died unnoticed; if so, the next call should find that known.
+            with contextlib.suppress(SandboxError):
+                await control.ping()
+            await self._connection()
+            raise SandboxError(f"cannot start a process in the sandbox: {error}") from None
+        return process
+
+    async def processes(self) -> list[ProcessInfo]:
+        control = await self._connection()
+        try:
+            found = await control.processes()
+        except SandboxError:
+            await self._connection()
+            raise
+        plumbing = self._plumbing()
+        return [process for process in found if process.pid not in plumbing]
+
+    async def signal(self, pids: Iterable[int], number: int) -> None:
+        control = await self._connection()
+        try:
+            await control.signal(pids, number)
+        except SandboxError:
+            await self._connection()
+            raise
+
+    async def keep_output(self, name: str, data: bytes | None) -> None:
+        path = f"{OUTPUT}/{name}"
+        argv = ["rm", "-f", "--", path] if data is None else ["bash", "-pc", _KEEP, "bashward", path]
+        status, said = await self.execute(argv, data or b"", max_output=500, timeout=_KEEP_SECONDS)
+        if status:
+            raise SandboxError(f"cannot keep output in {OUTPUT}: {said.decode(errors='replace').strip()}")
+
+    async def close(self) -> None:
+        await self._discard("the sandbox was closed")
+
+    async def _end_jobs(self) -> None:
+        """Kill all but what `spawn` itself started."""
+        found, plumbing = await self.processes(), self._plumbing()
+        await self.signal([process.pid for process in found if process.parent not in plumbing], _SIGKILL)
+
+    def _plumbing(self) -> set[int]:
+        return {pid for process in self._in_use() for pid in process.plumbing}
+
+    def _in_use(self) -> list[ExecProcess]:
+        return [process for process in self._launched if process.plumbing or not process.closed]
+
+    async def _show(self, *paths: str) -> list[str]:
+        """Small files such as a cgroup's, without a fork: each as one line, empty if it is missing."""
+        return await (await self._connection()).show(paths)
+
+    async def _discard(self, loss: str) -> None:
+        """End the sandbox on purpose. The next `start` makes a new one."""
+        tasks = [task for task in (self._recovery, self._heartbeat) if task]
+        self._recovery = self._heartbeat = None
+        for task in tasks:
+            task.cancel()
+        self._loss = loss
+        self._announce(self._disconnect())
+        if tasks:
+            await asyncio.wait(tasks)
+        await self._destroy()
+
+    async def _connection(self) -> Control:
+        if self._control and self._loss_known.is_set():
+            return self._control
+        await self._loss_known.wait()
+        raise SandboxError(self._loss)
+
+    async def _attach(self) -> None:
+        control = Control(self._on_break)
+        await control.attach(self._open, self.lease)
+        if control.closed:
+            raise SandboxError("the sandbox closed the connection")
+        self._control, self._attached_at = control, time.monotonic()
+        self._variables = {"PATH": control.greeting.path}
+        if not control.greeting.locale:
+            self._variables["LANG"] = "C.UTF-8"
+        self._heartbeat = asyncio.create_task(self._beat(control))
+
+    async def _beat(self, control: Control) -> None:
+        with contextlib.suppress(SandboxError):
+            while True:
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                await control.ping()
+
+    def _disconnect(self) -> list[ExecProcess]:
+        """Drop every link. Returns the processes whose waiters are yet to be told."""
+        control, self._control = self._control, None
+        launched, self._launched = self._launched, []
+        self._started = False
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        if control:
+            control.release()
+        self._pool.close()
+        for process in launched:
+            process.ended()
+        return launched
+
+    def _announce(self, lost: Iterable[ExecProcess]) -> None:
+        for process in lost:
+            process.release()
+        self._loss_known.set()
+
+    def _on_break(self) -> None:
+        if self._control:
+            self._loss = _CUT_OFF
+            self._loss_known.clear()
+            self._recovery = asyncio.create_task(self._recover(self._disconnect()))
+            # A task that is cancelled before its first step runs none of its own clean-up.
+            self._recovery.add_done_callback(lambda _: self._loss_known.set())
+
+    async def _recover(self, lost: list[ExecProcess]) -> None:
+        """Learn what happened, and reconnect at once, since the sandbox does not wait for long."""
+        timer = asyncio.get_running_loop().call_later(_LOSS_SECONDS, self._announce, lost)
+        try:
+            async with asyncio.timeout(self.grace):
+                # A link that breaks as soon as it is made must not keep us spinning.
+                await asyncio.sleep(self._attached_at + _LEAST_LINK_SECONDS - time.monotonic())
+                pause = 0.05
+                while not await self._settle():
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, 2)
+        except TimeoutError:
+            self._loss = f"{_CUT_OFF}; it could not be reached again, so only files on the host remain"
+        finally:
+            timer.cancel()
+            self._announce(lost)
+
+    async def _settle(self) -> bool:
+        try:
+            if fate := await self.why_gone():
+                self._loss = fate
+            else:
+                await self._attach()
+                self._loss = f"{_CUT_OFF}; its files are kept"
+        except SandboxError:
+            return False
+        return True

@@ -1,0 +1,200 @@
+"""The pipes to and from bash. Routes each byte of output to the running call or to the background."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from bashward.sandbox import Process, ProcessInfo, Sandbox
+from bashward.shell import script
+from bashward.shell.framing import Began, EndRecord, Framer
+
+Sink = Callable[[bytes], None]
+
+_MAX_PIPES = 32
+_HOLDER = ("bash", "-c", "echo $$; read")
+_HOLDER_SECONDS = 10
+_QUIET_SECONDS = 0.05
+_AHEAD_SECONDS = 0.001
+
+
+class _Pipe:
+    """An output pipe. Jobs go on writing to the one that was the shell's when they started."""
+
+    def __init__(self, first_tag: int) -> None:
+        self.framer = Framer()
+        self.process: Process | None = None
+        self.first_tag = first_tag
+
+
+class BashPipes:
+    """Owns the shell's process and its pipes. One exchange at a time: `open`, `send`, then a report."""
+
+    def __init__(self, sandbox: Sandbox, background: Sink) -> None:
+        self._sandbox = sandbox
+        self._background = background
+        self._pipes: list[_Pipe] = []
+        self._bash: Process | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._foreground: _Pipe | None = None
+        self._lingers = False
+        self._owes_ahead = False
+        self._ahead_timer: asyncio.TimerHandle | None = None
+        self.sink: Sink = background
+        self.began = False
+        self.report: EndRecord | None = None
+        self.dead = True
+        self.exit_status: int | None = None
+        """Of a dead shell. None if the sandbox went with it."""
+
+    @property
+    def answered(self) -> bool:
+        return self.report is not None or self.dead
+
+    async def spawn(self, tag: int) -> None:
+        """Start a new bash. The pipes of the last one stay open for its jobs."""
+        self._forget_bash()
+        pipe = _Pipe(tag)
+        pipe.process = self._bash = await self._sandbox.spawn(
+            script.ARGV, lambda data: self._route(pipe, data)
+        )
+        self._pipes.append(pipe)
+        self.dead, self.exit_status = False, None
+        self._watcher = asyncio.create_task(self._watch(self._bash))
+
+    def open(self, sink: Sink, *, lingers: bool = False) -> str:
+        """Begin an exchange, and return its marker. If it `lingers`, its output goes on past its report."""
+        marker = os.urandom(8).hex()
+        for pipe in self._pipes:
+            pipe.framer.expect(marker)
+        self.sink, self._lingers, self.began, self.report = sink, lingers, False, None
+        return marker
+
+    def send(self, data: bytes) -> None:
+        assert self._bash is not None
+        if self._ahead_timer:
+            self._ahead_timer.cancel()
+        owed, self._owes_ahead, self._ahead_timer = self._owes_ahead, False, None
+        self._bash.write(script.AHEAD + data if owed else data)
+
+    def send_text(self, data: bytes) -> None:
+        """Send a text to run, which uses up the line that was sent ahead."""
+        self.send(data)
+        self._owes_ahead = True
+
+    def finish(self) -> None:
+        """All further output is from the background."""
+        self._foreground, self.sink = None, self._background
+        if self._owes_ahead and not self._ahead_timer:
+            # Bash then saves its state. Linux often wakes us on its core, so that would delay the answer.
+            self._ahead_timer = asyncio.get_running_loop().call_later(_AHEAD_SECONDS, self.send, b"")
+
+    async def changed(self, seconds: float | None = None) -> None:
+        """Wait for a report, the shell's death, `wake`, or that long."""
+        loop = asyncio.get_running_loop()
+        self._waiter = loop.create_future()
+        timer = None if seconds is None else loop.call_later(seconds, self.wake)
+        try:
+            await self._waiter
+        finally:
+            if timer:
+                timer.cancel()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def answer(self, seconds: float) -> EndRecord | None:
+        """The report of this exchange, or None if the shell died or took longer."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.answered:
+                    await self.changed()
+        return self.report
+
+    async def take_new_pipe(self, tag: int, others: Sequence[ProcessInfo]) -> None:
+        """Leave the present pipe to the jobs that hold it, so that they cannot write into later calls.
+
+        Bash cannot make a pipe to the host, so a short-lived process is started for the sake of its pipe.
+        """
+        self._release_unused(others)
+        if len(self._pipes) >= _MAX_PIPES:
+            return
+        pipe, greeting = _Pipe(tag), bytearray()
+        greeted = asyncio.Event()
+
+        def on_output(data: bytes) -> None:
+            if greeted.is_set():
+                self._route(pipe, data)
+                return
+            greeting.extend(data)
+            if b"\n" in greeting:
+                greeted.set()
+
+        holder = pipe.process = await self._sandbox.spawn(_HOLDER, on_output)
+        self._pipes.append(pipe)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HOLDER_SECONDS):
+                    await greeted.wait()
+                    if re.fullmatch(rb"\d+\n", greeting):
+                        self.send(
+                            script.move_output(int(greeting)) + script.ping(self.open(self._background))
+                        )
+                        await self.answer(_HOLDER_SECONDS)
+                    holder.close_input()
+                    await holder.wait()
+        finally:
+            holder.close_input()
+
+    def close(self) -> None:
+        """Let go of every pipe. Ending the processes is the sandbox's job."""
+        self._forget_bash()
+        for pipe in self._pipes:
+            assert pipe.process is not None
+            pipe.process.release()
+        self._pipes.clear()
+
+    def _release_unused(self, others: Sequence[ProcessInfo]) -> None:
+        tags = [process.tag for process in others]
+        for pipe, successor in list(zip(self._pipes, self._pipes[1:], strict=False)):
+            if pipe.process is None or pipe.process is self._bash or successor is self._pipes[-1]:
+                continue
+            if not any(tag is None or pipe.first_tag <= tag < successor.first_tag for tag in tags):
+                pipe.process.release()
+                self._pipes.remove(pipe)
+
+    def _forget_bash(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        if self._ahead_timer:
+            self._ahead_timer.cancel()
+        self._watcher = self._bash = self._ahead_timer = None
+        self._owes_ahead = False
+        self.dead = True
+        self.finish()
+        self.wake()
+
+    def _route(self, pipe: _Pipe, data: bytes) -> None:
+        for piece in pipe.framer.feed(data):
+            if isinstance(piece, bytes):
+                (self.sink if pipe is self._foreground else self._background)(piece)
+            elif isinstance(piece, Began):
+                self._foreground, self.began = pipe, True
+            else:
+                self.report = piece
+                if not self._lingers:
+                    self._foreground = None
+                self.wake()
+
+    async def _watch(self, bash: Process) -> None:
+        status = await bash.wait()
+        if self._pipes[-1].process is not bash:
+            # `wait` vouches only for the pipe that bash was started with.
+            await asyncio.sleep(_QUIET_SECONDS)
+        if self._foreground and (held := self._foreground.framer.flush()):
+            self.sink(held)
+        self.dead, self.exit_status = True, status
+        self.wake()

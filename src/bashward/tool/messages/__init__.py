@@ -1,0 +1,1 @@
+"""The Messages API's shapes: tool definitions, and `tool_use` blocks."""

@@ -1,0 +1,91 @@
+"""What the API and the model are told about the bash tool. Pure."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from bashward.config import Config
+from bashward.errors import BashwardError
+
+BashType = Literal["bash_20250124", "bash_20241022"]
+
+BASH_DESCRIPTION = (
+    "Run a command in a persistent bash shell. The directory, variables and background jobs last from one "
+    "call to the next. There is no terminal and no input. Returns stdout and stderr together, then notices "
+    "in square brackets."
+)
+
+
+class DefinitionOptions(TypedDict, total=False):
+    cache_control: Mapping[str, Any] | None
+    defer_loading: bool | None
+    strict: bool | None
+    input_examples: Sequence[Mapping[str, Any]] | None
+    allowed_callers: Sequence[str] | None
+
+
+def bash_schema() -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {
+            "command": {"type": "string", "description": "The bash command to run."},
+            "restart": {"type": "boolean", "description": "Start a fresh shell. Files stay."},
+        },
+        "additionalProperties": False,
+    }
+
+
+def bash_definition(kind: BashType, explicit_schema: bool, options: DefinitionOptions) -> dict[str, Any]:
+    if kind not in ("bash_20250124", "bash_20241022"):
+        raise BashwardError(f"type must be 'bash_20250124' or 'bash_20241022', not {kind!r}")
+    if explicit_schema:
+        definition = {"name": "bash", "description": BASH_DESCRIPTION, "input_schema": bash_schema()}
+        return with_options(definition, options)
+    return with_options({"type": kind, "name": "bash"}, options)
+
+
+def with_options(definition: dict[str, Any], options: DefinitionOptions) -> dict[str, Any]:
+    """Add the optional fields of a built-in tool, refusing the pairs that the API would."""
+    known = DefinitionOptions.__annotations__
+    if unknown := [name for name in options if name not in known]:
+        raise BashwardError(f"to_dict has no option {unknown[0]!r}; it has {', '.join(known)}")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if given.get("defer_loading") and "cache_control" in given:
+        raise BashwardError("the API refuses defer_loading together with cache_control on one tool")
+    for name in ("allowed_callers", "input_examples"):
+        if isinstance(given.get(name), str | Mapping):
+            raise BashwardError(f"{name} must be a list")
+        if name in given:
+            given[name] = list(given[name])
+    if given.get("strict") and any(caller != "direct" for caller in given.get("allowed_callers", ())):
+        raise BashwardError("the API refuses strict on a tool that code execution may call")
+    return definition | given
+
+
+def system_prompt(config: Config, workspace: str, enforced: Sequence[str], code_execution: bool) -> str:
+    """Depends on the settings alone, so that it stays in the prompt cache."""
+    lines = [
+        f"The bash tool runs commands in one persistent shell, which starts in the workspace, {workspace}.",
+        "The directory, variables, functions and background jobs last from call to call. `exit` and `set -e` "
+        "end only the call. There is no terminal and stdin is empty, so nothing can ask for input.",
+        *enforced,
+        f"A command is ended after {config.limits.timeout:g} seconds. Start servers and longer jobs in the "
+        "background (`job >/tmp/job.log 2>&1 &`) and look at them in later calls.",
+        f"A result holds {config.output.max_chars} characters at most. Longer output is cut in the middle"
+        + (" and saved under $BASHWARD_OUTPUT." if config.output.keep_per_call else "."),
+        "Lines in square brackets at the end of a result come from the tool, not from the command.",
+        "Secrets in output are shown as [REDACTED:...]. The files still hold the real values: never write "
+        "such a placeholder into a file.",
+    ]
+    policy = config.policy
+    if policy.preset != "sandbox-only" or policy.ask or policy.deny:
+        lines.append(
+            "Some commands need the user's approval or are refused, and nothing of a refused call runs. "
+            "Do not disguise a refused command; do the task another way, or say what you need."
+        )
+    if code_execution:
+        lines.append(
+            "The code execution tool runs on another machine. It and the bash tool share no state: no files, "
+            "variables or processes. Only the bash tool sees the workspace."
+        )
+    # A path that is not UTF-8 holds lone surrogates, for which the API would refuse every request.
+    return "\n".join(lines).encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""What lives as long as a tool, and the path that each of its calls takes."""

@@ -1,0 +1,318 @@
+"""Which host paths a sandbox shares, and which parts of them it hides or makes read-only.
+
+This reads the file system and changes nothing. Any back end can turn the result into mounts.
+"""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bashward.config import config_directory, state_directory
+from bashward.errors import ConfigError
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.repository import Repository, config_files, hook_paths
+
+Kind = Literal["pinned", "read-only", "hidden"]
+Reason = Literal["hide", "private", "credential", "git", "read"]
+_STRENGTH: tuple[Kind, ...] = ("pinned", "read-only", "hidden")
+_MAX_LINKS = 40
+_SHELL_SYNTAX = re.compile(r"\{[^{}]*,[^{}]*\}|^\$\{?\w+\}?/")
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectedPath:
+    """A mount over one path. What is "pinned" is mounted on itself, so that it cannot be moved."""
+
+    path: Path
+    """It exists, and only its last part can be a link."""
+    kind: Kind
+    shape: Literal["file", "folder", "link"]
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """Resolved host paths that commands see in the same place."""
+
+    writable: tuple[Path, ...]
+    """The workspace comes first."""
+    readable: tuple[Path, ...]
+    links: tuple[Path, ...] = ()
+    """Links on the way from a path as the user spelled it to the path that is shared."""
+
+
+@dataclass(slots=True)
+class Plan:
+    protected: list[ProtectedPath] = field(default_factory=list)
+    """Parents come before what is in them."""
+    missing: dict[Path, Literal["file", "folder"]] = field(default_factory=dict)
+    """What commands must not create. Make each, empty, and plan again: only what exists can be mounted on."""
+    forbidden: list[Path] = field(default_factory=list)
+    """What must not exist, and cannot be stood in for by an empty file."""
+    watched: set[Path] = field(default_factory=set)
+    """The plan holds for as long as none of these appears, changes or goes."""
+
+
+def check_workspace(spec: SandboxSpec) -> None:
+    """Raise ConfigError for a workspace that would put all of the user's files in reach."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    if home.is_relative_to(spec.workspace) and not spec.config.sandbox.allow_broad_workspace:
+        what = "is" if home == spec.workspace else "holds"
+        raise ConfigError(
+            f"the workspace {spec.workspace} {what} your home directory, so commands could read and change "
+            "all of it: choose a project's folder, or set sandbox.allow_broad_workspace = true"
+        )
+
+
+def find_shares(spec: SandboxSpec, repository: Repository | None) -> Shares:
+    """The workspace, its repository, `sandbox.write` and `sandbox.read`. Raises ConfigError."""
+    settings = spec.config.sandbox
+    named = [("write", text) for text in settings.write] + [("read", text) for text in settings.read]
+    routes = [(key, text, *trace(spec.workspace / os.path.expanduser(text))) for key, text in named]
+    writable = [spec.workspace, *(end for key, _, _, end in routes if key == "write")]
+    readable = [end for key, _, _, end in routes if key == "read" and end not in writable[1:]]
+    if repository and not inside(repository.common, writable):
+        only_read = spec.workspace in readable or repository.common in readable
+        (readable if only_read else writable).append(repository.common)
+    private = [trace(path)[1] for path in spec.private]
+    if spec.workspace in private:
+        raise ConfigError(f"the workspace {spec.workspace} is a folder of bashward's own: choose another")
+    links = []
+    for key, text, steps, end in routes:
+        if not text or not os.path.exists(end):
+            raise ConfigError(f"sandbox.{key}: {text!r} does not exist")
+        if inside(end, private):
+            raise ConfigError(
+                f"sandbox.{key}: {text!r} is one of bashward's own files, which commands never see"
+            )
+        for link in filter(os.path.islink, steps):
+            if not inside(link.parent, writable):
+                links.append(link)
+            elif not end.is_relative_to(spec.workspace):
+                raise ConfigError(
+                    f"sandbox.{key}: {text!r} leads through the link {link}, which commands can point "
+                    f"anywhere: name {str(end)!r} instead, if that is what you mean"
+                )
+    return Shares(tuple(dict.fromkeys(writable)), tuple(dict.fromkeys(readable)), tuple(links))
+
+
+def plan_protection(
+    spec: SandboxSpec,
+    shares: Shares,
+    repository: Repository | None,
+    *,
+    credentials: Iterable[Path] = (),
+    git_config: bool = True,
+) -> Plan:
+    """The protected paths for `hide`, `protect_git` and our own files. Git's config can be left open."""
+    planner = _Planner(shares)
+    settings = spec.config.sandbox
+    folders = config_directory(), state_directory()
+    for path in spec.private:
+        planner.add(path, "hidden", "private", "folder" if path in folders or not path.suffix else "file")
+    for path in find_hidden(spec, planner.plan.watched):
+        planner.add(path, "hidden", "hide")
+    for path in credentials:
+        planner.add(path, "hidden", "credential")
+    for path in shares.readable:
+        if path == spec.workspace:
+            planner.put(path, "read-only", "read")
+        elif inside(path.parent, shares.writable):
+            planner.add(path, "read-only", "read")
+    if settings.protect_git and repository:
+        planner.add_repository(repository, git_config)
+    elif settings.protect_git:
+        planner.plan.watched.add(spec.workspace / ".git")
+    return planner.finish()
+
+
+def find_hidden(spec: SandboxSpec, watched: set[Path] | None = None) -> list[Path]:
+    """What `sandbox.hide` names now. Patterns start at the workspace's top; `**` is any depth of folders."""
+    watched = set() if watched is None else watched
+    found: list[Path] = []
+    for pattern in spec.config.sandbox.hide:
+        path = Path(os.path.expanduser(pattern))
+        if _SHELL_SYNTAX.search(pattern) and not os.path.lexists(spec.workspace / path):
+            raise ConfigError(
+                f"sandbox.hide: {pattern!r} would hide nothing, since braces and variables are not expanded: "
+                "write each pattern out"
+            )
+        if path.is_relative_to(spec.workspace):  # whose own name is no pattern
+            path = path.relative_to(spec.workspace)
+        elif pattern.startswith("/"):  # as in .gitignore, this may mean the workspace's top
+            found += _expand(spec.workspace, path.parts[1:], watched)
+        found += _expand(spec.workspace, path.parts, watched)
+    if "hide" not in spec.config.sandbox.model_fields_set:
+        # Many people keep a virtual environment under the default's name.
+        return [path for path in found if not os.path.isdir(path)]
+    return found
+
+
+def trace(path: Path) -> tuple[list[Path], Path]:
+    """Every folder and link passed on the way to an absolute path, and where that way ends."""
+    steps: list[Path] = []
+    here, ahead, links = "/", str(path).split("/")[::-1], 0
+    while ahead:
+        if (part := ahead.pop()) in ("", ".", ".."):
+            here = os.path.dirname(here) if part == ".." else here
+            continue
+        step = os.path.join(here, part)
+        steps.append(Path(step))
+        try:
+            target = os.readlink(step) if links < _MAX_LINKS else None
+        except OSError:
+            target = None
+        if target is None:
+            here = step
+        else:
+            links += 1
+            here = "/" if target.startswith("/") else here
+            ahead += target.split("/")[::-1]
+    end = Path(here)
+    return [step for step in steps if step != end], end
+
+
+def inside(path: Path, folders: Iterable[Path]) -> bool:
+    """Whether `path` is one of `folders`, or lies in one."""
+    return f"{path}/".startswith(tuple([f"{folder}/".replace("//", "/") for folder in folders]))
+
+
+def mentions(lines: str, path: Path, workspace: Path) -> bool:
+    """Whether `lines` name `path`, as a command run in the workspace would."""
+    name = str(path.relative_to(workspace) if inside(path, [workspace]) else path)
+    return name in lines and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", lines) is not None
+
+
+class _Planner:
+    def __init__(self, shares: Shares) -> None:
+        self.plan = Plan()
+        self._shares = shares
+        self._visible = (*shares.writable, *shares.readable)
+        self._protection: dict[Path, ProtectedPath] = {}
+
+    def add(
+        self, path: Path, kind: Kind, reason: Reason, stand_in: Literal["file", "folder"] | None = None
+    ) -> None:
+        steps, end = trace(path)
+        movable = [step for step in steps if self._is_writable(step.parent)]
+        wanted = inside(end, self._visible) if kind == "hidden" else self._is_writable(end)
+        if not wanted and not movable:
+            return
+        if kind != "pinned":  # a pinned folder changes all the time, and what matters in it is watched
+            self.plan.watched.update([path, end])
+        if _is_locked_away(end):
+            # A command may have locked a folder to keep us from seeing in, and could unlock it again.
+            *_, locked = filter(os.path.lexists, steps)
+            if locked == self._shares.writable[0]:
+                raise ConfigError(f"the workspace {locked} cannot be entered: check its permissions")
+            if self._is_writable(locked):
+                self.plan.watched.add(locked)
+                self.put(locked, "hidden", reason)
+        elif not os.path.exists(end):
+            if not (stand_in and self._is_writable(end)):
+                return
+            self.plan.missing[end] = stand_in
+        elif wanted and end != self._shares.writable[0]:
+            self.put(end, kind, reason)
+        for step in filter(os.path.lexists, movable):
+            self.put(step, "pinned", reason)
+
+    def add_repository(self, repository: Repository, git_config: bool) -> None:
+        for checkout in repository.checkouts:
+            if checkout.tree and os.path.lexists(entry := checkout.tree / ".git"):
+                self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
+            for path in hook_paths(checkout):
+                self.add(path, "read-only", "git", None if os.path.islink(path) else "folder")
+            for path in config_files(checkout) if git_config else ():
+                self.add(
+                    path,
+                    "read-only",
+                    "git",
+                    "file" if path.parent in (checkout.own, checkout.common) else None,
+                )
+            if checkout.own != checkout.common:
+                self.add(checkout.own / "commondir", "read-only", "git")
+                self.add(checkout.own / "gitdir", "read-only", "git")
+            # This file would send git to another folder for its config and hooks.
+            if (redirect := checkout.common / "commondir") not in self.plan.forbidden:
+                self.plan.forbidden.append(redirect)
+        for record in repository.other_worktrees:
+            self.add(record, "read-only", "git")
+
+    def finish(self) -> Plan:
+        for path, protected in sorted(self._protection.items()):
+            above = [self._protection[parent] for parent in path.parents if parent in self._protection]
+            if any(outer.kind == "hidden" for outer in above):
+                continue
+            # A writable share inside a read-only folder needs protected paths of its own again.
+            share = max((root for root in self._shares.writable if inside(path, [root])), default=path)
+            if protected.kind == "hidden" or not any(
+                outer.kind == "read-only" and inside(outer.path, [share]) for outer in above
+            ):
+                self.plan.protected.append(protected)
+        return self.plan
+
+    def put(self, path: Path, kind: Kind, reason: Reason) -> None:
+        known = self._protection.get(path)
+        if known and _STRENGTH.index(known.kind) >= _STRENGTH.index(kind):
+            return
+        if os.path.islink(path):
+            self._protection[path] = ProtectedPath(path, "pinned", "link", reason)
+        else:
+            self._protection[path] = ProtectedPath(
+                path, kind, "folder" if os.path.isdir(path) else "file", reason
+            )
+
+    def _is_writable(self, path: Path) -> bool:
+        return inside(path, self._shares.writable)
+
+
+def _is_locked_away(path: Path) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _expand(folder: Path, parts: Sequence[str], watched: set[Path]) -> list[Path]:
+    found = []
+    waiting = [(folder, tuple(parts))]
+    while waiting:
+        here, rest = waiting.pop()
+        if not any(re.search(r"[*?[]", part) for part in rest) or rest == ("**",):
+            watched.add(path := here.joinpath(*rest) if rest != ("**",) else here)
+            if os.path.lexists(path) or _is_locked_away(path):
+                found.append(path)
+        elif not re.search(r"[*?[]", rest[0]):
+            waiting.append((here / rest[0], rest[1:]))
+        else:
+            watched.add(here)
+            try:
+                entries = list(os.scandir(here))
+            except PermissionError:
+                if here == folder:
+                    raise ConfigError(
+                        f"the workspace {here} cannot be listed: check its permissions"
+                    ) from None
+                found.append(here)  # anything may be in it
+                continue
+            except OSError:
+                continue
+            if rest[0] == "**":
+                below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+                waiting += [
+                    (here, rest[1:]),
+                    *((Path(entry), rest) for entry in below if entry.name != ".git"),
+                ]
+            else:
+                waiting += [
+                    (Path(entry), rest[1:])
+                    for entry in entries
+                    if entry.name == rest[0] or fnmatch.fnmatchcase(entry.name, rest[0])
+                ]
+    return sorted(set(found))

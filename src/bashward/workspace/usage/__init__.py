@@ -1,0 +1,1 @@
+"""How much disk the folders that commands can write to have gained."""
