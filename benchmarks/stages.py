@@ -11,7 +11,7 @@ from typing import Any
 from bashward.audit import AuditLog
 from bashward.policy import Policy
 from bashward.shell.pipes import BashPipes
-from bashward.tool.session.session import Pipeline
+from bashward.tool.session.session import Session
 from benchmarks.contenders import AnthropicSdk, Bashward, Floor
 from benchmarks.measuring import in_turns, print_table
 
@@ -19,7 +19,7 @@ PEER = "the peer's whole call"
 COMMANDS = ("echo hi", "ls | wc -l")
 # A method, the stage that ends as it is entered, and the stage that ends as it returns.
 BOUNDARIES = [
-    (Pipeline, "execute", "to the event loop's thread", None),
+    (Session, "in_turn", "to the event loop's thread", None),
     (Policy, "check", "protection and limits, before", "policy"),
     (AuditLog, "call", None, "redact the command, first record"),
     (BashPipes, "send_text", None, "prepare and send"),

@@ -97,7 +97,7 @@ def test_the_manual_lists_every_key_with_its_default():
     manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
     listed = tomllib.loads(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[-1])
     defaults = Config().model_dump()
-    assert Config(**listed).model_dump() == defaults
+    assert Config(**listed) == Config()
     assert {name: set(keys) for name, keys in listed.items() if name != "version"} == {
-        name: set(keys) for name, keys in defaults.items() if name != "version"
+        name: set(keys) - {"_defaults"} for name, keys in defaults.items() if name != "version"
     }

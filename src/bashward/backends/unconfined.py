@@ -5,23 +5,26 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from bashward.config import Config
-from bashward.errors import BashwardError, ConfigError, SandboxError
+from bashward.errors import BashwardError, SandboxError
 from bashward.host import procfs
 from bashward.host.child import SYSTEM_PATH, python_command, start_child
 from bashward.host.folder import IN_MEMORY, Folder
 from bashward.host.workers import file_worker
 from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.local.toolchains import toolchain_variables
-from bashward.sandbox.protocol import ProcessInfo, Sandbox, SandboxSpec
-from bashward.sandbox.report import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, bash_version, trial
+from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.protocol import ProcessInfo, Sandbox, SandboxSpec, Traits
 
 # Only a process itself can ask to inherit its orphaned descendants (36), and to be hung up on when its
-# parent dies (1). Both outlast exec. Python's own ignored signals must not.
+# parent dies (1). Both outlast exec. Python's own ignored signals must not. It starts as the leader of a
+# process group, and must leave that before it can have a session, and so no terminal.
 _BECOME_SUBREAPER = """
 import _signal, ctypes, os, sys
+os.setpgid(0, os.getpgid(os.getppid()))
+os.setsid()
 prctl = ctypes.CDLL(None).prctl
 if prctl(36, 1, 0, 0, 0) or prctl(1, _signal.SIGHUP, 0, 0, 0):
     sys.exit("this kernel does not let a process adopt its descendants")
@@ -34,35 +37,29 @@ _HOST_VARIABLES = ("HOME", "USER", "LOGNAME", "TMPDIR")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
-def create(spec: SandboxSpec) -> Sandbox:
-    if given := _guards_asked_for(spec.config):
-        raise ConfigError(
-            f'sandbox.backend = "none" enforces nothing, so it cannot honour {", ".join(given)}: '
-            "remove the setting, or choose another back end"
-        )
-    return Unconfined(spec)
+class UnconfinedBackend(Backend):
+    name = "none"
+    ignores = frozenset({"sandbox.image", "sandbox.write", "sandbox.network_enforced"})
 
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return Unconfined(spec)
 
-async def diagnose(config: Config) -> Diagnosis:
-    with tempfile.TemporaryDirectory(prefix="bashward-doctor-") as workspace:
-        plain = Config(sandbox={"backend": "none"})
-        sandbox = Unconfined(SandboxSpec(plain, Path(workspace).resolve(), (), lambda incident: None))
+    async def diagnose(self, config: Config) -> Diagnosis:
         try:
-            if config.sandbox.backend == "none":
-                create(SandboxSpec(config, sandbox.spec.workspace, (), sandbox.spec.report))
-            await sandbox.start()
-            _, version = await sandbox.execute(
-                ["bash", "-c", "echo $BASH_VERSION"], max_output=100, timeout=30
-            )
+            async with trial(self, config) as sandbox:
+                version = await bash_version(sandbox)
         except BashwardError as error:
             return Diagnosis("none", False, str(error))
-        finally:
-            await sandbox.close()
-    guard = Guard("everything", "none", "commands can do all that you can; only the timeout applies")
-    return Diagnosis("none", True, f"bash {version.decode(errors='replace').strip()}", guards=(guard,))
+        guard = Guard("everything", "none", "commands can do all that you can; only the timeout applies")
+        return Diagnosis("none", True, f"bash {version}", guards=(guard,))
+
+
+backend = UnconfinedBackend()
 
 
 class Unconfined(LocalSandbox):
+    traits = Traits(host_programs=True)
+
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
         self._scratch: Folder | None = None
@@ -142,19 +139,3 @@ def _kill(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # ended, or started by sudo
             os.kill(pid, number)
-
-
-def _guards_asked_for(config: Config) -> list[str]:
-    """The settings that the user gave and that ask for something to be withheld from commands."""
-    sections = {
-        "sandbox": {"read", "hide", "protect_git"},
-        "network": set(type(config.network).model_fields),
-        "limits": set(type(config.limits).model_fields) - {"timeout"},
-    }
-    return [
-        f"{name}.{key}"
-        for name, keys in sections.items()
-        for key in sorted(keys & getattr(config, name).model_fields_set)
-        # An empty list of hosts asks for no network. Any other empty or false value asks for nothing.
-        if getattr(getattr(config, name), key) or (name, key) == ("network", "allow")
-    ]

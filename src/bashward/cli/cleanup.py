@@ -5,34 +5,37 @@ from typing import Annotated
 
 import typer
 
-from bashward.cli.options import ConfigFile, load_config
-
-_BACKENDS = ("container", "kubernetes")
+from bashward.cli.options import ConfigFile, backends_named, load_config
 
 
 def command(
     config: ConfigFile = None,
     backend: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="container or kubernetes. Default: the configured one, else both."),
+        typer.Option(metavar="NAME", help="Default: the configured one if it can leave anything, else all."),
     ] = None,
 ) -> None:
     """Remove containers and pods whose host died. Those of running tools stay."""
     import asyncio
-    import importlib
 
-    from bashward.errors import BashwardError, ConfigError
+    from bashward.errors import BashwardError
     from bashward.output.printable import printable
-    from bashward.sandbox import BACKENDS
+    from bashward.sandbox import Backend
+    from bashward.sandbox.registry import find_backend
 
-    if backend not in (None, *_BACKENDS):
-        raise ConfigError(f"--backend should be container or kubernetes, not {backend!r}")
+    def can_leave_things(name: str) -> bool:
+        try:
+            return type(find_backend(name)).cleanup is not Backend.cleanup
+        except BashwardError:  # said below, where it does not stop the others
+            return True
+
+    names = backends_named(backend)
     settings = load_config(config, Path.cwd())
     chosen = backend or settings.sandbox.backend
     reached = False
-    for name in [chosen] if chosen in _BACKENDS else _BACKENDS:
+    for name in [chosen] if backend or can_leave_things(chosen) else filter(can_leave_things, names):
         try:
-            lines = asyncio.run(importlib.import_module(BACKENDS[name]).cleanup(settings))
+            lines = asyncio.run(find_backend(name).cleanup(settings))
         except BashwardError as error:
             if name == chosen:
                 raise

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bashward.cli.options import ConfigFile, load_config
+from bashward.cli.options import ConfigFile, backends_named, load_config
 
 if TYPE_CHECKING:
     from bashward.config import Config
-    from bashward.sandbox.report import Diagnosis
+    from bashward.sandbox.diagnosis import Diagnosis
 
 _FORMAT_VERSION = 1
 _PATIENCE_SECONDS = 120
@@ -30,15 +30,11 @@ def command(
     """Start each back end, and show what it enforces. Exits with 1 if the one in use does not start."""
     import asyncio
 
-    from bashward.errors import ConfigError
-    from bashward.sandbox import BACKENDS
-
-    if backend is not None and backend not in BACKENDS:
-        raise ConfigError(f"--backend should be one of {', '.join(BACKENDS)}, not {backend!r}")
+    names = backends_named(backend)
     settings = load_config(config, Path.cwd())
     in_use = settings.sandbox.backend
     found = []
-    for name in [backend] if backend else BACKENDS:
+    for name in names:
         found.append(asyncio.run(_diagnose(name, settings)))
         if not as_json:
             typer.echo(_render(found[-1], name == in_use))
@@ -51,15 +47,14 @@ def command(
 
 async def _diagnose(name: str, config: "Config") -> "Diagnosis":
     import asyncio
-    import importlib
 
     from bashward.errors import how_to_install
-    from bashward.sandbox import BACKENDS
-    from bashward.sandbox.report import Diagnosis
+    from bashward.sandbox.diagnosis import Diagnosis
+    from bashward.sandbox.registry import find_backend
 
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            diagnosis: Diagnosis = await importlib.import_module(BACKENDS[name]).diagnose(config)
+            diagnosis = await find_backend(name).diagnose(config)
     except ImportError as error:
         remedy = how_to_install(name) if name == "kubernetes" else "reinstall bashward"
         return Diagnosis(name, False, f"a module is missing: {error.name or error}", remedy)

@@ -36,3 +36,14 @@ def load_settings(file: Path | None) -> "Config":
     if file is None and os.path.lexists(usual):
         file = usual
     return Config.load(file) if file else Config()
+
+
+def backends_named(option: str | None) -> list[str]:
+    """The back end that `--backend` names, or else all of them."""
+    from bashward.config.backends import backend_names
+    from bashward.errors import ConfigError
+
+    names = backend_names()
+    if option is not None and option not in names:
+        raise ConfigError(f"--backend should be one of {', '.join(names)}, not {option!r}")
+    return [option] if option else names

@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from bashward.config.values import Number, PathText, Section, Size, Text, zero_or_from
-
-_MAX_DEPTH = 32
+from bashward.config.values import Number, PathText, Section, Size, Table, Text, zero_or_from
 
 
 def _check_name(name: str) -> str:
@@ -16,18 +14,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_plain(value: object, depth: int = 0) -> None:
-    if depth > _MAX_DEPTH:
-        raise ValueError(f"may be nested {_MAX_DEPTH} levels deep at most")
-    if isinstance(value, dict | list | tuple):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check_plain(item, depth + 1)
-    elif not isinstance(value, str | int | float | None):
-        raise ValueError(f"should hold only text, numbers, lists and tables; put {value} in quotes")
-
-
 def _check_pod(pod: dict[str, Any]) -> dict[str, Any]:
-    _check_plain(pod)
     for key, value in pod.items():
         if key not in ("metadata", "spec") or not isinstance(value, dict):
             raise ValueError(f"should have only the tables metadata and spec; perhaps you mean spec.{key}")
@@ -46,4 +33,4 @@ class KubernetesConfig(Section):
     memory_request: Annotated[Size, zero_or_from(1 << 20, "none")] = 128 << 20
     schedule_timeout: Number = Field(default=30, gt=0, le=86_400)
     start_timeout: Number = Field(default=300, gt=0, le=86_400)
-    pod: Annotated[dict[str, Any], AfterValidator(_check_pod)] = Field(default_factory=dict)
+    pod: Annotated[Table, AfterValidator(_check_pod)] = Field(default_factory=dict)

@@ -23,6 +23,7 @@ from bashward.config.values import Section
 from bashward.errors import ConfigError
 
 MAX_FILE_BYTES = 1 << 20
+_OWN_FILES = "_own_files"
 _PLAIN_WORDS = {
     "tuple_type": 'should be a list, such as ["a", "b"]',
     "model_type": "should be a table of settings",
@@ -54,10 +55,17 @@ class Config(Section):
         # Before the keys, since a later format has keys that would only be reported as unknown.
         if isinstance(version := settings.get("version"), int) and version > 1:
             raise ConfigError(f"version {version} of the config format needs a newer bashward")
+        own_files = settings.pop(_OWN_FILES, ())
+        if not (isinstance(own_files, list | tuple) and all(isinstance(path, str) for path in own_files)):
+            raise ConfigError(f"{_OWN_FILES}: should be a list of paths")
         try:
             super().__init__(**settings)
         except ValidationError as error:
             raise ConfigError("; ".join(map(_describe, error.errors()))) from None
+        self._own_files = tuple(Path(path).absolute() for path in own_files)
+
+    def _dump_notes(self, dump: dict[str, Any]) -> dict[str, Any]:
+        return {_OWN_FILES: list(map(str, self._own_files))} if self._own_files else {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -1,10 +1,11 @@
 """`[sandbox]`: which back end, and what it shows of the host."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from bashward.config.values import PathText, Section, Text
+from bashward.config.backends import check_backend_name
+from bashward.config.values import PathText, Section, Table, Text
 
 
 def _check_path(value: str) -> str:
@@ -27,7 +28,7 @@ _Pattern = Annotated[_Path, AfterValidator(_check_pattern)]
 
 
 class SandboxConfig(Section):
-    backend: Literal["bubblewrap", "container", "kubernetes", "none"] = "bubblewrap"
+    backend: Annotated[str, AfterValidator(check_backend_name)] = "bubblewrap"
     image: Text = ""
     read: tuple[_Path, ...] = ()
     write: tuple[_Path, ...] = ()
@@ -35,6 +36,7 @@ class SandboxConfig(Section):
     protect_git: bool = True
     network_enforced: bool = True
     allow_broad_workspace: bool = False
+    options: Table = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _an_image_has_a_backend(self) -> Self:

@@ -4,21 +4,78 @@ import math
 import re
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) *(?:([KMGT])I?)?B?", re.IGNORECASE)
 _UNITS = "KMGT"
 _LARGEST_SIZE = 1 << 60
+_MAX_DEPTH = 32
+_DEFAULTS = "_defaults"
 
 
 class Section(BaseModel):
-    """Frozen settings. `model_fields_set` tells what the user gave from what is a default."""
+    """Frozen settings. `model_fields_set` tells what the user gave from what is a default.
+
+    The difference matters: a limit that the user gave is enforced or refused, but a default may be only
+    warned of. So a dump lists under "_defaults" the keys that nobody set, and loading it unsets them again.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     if TYPE_CHECKING:
         # Callers pass what TOML holds ("4G", lists, dicts), which is wider than what fields store.
         def __init__(self, **settings: Any) -> None: ...
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        # An earlier release may have pickled it, before some keys existed.
+        for name in type(self).model_fields.keys() - self.__dict__.keys():
+            self.__dict__[name] = self._default(name)
+
+    @classmethod
+    def _default(cls, name: str) -> object:
+        return cls.model_fields[name].get_default(call_default_factory=True)
+
+    def _dump_notes(self, dump: dict[str, Any]) -> dict[str, Any]:
+        """What a dump needs besides the values, to load as the same settings."""
+        unset = [
+            name
+            for name, value in self
+            if name in dump and name not in self.model_fields_set and not isinstance(value, Section)
+        ]
+        return {_DEFAULTS: unset} if unset else {}
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump_values: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # With a return type, pydantic would drop the keys from the JSON schema.
+        dump = dump_values(self)
+        return dump | self._dump_notes(dump)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unset_defaults(cls, given: object) -> object:
+        if not (isinstance(given, dict) and isinstance(unset := given.get(_DEFAULTS), list | tuple)):
+            return given
+
+        def is_default(name: str, value: object) -> bool:
+            # A value that was changed in the dump counts as given.
+            if name not in unset or name not in cls.model_fields:
+                return False
+            return value in (default := cls._default(name), to_jsonable_python(default))
+
+        return {
+            name: value for name, value in given.items() if name != _DEFAULTS and not is_default(name, value)
+        }
 
 
 def format_size(size: int) -> str:
@@ -70,6 +127,17 @@ def _check_name(value: str) -> str:
     return value
 
 
+def _check_plain(value: object, depth: int = 0) -> object:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"may be nested {_MAX_DEPTH} levels deep at most")
+    if isinstance(value, dict | list | tuple):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _check_plain(item, depth + 1)
+    elif not isinstance(value, str | int | float | None):
+        raise ValueError(f"should hold only text, numbers, lists and tables; put {value} in quotes")
+    return value
+
+
 def _path_as_text(value: object) -> object:
     return value.__fspath__() if hasattr(value, "__fspath__") else value
 
@@ -79,4 +147,5 @@ Number = Annotated[float, BeforeValidator(_refuse_boolean)]
 Size = Annotated[int, BeforeValidator(_parse_size), Field(ge=0)]
 Text = Annotated[str, AfterValidator(_check_text)]
 PathText = Annotated[Text, BeforeValidator(_path_as_text)]
+Table = Annotated[dict[str, Any], AfterValidator(_check_plain)]
 VariableName = Annotated[str, AfterValidator(_check_name)]

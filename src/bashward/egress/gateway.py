@@ -10,8 +10,8 @@ from pathlib import Path
 from bashward.egress.dial import Dialer, Refused, Resolver, Unreachable, system_resolver
 from bashward.egress.rules import Allowlist, Destination
 from bashward.egress.upstream import Routes, trust_settings
+from bashward.sandbox.diagnosis import Guard
 from bashward.sandbox.protocol import Incident, SandboxSpec
-from bashward.sandbox.report import Guard
 
 PORT = 43128
 MOST_CONNECTIONS = 128

@@ -36,7 +36,7 @@ def python_command(source: str, *arguments: str) -> list[str]:
 
 
 def start_child(argv: Sequence[str], environment: Mapping[str, str], descriptors: Sequence[int]) -> int:
-    """Start `argv` in a new session with default signal handling. `descriptors` become its 0, 1, 2..."""
+    """Start `argv` in a new process group with default signals. `descriptors` become its 0, 1, 2..."""
     with contextlib.ExitStack() as stack:
         actions = []
         for target, descriptor in enumerate(descriptors):
@@ -49,7 +49,7 @@ def start_child(argv: Sequence[str], environment: Mapping[str, str], descriptors
             list(argv),
             environment,
             file_actions=actions,
-            setsid=True,
+            setpgroup=0,  # not `setsid`, which only some builds of Python have
             setsigmask=(),
             setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
         )

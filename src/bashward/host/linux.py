@@ -5,10 +5,14 @@ import errno
 import functools
 import os
 import sys
+from typing import IO
 
 # Calls added since Linux 5.1 have the same number on every architecture.
 _PIDFD_SEND_SIGNAL = 424
 _PIDFD_OPEN = 434
+_MFD_CLOEXEC = 1
+
+O_TMPFILE = 0o20000000 | os.O_DIRECTORY
 
 
 @functools.cache
@@ -28,6 +32,11 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments)]
     return checked(libc().syscall(*words))
+
+
+def memory_file(name: str) -> IO[bytes]:
+    """An unbuffered file that has no path."""
+    return open(checked(libc().memfd_create(name.encode(), _MFD_CLOEXEC)), "r+b", 0)
 
 
 def pidfd_open(pid: int) -> int:

@@ -69,7 +69,7 @@ def pause_for_approval(request: ApprovalRequest) -> Approval:
     try:
         answer = interrupt(question)
     except GraphInterrupt as pause:
-        # The pipeline takes any exception for a no, so the pause goes round it. The call is made again later.
+        # The gate takes any exception for a no, so the pause goes round it. The call is made again later.
         pauses.append(pause)
         return Approval(False, "the agent paused to ask", by="bashward")
     if not isinstance(answer, Mapping):

@@ -17,8 +17,10 @@ from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
+from bashward.sandbox.registry import find_backend
 from bashward.tool.approval.request import AsyncApprover
 from bashward.tool.async_tool import AsyncBashTool
+from bashward.tool.base import runner_of
 from bashward.tool.editor import AsyncTextEditorTool
 from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result
@@ -86,7 +88,7 @@ class _SessionTool(BetaAsyncBuiltinFunctionTool):
         if self.name == "bash":
             return await bash.execute(given, timeout=_timeout(given.get("timeout_ms"), bash.config))
         if self.name in ("glob", "grep"):
-            command = _file_tools.search_command(self.name, given, bash._pipeline.sandbox.workspace)
+            command = _file_tools.search_command(self.name, given, runner_of(bash).session.sandbox.workspace)
             return _file_tools.search_result(await bash.run(command, timeout=_timeout(None, bash.config)))
         return await AsyncTextEditorTool(bash).execute(_file_tools.editor_input(self.name, given))
 
@@ -109,7 +111,8 @@ def _with_memory_folders(config: Config, context: AgentToolContext) -> Config:
     read = [os.path.realpath(root) for root in context.read_only_roots]
     write = [path for root in context.allowed_roots if (path := os.path.realpath(root)) not in read]
     sandbox, policy = config.sandbox, config.policy
-    if sandbox.backend != "none":
+    # A back end that shows all of the host has no use for them.
+    if "sandbox.write" not in find_backend(sandbox.backend).ignores:
         paths = {"read": (*sandbox.read, *read), "write": (*sandbox.write, *write)}
         sandbox = sandbox.model_copy(update=paths) if read or write else sandbox
     # The preset that allows writes in the workspace allows them here. The others keep their word.

@@ -8,6 +8,7 @@ import stat
 import termios
 
 from bashward.errors import SandboxError
+from bashward.host import linux
 
 # Ways to change the sandbox's mounts and namespaces, and parts of the kernel that no namespace divides.
 _REFUSED = """
@@ -53,7 +54,7 @@ def compiled_filter() -> bytes:
         for call, argument in (*_MODE_ARGUMENT.items(), (_FCHMODAT2, 2)):
             rules.add_rule(refuse, call, has(argument, bit))
         for name, argument in _FLAGS_ARGUMENT.items():
-            for flag in (os.O_CREAT, os.O_TMPFILE):
+            for flag in (os.O_CREAT, linux.O_TMPFILE):
                 rules.add_rule(refuse, name, has(argument, flag), has(argument + 1, bit))
     for request in (termios.TIOCSTI, _TIOCLINUX):
         rules.add_rule(refuse, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, request))
@@ -64,6 +65,6 @@ def compiled_filter() -> bytes:
         rules.add_rule(unsupported, "socket", seccomp.Arg(0, seccomp.EQ, family))
     rules.add_rule(unsupported, "socket", seccomp.Arg(0, seccomp.GT, max(families)))
 
-    with open(os.memfd_create("seccomp"), "r+b", 0) as file:
+    with linux.memory_file("seccomp") as file:
         rules.export_bpf(file)
         return os.pread(file.fileno(), 1 << 20, 0)

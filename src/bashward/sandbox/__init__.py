@@ -1,22 +1,31 @@
-"""Where commands run: one small protocol, and a package for each back end."""
+"""The contract between bashward and a back end. A plug-in imports nothing else; see docs/plugins.md."""
 
-import importlib
+from bashward.config import Config
+from bashward.config.backends import BACKENDS
+from bashward.errors import ConfigError, SandboxError
+from bashward.sandbox.backend import Backend
+from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
+from bashward.sandbox.protocol import Incident, Monitor, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
+from bashward.sandbox.registry import create_sandbox
 
-from bashward.sandbox.protocol import Incident, Process, ProcessInfo, Sandbox, SandboxSpec
-
-__all__ = ["BACKENDS", "Incident", "Process", "ProcessInfo", "Sandbox", "SandboxSpec", "create_sandbox"]
-
-# Each module has `create(spec) -> Sandbox` and `async diagnose(config) -> Diagnosis`. They are imported
-# on demand, since each needs libraries, or a kernel, that the others do not.
-BACKENDS = {
-    "bubblewrap": "bashward.backends.bubblewrap",
-    "container": "bashward.backends.container",
-    "kubernetes": "bashward.backends.kubernetes",
-    "none": "bashward.backends.unconfined",
-}
-
-
-def create_sandbox(spec: SandboxSpec) -> Sandbox:
-    """The configured back end, not yet started."""
-    sandbox: Sandbox = importlib.import_module(BACKENDS[spec.config.sandbox.backend]).create(spec)
-    return sandbox
+__all__ = [
+    "BACKENDS",
+    "Backend",
+    "Config",
+    "ConfigError",
+    "Diagnosis",
+    "ExecSandbox",
+    "ExecStream",
+    "Guard",
+    "Incident",
+    "Monitor",
+    "Process",
+    "ProcessInfo",
+    "Receiver",
+    "Sandbox",
+    "SandboxError",
+    "SandboxSpec",
+    "Traits",
+    "create_sandbox",
+]

@@ -21,7 +21,7 @@ _SWEEPS = 200
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """Something that a guard saw. The pipeline logs it, and adds its notice to the next result."""
+    """Something that a guard saw. The session logs it, and adds its notice to the next result."""
 
     kind: Literal["limit", "egress", "wall"]
     notice: str | None
@@ -41,6 +41,30 @@ class SandboxSpec:
     report: Callable[[Incident], None]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    """What the layers above need to know of a sandbox. The defaults claim nothing."""
+
+    files: Literal["host", "mounted", "copied"] = "host"
+    """Whether commands use the host's workspace itself, a mount of it, or a copy."""
+    confined: bool = False
+    """The host's other files are out of reach."""
+    pid_namespace: bool = False
+    """Orphans go to process 1. Otherwise the parent of what `spawn` starts must adopt them."""
+    host_programs: bool = False
+    """Commands are the host's own programs, so its locale applies."""
+
+
+class Monitor(Protocol):
+    """A guard that checks something around each call, and tells `SandboxSpec.report` what it saw."""
+
+    async def before_call(self) -> None:
+        """On every call's path, so it should take microseconds."""
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        """`tail` is the end of the command's output."""
+
+
 class Process(Protocol):
     """A program in the sandbox. Its stdout and stderr are one real pipe, which it can reopen by name."""
 
@@ -51,7 +75,7 @@ class Process(Protocol):
         """End its stdin once the queued bytes are sent."""
 
     async def wait(self) -> int | None:
-        """Its exit status (128 + N for signal N), or None if the sandbox or the link to it was lost.
+        """Its exit status (128 + N for signal N), or None if the sandbox or the connection to it was lost.
 
         Returns once all that it wrote is delivered, even if children still hold its pipe. Their output
         goes on being delivered. Any number of tasks may wait, and cancelling one changes nothing.
@@ -63,6 +87,9 @@ class Process(Protocol):
 
 class Sandbox(ABC):
     """One tool's sandbox. Making one starts nothing, and raises ConfigError for what it cannot enforce."""
+
+    traits = Traits()
+    monitors: Sequence[Monitor] = ()
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
@@ -132,14 +159,18 @@ class Sandbox(ABC):
     async def settled(self) -> None:  # noqa: B027
         """After it died: wait until `loss` is final. A sandbox that is out of reach may yet come back."""
 
-    async def before_call(self) -> None:  # noqa: B027
+    async def before_call(self) -> None:
         """Repair the protection before a command. On every call's path, so it should take microseconds.
 
         If it cannot be repaired it ends the sandbox, and the caller starts it again.
         """
+        for monitor in self.monitors:
+            await monitor.before_call()
 
-    async def after_call(self, failed: bool, tail: str) -> None:  # noqa: B027
+    async def after_call(self, failed: bool, tail: str) -> None:
         """Report the limits and protected paths that the command met. `tail` is the end of its output."""
+        for monitor in self.monitors:
+            await monitor.after_call(failed, tail)
 
     async def end_processes(self) -> None:
         """Kill everything that `processes` lists, and return when it is gone."""

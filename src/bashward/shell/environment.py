@@ -23,13 +23,14 @@ _UNATTENDED = {
     # Otherwise Python's prints come after its tracebacks, and a timeout loses them.
     "PYTHONUNBUFFERED": "1",
 }
-_BACKENDS_WITH_HOST_LOCALES = ("bubblewrap", "none")
 
 
-def shell_environment(config: Config, host: Mapping[str, str], backend: Mapping[str, str]) -> dict[str, str]:
+def shell_environment(
+    config: Config, host: Mapping[str, str], backend: Mapping[str, str], *, host_programs: bool
+) -> dict[str, str]:
     """Our defaults, then the back end's variables, then the user's. Later ones win."""
     variables = {**_UNATTENDED, "LANG": "C.UTF-8"}
-    if config.sandbox.backend in _BACKENDS_WITH_HOST_LOCALES:
+    if host_programs:
         for name, value in host.items():
             is_locale = name in ("LANG", "LANGUAGE", "TZ") or (name.startswith("LC_") and name.isidentifier())
             if is_locale and value not in ("", "C", "POSIX"):

@@ -43,7 +43,7 @@ def boot(
     directory: str,
     *,
     restore: bool,
-    confined: bool,
+    pid_namespace: bool,
 ) -> bytes:
     """Set up a new bash, from the state that the last one saved if `restore`. It answers with one report."""
     # The saved state has those of these variables that the user did not unset.
@@ -55,7 +55,7 @@ def boot(
         "exec 2>/dev/null",
         _library(),
         f"__bw_files={shlex.quote(scratch)}/.bashward-",
-        f"__bw_reaper={1 if confined else '$PPID'}",
+        f"__bw_reaper={1 if pid_namespace else '$PPID'}",
         "__bw_list_functions; __bw_own_functions=${__bw_read[0]-none}",
         # A user's `ulimit -f` must fail the saving of state, not kill the shell.
         "trap '((1))' XFSZ",

@@ -268,10 +268,15 @@ class Shell:
         pipes, said = self._pipes, bytearray()
         await pipes.spawn(self._tag + 1)
         marker = pipes.open(said.extend)
-        scratch, confined = self._sandbox.scratch, self._sandbox.spec.config.sandbox.backend != "none"
+        scratch, pid_namespace = self._sandbox.scratch, self._sandbox.traits.pid_namespace
         pipes.send(
             script.boot(
-                marker, scratch, self._environment(), self.directory, restore=restore, confined=confined
+                marker,
+                scratch,
+                self._environment(),
+                self.directory,
+                restore=restore,
+                pid_namespace=pid_namespace,
             )
         )
         report = await pipes.answer(_RESTORE_SECONDS if restore else _BOOT_SECONDS)

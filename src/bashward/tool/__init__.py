@@ -1,1 +1,1 @@
-"""The pipeline that every call goes through, and its sync and async faces."""
+"""The bash tool and the editor, for code that blocks and for asyncio, and the session beneath them."""

@@ -4,43 +4,42 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from bashward.audit import AuditSink
 from bashward.config import Config
-from bashward.errors import BashwardError
+from bashward.errors import BashwardError, ConfigError
 from bashward.policy import Decision
+from bashward.sandbox import Backend
+from bashward.sandbox.registry import find_backend
+from bashward.tool.bash.operation import BashOperation
 from bashward.tool.messages import definitions
 from bashward.tool.messages.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.tool.result import Result, Status
+from bashward.tool.runners.awaiting import AsyncRunner
+from bashward.tool.runners.blocking import BlockingRunner
 from bashward.tool.session.call import Call
-from bashward.tool.session.session import Pipeline
+from bashward.tool.session.path import answer
+from bashward.tool.session.session import Session
+
+_Runner = TypeVar("_Runner", BlockingRunner, AsyncRunner)
 
 
-class BashToolBase:
+class BashToolBase(Generic[_Runner]):
     name = "bash"
 
-    def __init__(
-        self,
-        workspace: str | os.PathLike[str],
-        config: Config | None,
-        labels: Mapping[str, str] | None,
-        audit_sink: AuditSink | None,
-    ) -> None:
-        if config is not None and not isinstance(config, Config):
-            raise BashwardError(f"config must be a Config, such as Config.load(path), not {config!r:.80}")
-        if labels and not all(isinstance(item, str) for pair in labels.items() for item in pair):
-            raise BashwardError("labels must map strings to strings")
-        self._pipeline = Pipeline(workspace, config or Config(), labels or {}, audit_sink)
+    def __init__(self, runner: _Runner) -> None:
+        self._runner: _Runner = runner
+        self._session: Session = runner.session
 
     @property
     def config(self) -> Config:
-        return self._pipeline.config
+        return self._session.config
 
     @property
     def workspace(self) -> Path:
         """The workspace on the host, resolved."""
-        return self._pipeline.sandbox.spec.workspace
+        return self._session.sandbox.spec.workspace
 
     def to_dict(
         self,
@@ -57,12 +56,12 @@ class BashToolBase:
 
     def system_prompt(self, *, code_execution: bool = False) -> str:
         """A few stable lines for the system prompt. Set `code_execution` if that tool is offered too."""
-        sandbox = self._pipeline.sandbox
+        sandbox = self._session.sandbox
         return definitions.system_prompt(self.config, sandbox.workspace, sandbox.describe(), code_execution)
 
     def check(self, command: str) -> Decision:
         """The policy's verdict on `command`. Runs and starts nothing."""
-        return self._pipeline.check(command)
+        return self._session.check(command)
 
     def _obstacle(self, use: ToolUse, message: object, others: Mapping[str, object]) -> str | None:
         """Why this call of a turn cannot go to any tool."""
@@ -70,11 +69,50 @@ class BashToolBase:
             return reason
         return None if use.name == self.name or use.name in others else unknown_tool(use.name)
 
+    async def _execute(self, call: Call, given: object, timeout: float | None) -> Result:
+        return await answer(BashOperation(self._session, call, given, timeout))
+
     async def _reject(self, call: Call, reason: str) -> Result:
-        return await self._pipeline.gate.reject(call, "bash", Status.INVALID, reason)
+        return await self._session.gate.reject(call, "bash", Status.INVALID, reason)
 
     async def _start(self, call: Call) -> None:
-        await self._pipeline.in_turn(call, lambda: self._pipeline.start(call))
+        await self._session.in_turn(call, lambda: self._session.start(call))
+
+
+def runner_of(tool: BashToolBase[_Runner]) -> _Runner:
+    """For the editor and the front ends, which work on a bash tool's session."""
+    return tool._runner
+
+
+def new_session(
+    workspace: str | os.PathLike[str],
+    config: Config | None,
+    labels: Mapping[str, str] | None,
+    audit_sink: AuditSink | None,
+    backend: Backend | str | None,
+) -> Session:
+    if config is not None and not isinstance(config, Config):
+        raise BashwardError(f"config must be a Config, such as Config.load(path), not {config!r:.80}")
+    if labels and not all(isinstance(item, str) for pair in labels.items() for item in pair):
+        raise BashwardError("labels must map strings to strings")
+    config = config or Config()
+    config, backend = _choose_backend(config, backend)
+    return Session(workspace, config, labels or {}, audit_sink, backend)
+
+
+def _choose_backend(config: Config, given: Backend | str | None) -> tuple[Config, Backend]:
+    if given is None:
+        return config, find_backend(config.sandbox.backend)
+    backend = find_backend(given) if isinstance(given, str) else given
+    if not (isinstance(backend, Backend) and hasattr(backend, "name")):
+        raise BashwardError(f"backend must be a name, or a Backend object that has one, not {given!r:.80}")
+    if "backend" in config.sandbox.model_fields_set and config.sandbox.backend != backend.name:
+        raise ConfigError(
+            f"sandbox.backend is {config.sandbox.backend!r}, but the tool was given {backend.name!r}"
+        )
+    if isinstance(given, str):
+        config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update={"backend": given})})
+    return config, backend
 
 
 def check_timeout(timeout: float | None) -> None:

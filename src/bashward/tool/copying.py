@@ -7,23 +7,23 @@ from pathlib import Path
 from bashward import transfer
 from bashward.errors import BashwardError
 from bashward.tool.session.call import Call, Interrupted
-from bashward.tool.session.session import Pipeline
+from bashward.tool.session.session import Session
 
 
 async def copy(
-    pipeline: Pipeline, call: Call, host: str | os.PathLike[str], inside: str, *, inwards: bool
+    session: Session, call: Call, host: str | os.PathLike[str], inside: str, *, inwards: bool
 ) -> dict[str, str]:
     """Each path that was left out, and why. A relative `inside` starts at the workspace."""
-    sandbox, outside = pipeline.sandbox, Path(host).expanduser().absolute()
+    sandbox, outside = session.sandbox, Path(host).expanduser().absolute()
     inside = posixpath.normpath(posixpath.join(sandbox.workspace, inside))
 
     async def work() -> dict[str, str]:
-        await pipeline.prepare(call)
+        await session.prepare(call)
         if inwards:
             return await call.wait(lambda: transfer.upload(sandbox, outside, inside))
         return await call.wait(lambda: transfer.download(sandbox, inside, outside))
 
     try:
-        return await pipeline.in_turn(call, work)
+        return await session.in_turn(call, work)
     except Interrupted:
         raise BashwardError("the copy was interrupted") from None

@@ -1,31 +1,20 @@
 """The bash tool for code that blocks."""
 
-import asyncio
-import atexit
-import concurrent.futures
 import os
-import threading
-import weakref
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from bashward.audit import AuditSink
 from bashward.config import Config
-from bashward.errors import BashwardError
+from bashward.sandbox import Backend
 from bashward.tool.approval.request import Approver
-from bashward.tool.base import BashToolBase, check_timeout
-from bashward.tool.blocking import BlockingCall, shared_loop
+from bashward.tool.base import BashToolBase, check_timeout, new_session
 from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
-from bashward.tool.session.call import Call
-from bashward.tool.session.session import Pipeline
-
-_T = TypeVar("_T")
-
-_EXIT_SECONDS = 30
+from bashward.tool.runners.blocking import BlockingRunner
 
 
-class BashTool(BashToolBase):
+class BashTool(BashToolBase[BlockingRunner]):
     """Claude's bash tool: one persistent shell in a sandbox. Calls from several threads queue in order.
 
     Ctrl-C during a call ends its command, keeps the shell, and is then raised as usual.
@@ -39,14 +28,14 @@ class BashTool(BashToolBase):
         approver: Approver | None = None,
         labels: Mapping[str, str] | None = None,
         audit_sink: AuditSink | None = None,
+        backend: Backend | str | None = None,
     ) -> None:
-        super().__init__(workspace, config, labels, audit_sink)
-        self._approver = approver
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiting_threads: set[int] = set()
+        super().__init__(
+            BlockingRunner(new_session(workspace, config, labels, audit_sink, backend), approver)
+        )
 
     def __enter__(self) -> Self:
-        self._perform(self._start)
+        self._runner.perform(self._start)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -54,11 +43,7 @@ class BashTool(BashToolBase):
 
     def close(self) -> None:
         """Interrupt any call, end every process, and remove the sandbox."""
-        if self._loop is None:
-            self._pipeline.closed = True
-        elif self._loop is shared_loop():  # a forked child leaves its parent's sandbox alone
-            BlockingCall[None](self._loop).run(lambda call: self._pipeline.close())
-            _unclosed.pop(self._pipeline, None)
+        self._runner.close()
 
     def run(
         self, command: str, *, timeout: float | None = None, on_output: Callable[[str], object] | None = None
@@ -80,7 +65,7 @@ class BashTool(BashToolBase):
     ) -> Result:
         """The `input` of a `tool_use` block, however malformed."""
         check_timeout(timeout)
-        return self._perform(lambda call: self._pipeline.execute(call, input, timeout), call_id, on_output)
+        return self._runner.perform(lambda call: self._execute(call, input, timeout), call_id, on_output)
 
     def call(self, block: object) -> Any:
         """One `tool_use` block, an SDK object or a dict, to one `tool_result` dict."""
@@ -111,59 +96,19 @@ class BashTool(BashToolBase):
 
     def interrupt(self) -> None:
         """End the running call, which returns its output so far. Safe from a thread or signal handler."""
-        if self._loop:
-            self._loop.call_soon_threadsafe(self._pipeline.interrupt)
+        self._runner.interrupt()
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
         from bashward.tool.copying import copy
 
-        return self._perform(lambda call: copy(self._pipeline, call, source, target, inwards=True))
+        return self._runner.perform(lambda call: copy(self._session, call, source, target, inwards=True))
 
     def download(self, source: str, target: str | os.PathLike[str]) -> dict[str, str]:
         """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why."""
         from bashward.tool.copying import copy
 
-        return self._perform(lambda call: copy(self._pipeline, call, target, source, inwards=False))
+        return self._runner.perform(lambda call: copy(self._session, call, target, source, inwards=False))
 
     def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
-        return tool_result(use.id, self._perform(lambda call: self._reject(call, reason), use.id))
-
-    def _perform(
-        self,
-        work: Callable[[Call], Coroutine[Any, Any, _T]],
-        call_id: str | None = None,
-        on_output: Callable[[str], object] | None = None,
-    ) -> _T:
-        loop, thread = shared_loop(), threading.get_ident()
-        if self._loop is None:
-            self._loop = _unclosed[self._pipeline] = loop
-            weakref.finalize(self, _close_soon, self._pipeline).atexit = False
-            atexit.unregister(_close_all)
-            atexit.register(_close_all)
-        elif self._loop is not loop:
-            raise BashwardError("this tool was started by another process; make a new one after a fork")
-        if thread in self._waiting_threads:
-            raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
-        self._waiting_threads.add(thread)
-        try:
-            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self._approver, on_output)
-            return blocking_call.run(work)
-        finally:
-            self._waiting_threads.discard(thread)
-
-
-# A tool that is dropped, or still open at exit, is closed for its owner.
-_unclosed: dict[Pipeline, asyncio.AbstractEventLoop] = {}
-
-
-def _close_soon(pipeline: Pipeline) -> concurrent.futures.Future[None] | None:
-    if (loop := _unclosed.get(pipeline)) is None or loop is not shared_loop():
-        return None
-    closing = asyncio.run_coroutine_threadsafe(pipeline.close(), loop)
-    closing.add_done_callback(lambda _: _unclosed.pop(pipeline, None))
-    return closing
-
-
-def _close_all() -> None:
-    concurrent.futures.wait(list(filter(None, map(_close_soon, list(_unclosed)))), _EXIT_SECONDS)
+        return tool_result(use.id, self._runner.perform(lambda call: self._reject(call, reason), use.id))

@@ -8,7 +8,7 @@ import resource
 
 import pytest
 
-from bashward.backends.container import diagnose
+from bashward.backends.container import backend as container_backend
 from bashward.backends.container.address import Address
 from bashward.backends.container.engine import Engine
 from bashward.config import Config
@@ -105,7 +105,7 @@ async def test_a_socket_that_is_closed_to_us_is_named(short_folder):
 
 
 async def test_doctor_names_an_engine_that_is_not_running(short_folder):
-    found = await diagnose(Config(container={"host": f"unix://{short_folder}/none"}))
+    found = await container_backend.diagnose(Config(container={"host": f"unix://{short_folder}/none"}))
     assert not found.starts
     assert f"cannot reach the container engine at unix://{short_folder}/none" in found.detail
     assert found.remedy

@@ -14,7 +14,8 @@ import typer
 from typer.testing import CliRunner
 
 from bashward import Config
-from bashward.backends.container import diagnose, request
+from bashward.backends.container import backend as container_backend
+from bashward.backends.container import request
 from bashward.cli import cleanup as cleanup_command
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from tests.support.container import containers_on, merged, podman
@@ -206,7 +207,7 @@ def test_a_limit_that_the_engine_drops_is_an_error_if_set_and_else_a_warning(ope
 
 @pytest.mark.anyio
 async def test_doctor_starts_a_container_and_lists_its_guards(container_settings):
-    found = await diagnose(Config(**container_settings))
+    found = await container_backend.diagnose(Config(**container_settings))
     assert found.starts, found.detail
     assert found.detail.endswith("with runc")
     strengths = {guard.name: guard.strength for guard in found.guards}
@@ -214,7 +215,7 @@ async def test_doctor_starts_a_container_and_lists_its_guards(container_settings
     assert strengths == dict.fromkeys(
         ["files", "privileges", "network", "memory", "cpu", "processes"], "hard"
     )
-    absent = await diagnose(
+    absent = await container_backend.diagnose(
         Config(**merged(container_settings, {"sandbox": {"image": "localhost/absent:1"}}))
     )
     assert (absent.starts, "does not have the image" in absent.detail) == (False, True)

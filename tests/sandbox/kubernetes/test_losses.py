@@ -11,7 +11,8 @@ import threading
 import pytest
 
 from bashward import Status
-from bashward.backends.kubernetes import cleanup, manifests
+from bashward.backends.kubernetes import backend as kubernetes_backend
+from bashward.backends.kubernetes import manifests
 from tests.support.container import merged
 from tests.support.testbed import SCRIPTS
 from tests.support.waiting import eventually
@@ -115,7 +116,7 @@ def a_dead_hosts_pod_ends_by_itself_and_cleanup_removes_what_is_left(namespace, 
     ]
     try:
         assert [host.stdout.readline() for host in hosts] == ["ready\n"] * 2
-        assert asyncio.run(cleanup(namespace.config())) == []
+        assert asyncio.run(kubernetes_backend.cleanup(namespace.config())) == []
     finally:
         for host in hosts:
             host.kill()
@@ -126,7 +127,9 @@ def a_dead_hosts_pod_ends_by_itself_and_cleanup_removes_what_is_left(namespace, 
     orphan = manifests.policy("bashward-orphan", {"metadata": {"name": "bashward-orphan", "uid": ""}})
     del orphan["metadata"]["ownerReferences"]
     namespace.create(orphan)
-    reasons = sorted(line.partition(" (")[2] for line in asyncio.run(cleanup(namespace.config())))
+    reasons = sorted(
+        line.partition(" (")[2] for line in asyncio.run(kubernetes_backend.cleanup(namespace.config()))
+    )
     assert reasons == ["it has ended)", "its host process is gone)", "its pod is gone)"]
     eventually(lambda: not namespace.items("pods,networkpolicies"))
 

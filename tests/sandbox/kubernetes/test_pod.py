@@ -9,7 +9,8 @@ import pytest
 from aiohttp import ClientWebSocketResponse
 
 from bashward import AsyncBashTool, BashwardWarning
-from bashward.backends.kubernetes import cleanup, streams
+from bashward.backends.kubernetes import backend as kubernetes_backend
+from bashward.backends.kubernetes import streams
 from tests.support.kubernetes import Namespace
 from tests.support.sandboxes import on_host
 from tests.support.transfer import fill
@@ -140,7 +141,7 @@ async def test_twenty_pods_work_at_once_from_one_process(workspace, namespace):
         shells = [group.create_task(work(number)) for number in range(20)]
         await everyone.wait()
         assert [pod["status"]["phase"] for pod in namespace.items("pods")] == ["Running"] * 20
-        assert await cleanup(config) == []
+        assert await kubernetes_backend.cleanup(config) == []
         await everyone.wait()
     assert [shell.result()[:2] for shell in shells] == [[str(number)] * 2 for number in range(20)]
     assert len({shell.result()[2] for shell in shells}) == 20

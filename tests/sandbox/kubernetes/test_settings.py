@@ -10,7 +10,8 @@ import time
 import pytest
 
 from bashward import BashTool, BashwardError, Config
-from bashward.backends.kubernetes import diagnose, manifests
+from bashward.backends.kubernetes import backend as kubernetes_backend
+from bashward.backends.kubernetes import manifests
 from bashward.backends.kubernetes.cleanup import abandonment, ownership
 from bashward.backends.kubernetes.credentials import Credentials
 from bashward.backends.kubernetes.network import count_arrivals, opens_egress
@@ -229,6 +230,8 @@ def test_a_missing_extra_is_named(workspace, monkeypatch):
 
 @pytest.mark.anyio
 async def test_doctor_leaves_a_cluster_alone_unless_the_settings_name_it():
-    diagnosis = await diagnose(Config(sandbox={"backend": "container", "image": "example.com/a:1"}))
+    diagnosis = await kubernetes_backend.diagnose(
+        Config(sandbox={"backend": "container", "image": "example.com/a:1"})
+    )
     assert not diagnosis.starts
     assert "not tried" in diagnosis.detail

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from bashward import BashwardError
-from bashward.backends.kubernetes import credentials, diagnose
+from bashward.backends.kubernetes import backend as kubernetes_backend
+from bashward.backends.kubernetes import credentials
 
 pytestmark = pytest.mark.kubernetes
 
@@ -63,7 +64,7 @@ async def test_doctor_starts_a_pod_with_the_credentials_of_the_pod_that_it_runs_
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(namespace.cluster.port))
-    diagnosis = await diagnose(namespace.config(kubernetes={"kubeconfig": ""}))
+    diagnosis = await kubernetes_backend.diagnose(namespace.config(kubernetes={"kubeconfig": ""}))
     assert diagnosis.starts, diagnosis.detail
     assert f"in the namespace {namespace.name}" in diagnosis.detail
     weak = {guard.name: guard.strength for guard in diagnosis.guards if guard.strength != "hard"}

@@ -57,7 +57,7 @@ async def test_one_attempt_that_two_looks_see_is_not_a_command_that_keeps_trying
     calls.begin(0)
     for second in 1, 2, 3:
         limit.poll([], [], second)
-    assert (calls.stopped_phase == calls.sequence) is stopped
+    assert (calls.stopped_call == calls.sequence) is stopped
 
 
 def test_a_branching_command_is_ended(means, limited):

@@ -1,16 +1,34 @@
 """The default back end: Linux namespaces, set up by bubblewrap. See docs/security.md."""
 
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
-from bashward.config import Config
-from bashward.sandbox.protocol import Sandbox, SandboxSpec
-from bashward.sandbox.report import Diagnosis
+from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
 
-def create(spec: SandboxSpec) -> Sandbox:
-    return Bubblewrap(spec)
+class BubblewrapBackend(Backend):
+    name = "bubblewrap"
+    enforces = frozenset(
+        {
+            "sandbox.read",
+            "sandbox.write",
+            "sandbox.hide",
+            "sandbox.protect_git",
+            "network",
+            "network.allow",
+            "limits.memory",
+            "limits.cpus",
+            "limits.processes",
+            "limits.disk",
+        }
+    )
+    ignores = frozenset({"sandbox.image", "sandbox.network_enforced"})
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return Bubblewrap(spec)
+
+    async def diagnose(self, config: Config) -> Diagnosis:
+        from bashward.backends.bubblewrap.doctor import diagnose
+
+        return await diagnose(self, config)
 
 
-async def diagnose(config: Config) -> Diagnosis:
-    from bashward.backends.bubblewrap.doctor import examine
-
-    return await examine(config)
+backend = BubblewrapBackend()

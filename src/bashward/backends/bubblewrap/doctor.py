@@ -3,17 +3,14 @@
 import os
 import re
 import sys
-import tempfile
-import warnings
-from pathlib import Path
 
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
 from bashward.backends.bubblewrap.trouble import StartError
 from bashward.config import Config
-from bashward.errors import BashwardError, BashwardWarning
+from bashward.errors import BashwardError
 from bashward.host.child import run_child
-from bashward.sandbox.protocol import SandboxSpec
-from bashward.sandbox.report import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, trial
+from bashward.sandbox.diagnosis import Diagnosis, Guard
 
 _NAME = "bubblewrap"
 # Each line prints its name if that guard holds. $1 is a file beside the workspace.
@@ -42,7 +39,7 @@ _CLAIMS = (
 )
 
 
-async def examine(config: Config) -> Diagnosis:
+async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     if not sys.platform.startswith("linux"):
         remedy = 'install Docker or Podman, and set sandbox.backend = "container"'
         return Diagnosis(_NAME, False, "it needs Linux", remedy)
@@ -52,29 +49,21 @@ async def examine(config: Config) -> Diagnosis:
         for key in ("read", "write")
     }
     config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update=paths)})
-    with tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", BashwardWarning)  # the guards say the same
-        workspace = Path(folder).resolve() / "workspace"
-        workspace.mkdir()
-        try:
-            return await _try(Bubblewrap(SandboxSpec(config, workspace, (), lambda incident: None)))
-        except StartError as error:
-            return Diagnosis(_NAME, False, error.cause, error.remedy)
-        except BashwardError as error:
-            return Diagnosis(_NAME, False, str(error))
+    try:
+        async with trial(backend, config) as sandbox:
+            assert isinstance(sandbox, Bubblewrap)
+            return await _examine(sandbox)
+    except StartError as error:
+        return Diagnosis(_NAME, False, error.cause, error.remedy)
+    except BashwardError as error:
+        return Diagnosis(_NAME, False, str(error))
 
 
-async def _try(sandbox: Bubblewrap) -> Diagnosis:
+async def _examine(sandbox: Bubblewrap) -> Diagnosis:
     beside = sandbox.spec.workspace.with_name("beside")
     beside.touch()
-    try:
-        await sandbox.start()
-        _, output = await sandbox.execute(
-            ["bash", "-c", _TRIAL, "-", str(beside)], max_output=4096, timeout=30
-        )
-        limits = [*sandbox.limiter.guards(), sandbox.egress.guard()]
-    finally:
-        await sandbox.close()
+    _, output = await sandbox.execute(["bash", "-c", _TRIAL, "-", str(beside)], max_output=4096, timeout=30)
+    limits = [*sandbox.limiter.guards(), sandbox.egress.guard()]
     held = set(output.decode(errors="replace").split())
     guards = [
         Guard(name, "hard", how)

@@ -31,7 +31,7 @@ from bashward.local.limits import Limiter
 from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.local.seccomp import compiled_filter
 from bashward.local.toolchains import toolchain_variables
-from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec
+from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.plan import check_workspace, find_shares, inside
 from bashward.workspace.repository import find_repository
@@ -50,6 +50,8 @@ _without_size: set[str] = set()
 
 
 class Bubblewrap(LocalSandbox):
+    traits = Traits(files="mounted", confined=True, pid_namespace=True, host_programs=True)
+
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
         check_workspace(spec)
@@ -193,7 +195,7 @@ class Bubblewrap(LocalSandbox):
         if self._owner is None and root.is_host_root():
             self._owner = root.unused_identity()
         while True:
-            with open(os.memfd_create("info"), "rb", 0) as info:
+            with linux.memory_file("info") as info:
                 try:
                     complaint = await self._connect(lambda link: self._run(binds, bash, link, info.fileno()))
                 except root.NotRemappable:
@@ -237,7 +239,7 @@ class Bubblewrap(LocalSandbox):
             argv += ["--setenv", "PATH", launcher_path(bash)]
             argv += mount_arguments(binds, self._view.links, shm_size)
             argv += ["--", bash, "--norc", str(SHARED / "init"), str(SHARED / "pipes"), self.workspace]
-            rules = stack.enter_context(open(os.memfd_create("seccomp"), "r+b", 0))
+            rules = stack.enter_context(linux.memory_file("seccomp"))
             os.pwrite(rules.fileno(), compiled_filter(), 0)
             return start_child(self.limiter.wrap(argv), {}, [link, link, link, rules.fileno(), info])
 

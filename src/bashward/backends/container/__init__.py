@@ -1,6 +1,41 @@
 """The `container` back end: Docker or Podman, through the Docker Engine API."""
 
-from bashward.backends.container.doctor import cleanup, diagnose
-from bashward.backends.container.sandbox import ContainerSandbox as create
+from types import MappingProxyType
 
-__all__ = ["cleanup", "create", "diagnose"]
+from bashward.backends.container import doctor
+from bashward.backends.container.sandbox import ContainerSandbox
+from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
+
+
+class ContainerBackend(Backend):
+    name = "container"
+    enforces = frozenset(
+        {
+            "sandbox.image",
+            "sandbox.read",
+            "sandbox.write",
+            "sandbox.hide",
+            "sandbox.protect_git",
+            "network",
+            "limits.memory",
+            "limits.cpus",
+            "limits.processes",
+            "limits.disk",
+        }
+    )
+    ignores = frozenset({"sandbox.network_enforced"})
+    advice = MappingProxyType(
+        {"network.allow": "its containers have no network at all; remove it, or use the bubblewrap back end"}
+    )
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return ContainerSandbox(spec)
+
+    async def diagnose(self, config: Config) -> Diagnosis:
+        return await doctor.diagnose(self, config)
+
+    async def cleanup(self, config: Config) -> list[str]:
+        return await doctor.cleanup(config)
+
+
+backend = ContainerBackend()

@@ -3,27 +3,24 @@
 import fcntl
 import json
 import os
-import tempfile
 import time
-import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from bashward.backends.container.ownership import restore_abandoned_ownership
 from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
 from bashward.config import Config, format_size
-from bashward.errors import BashwardError, BashwardWarning, SandboxError
+from bashward.errors import BashwardError, SandboxError
 from bashward.host.folder import Folder
 from bashward.host.workers import file_worker
-from bashward.sandbox.protocol import SandboxSpec
-from bashward.sandbox.report import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, trial
+from bashward.sandbox.diagnosis import Diagnosis, Guard
 
 _STARTING_SECONDS = 600
 
 
-async def diagnose(config: Config) -> Diagnosis:
+async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     """Start a real container on an empty workspace. Pulls nothing."""
     try:
         engine = await connect(config)
@@ -34,35 +31,27 @@ async def diagnose(config: Config) -> Diagnosis:
     if not config.sandbox.image:
         detail = f"{engine.name} answers at {engine.address}, but no image is chosen"
         return Diagnosis("container", False, detail, 'set sandbox.image, such as "debian:12"')
-    trial = config.model_copy(
+    settings = config.model_copy(
         update={
             "container": config.container.model_copy(update={"pull": "never"}),
             "sandbox": config.sandbox.model_copy(update={"read": (), "write": ()}),
         }
     )
-    with tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", BashwardWarning)
-        try:
-            return await _try(
-                ContainerSandbox(SandboxSpec(trial, Path(folder).resolve(), (), lambda _: None))
-            )
-        except BashwardError as error:
-            if "container.pull" not in str(error):
-                return Diagnosis("container", False, str(error))
-            detail = f"{engine.name} answers, but does not have the image {config.sandbox.image} yet"
-            return Diagnosis("container", False, detail, "pull it, or let the first command do so")
-
-
-async def _try(sandbox: ContainerSandbox) -> Diagnosis:
     try:
-        await sandbox.start()
-        status, said = await sandbox.execute(["bash", "-pc", ": >probe"], max_output=500, timeout=60)
-        if status:
-            raise SandboxError(
-                f"commands cannot write the workspace: {said.decode(errors='replace').strip()}"
-            )
-    finally:
-        await sandbox.close()
+        async with trial(backend, settings) as sandbox:
+            assert isinstance(sandbox, ContainerSandbox)
+            return await _examine(sandbox)
+    except BashwardError as error:
+        if "container.pull" not in str(error):
+            return Diagnosis("container", False, str(error))
+        detail = f"{engine.name} answers, but does not have the image {config.sandbox.image} yet"
+        return Diagnosis("container", False, detail, "pull it, or let the first command do so")
+
+
+async def _examine(sandbox: ContainerSandbox) -> Diagnosis:
+    status, said = await sandbox.execute(["bash", "-pc", ": >probe"], max_output=500, timeout=60)
+    if status:
+        raise SandboxError(f"commands cannot write the workspace: {said.decode(errors='replace').strip()}")
     detail = f"{sandbox.spec.config.sandbox.image} on {sandbox.engine.name}, with {sandbox.runtime}"
     return Diagnosis("container", True, detail, guards=tuple(_guards(sandbox)))
 

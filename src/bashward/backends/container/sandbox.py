@@ -29,7 +29,7 @@ from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
-from bashward.sandbox.protocol import Incident, SandboxSpec
+from bashward.sandbox.protocol import Incident, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.plan import check_workspace
 
@@ -46,6 +46,7 @@ async def connect(config: Config) -> Engine:
 
 
 class ContainerSandbox(ExecSandbox):
+    traits = Traits(files="mounted", confined=True, pid_namespace=True)
     # The engine is on this machine, so a dead host shows at once as a closed connection. The lease need
     # only be long enough for a host that is suspended.
     grace = 5
@@ -61,11 +62,6 @@ class ContainerSandbox(ExecSandbox):
         super().__init__(spec)
         check_name(spec.config.sandbox.image)
         check_workspace(spec)
-        if spec.config.network.allow:
-            raise ConfigError(
-                "network.allow cannot be enforced by the container back end, whose containers have no "
-                "network at all: remove it, or use the bubblewrap back end"
-            )
         self._name: str | None = None
         self._files: HostFiles | None = None
         self._counters = CgroupCounters(spec)
@@ -173,7 +169,7 @@ class ContainerSandbox(ExecSandbox):
             return f"only files in the workspace{'' if settings.tmpfs else ', /tmp and $HOME'} are kept"
         return "files are kept"
 
-    async def _create(self, init: Sequence[str]) -> None:
+    async def create(self, init: Sequence[str]) -> None:
         config = self.spec.config
         self.engine = engine = await connect(config)
         info, _ = await asyncio.gather(
@@ -239,7 +235,7 @@ class ContainerSandbox(ExecSandbox):
             warnings.warn(f"not enforced: {names}. {problem}", BashwardWarning, stacklevel=1)
         self.unenforced = dropped
 
-    async def _prepare(self) -> None:
+    async def prepare(self) -> None:
         assert self._files
         ours, status = await self._show(git.ENVIRONMENT["GIT_CONFIG_SYSTEM"], "/proc/self/status")
         if not ours:
@@ -254,7 +250,7 @@ class ContainerSandbox(ExecSandbox):
             folders = [*self._files.protection.shares.writable, *self._files.scratch]
             self._growth = GrowthWatch(self.spec, folders, self._end_jobs)
 
-    async def _open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+    async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         return await self.engine.exec(self._name or "", argv, receiver)
 
     async def why_gone(self) -> str | None:
@@ -272,7 +268,7 @@ class ContainerSandbox(ExecSandbox):
             cause = "the container ended, as it does under gVisor when it runs out of memory"
         return f"{cause}; {self._what_remains()}"
 
-    async def _destroy(self) -> None:
+    async def destroy(self) -> None:
         if self._name:
             await remove_container(self.engine, self._name)
             self._name = None

@@ -1,7 +1,45 @@
 """A pod for each tool. docs/kubernetes.md says what it enforces."""
 
-from bashward.backends.kubernetes.cleanup import cleanup
-from bashward.backends.kubernetes.doctor import diagnose
-from bashward.backends.kubernetes.sandbox import create
+from types import MappingProxyType
 
-__all__ = ["cleanup", "create", "diagnose"]
+from bashward.backends.kubernetes import cleanup, doctor, sandbox
+from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
+
+_NO_HOST_PATHS = "a pod cannot see the host's paths; upload the files, or mount a volume in kubernetes.pod"
+
+
+class KubernetesBackend(Backend):
+    name = "kubernetes"
+    enforces = frozenset(
+        {
+            "sandbox.image",
+            "sandbox.hide",
+            "sandbox.protect_git",
+            "sandbox.network_enforced",
+            "network",
+            "limits.memory",
+            "limits.cpus",
+            "limits.disk",
+        }
+    )
+    advice = MappingProxyType(
+        {
+            "sandbox.read": _NO_HOST_PATHS,
+            "sandbox.write": _NO_HOST_PATHS,
+            "network.allow": "it cannot filter by host; write a NetworkPolicy for what commands may reach, "
+            "and set sandbox.network_enforced = false",
+            "limits.processes": "a pod cannot have its own limit on processes; set podPidsLimit on the nodes",
+        }
+    )
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return sandbox.create(spec)
+
+    async def diagnose(self, config: Config) -> Diagnosis:
+        return await doctor.diagnose(self, config)
+
+    async def cleanup(self, config: Config) -> list[str]:
+        return await cleanup.remove_abandoned(config)
+
+
+backend = KubernetesBackend()

@@ -20,7 +20,7 @@ def ownership(config: Config) -> dict[str, str]:
     return {_HOST: f"{_process_space()}/{os.getpid()}", _START_BY: str(round(time.time() + patience))}
 
 
-async def cleanup(config: Config) -> list[str]:
+async def remove_abandoned(config: Config) -> list[str]:
     """Remove our abandoned pods and policies from the configured namespace. Returns a line for each."""
     removed, ours = [], f"{MANAGED_BY}=bashward"
     async with Api.connected(config.kubernetes) as api:

@@ -1,41 +1,25 @@
 """`bashward doctor` for this back end. It really starts a pod, if the settings name an image."""
 
-import tempfile
-import warnings
-from pathlib import Path
-
-from bashward.backends.kubernetes.sandbox import create
+from bashward.backends.kubernetes.sandbox import KubernetesSandbox
 from bashward.config import Config, format_size
-from bashward.errors import BashwardError, BashwardWarning
-from bashward.sandbox.protocol import SandboxSpec
-from bashward.sandbox.report import Diagnosis, Guard
+from bashward.errors import BashwardError
+from bashward.sandbox.backend import Backend, bash_version, trial
+from bashward.sandbox.diagnosis import Diagnosis, Guard
 
 
-async def diagnose(config: Config) -> Diagnosis:
+async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     # Merely asking about the back ends must not make a pod in whichever cluster kubectl last used.
     if config.sandbox.backend != "kubernetes" and not config.kubernetes.model_fields_set:
         remedy = 'set sandbox.backend = "kubernetes" and sandbox.image, and doctor starts a pod'
         return Diagnosis("kubernetes", False, "not tried, since the settings name no cluster", remedy)
     try:
-        with (
-            tempfile.TemporaryDirectory() as empty,
-            warnings.catch_warnings(action="ignore", category=BashwardWarning),
-        ):
-            sandbox = create(SandboxSpec(config, Path(empty).resolve(), (), lambda incident: None))
-            try:
-                await sandbox.start()
-                _, version = await sandbox.execute(
-                    ["bash", "-c", "echo $BASH_VERSION"], max_output=40, timeout=60
-                )
-                place = sandbox.place
-            finally:
-                await sandbox.close()
+        async with trial(backend, config) as sandbox:
+            assert isinstance(sandbox, KubernetesSandbox)
+            version, place = await bash_version(sandbox), sandbox.place
     except BashwardError as error:
         detail, _, remedy = str(error).rpartition("; ")
         return Diagnosis("kubernetes", False, detail or remedy, remedy if detail else "")
-    detail = (
-        f"a pod of {config.sandbox.image} with bash {version.decode(errors='replace').strip()} ran {place}"
-    )
+    detail = f"a pod of {config.sandbox.image} with bash {version} ran {place}"
     return Diagnosis("kubernetes", True, detail, guards=_guards(config))
 
 

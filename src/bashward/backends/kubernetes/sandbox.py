@@ -50,21 +50,6 @@ def check_settings(config: Config) -> None:
         raise ConfigError(
             "sandbox.image: the kubernetes back end needs an image, with bash and coreutils in it"
         )
-    for key in ("read", "write"):
-        if getattr(config.sandbox, key):
-            raise ConfigError(
-                f"sandbox.{key}: a pod cannot see the host's paths; upload the files, or mount a volume "
-                "in kubernetes.pod"
-            )
-    if config.network.allow:
-        raise ConfigError(
-            "network.allow: the kubernetes back end cannot filter by host; write a NetworkPolicy for what "
-            "commands may reach, and set sandbox.network_enforced = false"
-        )
-    if "processes" in config.limits.model_fields_set:
-        raise ConfigError(
-            "limits.processes: a pod cannot have its own limit on processes; set podPidsLimit on the nodes"
-        )
     settings, limits = config.kubernetes, config.limits
     for key, asked, most in [
         ("cpu_request", settings.cpu_request, limits.cpus),
@@ -149,7 +134,7 @@ class KubernetesSandbox(ExecSandbox):
         # A fork that is refused here met the node's limit, and not the one in our settings.
         return await self._show(*(path for path in paths if "memory" in path))
 
-    async def _create(self, init: Sequence[str]) -> None:
+    async def create(self, init: Sequence[str]) -> None:
         config = self.spec.config
         self._api = await self._held.enter_async_context(Api.connected(config.kubernetes))
         private = dict.fromkeys((*self.spec.private, *self._api.secret_files))
@@ -160,7 +145,7 @@ class KubernetesSandbox(ExecSandbox):
         await self._api.create(POLICIES, manifests.policy(self._name, pod))
         self._pod = await pods.wait_until_running(self._api, pod, config)
 
-    async def _prepare(self) -> None:
+    async def prepare(self) -> None:
         if self.spec.config.sandbox.network_enforced:
             await require_isolation(self._api, self._pod, self.spec.config)
         await self._configure_git()
@@ -176,7 +161,7 @@ class KubernetesSandbox(ExecSandbox):
             await settings.carry_over([self.spec.workspace])
             await upload(self, Path(folder), str(SHARED))
 
-    async def _open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+    async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         link = WebSocketStream(await self._api.exec(self._pod["metadata"]["name"], SHELL, argv), receiver)
         self._streams.add(link)
         link.done.add_done_callback(lambda _: self._streams.discard(link))
@@ -197,7 +182,7 @@ class KubernetesSandbox(ExecSandbox):
             self._crash = f"the pod's container was killed ({crash[1]}); its files are kept"
         return None
 
-    async def _destroy(self) -> None:
+    async def destroy(self) -> None:
         name, self._name = self._name, None
         try:
             for link in self._streams:

@@ -24,8 +24,8 @@ from bashward.local.limits.memory import MemoryLimit, shm_size
 from bashward.local.limits.monitor import LimitMonitor
 from bashward.local.limits.processes import ProcessLimit
 from bashward.local.limits.procfs import Procfs
+from bashward.sandbox.diagnosis import Guard
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.sandbox.report import Guard
 from bashward.workspace.usage.meter import DiskMeter
 
 _REMOVAL_TRIES = 100

@@ -11,7 +11,7 @@ from bashward.sandbox.exec import scripts
 from bashward.sandbox.exec.pool import StreamPool
 from bashward.sandbox.exec.session import Control, ExecProcess
 from bashward.sandbox.exec.stream import ExecStream, Receiver
-from bashward.sandbox.protocol import Process, ProcessInfo, Sandbox, SandboxSpec
+from bashward.sandbox.protocol import Process, ProcessInfo, Sandbox, SandboxSpec, Traits
 
 HOME = "/home/bashward"
 OUTPUT = "/run/bashward/output"
@@ -21,7 +21,7 @@ OWN_PROCESSES = 6
 _SIGKILL = 9
 _FIRST_VISIT_SECONDS = 120
 _HEARTBEAT_SECONDS = 20
-_LEAST_LINK_SECONDS = 0.5
+_LEAST_CONNECTED_SECONDS = 0.5
 _LOSS_SECONDS = 4
 _KEEP_SECONDS = 60
 _KEEP = 'umask 222; cat >|"$1.part" && mv -f -- "$1.part" "$1" || { rm -f -- "$1.part"; false; }'
@@ -29,12 +29,13 @@ _CUT_OFF = "the connection to the sandbox broke, or the processes that carry it 
 
 
 class ExecSandbox(Sandbox):
-    """A back end supplies `_create`, `_open`, `why_gone` and `_destroy`.
+    """A back end supplies `create`, `open`, `why_gone` and `destroy`.
 
     When any session breaks, all are dropped and every process is killed, since nobody could say any longer
     what runs. The sandbox and its files are kept if it can be reached again within `grace`.
     """
 
+    traits = Traits(files="copied", confined=True, pid_namespace=True)
     grace = 60
     """Seconds for which the sandbox outlives its last connection."""
     lease = 600
@@ -44,7 +45,7 @@ class ExecSandbox(Sandbox):
         super().__init__(spec)
         self._control: Control | None = None
         self._launched: list[ExecProcess] = []
-        self._pool = StreamPool(self._open)
+        self._pool = StreamPool(self.open)
         self._variables: dict[str, str] = {}
         self._attached_at = 0.0
         self._started = False
@@ -55,11 +56,11 @@ class ExecSandbox(Sandbox):
         self._loss_known.set()
 
     @abstractmethod
-    async def _create(self, init: Sequence[str]) -> None:
+    async def create(self, init: Sequence[str]) -> None:
         """Make the sandbox, with `init` as its process 1, and return once it runs."""
 
     @abstractmethod
-    async def _open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+    async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         """Run `argv` in it with stdin, stdout and stderr attached and no terminal. Raises SandboxError."""
 
     @abstractmethod
@@ -67,11 +68,11 @@ class ExecSandbox(Sandbox):
         """Why it is gone and which files went with it; None if it runs. SandboxError if nobody answers."""
 
     @abstractmethod
-    async def _destroy(self) -> None:
-        """Remove all that `_create` made. Called before each `_create` too, so there may be nothing."""
+    async def destroy(self) -> None:
+        """Remove all that `create` made. Called before each `create` too, so there may be nothing."""
 
-    async def _prepare(self) -> None:
-        """Furnish and check a new sandbox. `spawn` and `execute` work by now."""
+    async def prepare(self) -> None:
+        """Set up and check a new sandbox. `spawn` and `execute` work by now."""
 
     @property
     def alive(self) -> bool:
@@ -91,10 +92,10 @@ class ExecSandbox(Sandbox):
             self._started = True
             return
         try:
-            await self._destroy()
-            await self._create(scripts.init_argv(_FIRST_VISIT_SECONDS, self.grace))
+            await self.destroy()
+            await self.create(scripts.init_argv(_FIRST_VISIT_SECONDS, self.grace))
             await self._attach()
-            await self._prepare()
+            await self.prepare()
             await self._connection()
         except BaseException:
             with contextlib.suppress(SandboxError):
@@ -178,7 +179,7 @@ class ExecSandbox(Sandbox):
         self._announce(self._disconnect())
         if tasks:
             await asyncio.wait(tasks)
-        await self._destroy()
+        await self.destroy()
 
     async def _connection(self) -> Control:
         if self._control and self._loss_known.is_set():
@@ -188,7 +189,7 @@ class ExecSandbox(Sandbox):
 
     async def _attach(self) -> None:
         control = Control(self._on_break)
-        await control.attach(self._open, self.lease)
+        await control.attach(self.open, self.lease)
         if control.closed:
             raise SandboxError("the sandbox closed the connection")
         self._control, self._attached_at = control, time.monotonic()
@@ -204,7 +205,7 @@ class ExecSandbox(Sandbox):
                 await control.ping()
 
     def _disconnect(self) -> list[ExecProcess]:
-        """Drop every link. Returns the processes whose waiters are yet to be told."""
+        """Drop every stream. Returns the processes whose waiters are yet to be told."""
         control, self._control = self._control, None
         launched, self._launched = self._launched, []
         self._started = False
@@ -235,8 +236,8 @@ class ExecSandbox(Sandbox):
         timer = asyncio.get_running_loop().call_later(_LOSS_SECONDS, self._announce, lost)
         try:
             async with asyncio.timeout(self.grace):
-                # A link that breaks as soon as it is made must not keep us spinning.
-                await asyncio.sleep(self._attached_at + _LEAST_LINK_SECONDS - time.monotonic())
+                # A connection that breaks as soon as it is made must not keep us spinning.
+                await asyncio.sleep(self._attached_at + _LEAST_CONNECTED_SECONDS - time.monotonic())
                 pause = 0.05
                 while not await self._settle():
                     await asyncio.sleep(pause)
@@ -249,8 +250,8 @@ class ExecSandbox(Sandbox):
 
     async def _settle(self) -> bool:
         try:
-            if fate := await self.why_gone():
-                self._loss = fate
+            if cause := await self.why_gone():
+                self._loss = cause
             else:
                 await self._attach()
                 self._loss = f"{_CUT_OFF}; its files are kept"

@@ -8,14 +8,14 @@ class ExecStream(Protocol):
     """The host's end of an exec session."""
 
     def write(self, data: bytes) -> None:
-        """Queue bytes for its stdin. Never blocks or raises; bytes for an ended link are dropped."""
+        """Queue bytes for its stdin. Never blocks or raises; bytes for an ended stream are dropped."""
 
     def close(self) -> None:
         """Drop the connection. Safe to repeat."""
 
 
 class Receiver(Protocol):
-    """Where a link delivers. It may do so before the call that opened it returns."""
+    """Where a stream delivers. It may do so before the call that opened it returns."""
 
     def output(self, data: bytes) -> None:
         """Bytes from stdout."""

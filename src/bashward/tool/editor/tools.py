@@ -9,13 +9,16 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.tool.approval.request import Approver, AsyncApprover
 from bashward.tool.async_tool import AsyncBashTool
-from bashward.tool.base import BashToolBase
-from bashward.tool.editor import flow, request
+from bashward.tool.base import BashToolBase, runner_of
+from bashward.tool.editor import request
+from bashward.tool.editor.operation import EditorOperation
 from bashward.tool.editor.report import EditorResult
 from bashward.tool.messages import blocks
 from bashward.tool.messages.definitions import DefinitionOptions
 from bashward.tool.result import Status, tool_result
 from bashward.tool.session.call import Call
+from bashward.tool.session.path import answer
+from bashward.tool.session.session import Session
 from bashward.tool.sync_tool import BashTool
 
 _Bash = TypeVar("_Bash", BashTool, AsyncBashTool)
@@ -39,6 +42,7 @@ class _Editor(Generic[_Bash]):
                 f"an editor takes {given[0]} from the bash tool that it shares; give it there"
             )
         self._bash: _Bash = source
+        self._session: Session = runner_of(source).session
 
     def to_dict(
         self,
@@ -56,11 +60,11 @@ class _Editor(Generic[_Bash]):
         return definition
 
     def _work(self, input: object) -> _Work:
-        return lambda call: flow.execute(self._bash._pipeline, call, input, self._max_characters)
+        return lambda call: answer(EditorOperation(self._session, call, input, self._max_characters))
 
     def _work_for(self, use: blocks.ToolUse, obstacle: str | None = None) -> _Work:
         if reason := obstacle or (use.name != self.name and blocks.unknown_tool(use.name)):
-            return lambda call: flow.reject(self._bash._pipeline, call, Status.INVALID, reason)
+            return lambda call: EditorOperation(self._session, call, use.input).reject(Status.INVALID, reason)
         return self._work(use.input)
 
 
@@ -98,7 +102,7 @@ class TextEditorTool(_Editor[BashTool]):
 
     def execute(self, input: object, *, call_id: str | None = None) -> EditorResult:
         """The `input` of a `tool_use` block, however malformed."""
-        return self._bash._perform(self._work(input), call_id)
+        return runner_of(self._bash).perform(self._work(input), call_id)
 
     execute.takes_call_id = True  # type: ignore[attr-defined]
 
@@ -111,7 +115,7 @@ class TextEditorTool(_Editor[BashTool]):
         return [self._answer(use, blocks.why_nothing_runs(message)) for use in blocks.client_calls(message)]
 
     def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        return tool_result(use.id, self._bash._perform(self._work_for(use, obstacle), use.id))
+        return tool_result(use.id, runner_of(self._bash).perform(self._work_for(use, obstacle), use.id))
 
 
 class AsyncTextEditorTool(_Editor[AsyncBashTool]):
@@ -145,7 +149,7 @@ class AsyncTextEditorTool(_Editor[AsyncBashTool]):
 
     async def execute(self, input: object, *, call_id: str | None = None) -> EditorResult:
         """The `input` of a `tool_use` block, however malformed."""
-        return await self._bash._perform(self._work(input), call_id)
+        return await runner_of(self._bash).perform(self._work(input), call_id)
 
     execute.takes_call_id = True  # type: ignore[attr-defined]
 
@@ -159,4 +163,4 @@ class AsyncTextEditorTool(_Editor[AsyncBashTool]):
         return [await self._answer(use, obstacle) for use in blocks.client_calls(message)]
 
     async def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        return tool_result(use.id, await self._bash._perform(self._work_for(use, obstacle), use.id))
+        return tool_result(use.id, await runner_of(self._bash).perform(self._work_for(use, obstacle), use.id))

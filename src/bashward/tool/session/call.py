@@ -1,4 +1,4 @@
-"""One call on its way through the pipeline, and how it is interrupted at each stage."""
+"""One call, and how it is interrupted at each stage."""
 
 import asyncio
 import contextlib

@@ -1,16 +1,15 @@
-"""One call of the editor, through the bash tool's turn order, policy, approval, redaction and audit log."""
+"""One call of the editor."""
 
 import asyncio
 import hashlib
 import posixpath
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from typing import TypeVar
 
-from bashward.errors import AuditError, BashwardWarning, SandboxError
+from bashward.errors import AuditError, SandboxError
 from bashward.output import printable
 from bashward.policy import Verdict
 from bashward.tool.editor import commands
@@ -19,12 +18,12 @@ from bashward.tool.editor.permission import absolute, judge, pointing_at
 from bashward.tool.editor.report import EditorResult, Failure, Report
 from bashward.tool.editor.request import Create, Edit, Request, View, describe, read_request
 from bashward.tool.editor.views import binary_kind, view_directory
-from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result, Status
 from bashward.tool.session.answer import shorten
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.gate import scanner_ready
-from bashward.tool.session.session import Pipeline
+from bashward.tool.session.path import Operation, Performed, Proposal, Unusable
+from bashward.tool.session.session import Session
 
 _T = TypeVar("_T")
 
@@ -33,86 +32,63 @@ _LONGEST_NAME = 300
 _QUICK_BYTES = 4 << 10
 
 
-async def execute(pipeline: Pipeline, call: Call, given: object, max_characters: int | None) -> EditorResult:
-    try:
-        return await pipeline.in_turn(call, lambda: _execute(pipeline, call, given, max_characters))
-    except Interrupted:
-        return await reject(pipeline, call, Status.INTERRUPTED, "the call was interrupted")
-
-
-async def reject(
-    pipeline: Pipeline, call: Call, status: Status, reason: str, given: object = None
-) -> EditorResult:
-    return _without_diff(await pipeline.gate.reject(call, "editor", status, reason, given))
-
-
-async def _execute(pipeline: Pipeline, call: Call, given: object, max_characters: int | None) -> EditorResult:
-    try:
-        request = read_request(given)
-    except InvalidInput as error:
-        return await reject(pipeline, call, Status.INVALID, f"invalid input: {error}", given)
-    await pipeline.start(call)
-    try:
-        return await _Job(pipeline, call, request, max_characters).run()
-    except FileError as error:
-        return await reject(pipeline, call, Status.INVALID, f"cannot look up the path: {error}", given)
-    except SandboxError as error:
-        return await reject(pipeline, call, Status.SHELL_LOST, f"there is no sandbox: {error}")
-    except AuditError as error:
-        return await reject(pipeline, call, Status.REFUSED, str(error))
-
-
-def _without_diff(result: Result) -> EditorResult:
-    return EditorResult(**{field.name: getattr(result, field.name) for field in fields(result)})
-
-
-class _Job:
+class EditorOperation(Operation[EditorResult]):
+    tool = "editor"
+    runs_in = "sandbox"
+    _request: Request
     _place: Place
     _name: str
     """The path for messages: on one line, and redacted."""
 
-    def __init__(self, pipeline: Pipeline, call: Call, request: Request, max_characters: int | None) -> None:
-        self._pipeline = pipeline
-        self._call = call
-        self._request = request
-        self._files = Files(pipeline.sandbox)
-        self._max_chars = pipeline.config.output.max_chars
+    def __init__(
+        self, session: Session, call: Call, given: object, max_characters: int | None = None
+    ) -> None:
+        super().__init__(session, call, given)
+        self._files = Files(session.sandbox)
+        self._max_chars = session.config.output.max_chars
         self._room = min(max_characters or self._max_chars, self._max_chars - _ROOM_FOR_NOTICES)
-        self._find_secrets = pipeline.redactor.find_in_output
+        self._find_secrets = session.redactor.find_in_output
 
-    async def run(self) -> EditorResult:
-        pipeline, call, request = self._pipeline, self._call, self._request
-        await pipeline.prepare(call)
-        environment = {**pipeline.sandbox.environment(), **pipeline.config.env.set}
-        workspace = pipeline.sandbox.workspace
+    def validate(self) -> None:
+        self._request = read_request(self.given)
+
+    def not_run(self, refusal: Result) -> EditorResult:
+        return EditorResult(**{field.name: getattr(refusal, field.name) for field in fields(refusal)})
+
+    async def judge(self) -> Proposal:
+        session, call, request = self.session, self.call, self._request
+        await session.prepare(call)
+        environment = {**session.sandbox.environment(), **session.config.env.set}
+        workspace = session.sandbox.workspace
         path = absolute(request.path, workspace, environment)
-        self._place = place = await call.wait(
-            lambda: self._files.locate(path, for_writing=not isinstance(request, View))
-        )
+        try:
+            self._place = place = await call.wait(
+                lambda: self._files.locate(path, for_writing=not isinstance(request, View))
+            )
+        except FileError as error:
+            raise Unusable(f"cannot look up the path: {error}") from None
         await call.wait(scanner_ready)
         self._name = shorten(self._one_line(place.path), _LONGEST_NAME)
 
         spelled = posixpath.normpath(path)
         names = [place.path, spelled, *place.names]
-        decision = judge(pipeline.gate.policy, request, names, workspace, environment.get("HOME", ""))
+        decision = judge(session.gate.policy, request, names, workspace, environment.get("HOME", ""))
         target = printable(
             spelled if spelled == place.path else f"{spelled} -> {place.path}", keep_newlines=False
         )
         verb, command = describe(request, target)
-        decision = pointing_at(decision, len(verb) + 1, target)
-        if refusal := await pipeline.gate.admit(call, "editor", command, workspace, decision):
-            return _without_diff(refusal)
-        return await self._perform(was_asked=decision.verdict is not Verdict.ALLOW)
+        return Proposal(command, workspace, pointing_at(decision, len(verb) + 1, target))
 
-    async def _perform(self, was_asked: bool) -> EditorResult:
-        """The log has the call, so every way out of here logs a result."""
-        request, sandbox = self._request, self._pipeline.sandbox
+    async def perform(self, proposal: Proposal | None) -> Performed[EditorResult]:
+        assert proposal is not None
+        request, sandbox = self._request, self.session.sandbox
         began_at = time.perf_counter()
         status, failed, complaint = Status.EXITED, True, ""
         unchanged = () if isinstance(request, View) else ("nothing was changed",)
         try:
-            if was_asked:  # An approval can take minutes, in which a mask may have come off.
-                await self._pipeline.prepare(self._call)
+            # An approval can take minutes, in which a hidden file may be replaced.
+            if proposal.decision.verdict is not Verdict.ALLOW:
+                await self.session.prepare(self.call)
             report = await (self._view(request) if isinstance(request, View) else self._edit(request))
             failed = False
         except Failure as failure:
@@ -130,18 +106,18 @@ class _Job:
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {self._one_line(str(error))}",))
         if sandbox.alive and (complaint or not isinstance(request, View)):
             await sandbox.after_call(bool(complaint), complaint)
-            report = replace(report, notices=(*report.notices, *await self._pipeline.take_notices()))
+            report = replace(report, notices=(*report.notices, *await self.session.notices.take([])))
         return self._conclude(report, status, failed, time.perf_counter() - began_at)
 
     async def _view(self, request: View) -> Report:
-        found = await self._call.wait(lambda: self._files.read(self._place))
+        found = await self.call.wait(lambda: self._files.read(self._place))
         if found.kind != "directory":
             data = self._content(found)
             work = partial(commands.view, request, self._name, data, self._find_secrets, self._room)
             return await self._compute(work, len(data))
         if request.lines:
             raise Failure(f"{self._name} is a directory, so view_range does not apply")
-        entries, hidden = await self._call.wait(lambda: self._files.entries(self._place))
+        entries, hidden = await self.call.wait(lambda: self._files.entries(self._place))
 
         def render() -> Report:
             masked = [self._one_line(entry) for entry in entries]
@@ -154,11 +130,11 @@ class _Job:
         if request.path.endswith(("/", "/.")):
             raise Failure(f"the path names a directory; to mean the file {self._name}, leave out the last /")
         try:
-            found = await self._call.wait(lambda: self._files.read(place))
+            found = await self.call.wait(lambda: self._files.read(place))
         except FileError:
             if not creates:
                 raise
-            found = await self._call.wait(lambda: self._files.read(place, limit=-1))
+            found = await self.call.wait(lambda: self._files.read(place, limit=-1))
         kind = binary_kind(found.data or b"")
         is_opaque = found.kind == "file" and (found.data is None or kind)
         if isinstance(request, Create) and is_opaque:
@@ -167,7 +143,7 @@ class _Job:
             before = None if creates and found.kind == "missing" else self._content(found)
             work = partial(commands.edit, request, self._name, before, self._find_secrets)
         data, report = await self._compute(work, found.size + len(request.text))
-        if self._call.interrupted:
+        if self.call.interrupted:
             raise Interrupted
         # Not interruptible, so that the result says truly whether the file was written.
         await self._files.write(place, found, data)
@@ -186,21 +162,23 @@ class _Job:
         if found.kind != "missing":
             raise Failure(f"{self._name} is a {found.kind}, not a regular file")
         is_relative = not self._request.path.startswith(("/", "~", "$"))
-        if is_relative and self._pipeline.directory != self._pipeline.sandbox.workspace:
+        if is_relative and self.session.directory != self.session.sandbox.workspace:
             raise Failure(
                 f"{self._name} does not exist; a relative path starts at the workspace, and not at the "
-                f"shell's directory, {self._one_line(self._pipeline.directory)}"
+                f"shell's directory, {self._one_line(self.session.directory)}"
             )
         raise Failure(f"{self._name} does not exist")
 
     async def _compute(self, work: Callable[[], _T], size: int) -> _T:
         """Searching a large file for secrets takes too long for the loop that all shells share."""
-        return work() if size <= _QUICK_BYTES else await self._call.wait(lambda: asyncio.to_thread(work))
+        return work() if size <= _QUICK_BYTES else await self.call.wait(lambda: asyncio.to_thread(work))
 
     def _one_line(self, text: str) -> str:
-        return printable(self._pipeline.redactor.redact(text)[0], keep_newlines=False)
+        return printable(self.session.redactor.redact(text)[0], keep_newlines=False)
 
-    def _conclude(self, report: Report, status: Status, failed: bool, duration: float) -> EditorResult:
+    def _conclude(
+        self, report: Report, status: Status, failed: bool, duration: float
+    ) -> Performed[EditorResult]:
         facts = shorten("\n".join(f"[{notice}]" for notice in report.notices), self._max_chars // 2)
         output = shorten(report.text, self._max_chars - len(facts) - bool(facts))
         gap = "\n" if output and facts and not output.endswith("\n") else ""
@@ -214,16 +192,5 @@ class _Job:
             duration=duration,
             diff=report.diff,
         )
-        try:
-            self._pipeline.log.result(
-                call_id=self._call.id,
-                status=status.value,
-                exit_code=result.exit_code,
-                duration=duration,
-                content=result.content,
-                output_size=len(output.encode()),
-                output_sha256=hashlib.sha256(output.encode()).hexdigest(),
-            )
-        except AuditError as error:
-            warnings.warn(f"a result is missing from the audit log: {error}", BashwardWarning, stacklevel=1)
-        return result
+        encoded = output.encode()
+        return Performed(result, len(encoded), hashlib.sha256(encoded).hexdigest())

@@ -1,20 +1,25 @@
-"""Running the pipeline for a caller that blocks: one event loop for the process, on a thread of its own."""
+"""Working for a caller that blocks: one event loop for the process, on a thread of its own."""
 
 import asyncio
+import atexit
+import concurrent.futures
 import contextlib
 import inspect
 import os
 import queue
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from bashward.errors import BashwardError
 from bashward.tool.approval.request import ApprovalRequest, Approver
 from bashward.tool.session.call import Call
+from bashward.tool.session.session import Session
 
 _T = TypeVar("_T")
 
+_EXIT_SECONDS = 30
 _MAX_BACKLOG = 4 << 20
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
@@ -30,6 +35,50 @@ def shared_loop() -> asyncio.AbstractEventLoop:
                 threading.Thread(target=loop.run_forever, name="bashward", daemon=True).start()
                 _loops[pid] = loop
     return _loops[pid]
+
+
+class BlockingRunner:
+    """Works on one session for any thread. When it is dropped, or at exit, the session is closed."""
+
+    def __init__(self, session: Session, approver: Approver | None) -> None:
+        self.session = session
+        self._approver = approver
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._waiting_threads: set[int] = set()
+
+    def perform(
+        self,
+        work: Callable[[Call], Coroutine[Any, Any, _T]],
+        call_id: str | None = None,
+        on_output: Callable[[str], object] | None = None,
+    ) -> _T:
+        loop, thread = shared_loop(), threading.get_ident()
+        if self._loop is None:
+            self._loop = _unclosed[self.session] = loop
+            weakref.finalize(self, _close_soon, self.session).atexit = False
+            atexit.unregister(_close_all)
+            atexit.register(_close_all)
+        elif self._loop is not loop:
+            raise BashwardError("this tool was started by another process; make a new one after a fork")
+        if thread in self._waiting_threads:
+            raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
+        self._waiting_threads.add(thread)
+        try:
+            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self._approver, on_output)
+            return blocking_call.run(work)
+        finally:
+            self._waiting_threads.discard(thread)
+
+    def interrupt(self) -> None:
+        if self._loop:
+            self._loop.call_soon_threadsafe(self.session.interrupt)
+
+    def close(self) -> None:
+        if self._loop is None:
+            self.session.closed = True
+        elif self._loop is shared_loop():  # a forked child leaves its parent's sandbox alone
+            BlockingCall[None](self._loop).run(lambda call: self.session.close())
+            _unclosed.pop(self.session, None)
 
 
 class BlockingCall(Generic[_T]):
@@ -131,3 +180,19 @@ class BlockingCall(Generic[_T]):
 
         self._mail.put(ask)
         return await answered
+
+
+# A tool that is dropped, or still open at exit, is closed for its owner.
+_unclosed: dict[Session, asyncio.AbstractEventLoop] = {}
+
+
+def _close_soon(session: Session) -> concurrent.futures.Future[None] | None:
+    if (loop := _unclosed.get(session)) is None or loop is not shared_loop():
+        return None
+    closing = asyncio.run_coroutine_threadsafe(session.close(), loop)
+    closing.add_done_callback(lambda _: _unclosed.pop(session, None))
+    return closing
+
+
+def _close_all() -> None:
+    concurrent.futures.wait(list(filter(None, map(_close_soon, list(_unclosed)))), _EXIT_SECONDS)

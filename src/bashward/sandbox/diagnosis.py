@@ -1,4 +1,4 @@
-"""What `bashward doctor` learns about a back end. Each back end's `diagnose(config)` returns one."""
+"""What `bashward doctor` learns about a back end."""
 
 from dataclasses import dataclass
 from typing import Literal

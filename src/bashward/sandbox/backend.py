@@ -1,0 +1,117 @@
+"""A kind of sandbox: what it can enforce, and how to make, try and clean up after one."""
+
+import contextlib
+import tempfile
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+
+from bashward.config import Config
+from bashward.config.backends import BACKENDS
+from bashward.errors import BashwardError, BashwardWarning, ConfigError
+from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.protocol import Sandbox, SandboxSpec
+
+_GUARDED_SECTIONS = ("sandbox", "network", "limits")
+# bashward itself applies these, on every back end.
+_APPLIED_ABOVE = {
+    "sandbox.backend",
+    "sandbox.allow_broad_workspace",
+    "limits.timeout",
+}
+# What `doctor` calls the guards that a user has by default, and the key that declares each.
+_DEFAULT_GUARDS = {
+    "network": "network",
+    "hidden files": "sandbox.hide",
+    "git": "sandbox.protect_git",
+    "memory": "limits.memory",
+    "cpu": "limits.cpus",
+    "processes": "limits.processes",
+    "disk": "limits.disk",
+}
+
+
+class Backend(ABC):
+    """Offer one under the entry point "bashward.backends", or pass it to `BashTool(backend=...)`."""
+
+    name: str
+    enforces: frozenset[str] = frozenset()
+    """Config keys, such as "limits.memory". "network" says that commands have no network by default."""
+    ignores: frozenset[str] = frozenset()
+    """Keys that mean nothing here, and that it is safe to pass over. Any other key is refused."""
+    advice: Mapping[str, str] = MappingProxyType({})
+    """For a key that is refused: why, and what the user can do instead."""
+
+    @abstractmethod
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        """A sandbox that is not started yet. Raises ConfigError for settings that cannot work."""
+
+    async def diagnose(self, config: Config) -> Diagnosis:
+        """For `bashward doctor`. By default: start one, and list the guards that are not declared."""
+        try:
+            async with trial(self, config) as sandbox:
+                version = await bash_version(sandbox)
+        except BashwardError as error:
+            return Diagnosis(self.name, False, str(error))
+        guards = tuple(
+            Guard(name, "none", "this back end does not enforce it")
+            for name, key in _DEFAULT_GUARDS.items()
+            if key not in self.enforces
+        )
+        declared = ", ".join(sorted(self.enforces)) or "nothing"
+        return Diagnosis(
+            self.name, True, f"bash {version}; it says that it enforces {declared}", guards=guards
+        )
+
+    async def cleanup(self, config: Config) -> list[str]:
+        """For `bashward cleanup`: remove what dead hosts left behind, and return a line for each thing."""
+        return []
+
+
+def refuse_unenforced(backend: Backend, config: Config) -> None:
+    """Raise ConfigError if the user asked for something that `backend` does not declare."""
+    accepted = {*_APPLIED_ABOVE, *backend.enforces, *backend.ignores}
+    if backend.name not in BACKENDS:
+        accepted.add("sandbox.options")
+    refused = []
+    for section in _GUARDED_SECTIONS:
+        settings = getattr(config, section)
+        for name in sorted(settings.model_fields_set):
+            key = f"{section}.{name}"
+            # An empty list of hosts asks for no network. Any other empty or false value asks for nothing.
+            needs_no_network = key == "network.allow" and "network" not in accepted
+            if key not in accepted and (getattr(settings, name) or needs_no_network):
+                refused.append(key)
+    if refused:
+        advice = dict.fromkeys(backend.advice[key] for key in refused if key in backend.advice)
+        raise ConfigError(
+            f"the {backend.name!r} back end cannot honour {', '.join(refused)}: "
+            f"{'; '.join(advice) or 'remove the setting, or choose another back end'}"
+        )
+
+
+@contextlib.asynccontextmanager
+async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
+    """A started sandbox on an empty workspace, which is alone in a temporary folder."""
+    # Otherwise the settings were written for another back end.
+    if config.sandbox.backend == backend.name:
+        refuse_unenforced(backend, config)
+    with (
+        tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder,
+        warnings.catch_warnings(action="ignore", category=BashwardWarning),  # the diagnosis says the same
+    ):
+        workspace = Path(folder).resolve() / "workspace"
+        workspace.mkdir()
+        sandbox = backend.create(SandboxSpec(config, workspace, (), lambda incident: None))
+        try:
+            await sandbox.start()
+            yield sandbox
+        finally:
+            await sandbox.close()
+
+
+async def bash_version(sandbox: Sandbox) -> str:
+    _, printed = await sandbox.execute(["bash", "-c", "echo $BASH_VERSION"], max_output=100, timeout=60)
+    return printed.decode(errors="replace").strip()

@@ -1,0 +1,1 @@
+"""The bash tool's own steps on the path of a call."""

@@ -1,0 +1,146 @@
+"""One call of the bash tool."""
+
+import asyncio
+import hashlib
+import time
+
+from bashward.errors import AuditError, SandboxError
+from bashward.host.threads import examine
+from bashward.output import Capture, find_placeholder
+from bashward.policy import Verdict
+from bashward.shell import Outcome
+from bashward.tool.messages.blocks import BashInput, read_input
+from bashward.tool.result import Result, Status
+from bashward.tool.session.call import Call, Interrupted
+from bashward.tool.session.gate import scanner_ready
+from bashward.tool.session.path import Operation, Performed, Proposal
+from bashward.tool.session.session import Session
+
+_RESTARTED = "the shell was restarted: its directory, variables and processes are gone, and files are kept"
+_TAIL_CHARS = 4000
+_SHORTEST_ERROR = 10
+_KILLED = 137
+
+
+class BashOperation(Operation[Result]):
+    tool = "bash"
+    runs_in = "shell"
+    _request: BashInput
+
+    def __init__(self, session: Session, call: Call, given: object, timeout: float | None = None) -> None:
+        super().__init__(session, call, given)
+        self._timeout = session.config.limits.timeout if timeout is None else timeout
+        self._notices: list[str] = []
+        self._began_at = 0.0
+        self._stopped_by: Status | None = None
+        """Why the command is being ended: its time, its caller, or (EXITED) a limit."""
+
+    def validate(self) -> None:
+        self._request = read_input(self.given)
+
+    def not_run(self, refusal: Result) -> Result:
+        return refusal
+
+    async def judge(self) -> Proposal | None:
+        session, call = self.session, self.call
+        if call.on_output:
+            await call.wait(scanner_ready)
+        if (command := self._request.command) is None:
+            return None
+        if self._request.restart:
+            policy, directory = session.gate.fresh_policy, session.sandbox.workspace
+        else:
+            # First, since a shell that had to be replaced may stand in another directory.
+            await session.prepare(call)
+            policy, directory = session.gate.policy, session.directory
+        decision = await call.wait(lambda: examine(lambda text: policy.check(text, directory), command))
+        return Proposal(command, directory, decision)
+
+    async def perform(self, proposal: Proposal | None) -> Performed[Result]:
+        session, call = self.session, self.call
+        self._began_at = time.perf_counter()
+        if proposal is None:
+            await self._restart()
+            return await self._conclude(None, Status.EXITED, None)
+        capture = session.output.new_capture(call.on_output)
+        try:
+            if self._request.restart:
+                await self._restart()
+            if self._request.restart or proposal.decision.verdict is not Verdict.ALLOW:
+                # An approval can take minutes, in which a hidden file may be replaced or the shell may end.
+                await session.prepare(call)
+            session.gate.policy = session.gate.policy.after(proposal.decision)
+            outcome = await self._run(proposal.command, capture)
+        except Interrupted:
+            self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True)
+        except (SandboxError, AuditError) as error:
+            outcome = Outcome(None, shell_lost=True)
+            session.notices.add(f"not run: {error}")
+        status, exit_code = self._ending(outcome)
+        if placeholder := find_placeholder(proposal.command):
+            self._notices.append(
+                f"the command holds {placeholder}, a redaction placeholder and not the real value"
+            )
+        return await self._conclude(capture, status, exit_code)
+
+    async def _restart(self) -> None:
+        await self.session.restart(self.call)
+        self._notices.append(_RESTARTED)
+
+    async def _run(self, command: str, capture: Capture) -> Outcome:
+        session = self.session
+        with self.call.interruptible(lambda: self._stop(Status.INTERRUPTED)):
+            timer = asyncio.get_running_loop().call_later(self._timeout, self._stop, Status.TIMED_OUT)
+            session.on_limit = lambda: self._stop(Status.EXITED)
+            try:
+                return await session.shell.run(command, capture.feed)
+            finally:
+                session.on_limit = None
+                timer.cancel()
+
+    def _stop(self, why: Status) -> None:
+        if self._stopped_by is None:
+            self._stopped_by = why
+            self.session.shell.stop()
+
+    def _ending(self, outcome: Outcome) -> tuple[Status, int | None]:
+        """The status and exit code. Their notice is put first."""
+        if outcome.stopped and self._stopped_by is not Status.EXITED:
+            timed_out = self._stopped_by is Status.TIMED_OUT
+            cause = f"timed out after {self._timeout:g} s" if timed_out else "interrupted"
+            kept = "" if outcome.shell_lost else "; the shell and older jobs are kept"
+            self._notices.insert(0, f"{cause}; the command and its processes were ended{kept}")
+            return Status.TIMED_OUT if timed_out else Status.INTERRUPTED, None
+        exit_code = _KILLED if outcome.stopped else outcome.exit_code
+        if exit_code:
+            self._notices.insert(0, f"exit code {exit_code}")
+        return Status.SHELL_LOST if outcome.shell_lost else Status.EXITED, exit_code
+
+    async def _conclude(
+        self, capture: Capture | None, status: Status, exit_code: int | None
+    ) -> Performed[Result]:
+        """Takes the waiting notices and the output of jobs."""
+        session = self.session
+        is_error = exit_code != 0 if capture else False
+        own = await session.output.finish(capture)
+        if own and session.sandbox.alive:
+            tail = own.captured.excerpt(_TAIL_CHARS).text if own.captured.size >= _SHORTEST_ERROR else ""
+            await session.sandbox.after_call(is_error, tail)
+        background = await session.output.take_background()
+        self._notices += await session.notices.take(session.shell.notices)
+        answer = session.output.compose(own, background, self._notices)
+        result = Result(
+            content=answer.content,
+            is_error=is_error,
+            status=status,
+            output=answer.own.text,
+            notices=answer.notices,
+            exit_code=exit_code,
+            duration=time.perf_counter() - self._began_at,
+        )
+        if own is None:
+            return Performed(result)
+        # Beside the rest of the text, the true hash would let a reader of the log test guesses at a secret.
+        if answer.own.masked and not answer.own.cut:
+            return Performed(result, own.captured.size, hashlib.sha256(answer.own.text.encode()).hexdigest())
+        return Performed(result, own.captured.size, own.captured.sha256)

@@ -1,0 +1,81 @@
+"""Working for a caller that awaits, on the caller's own event loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from bashward.errors import BashwardError
+from bashward.tool.approval.request import ApprovalRequest, AsyncApprover
+from bashward.tool.session.call import Call
+from bashward.tool.session.session import Session
+
+_T = TypeVar("_T")
+
+_asking: "contextvars.ContextVar[list[AsyncRunner]]" = contextvars.ContextVar("asking")
+
+
+class AsyncRunner:
+    """Works on one session for any task of the loop that first uses it."""
+
+    def __init__(self, session: Session, approver: AsyncApprover | None) -> None:
+        self.session = session
+        self._approver = approver
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def interrupt(self) -> None:
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self.session.interrupt)
+
+    async def perform(
+        self,
+        work: Callable[[Call], Coroutine[Any, Any, _T]],
+        call_id: str | None = None,
+        on_output: Callable[[str], object] | None = None,
+    ) -> _T:
+        """Run `work` in a task of its own, which a cancellation interrupts but never leaves half done."""
+        loop = asyncio.get_running_loop()
+        if self._loop is None:
+            self._loop = loop
+        elif self._loop is not loop:
+            raise BashwardError("an AsyncBashTool belongs to the event loop that first used it")
+        if self in _asking.get(()):
+            raise BashwardError("an approver cannot use the tool that is waiting for its answer")
+        failures: list[Exception] = []
+
+        def show(text: str) -> None:
+            try:
+                if on_output and not failures:
+                    on_output(text)
+            except Exception as error:
+                failures.append(error)
+                call.interrupt()
+
+        call = Call(call_id, self._ask if self._approver else None, show if on_output else None)
+        task = loop.create_task(work(call))
+        try:
+            value = await asyncio.shield(task)
+        except asyncio.CancelledError:
+            call.interrupt()
+            while not task.done():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+            if not task.cancelled():
+                task.exception()  # the cancellation is what the caller must see
+            raise
+        if failures:
+            raise failures[0]
+        return value
+
+    async def _ask(self, request: ApprovalRequest) -> Any:
+        assert self._approver is not None
+        # A list that is emptied afterwards, since tasks that the approver starts inherit it.
+        waiting: list[AsyncRunner] = [self]
+        _asking.set(waiting)
+        try:
+            answer = self._approver(request)
+            return await answer if inspect.isawaitable(answer) else answer
+        finally:
+            waiting.clear()
