@@ -1,5 +1,6 @@
 """A pytest plugin: a real Podman service of our own, and the settings that lead to it."""
 
+import fcntl
 import json
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from tests.support.testbed import run_script, shared_service
 
 IMAGE = "localhost/bash:1"
+DEV_IMAGE = "localhost/dev:1"
 
 
 def settings_for(state):
@@ -48,3 +50,15 @@ def podman_state(tmp_path_factory):
 def container_settings(podman_state):
     """Sections for `Config`. Merge yours into them section by section, and do not change them."""
     return settings_for(podman_state)
+
+
+@pytest.fixture(scope="session")
+def dev_container_settings(podman_state):
+    """The same, with an image that has git, Python and curl. Only runs that ask for it pay for its import."""
+    with open(podman_state / "dev-image.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not podman(podman_state, "images", "--quiet", "--filter", f"reference={DEV_IMAGE}").strip():
+            rootfs = run_script("image.sh", "--dev").strip()
+            path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+            podman(podman_state, "import", "--quiet", "--change", path, rootfs, DEV_IMAGE)
+    return settings_for(podman_state) | {"sandbox": {"backend": "container", "image": DEV_IMAGE}}
