@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, ValidationError
 from pydantic_core import ErrorDetails
 
 from bashward.config.audit import AuditConfig
+from bashward.config.checkpoints import CheckpointsConfig
 from bashward.config.container import ContainerConfig
 from bashward.config.env import EnvConfig
 from bashward.config.kubernetes import KubernetesConfig
@@ -47,6 +48,7 @@ class Config(Section):
     redaction: RedactionConfig = Field(default_factory=RedactionConfig)
     env: EnvConfig = Field(default_factory=EnvConfig)
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    checkpoints: CheckpointsConfig = Field(default_factory=CheckpointsConfig)
     audit: AuditConfig = Field(default_factory=AuditConfig)
 
     _own_files: tuple[Path, ...] = PrivateAttr(default=())

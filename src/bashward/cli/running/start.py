@@ -22,6 +22,7 @@ from bashward.cli.running.signals import Signals
 from bashward.cli.running.tasks import Tasks, at_terminal, read_task
 from bashward.cli.running.text_view import TextView
 from bashward.config import guarding, state_directory
+from bashward.config.recommended import with_recommended
 from bashward.errors import BashwardError
 from bashward.tool.approval.terminal_approver import TerminalApprover
 
@@ -80,7 +81,7 @@ def start(options: Options) -> int:
 
 def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int:
     workspace = Path(os.path.realpath(options.workspace.expanduser()))
-    config = load_config(options.config, workspace)
+    config = with_recommended(load_config(options.config, workspace))
     task, path = options.task, options.transcript
     if options.resume and not path and task and _names_a_transcript(task):
         path, task = Path(task), None

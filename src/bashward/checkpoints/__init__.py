@@ -1,0 +1,1 @@
+"""What changed in the workspace, and how to take it back."""
