@@ -1,24 +1,20 @@
 """The builtins that run text as code, set variables, or change how later commands are read."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from bashward.policy.paths import assume_names
 from bashward.policy.programs.effects import Call, Level
 from bashward.policy.programs.options import SHELL_OPTIONS, parse_options
-from bashward.policy.review import Span
-from bashward.policy.scope import MAX_DIRECTORIES
+from bashward.policy.review import Review, Span
+from bashward.policy.scope import MAX_DIRECTORIES, Scope
 from bashward.policy.syntax.grammar import RESERVED
 from bashward.policy.syntax.nodes import Array, Simple, Substitution
 from bashward.policy.values import ANY, INHERITED, MANY, Argument, is_known, is_open, join, may_be_option
 from bashward.policy.variables import judge_arithmetic, judge_assignment, judge_reference
 from bashward.policy.writes import locate
-
-if TYPE_CHECKING:
-    from bashward.policy.commands import Commands
 
 _SAFE_SHOPTS = frozenset(
     {"nullglob", "failglob", "dotglob", "globstar", "extglob", "nocaseglob", "nocasematch", "inherit_errexit"}
@@ -34,7 +30,23 @@ _UNKNOWN_NAME = "sets a variable whose name is known only at run time"
 _CHANGES_READING = "changes how bash reads or finds later commands"
 
 
-def _eval(shell: Commands, call: Call, span: Span) -> None:
+class ShellModel(Protocol):
+    """What a builtin needs of the walk that met it. `Commands` provides it, and describes each member."""
+
+    review: Review
+    scope: Scope
+    in_function: bool
+    arrived: tuple[str, ...]
+    left_directories: tuple[str, ...]
+
+    def script(self, text: str, origin: Span) -> None: ...
+    def source(self, file: Argument, call: Call, span: Span) -> None: ...
+    def trap(self, text: str, origin: Span, lasting: bool) -> None: ...
+    def assign(self, name: str, value: str, span: Span, certain: bool = True) -> None: ...
+    def subshell(self) -> AbstractContextManager[None]: ...
+
+
+def _eval(shell: ShellModel, call: Call, span: Span) -> None:
     words = call.arguments[1:] if call.arguments and call.arguments[0].value == "--" else call.arguments
     if len(words) == 1 and _prints_setup(shell, words[0]):
         return
@@ -42,7 +54,7 @@ def _eval(shell: Commands, call: Call, span: Span) -> None:
         shell.script(" ".join(word.value for word in words), (words[0].word.start, span[1]))
 
 
-def _prints_setup(shell: Commands, argument: Argument) -> bool:
+def _prints_setup(shell: ShellModel, argument: Argument) -> bool:
     """Whether it is `$(pyenv init -)` or the like, which the preset takes on trust."""
     match argument.word.pieces:
         case [Substitution(body=[Simple(assignments=[], words=[program, *words])])] if program.plain:
@@ -52,7 +64,7 @@ def _prints_setup(shell: Commands, argument: Argument) -> bool:
     return False
 
 
-def _source(shell: Commands, call: Call, span: Span) -> None:
+def _source(shell: ShellModel, call: Call, span: Span) -> None:
     file = next((argument for argument in call.arguments if argument.value != "--"), None)
     if file is None:
         return
@@ -67,11 +79,11 @@ def _source(shell: Commands, call: Call, span: Span) -> None:
         shell.scope.forget_values()
 
 
-def _deactivate(shell: Commands, call: Call, span: Span) -> None:
+def _deactivate(shell: ShellModel, call: Call, span: Span) -> None:
     shell.scope.activate("")
 
 
-def _trap(shell: Commands, call: Call, span: Span) -> None:
+def _trap(shell: ShellModel, call: Call, span: Span) -> None:
     parsed = parse_options(call.arguments, call.spec, stop_at_operand=True)
     if parsed.operands and not parsed.options:
         action = parsed.operands[0]
@@ -81,7 +93,7 @@ def _trap(shell: Commands, call: Call, span: Span) -> None:
             shell.trap(action.value, (action.word.start, action.word.end), lasting)
 
 
-def _alias(shell: Commands, call: Call, span: Span) -> None:
+def _alias(shell: ShellModel, call: Call, span: Span) -> None:
     for argument in call.arguments:
         name, equals, text = argument.value.partition("=")
         if not is_known(name) or (equals and (name in RESERVED or _REACHES_ON.search(text))):
@@ -92,7 +104,7 @@ def _alias(shell: Commands, call: Call, span: Span) -> None:
             shell.scope.alias(name, text)
 
 
-def _declare(shell: Commands, call: Call, span: Span) -> None:
+def _declare(shell: ShellModel, call: Call, span: Span) -> None:
     review, scope = shell.review, shell.scope
     count = next(
         (at for at, each in enumerate(call.arguments) if each.value[:1] not in "-+"), len(call.arguments)
@@ -119,7 +131,7 @@ def _declare(shell: Commands, call: Call, span: Span) -> None:
 
 
 def _declare_one(
-    shell: Commands, builtin: str, flags: str, name: str, parts: re.Match[str], argument: Argument
+    shell: ShellModel, builtin: str, flags: str, name: str, parts: re.Match[str], argument: Argument
 ) -> None:
     review, scope, value = shell.review, shell.scope, parts[3]
     span = (argument.word.start, argument.word.end)
@@ -148,7 +160,7 @@ def _declare_one(
         scope.mark(name, "r")
 
 
-def _store_in(shell: Commands, target: Argument, span: Span, value: str = ANY) -> None:
+def _store_in(shell: ShellModel, target: Argument, span: Span, value: str = ANY) -> None:
     name = judge_reference(shell.review, target.value, span)
     if name:
         shell.assign(name, value, span, certain=False)
@@ -156,7 +168,7 @@ def _store_in(shell: Commands, target: Argument, span: Span, value: str = ANY) -
         shell.review.unseen(span, _UNKNOWN_NAME)
 
 
-def _read(shell: Commands, call: Call, span: Span) -> None:
+def _read(shell: ShellModel, call: Call, span: Span) -> None:
     parsed = parse_options(call.arguments, call.spec, stop_at_operand=True)
     if parsed.unsure:
         shell.review.unseen(span, _UNKNOWN_NAME)
@@ -171,7 +183,7 @@ def _read(shell: Commands, call: Call, span: Span) -> None:
             shell.assign(default, ANY, span)
 
 
-def _printf(shell: Commands, call: Call, span: Span) -> None:
+def _printf(shell: ShellModel, call: Call, span: Span) -> None:
     _option_names_variable(shell, call, span)
     operands = parse_options(call.arguments, call.spec, stop_at_operand=True).operands
     if operands[1:] and _STORES_COUNT.search(operands[0].value.replace("%%", "")):
@@ -180,7 +192,7 @@ def _printf(shell: Commands, call: Call, span: Span) -> None:
         shell.review.concern(span, Level.DOUBT, "has a format, known only at run time, that could hold `%n`")
 
 
-def _option_names_variable(shell: Commands, call: Call, span: Span) -> None:
+def _option_names_variable(shell: ShellModel, call: Call, span: Span) -> None:
     """`printf -v name` and `wait -p name`."""
     if call.arguments and not call.arguments[0].value[:1].isalnum():
         parsed = parse_options(call.arguments, call.spec, stop_at_operand=True)
@@ -196,13 +208,13 @@ def _option_names_variable(shell: Commands, call: Call, span: Span) -> None:
             _store_in(shell, target, span)
 
 
-def _getopts(shell: Commands, call: Call, span: Span) -> None:
+def _getopts(shell: ShellModel, call: Call, span: Span) -> None:
     for target in [each for each in call.arguments if each.value != "--"][1:2]:
         _store_in(shell, target, span)
     shell.assign("OPTARG", ANY, span)
 
 
-def _unset(shell: Commands, call: Call, span: Span) -> None:
+def _unset(shell: ShellModel, call: Call, span: Span) -> None:
     scope = shell.scope
     parsed = parse_options(call.arguments, call.spec, stop_at_operand=True)
     for target in parsed.operands:
@@ -221,12 +233,12 @@ def _unset(shell: Commands, call: Call, span: Span) -> None:
                 scope.set_attributes(name, attributes.replace("A", "a"))
 
 
-def _let(shell: Commands, call: Call, span: Span) -> None:
+def _let(shell: ShellModel, call: Call, span: Span) -> None:
     for argument in call.arguments:
         judge_arithmetic(shell.review, argument.value, span)
 
 
-def _test(shell: Commands, call: Call, span: Span) -> None:
+def _test(shell: ShellModel, call: Call, span: Span) -> None:
     previous = ""
     for argument in call.arguments:
         value = argument.value
@@ -236,7 +248,7 @@ def _test(shell: Commands, call: Call, span: Span) -> None:
         previous = value
 
 
-def _set(shell: Commands, call: Call, span: Span) -> None:
+def _set(shell: ShellModel, call: Call, span: Span) -> None:
     rest = iter(call.arguments)
     for argument in rest:
         flag = argument.value
@@ -255,19 +267,19 @@ def _set(shell: Commands, call: Call, span: Span) -> None:
             shell.review.concern(span, Level.DOUBT, "exports every variable that is set after it")
 
 
-def _shift(shell: Commands, call: Call, span: Span) -> None:
+def _shift(shell: ShellModel, call: Call, span: Span) -> None:
     shifts = call.program == "shift"
     shell.scope.shift(shifts and not call.arguments, shell.scope.value("@") if shifts else ANY)
 
 
-def _shopt(shell: Commands, call: Call, span: Span) -> None:
+def _shopt(shell: ShellModel, call: Call, span: Span) -> None:
     parsed = parse_options(call.arguments, call.spec)
     safe = SHELL_OPTIONS if parsed.has("-o") else _SAFE_SHOPTS
     if parsed.unsure or (parsed.has("-s", "-u") and any(name.value not in safe for name in parsed.operands)):
         shell.review.unseen(span, _CHANGES_READING)
 
 
-def _change_directory(shell: Commands, call: Call, span: Span) -> None:
+def _change_directory(shell: ShellModel, call: Call, span: Span) -> None:
     review, scope, book = shell.review, shell.scope, shell.review.book
     parsed = parse_options(call.arguments, call.spec, stop_at_operand=True)
     target = parsed.operands[0].value if parsed.operands else "~"
@@ -291,8 +303,8 @@ def _change_directory(shell: Commands, call: Call, span: Span) -> None:
         scope.assign("PWD", ANY)
 
 
-def _runs_code_with(*options: str) -> Callable[[Commands, Call, Span], None]:
-    def judge(shell: Commands, call: Call, span: Span) -> None:
+def _runs_code_with(*options: str) -> Callable[[ShellModel, Call, Span], None]:
+    def judge(shell: ShellModel, call: Call, span: Span) -> None:
         parsed = parse_options(call.arguments, call.spec)
         if parsed.has(*options) or (call.arguments and not options):
             shell.review.unseen(span, "makes bash run commands that the text does not show")
@@ -302,11 +314,11 @@ def _runs_code_with(*options: str) -> Callable[[Commands, Call, Span], None]:
     return judge
 
 
-def _history_editor(shell: Commands, call: Call, span: Span) -> None:
+def _history_editor(shell: ShellModel, call: Call, span: Span) -> None:
     shell.review.unseen(span, "runs commands from the history")
 
 
-BUILTINS: dict[str, Callable[[Commands, Call, Span], None]] = {
+BUILTINS: dict[str, Callable[[ShellModel, Call, Span], None]] = {
     **dict.fromkeys(("declare", "typeset", "local", "export", "readonly"), _declare),
     **dict.fromkeys(("read", "mapfile", "readarray"), _read),
     **dict.fromkeys(("cd", "pushd", "popd"), _change_directory),
