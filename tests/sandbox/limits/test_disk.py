@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from bashward.local.limits.procfs import Procfs
 from bashward.workspace.usage.meter import DiskMeter
 from bashward.workspace.usage.walk import Walk
 from tests.support.waiting import eventually
@@ -15,12 +14,6 @@ NOTICE = "disk limit of 20M passed"
 
 def filling(folder, write="head -c 5M /dev/zero >"):
     return f"for i in {{1..12}}; do {write}{folder}/part$i; sleep 0.1; done; sleep 30"
-
-
-def after(signal, *megabytes):
-    """Waits for a file of that name, then writes one file of each size."""
-    writes = (f"head -c {size}M /dev/zero >{signal}{number}" for number, size in enumerate(megabytes))
-    return f"until [ -e {signal} ]; do sleep 0.02; done; {'; '.join(writes)}"
 
 
 @pytest.fixture
@@ -88,67 +81,22 @@ def test_a_background_job_is_ended_between_calls(bash, workspace, write):
     assert not (workspace / "finished").exists()
     result = bash.run("rm part*")
     assert result.exit_code == 0
-    assert "1 background job was killed" in result.content
+    assert "so every job was killed" in result.content
 
 
-def test_a_background_writer_is_ended_in_place_of_the_running_command(bash):
-    writer = "for i in {1..12}; do head -c 5M /dev/zero >part$i; sleep 0.1; done; sleep 30"
-    bash.run(f"sleep 100 & idle=$!; (until [ -e go ]; do sleep 0.02; done; {writer}) &")
-    result = bash.run("touch go; wait $!; echo status $?; kill -0 $idle")
-    assert (result.exit_code, "status 137" in result.output, NOTICE in result.content) == (0, True, True)
-
-
-def test_the_last_writes_of_a_killed_job_are_not_laid_on_the_running_command(bash, workspace, monkeypatch):
-    kill = Procfs.kill
-
-    def kill_late(procfs, pid):
-        (workspace / "doomed").touch()
-        eventually((workspace / "wrote").exists)
-        kill(procfs, pid)
-
-    monkeypatch.setattr(Procfs, "kill", kill_late)
-    bash.run(f"({after('go', 12, 12)}; {after('doomed', 5)}; touch wrote; sleep 30) &")
-    result = bash.run("touch go; wait $!; echo status $?; sleep 0.5")
-    assert (result.exit_code, "status 137" in result.output, NOTICE in result.content) == (0, True, True)
-
-
-def test_a_job_that_writes_behind_a_walk_is_still_the_one_ended(bash, workspace, monkeypatch):
-    deleted_files = Procfs.deleted_files
-
-    def dawdle(*arguments):
-        if (workspace / "go0").exists():
-            (workspace / "walked").touch()
-            eventually((workspace / "wrote").exists)
-        return deleted_files(*arguments)
-
-    monkeypatch.setattr(Procfs, "deleted_files", dawdle)
-    bash.run(f"({after('go', 1)}; {after('walked', 12, 12)}; touch wrote; sleep 30) &")
-    result = bash.run("touch go; wait $!; echo status $?")
-    assert (result.exit_code, "status 137" in result.output, NOTICE in result.content) == (0, True, True)
-
-
-def test_the_last_writes_of_a_stopped_command_are_not_laid_on_the_clean_up(bash, workspace, monkeypatch):
-    monkeypatch.setattr(DiskMeter, "_free", lambda meter: [0])  # as if others freed as much as is written
-    assert bash.run(filling(".")).exit_code == 137
-    (workspace / "late").write_bytes(bytes(5 * MB))
-    result = bash.run("sleep 2; rm part* late")
-    assert (result.exit_code, NOTICE in result.content) == (0, True)
-
-
-def test_a_writer_that_ends_by_itself_is_not_called_a_killed_job(bash, workspace, monkeypatch):
-    tag = Procfs.tag
-
-    def tag_late(procfs, pid):
-        if (workspace / "writer").read_text() == f"{pid}\n":
-            (workspace / "leave").touch()
-            eventually((workspace / "left").exists)
-        return tag(procfs, pid)
-
-    monkeypatch.setattr(Procfs, "tag", tag_late)
-    writer = f"echo $BASHPID >writer; {after('writer', 12, 12)}; {after('leave', 0)}"
-    result = bash.run(f"({writer}); touch left; sleep 3")
+def test_a_job_that_writes_on_is_killed_after_the_running_command(bash):
+    writer = "for i in {1..60}; do head -c 5M /dev/zero >part$i; sleep 0.1; done; sleep 30"
+    bash.run(f"(until [ -e go ]; do sleep 0.02; done; {writer}) & job=$!")
+    result = bash.run("touch go; sleep 30")
     assert (result.exit_code, NOTICE in result.content) == (137, True)
-    assert "background" not in result.content
+    eventually(lambda: "so every job was killed" in bash.run("true").content)
+    assert bash.run("wait $job").exit_code == 137
+
+
+def test_the_last_writes_of_a_fast_command_kill_no_job(bash):
+    bash.run("sleep 100 & idle=$!")
+    assert bash.run("for i in {1..40}; do head -c 5M /dev/zero >part$i; done; sleep 30").exit_code == 137
+    assert bash.run("sleep 0.2; kill -0 $idle && rm part*").exit_code == 0
 
 
 def test_deleted_files_that_are_still_open_count(bash):

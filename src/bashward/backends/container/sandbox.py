@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from bashward.backends.container.address import find_engine
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
-from bashward.backends.container.growth import GrowthWatch
 from bashward.backends.container.images import check_name, ensure_image
+from bashward.backends.container.jobs import ContainerJobs
 from bashward.backends.container.notices import explain_failure
 from bashward.backends.container.request import (
     EngineFacts,
@@ -27,11 +27,13 @@ from bashward.backends.container.request import (
 from bashward.config import Config, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.workers import Worker, cleaner, file_worker
+from bashward.local.limits.disk import DiskLimit
 from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
-from bashward.sandbox.protocol import Incident, SandboxSpec, Traits
+from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.plan import check_workspace
+from bashward.workspace.usage.meter import DiskMeter
 
 _T = TypeVar("_T")
 _QUICK_CHOWN_SECONDS = 0.02
@@ -65,7 +67,8 @@ class ContainerSandbox(ExecSandbox):
         self._name: str | None = None
         self._files: HostFiles | None = None
         self._counters = CgroupCounters(spec)
-        self._growth: GrowthWatch | None = None
+        self._disk: DiskLimit | None = None
+        self._jobs: ContainerJobs | None = None
 
     def environment(self) -> Mapping[str, str]:
         # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
@@ -111,11 +114,19 @@ class ContainerSandbox(ExecSandbox):
             # With its connections gone, the container kills its processes and removes itself.
             self._name = None
         finally:
-            files, growth, self._files, self._growth = self._files, self._growth, None, None
-            if growth:
-                await growth.close()
+            files, disk, self._files, self._disk = self._files, self._disk, None, None
+            if disk and self._jobs:
+                await disk.close()
+                await self._jobs.close()
             if files:
                 await _on_host("remove the container's files", files.remove, cleaner)
+
+    async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        process = await super().spawn(argv, on_output)
+        if self._disk and self._jobs:
+            self._jobs.may_start()
+            self._disk.wake()
+        return process
 
     async def keep_output(self, name: str, data: bytes | None) -> None:
         if not (files := self._files):
@@ -128,16 +139,18 @@ class ContainerSandbox(ExecSandbox):
         await self._check_protection(files, after_command=False)
         if files.borrowed and files.chown_seconds < _QUICK_CHOWN_SECONDS:
             await _on_host("lend root's files", files.chown_to_sandbox)
-        if self._growth:
-            self._growth.before_call()
+        if self._disk and self._jobs:
+            self._jobs.may_start()
+            self._disk.before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if not (files := self._files):
             return
         with contextlib.suppress(SandboxError):
             await self._counters.after_call(self._show)
-        if self._growth:
-            await self._growth.after_call(failed, tail)
+        if self._disk and self._jobs:
+            self._jobs.may_start()
+            await self._disk.after_call(failed, tail)
         for incident in explain_failure(tail, self.spec.workspace, files.protection.paths) if failed else ():
             self.spec.report(incident)
         refused = "Permission denied" in tail or "Operation not permitted" in tail
@@ -246,9 +259,10 @@ class ContainerSandbox(ExecSandbox):
         if not re.search(r"CapEff:\s+0+\b", status):
             raise SandboxError(f"{self.engine.name} left the container some capabilities")
         await self._counters.attach(self._show)
-        if self.spec.config.limits.disk and not self._growth:
+        if self.spec.config.limits.disk and not self._disk:
             folders = [*self._files.protection.shares.writable, *self._files.scratch]
-            self._growth = GrowthWatch(self.spec, folders, self._end_jobs)
+            self._jobs = ContainerJobs(self.processes, self._end_jobs)
+            self._disk = DiskLimit(self.spec, DiskMeter(folders), self._jobs)
 
     async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         return await self.engine.exec(self._name or "", argv, receiver)

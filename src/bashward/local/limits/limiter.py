@@ -18,12 +18,12 @@ from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.workers import Worker
 from bashward.local.limits.calls import CallTracker
 from bashward.local.limits.cgroup import ROOM, Cgroup
-from bashward.local.limits.growth import DiskLimit
+from bashward.local.limits.disk import DiskLimit
 from bashward.local.limits.hierarchy import CgroupParent, find_cgroup_parents
 from bashward.local.limits.memory import MemoryLimit, shm_size
 from bashward.local.limits.monitor import LimitMonitor
 from bashward.local.limits.processes import ProcessLimit
-from bashward.local.limits.procfs import Procfs
+from bashward.local.limits.procfs import LocalJobs, Procfs
 from bashward.sandbox.diagnosis import Guard
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.usage.meter import DiskMeter
@@ -51,6 +51,7 @@ class Limiter:
         self._spawning = 0
         self._meter: DiskMeter | None = None
         self._monitor: LimitMonitor | None = None
+        self._disk: DiskLimit | None = None
         self._check_cpus()
 
     @property
@@ -123,6 +124,8 @@ class Limiter:
         except OSError as error:
             raise SandboxError(f"cannot put the limits on the sandbox: {error}") from None
         self._monitor.start()
+        if self._meter:
+            self._disk = DiskLimit(self._spec, self._meter, LocalJobs(self._monitor.procfs, spawned))
 
     @contextlib.contextmanager
     def making_room(self) -> Iterator[None]:
@@ -136,6 +139,8 @@ class Limiter:
             yield
         finally:
             self._spawning -= 1
+            if self._disk:
+                self._disk.wake()
             if not self._spawning and (cgroup := self._cgroup("pids")):
                 with contextlib.suppress(OSError):
                     cgroup.make_room(False)
@@ -143,10 +148,14 @@ class Limiter:
     def before_call(self) -> None:
         if self._monitor:
             self._monitor.before_call()
+        if self._disk:
+            self._disk.before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._monitor:
-            await self._monitor.after_call(failed, tail)
+            self._monitor.after_call(failed, tail)
+        if self._disk:
+            await self._disk.after_call(failed, tail)
 
     def loss(self) -> str | None:
         """Why the sandbox died, if a limit is the likely cause."""
@@ -203,15 +212,15 @@ class Limiter:
             MemoryLimit(limits.memory, self._cgroup("memory"), procfs, spawned, calls)
             if limits.memory
             else None,
-            DiskLimit(limits.disk, self._meter, procfs, spawned, calls) if self._meter else None,
         )
 
     async def _end_monitor(self) -> None:
+        if disk := self._disk:  # first, since it reads the /proc that the monitor owns
+            self._disk = None
+            await disk.close()
         if monitor := self._monitor:
             self._monitor = None
             await monitor.close()
-        if self._meter:
-            self._meter.stop()
 
     async def _remove_retired(self) -> None:
         for attempt in range(_REMOVAL_TRIES):

@@ -1,7 +1,6 @@
-"""The watch over one running sandbox: when to look, and what to check when a call ends."""
+"""Watching one sandbox's memory and processes: when to look, and what to check when a call ends."""
 
 import asyncio
-import contextlib
 import math
 import threading
 import time
@@ -9,7 +8,6 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from bashward.local.limits.calls import CallTracker
-from bashward.local.limits.growth import DiskLimit
 from bashward.local.limits.memory import MemoryLimit
 from bashward.local.limits.processes import ProcessLimit
 from bashward.local.limits.procfs import Procfs
@@ -22,7 +20,6 @@ _BRISK_SECONDS = 0.1
 """For this long after a call the thread keeps ticking, so that the next call need not wake it."""
 _BUILTIN_SECONDS = 0.0005
 """A call as short as this started no program and wrote next to nothing."""
-_LOSS_SECONDS = 0.5
 _FAILURES_THAT_STOP = 5
 
 
@@ -35,15 +32,12 @@ class LimitMonitor:
     calls: CallTracker
     processes: ProcessLimit
     memory: MemoryLimit | None
-    disk: DiskLimit | None
     _watcher: Watcher = field(default_factory=shared_watcher)
     _looking: threading.Lock = field(default_factory=threading.Lock)
-    _looked: asyncio.Event = field(default_factory=asyncio.Event)
-    _awaited: bool = False
     _closed: bool = False
     _failures: int = 0
     _last_look: float = 0.0
-    _last_phase: int = 0
+    _last_sequence: int = 0
     _next_look: float = 0.0
 
     def start(self) -> None:
@@ -53,11 +47,9 @@ class LimitMonitor:
         now = time.monotonic()
         self.calls.begin(now)
         self.processes.before_call()
-        if self.disk:
-            self.disk.before_call()
         self._watcher.ask(self, now + _FIRST_LOOK_SECONDS)
 
-    async def after_call(self, failed: bool, tail: str) -> None:
+    def after_call(self, failed: bool, tail: str) -> None:
         now = time.monotonic()
         try:
             if failed or now - self.calls.changed > _BUILTIN_SECONDS:
@@ -65,10 +57,6 @@ class LimitMonitor:
                 if self.memory:
                     self.memory.read_counter()
                     self.memory.after_call(failed, tail)
-                if self.disk:
-                    self.disk.after_call(failed, tail)
-                    if self.disk.worth_waiting_for():
-                        await self._await_walk(self.disk, now)
         finally:
             self.calls.end(now)
 
@@ -106,9 +94,7 @@ class LimitMonitor:
 
     def _due(self) -> float:
         calls = self.calls
-        if self._awaited:
-            return self._last_look + _SOONEST_SECONDS
-        if calls.sequence == self._last_phase:
+        if calls.sequence == self._last_sequence:
             return self._next_look
         # A run of short calls gets a look now and then, not one each.
         soon = calls.changed + _FIRST_LOOK_SECONDS
@@ -125,27 +111,9 @@ class LimitMonitor:
         crowding = self.processes.poll(pids, tasks, now)
         wait = self.memory.poll(pids, tasks) if self.memory else math.inf
         cost = time.thread_time() - started
-        if self.disk:
-            wait = min(wait, self.disk.poll(pids, now))
         # What has just begun is watched closely, since it has not yet shown what it does.
         wait = min(wait, (now - calls.changed) / 4, _LATEST_SECONDS)
         wait = min(max(wait, _FIRST_LOOK_SECONDS, 20 * cost), max(crowding, _SOONEST_SECONDS))
         busy = calls.running or any(pid not in self.shell_pids for pid in pids)
-        busy = busy or bool(self.disk and self.disk.unsettled)
-        self._last_look, self._last_phase = now, sequence
+        self._last_look, self._last_sequence = now, sequence
         self._next_look = now + wait if busy else math.inf
-        if self._awaited:
-            calls.soon(self._looked.set)
-
-    async def _await_walk(self, disk: DiskLimit, ended: float) -> None:
-        """So that the call which passed the limit is the one that hears of it."""
-        self._awaited = True
-        self._watcher.ask(self, 0)
-        try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOSS_SECONDS):
-                    while disk.measured_from < ended and (self._last_look < ended or disk.unsettled):
-                        self._looked.clear()
-                        await self._looked.wait()
-        finally:
-            self._awaited = False

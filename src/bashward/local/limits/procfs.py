@@ -81,15 +81,6 @@ class Procfs:
             os.close(folder)
         return (space.f_blocks - space.f_bfree) * space.f_frsize
 
-    def written(self, pid: int) -> tuple[int, int]:
-        """Bytes that it and the children it reaped wrote to disks, then to anything at all."""
-        counts = self._table(f"{pid}/io")
-        return counts.get(b"write_bytes", 0), counts.get(b"wchar", 0)
-
-    def tag(self, pid: int) -> bytes:
-        """See `ProcessInfo.tag`."""
-        return b"".join(self._read(f"{pid}/limits").partition(b"Max file locks")[2].split()[:1])
-
     def deleted_files(self, pids: Iterable[int], devices: Container[int]) -> int:
         """Bytes in files that are open but have no name, which no walk can find."""
         sizes = {}
@@ -178,3 +169,22 @@ def group_jobs(tasks: Iterable[Task], shell_pids: Container[int]) -> list[list[T
         for task in job:
             job.extend(children.get(task.pid, ()))
     return jobs
+
+
+class LocalJobs:
+    """A sandbox's processes other than the shell, as the disk limit needs to know them."""
+
+    def __init__(self, procfs: Procfs, shell_pids: Container[int]) -> None:
+        self._procfs = procfs
+        self._shell_pids = shell_pids
+
+    def may_run(self) -> bool:
+        return len(self._procfs.pids()) > 1
+
+    def kill(self) -> None:
+        for pid in self._procfs.pids():
+            if pid not in self._shell_pids:
+                self._procfs.kill(pid)
+
+    def deleted_bytes(self, devices: Container[int]) -> int:
+        return self._procfs.deleted_files(self._procfs.pids(), devices)
