@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from bashward.backends.container.ownership import BORROWER
+from bashward.workspace.ownership import BORROWER
 
 pytestmark = pytest.mark.container
 

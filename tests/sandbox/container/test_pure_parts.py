@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from bashward.backends.container.address import Address, find_engine
 from bashward.backends.container.engine import StreamSplitter
 from bashward.backends.container.images import Progress
-from bashward.backends.container.ownership import BORROWER
 from bashward.backends.container.request import EngineFacts, Identity, choose_identity
 from bashward.config import Config
 from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox import SandboxSpec, create_sandbox
 from bashward.sandbox.exec.framing import ReportSplitter
+from bashward.workspace.ownership import BORROWER
 
 HOME = Path("/home/u")
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bashward.backends.container.ownership import restore_abandoned_ownership
 from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
 from bashward.config import Config, format_size
@@ -16,6 +15,7 @@ from bashward.host.folder import Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.backend import Backend, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.workspace.ownership import restore_abandoned_ownership
 
 _STARTING_SECONDS = 600
 

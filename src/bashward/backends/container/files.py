@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from bashward.backends.container.ownership import TemporaryOwnership, needs_chown
 from bashward.backends.container.protection import Protection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
 from bashward.host.folder import SHARED, Folder
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.git import GitSettings
+from bashward.workspace.ownership import TemporaryOwnership, needs_chown
 
 
 class HostFiles:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from bashward.backends.container.ownership import BORROWER
 from bashward.config import Config
 from bashward.errors import SandboxError
 from bashward.sandbox.exec import HOME, OWN_PROCESSES
+from bashward.workspace.ownership import BORROWER
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 FOLDER_LABEL = "bashward.folder"

@@ -1,8 +1,8 @@
-"""Lending root's files to the container's user, and taking them back.
+"""Lending root's files to the user that commands run as, and taking them back.
 
-A command must not be root, yet must be able to change a workspace that root owns. The Engine API has no
-idmapped mounts, and a user namespace that mapped the user to root would leave it root in all but name. So
-while a tool is open, root's files there belong to an id that nobody else uses.
+A command must not be root, yet must be able to change a workspace that root owns. Engines and Landlock have
+no idmapped mounts, and a user namespace that mapped the user to root would leave it root in all but name.
+So while a tool is open, root's files there belong to an id that nobody else uses.
 
 Commands can change the tree during a walk, so every step goes by descriptor and follows no link.
 """
