@@ -6,7 +6,7 @@ import re
 import tomllib
 import unicodedata
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, PrivateAttr, ValidationError
 from pydantic_core import ErrorDetails
@@ -16,7 +16,8 @@ from bashward.config.checkpoints import CheckpointsConfig
 from bashward.config.container import ContainerConfig
 from bashward.config.env import EnvConfig
 from bashward.config.kubernetes import KubernetesConfig
-from bashward.config.limits import LimitsConfig, NetworkConfig
+from bashward.config.limits import LimitsConfig
+from bashward.config.network import NetworkConfig
 from bashward.config.output import OutputConfig, RedactionConfig
 from bashward.config.policy import PolicyConfig
 from bashward.config.sandbox import SandboxConfig
@@ -134,9 +135,11 @@ def _describe(error: ErrorDetails) -> str:
         return f"unknown key {key!r}: {_suggest(location)}"
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     problem = _PLAIN_WORDS.get(error["type"], problem)
+    if error["type"] == "missing":
+        return f"{key} is missing"
     shown = repr(error["input"])
     # A value under [env] or in a URL may be a secret, and errors end up in logs.
-    if location[:1] == ["env"] or "@" in shown or isinstance(error["input"], dict):
+    if "env" in location or "@" in shown or isinstance(error["input"], dict):
         item = "".join(f", item {part + 1}" for part in error["loc"] if isinstance(part, int))
         return f"{key}{item}: {problem}"
     return f"{key}: {problem}, not {shown:.80}"
@@ -147,6 +150,7 @@ def _suggest(location: list[str]) -> str:
     model: Any = Config
     for parent in parents:
         model = model.model_fields[parent].annotation
+        model = (get_args(model) or [model])[0]  # a list of tables
     known = list(model.model_fields)
     if close := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75):
         return f"did you mean {close[0]!r}?"

@@ -7,7 +7,7 @@ never blocks it.
 import asyncio
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -39,6 +39,8 @@ class SandboxSpec:
     private: tuple[Path, ...]
     """Our own files and folders. Commands may not read, write or replace them. Some may not exist yet."""
     report: Callable[[Incident], None]
+    ask_host: Callable[[str], Awaitable[str | None]] | None = None
+    """For `network.ask`: given "name:port", why it may not be reached, or None if the user lets it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,6 +14,8 @@ class ApprovalRequest:
     call_id: str | None
     rules: tuple[str, ...] = ()
     """Short allow rules, free of secrets, that would lift this question. Empty if no rule can."""
+    host: str | None = None
+    """As "name:port", if the running `command` wants to connect. `rules` are then for `network.allow`."""
 
 
 @dataclass(frozen=True, slots=True)
