@@ -8,6 +8,7 @@ from tests.support.container import merged
 BACKENDS = [
     "bubblewrap",
     "none",
+    "namespaces",  # the plug-in in plugin.py
     pytest.param("container", marks=pytest.mark.container),
     pytest.param("kubernetes", marks=pytest.mark.kubernetes),
 ]

@@ -1,8 +1,6 @@
-"""The sandbox protocol, over real exec sessions."""
+"""What exec sessions promise beyond tests/contract."""
 
 import asyncio
-import hashlib
-import random
 
 import pytest
 
@@ -17,45 +15,9 @@ async def run(sandbox, script, stdin=b""):
     return status, output.decode(errors="replace")
 
 
-async def test_a_process_gets_what_the_protocol_promises(open_sandbox, workspace):
+async def test_a_process_gets_the_images_variables(open_sandbox):
     async with open_sandbox() as sandbox:
-        assert await run(sandbox, "echo 1; echo 2 >&2; echo 3 >/dev/stderr; exit 3") == (3, "1\n2\n3\n")
-        assert await run(sandbox, "kill -9 $$") == (137, "")
-        assert await run(sandbox, "(sleep .3; kill -CONT $$) & kill -STOP $$; echo on") == (0, "on\n")
-        assert await run(sandbox, "pwd; echo $FROM_IMAGE") == (0, f"{workspace}\nyes\n")
-        assert await run(sandbox, "ls /proc/$$/fd; (($(ps -o pgid= $$) == $$))") == (0, "0\n1\n2\n")
-        _, ignored = await sandbox.execute(["grep", "SigIgn", "/proc/self/status"], max_output=99, timeout=60)
-        assert int(ignored.split()[1], 16) == 0
-        words = ["it's", "two\nlines", "", "$HOME", "é\x01"]
-        printed = await sandbox.execute(["printf", "[%s]", *words], max_output=99, timeout=60)
-        assert printed == (0, "".join(f"[{word}]" for word in words).encode())
-
-
-async def test_any_bytes_go_in_and_come_out(open_sandbox):
-    async with open_sandbox() as sandbox:
-        for size in (1, 100_000, 3_000_000):
-            data = random.Random(size).randbytes(size) + b"\\\0\1\x7f\xf5"
-            status, echoed = await sandbox.execute(["cat"], data, max_output=1 << 24, timeout=60)
-            assert (status, hashlib.md5(echoed).digest()) == (0, hashlib.md5(data).digest())
-
-
-async def test_wait_does_not_wait_for_children_whose_output_still_arrives(open_sandbox, workspace):
-    async with open_sandbox() as sandbox:
-        output = bytearray()
-        script = "ulimit -Sx 77; (until [ -e go ]; do sleep .05; done; echo late) & echo early; exit 5"
-        process = await sandbox.spawn(["bash", "-c", script], output.extend)
-        assert (await process.wait(), output) == (5, b"early\n")
-        assert {each.tag for each in await sandbox.processes()} == {77}
-        (workspace / "go").touch()
-        await until(lambda: output == b"early\nlate\n")
-        await sandbox.end_processes()
-        assert sandbox.alive
-
-
-async def test_orphans_are_reaped(open_sandbox):
-    async with open_sandbox() as sandbox:
-        script = "pid=$(sleep .1 >/dev/null & echo $!); while [ -e /proc/$pid ]; do sleep .05; done"
-        assert await run(sandbox, script) == (0, "")
+        assert await run(sandbox, "echo $FROM_IMAGE") == (0, "yes\n")
 
 
 async def test_processes_are_listed_and_killed_at_the_limit(open_sandbox):

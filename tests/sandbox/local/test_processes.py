@@ -1,4 +1,4 @@
-"""What both local back ends promise the shell."""
+"""What the local back ends promise beyond tests/contract."""
 
 import asyncio
 import os
@@ -19,31 +19,6 @@ pytestmark = pytest.mark.anyio
 async def box(workspace, backend):
     async with Box(workspace, backend=backend) as started:
         yield started
-
-
-async def test_statuses_are_true(box):
-    assert await box.call("echo out; echo err >&2; exit 7") == (7, "out\nerr\n")
-    assert await box.call("kill -TERM $$") == (143, "")
-    assert await box.call("kill -INT $$") == (130, "")
-    status, _ = await box.sandbox.execute(["no-such-program"], max_output=100, timeout=30)
-    assert status == 127
-
-
-async def test_arguments_arrive_byte_for_byte(box):
-    words = ["", "a b", "it's", "$(x)\n\\", "é\udcff", "-n", "*", "x" * 100_000]
-    _, output = await box.sandbox.execute(["printf", r"%s\0", *words], max_output=1 << 20, timeout=30)
-    assert output.split(b"\0")[:-1] == [os.fsencode(word) for word in words]
-
-
-async def test_input_larger_than_any_pipe_comes_back_whole(box):
-    data = os.urandom(5 << 20)
-    assert await box.sandbox.execute(["cat"], data, max_output=len(data), timeout=60) == (0, data)
-
-
-async def test_output_can_be_reopened_by_name(box):
-    assert (
-        await box.output("echo a; echo b >/dev/stderr; echo c >/dev/stdout; cat <(echo d)") == "a\nb\nc\nd\n"
-    )
 
 
 async def test_a_program_starts_clean(workspace, backend, monkeypatch):
@@ -71,33 +46,6 @@ async def test_signals_that_the_host_ignores_are_not_ignored(workspace, backend)
     fields = dict(line.split(":\t") for line in status.decode().splitlines() if line.startswith("Sig"))
     the_c_librarys_own = 0b11 << 31
     assert (int(fields["SigIgn"], 16) & ~the_c_librarys_own, int(fields["SigBlk"], 16)) == (0, 0)
-
-
-async def test_wait_returns_while_a_child_holds_the_pipe_and_its_output_still_comes(box, workspace):
-    output = bytearray()
-    script = "(until [ -e go ]; do sleep 0.01; done; echo late) & echo early"
-    process = await box.sandbox.spawn(["bash", "-c", script], output.extend)
-    assert (await process.wait(), output) == (0, b"early\n")
-    (workspace / "go").touch()
-    await until(lambda: output == b"early\nlate\n")
-
-
-async def test_a_stopped_program_has_not_ended(box):
-    process = await box.sandbox.spawn(["cat"], lambda data: None)
-    [found] = await box.sandbox.processes()
-    await box.sandbox.signal([found.pid], signal.SIGSTOP)
-    assert await box.output("echo alive") == "alive\n"
-    await box.sandbox.signal([found.pid], signal.SIGKILL)
-    assert await process.wait() == 137
-
-
-async def test_orphans_are_listed_with_their_tag_and_can_be_ended(box):
-    await box.output("ulimit -S -x 77; (setsid env -i sleep 99 >/dev/null 2>&1 &)")
-    [orphan] = await box.sandbox.processes()
-    assert (orphan.tag, orphan.age < 60) == (77, True)
-    await box.sandbox.end_processes()
-    assert await box.sandbox.processes() == []
-    assert await box.output("echo next") == "next\n"
 
 
 async def test_zombies_are_not_listed(box):
@@ -177,20 +125,6 @@ async def test_kept_output_can_be_read_and_removed(box):
     assert await box.output('ls "$BASHWARD_OUTPUT"') == ""
     with pytest.raises(SandboxError, match="not a file name"):
         await box.sandbox.keep_output("../init", b"")
-
-
-async def test_scratch_is_writable(box):
-    assert await box.output(f"cd {box.sandbox.scratch} && echo a >.state && cat .state") == "a\n"
-
-
-async def test_closing_answers_waiters_and_refuses_more(box):
-    process = await box.sandbox.spawn(["cat"], lambda data: None)
-    await box.sandbox.close()
-    assert (await process.wait(), box.sandbox.alive) == (None, False)
-    process.write(b"dropped")
-    for attempt in (box.sandbox.processes(), box.sandbox.spawn(["true"], print)):
-        with pytest.raises(SandboxError):
-            await attempt
 
 
 async def test_a_deleted_workspace_is_named(box, workspace):
