@@ -41,7 +41,7 @@ class NamespaceSandbox(ExecSandbox):
             "--die-with-parent",
         ]
         argv += ["--uid", "0", "--gid", "0", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-        argv += ["--dir", "/home/bashward", "--dir", "/run/bashward/output"]
+        argv += ["--cap-drop", "ALL", "--dir", "/home/bashward", "--dir", "/run/bashward/output"]
         for folder in ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"):
             argv += ["--ro-bind-try", folder, folder]
         argv += ["--bind", self.workspace, self.workspace]
@@ -59,6 +59,7 @@ class NamespaceSandbox(ExecSandbox):
     async def open(self, argv, receiver):
         spaces = ["-U", "-p", "-m", "-n", *(["-u"] if self.spec.config.sandbox.options else [])]
         enter = ["nsenter", "-t", str(self._init_pid), *spaces, "-r", "-w", "--preserve-credentials"]
+        enter += ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
         _, stream = await asyncio.get_running_loop().subprocess_exec(
             lambda: Stream(receiver, self._streams), *enter, *argv, env=PATH, start_new_session=True
         )
