@@ -11,12 +11,12 @@ import shutil
 import stat
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.host import fork
 from bashward.host.child import SYSTEM_PATH
 
 IN_MEMORY = "/dev/shm"
@@ -32,11 +32,13 @@ class _Claim:
 
 
 _claims: dict[tuple[int, Path], _Claim] = {}
-_claims_lock = threading.Lock()
+_claims_lock = fork.process_lock()
 
 
 def base_folder(parent: str | None = None) -> Path:
-    return Path(parent or tempfile.gettempdir()).resolve() / f"bashward-{os.geteuid()}"
+    with fork.deferred:  # The first call holds a lock of tempfile's.
+        parent = parent or tempfile.gettempdir()
+    return Path(parent).resolve() / f"bashward-{os.geteuid()}"
 
 
 class Folder:

@@ -8,9 +8,11 @@ import os
 import re
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.host import fork
 from bashward.host.child import ExitWatch, make_room_for_descriptors
 from bashward.local.pipes import PipedProcess
 from bashward.sandbox.quoting import quote
@@ -31,7 +33,7 @@ class Launcher:
         self._pipes = pipes
         self._on_loss = on_loss
         # A socket, unlike a pipe, cannot be opened again through /proc by a stray `grep -r`.
-        self._link, self.far_end = socket.socketpair()
+        self._link, self.far_end = fork.private(socket.socketpair)
         make_room_for_descriptors(self.far_end.fileno())
         self._link.setblocking(False)
         self._unread = b""
@@ -203,8 +205,8 @@ def _make_pipes(
             names.callback(_remove, path)
             if owner:
                 os.chown(path, *owner)
-            ends.append(os.open(path, mode | os.O_NONBLOCK))
-            on_failure.callback(os.close, ends[-1])
+            ends.append(fork.private(partial(os.open, path, mode | os.O_NONBLOCK)))
+            on_failure.callback(fork.close, ends[-1])
         on_failure.pop_all()
         return ends[0], ends[1], names.pop_all()
 

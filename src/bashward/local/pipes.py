@@ -6,9 +6,9 @@ import fcntl
 import os
 import sys
 import termios
-import threading
 from collections.abc import Callable
 
+from bashward.host import fork
 from bashward.host.child import ExitWatch
 
 _USUAL_PIPE = 1 << 16
@@ -19,7 +19,7 @@ _LONGEST_READ = 1 << 18  # one read a turn of the loop, so this bounds how long 
 # So only pipes that have been seen to fill are widened, and only the latest few of those.
 _MAX_WIDE_PIPES = 12
 _wide_pipes: list[int] = []
-_wide_pipes_lock = threading.Lock()
+_wide_pipes_lock = fork.process_lock()
 
 
 class PipedProcess:
@@ -114,7 +114,7 @@ class PipedProcess:
     def _close_stdin(self) -> None:
         if self._stdin is not None:
             self._loop.remove_writer(self._stdin)
-            os.close(self._stdin)
+            fork.close(self._stdin)
             self._stdin = None
             self._unsent.clear()
 
@@ -123,7 +123,7 @@ class PipedProcess:
             self._loop.remove_reader(self._stdout)
             with _wide_pipes_lock, contextlib.suppress(ValueError):
                 _wide_pipes.remove(self._stdout)
-            os.close(self._stdout)
+            fork.close(self._stdout)
             self._stdout = None
 
 

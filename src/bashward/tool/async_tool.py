@@ -47,7 +47,7 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
     async def aclose(self) -> None:
         """Interrupt any call, end every process, and remove the sandbox."""
-        await self._runner.perform(lambda call: self._session.close())
+        await self._runner.close()
 
     async def run(
         self, command: str, *, timeout: float | None = None, on_output: Callable[[str], object] | None = None

@@ -16,6 +16,7 @@ import h11
 
 from bashward.backends.container.address import Address
 from bashward.errors import SandboxError
+from bashward.host import fork
 from bashward.host.child import make_room_for_descriptors
 from bashward.sandbox.exec import ExecStream, Receiver
 
@@ -111,7 +112,9 @@ class Engine:
         self, method: str, path: str, query: dict[str, str], body: object, *, upgrade: bool = False
     ) -> AsyncIterator["_Exchange"]:
         target = self._prefix + path + (f"?{urlencode(query)}" if query else "")
-        exchange = _Exchange(*await self._connect())
+        reader, writer = await self._connect()
+        fork.private(writer.get_extra_info("socket").fileno)
+        exchange = _Exchange(reader, writer)
         try:
             status = await exchange.ask(method, target, body, upgrade)
             if status >= 400:

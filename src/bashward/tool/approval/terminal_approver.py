@@ -4,16 +4,16 @@ import os
 import pwd
 import signal
 import termios
-import threading
 from pathlib import Path
 
 from bashward.errors import ConfigError
+from bashward.host import fork
 from bashward.output import printable
 from bashward.tool.approval import saved_rules, terminal
 from bashward.tool.approval.request import Approval, ApprovalRequest
 
 # A process has one terminal, however many shells and approvers it has.
-_one_question_at_a_time = threading.Lock()
+_one_question_at_a_time = fork.process_lock()
 
 
 class TerminalApprover:

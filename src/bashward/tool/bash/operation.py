@@ -73,6 +73,11 @@ class BashOperation(Operation[Result]):
             outcome = await self._run(proposal.command, capture)
         except Interrupted:
             self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True)
+        except asyncio.CancelledError:
+            # Only a loop that ends cancels this task, and with it those that could stop the command gently.
+            session.shell.close()
+            await session.sandbox.close()
+            self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True, shell_lost=True)
         except (SandboxError, AuditError) as error:
             outcome = Outcome(None, shell_lost=True)
             session.notices.add(f"not run: {error}")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from bashward.errors import BashwardError
 from bashward.tool.approval.request import ApprovalRequest, AsyncApprover
+from bashward.tool.runners.lifetime import Lifetime
 from bashward.tool.session.call import Call
 from bashward.tool.session.session import Session
 
@@ -18,7 +19,12 @@ _asking: "contextvars.ContextVar[list[AsyncRunner]]" = contextvars.ContextVar("a
 
 
 class AsyncRunner:
-    """Works on one session for any task of the loop that first uses it."""
+    """Works on one session for any task of the loop that first uses it.
+
+    When it is dropped, or that loop ends, the session is closed.
+    """
+
+    _lifetime: Lifetime
 
     def __init__(self, session: Session, approver: AsyncApprover | None) -> None:
         self.session = session
@@ -29,6 +35,10 @@ class AsyncRunner:
         if self._loop and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self.session.interrupt)
 
+    async def close(self) -> None:
+        if not (self.session.closed and self._loop and self._loop.is_closed()):
+            await self.perform(lambda call: self._lifetime.close())
+
     async def perform(
         self,
         work: Callable[[Call], Coroutine[Any, Any, _T]],
@@ -38,7 +48,7 @@ class AsyncRunner:
         """Run `work` in a task of its own, which a cancellation interrupts but never leaves half done."""
         loop = asyncio.get_running_loop()
         if self._loop is None:
-            self._loop = loop
+            self._lifetime, self._loop = Lifetime(self, self.session), loop
         elif self._loop is not loop:
             raise BashwardError("an AsyncBashTool belongs to the event loop that first used it")
         if self in _asking.get(()):

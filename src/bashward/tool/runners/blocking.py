@@ -13,6 +13,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from bashward.errors import BashwardError
+from bashward.host import fork
 from bashward.tool.approval.request import ApprovalRequest, Approver
 from bashward.tool.session.call import Call
 from bashward.tool.session.session import Session
@@ -22,7 +23,7 @@ _T = TypeVar("_T")
 _EXIT_SECONDS = 30
 _MAX_BACKLOG = 4 << 20
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
-_loops_lock = threading.Lock()
+_loops_lock = fork.process_lock()
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:
@@ -54,16 +55,13 @@ class BlockingRunner:
     ) -> _T:
         loop, thread = shared_loop(), threading.get_ident()
         if self._loop is None:
-            self._loop = _unclosed[self.session] = loop
-            weakref.finalize(self, _close_soon, self.session).atexit = False
-            atexit.unregister(_close_all)
-            atexit.register(_close_all)
+            self._adopt(loop)
         elif self._loop is not loop:
             raise BashwardError("this tool was started by another process; make a new one after a fork")
         if thread in self._waiting_threads:
             raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
-        self._waiting_threads.add(thread)
         try:
+            self._waiting_threads.add(thread)
             blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self._approver, on_output)
             return blocking_call.run(work)
         finally:
@@ -79,6 +77,16 @@ class BlockingRunner:
         elif self._loop is shared_loop():  # a forked child leaves its parent's sandbox alone
             BlockingCall[None](self._loop).run(lambda call: self.session.close())
             _unclosed.pop(self.session, None)
+
+    def _adopt(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Safe to repeat, and the last step marks it done, since Ctrl-C can strike between any two."""
+        _unclosed[self.session] = loop
+        weakref.finalize(self, _close_soon, self.session).atexit = False
+        try:
+            atexit.unregister(_close_all)
+        finally:
+            atexit.register(_close_all)
+        self._loop = loop
 
 
 class BlockingCall(Generic[_T]):
@@ -109,12 +117,12 @@ class BlockingCall(Generic[_T]):
         """Ctrl-C, or an error in `on_output`, interrupts the work and is raised once that has ended."""
         if asyncio._get_running_loop() is self._loop:
             raise BashwardError("an audit sink cannot use the tool")
-        self._loop.call_soon_threadsafe(self._begin, work)
         try:
+            self._loop.call_soon_threadsafe(self._begin, work)
             while letter := self._mail.get():
                 letter()
         except BaseException:
-            self._loop.call_soon_threadsafe(self._call.interrupt)
+            self._loop.call_soon_threadsafe(self._abandon)
             while not self._done and self._mail.get():
                 pass
             raise
@@ -124,6 +132,13 @@ class BlockingCall(Generic[_T]):
 
     def _begin(self, work: Callable[[Call], Coroutine[Any, Any, _T]]) -> None:
         self._task = self._loop.create_task(self._work(work))
+
+    def _abandon(self) -> None:
+        """The caller cannot know whether Ctrl-C struck before or after the work was handed over."""
+        if self._task:
+            self._call.interrupt()
+        else:
+            self._mail.put(None)
 
     async def _work(self, work: Callable[[Call], Coroutine[Any, Any, _T]]) -> None:
         try:

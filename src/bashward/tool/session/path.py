@@ -9,11 +9,13 @@ from bashward.audit.log import ToolName
 from bashward.errors import AuditError, BashwardWarning, SandboxError
 from bashward.policy import Decision
 from bashward.tool.messages.blocks import InvalidInput
-from bashward.tool.result import Result, Status
+from bashward.tool.result import Result, Status, not_run
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.session import Session
 
 _R = TypeVar("_R", bound=Result)
+
+_ABANDONED = "interrupted: the host abandoned the call, which may have run in part or in full"
 
 
 class Unusable(Exception):
@@ -100,7 +102,12 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
     )
     if refusal:
         return operation.not_run(refusal)
-    performed = await operation.perform(proposal)
+    try:
+        performed = await operation.perform(proposal)
+    except BaseException:
+        # Such as the cancellation of every task as the event loop ends. The log has the call already.
+        _log_result(session, call, Performed(not_run(Status.INTERRUPTED, _ABANDONED)))
+        raise
     _log_result(session, call, performed)
     return performed.result
 
