@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bashward.errors import BashwardWarning as BashwardWarning
     from bashward.policy import Decision as Decision
     from bashward.policy import Verdict as Verdict
+    from bashward.sandbox.program import ProcessResult as ProcessResult
     from bashward.tool.approval.request import Approval as Approval
     from bashward.tool.approval.request import ApprovalRequest as ApprovalRequest
     from bashward.tool.approval.terminal_approver import TerminalApprover as TerminalApprover
@@ -30,6 +31,7 @@ _MODULES = {
     "BashwardWarning": "errors",
     "Config": "config",
     "Decision": "policy",
+    "ProcessResult": "sandbox.program",
     "Result": "tool.result",
     "Status": "tool.result",
     "TerminalApprover": "tool.approval.terminal_approver",

@@ -1,5 +1,8 @@
 """Exceptions are for misuse and a broken host. Failure, timeout and refusal are results."""
 
+import errno
+import os
+
 
 class BashwardError(Exception):
     """Base of every exception that bashward raises. Its text is fit to show to a user."""
@@ -19,6 +22,43 @@ class AuditError(BashwardError):
 
 class BashwardWarning(UserWarning):
     """A default that this machine or back end cannot enforce."""
+
+
+class _NotFound(SandboxError, FileNotFoundError):
+    pass
+
+
+class _IsADirectory(SandboxError, IsADirectoryError):
+    pass
+
+
+class _NotADirectory(SandboxError, NotADirectoryError):
+    pass
+
+
+class _Forbidden(SandboxError, PermissionError):
+    pass
+
+
+_FILE_ERRORS: dict[int, type[OSError]] = {
+    errno.ENOENT: _NotFound,
+    errno.EISDIR: _IsADirectory,
+    errno.ENOTDIR: _NotADirectory,
+    errno.EACCES: _Forbidden,
+    errno.EPERM: _Forbidden,
+    errno.EROFS: _Forbidden,
+}
+
+
+def with_cause(message: str, number: int | None = None) -> SandboxError:
+    """An error that is also the usual OSError for `number`, or else for the words that `message` ends in."""
+    number = number or next((each for each in _FILE_ERRORS if message.endswith(os.strerror(each))), 0)
+    if number not in _FILE_ERRORS:
+        return SandboxError(message)
+    error = _FILE_ERRORS[number](message)
+    error.errno = number
+    assert isinstance(error, SandboxError)
+    return error
 
 
 def how_to_install(extra: str) -> str:

@@ -17,7 +17,7 @@ from bashward.config.audit import AuditConfig
 from bashward.errors import AuditError, ConfigError
 
 AuditSink = Callable[[Mapping[str, Any]], None]
-ToolName = Literal["bash", "editor"]
+ToolName = Literal["bash", "editor", "process"]
 
 _logger = logging.getLogger("bashward.audit")
 

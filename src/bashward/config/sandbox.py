@@ -36,10 +36,14 @@ class SandboxConfig(Section):
     protect_git: bool = True
     network_enforced: bool = True
     allow_broad_workspace: bool = False
+    as_built: bool = False
+    entry_point: bool | tuple[Text, ...] = False
     options: Table = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _an_image_has_a_backend(self) -> Self:
         if self.image and "backend" not in self.model_fields_set:
             raise ValueError('an image needs backend = "container" or "kubernetes"')
+        if self.entry_point and not self.as_built:
+            raise ValueError("entry_point needs as_built = true")
         return self

@@ -5,6 +5,7 @@ never blocks it.
 """
 
 import asyncio
+import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,11 @@ from typing import Literal, Protocol
 from bashward.config import Config
 from bashward.errors import SandboxError
 from bashward.host.procfs import ProcessInfo as ProcessInfo
+
+NO_WORKSPACE = Path(os.devnull)
+"""Stands for the host's workspace where there is none. Nothing lies in it."""
+PROGRAM_TAGS = range(1 << 29, 1 << 30)
+"""The tags of the application's own programs. The shell's lie above them."""
 
 _SWEEPS = 200
 
@@ -35,7 +41,7 @@ class Incident:
 class SandboxSpec:
     config: Config
     workspace: Path
-    """On the host: absolute, resolved, and a directory."""
+    """On the host: absolute, resolved, and a directory. With `sandbox.as_built` it may be `NO_WORKSPACE`."""
     private: tuple[Path, ...]
     """Our own files and folders. Commands may not read, write or replace them. Some may not exist yet."""
     report: Callable[[Incident], None]
@@ -47,8 +53,8 @@ class SandboxSpec:
 class Traits:
     """What the layers above need to know of a sandbox. The defaults claim nothing."""
 
-    files: Literal["host", "mounted", "copied"] = "host"
-    """Whether commands use the host's workspace itself, a mount of it, or a copy."""
+    files: Literal["host", "mounted", "copied", "own"] = "host"
+    """Whether commands use the host's workspace itself, a mount of it, a copy, or a folder of the sandbox."""
     confined: bool = False
     """The host's other files are out of reach."""
     pid_namespace: bool = False
@@ -95,10 +101,13 @@ class Sandbox(ABC):
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
+        self.roll_call = asyncio.Lock()
+        """Held while one of the application's programs starts, until it can be told from the shell's."""
+        self.program_pids: set[int] = set()
 
     @property
     def workspace(self) -> str:
-        """The workspace as commands see it. Known before `start`."""
+        """The workspace as commands see it. Known before `start`, unless it is the sandbox's "own"."""
         return str(self.spec.workspace)
 
     @property
@@ -174,10 +183,24 @@ class Sandbox(ABC):
         for monitor in self.monitors:
             await monitor.after_call(failed, tail)
 
+    async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        """As `spawn`, for a program that is to change user. The default is all that most can offer."""
+        return await self.spawn(argv, on_output)
+
+    async def shell_processes(self) -> list[ProcessInfo]:
+        """`processes`, without those that the application's own programs led to."""
+        async with self.roll_call:
+            pids = set(self.program_pids)
+            table = await self.processes()
+        spared = set(
+            with_descendants(table, lambda each: (each.tag or 0) in PROGRAM_TAGS or each.pid in pids)
+        )
+        return [process for process in table if process.pid not in spared]
+
     async def end_processes(self) -> None:
-        """Kill everything that `processes` lists, and return when it is gone."""
+        """Kill everything that `shell_processes` lists, and return when it is gone."""
         for sweep in range(_SWEEPS):
-            if not (found := await self.processes()):
+            if not (found := await self.shell_processes()):
                 return
             await self.signal([process.pid for process in found], signal.SIGKILL)
             await asyncio.sleep(0.0002 * sweep)
@@ -201,3 +224,14 @@ class Sandbox(ABC):
         if status is None:
             raise SandboxError(self.loss)
         return status, bytes(output)
+
+
+def with_descendants(table: Sequence[ProcessInfo], chosen: Callable[[ProcessInfo], bool]) -> list[int]:
+    """The ids of the chosen processes, and then those of all that descend from them."""
+    children: dict[int, list[int]] = {}
+    found: list[int] = []
+    for process in table:
+        (found if chosen(process) else children.setdefault(process.parent, [])).append(process.pid)
+    for pid in found:
+        found += children.pop(pid, ())
+    return found

@@ -167,7 +167,7 @@ class Shell:
         """Bash does not wait for `>(tee log)`, yet what that prints is this call's output."""
         deadline = time.monotonic() + _LINGER_SECONDS
         while time.monotonic() < deadline:
-            table = await self._sandbox.processes()
+            table = await self._sandbox.shell_processes()
             if not processes_of_call(table, self._marks(), time.monotonic() - began_at):
                 break
             await asyncio.sleep(0.005)
@@ -178,7 +178,7 @@ class Shell:
         self._in_step = False
         # At the process limit there is no new pipe, and the command that would make room must still run.
         with contextlib.suppress(SandboxError):
-            others = [each for each in await self._sandbox.processes() if each.pid != self._pid]
+            others = [each for each in await self._sandbox.shell_processes() if each.pid != self._pid]
             known, self._older = self._older, frozenset(each.pid for each in others)
             if any(each.tag == self._tag or (each.tag is None and each.pid not in known) for each in others):
                 await self._pipes.take_new_pipe(self._tag + 1, others)

@@ -56,7 +56,7 @@ async def _sweep(sandbox: Sandbox, pipes: BashPipes, call: CallMarks, began_at: 
             if not pipes.answered:
                 await pipes.changed(_TICK)
         answered = pipes.answered
-        table = await sandbox.processes()
+        table = await sandbox.shell_processes()
         now = time.monotonic()
         victims = processes_of_call(table, call, now - began_at)
         if answered and not victims:

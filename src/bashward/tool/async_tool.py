@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from bashward.audit import AuditSink
 from bashward.config import Config
@@ -15,6 +15,9 @@ from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.awaiting import AsyncRunner
 
+if TYPE_CHECKING:
+    from bashward.sandbox.program import ProcessResult
+
 
 class AsyncBashTool(BashToolBase[AsyncRunner]):
     """Claude's bash tool: one persistent shell in a sandbox. Calls from several tasks queue in order.
@@ -24,7 +27,7 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
     def __init__(
         self,
-        workspace: str | os.PathLike[str] = ".",
+        workspace: str | os.PathLike[str] | None = ".",
         *,
         config: Config | None = None,
         approver: AsyncApprover | None = None,
@@ -106,6 +109,22 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
     def interrupt(self) -> None:
         """End the running call, which returns its output so far. Safe from a thread or signal handler."""
         self._runner.interrupt()
+
+    async def run_process(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        stdin: bytes = b"",
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout: float | None = None,
+    ) -> "ProcessResult":
+        """A program of your own, for set-up or grading: in the sandbox, but apart from the model's shell."""
+        check_timeout(timeout)
+        return await self._runner.perform(
+            lambda call: self._session.programs.run(call, argv, stdin, cwd, env, user, timeout)
+        )
 
     async def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""

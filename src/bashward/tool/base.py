@@ -37,9 +37,10 @@ class BashToolBase(Generic[_Runner]):
         return self._session.config
 
     @property
-    def workspace(self) -> Path:
-        """The workspace on the host, resolved."""
-        return self._session.sandbox.spec.workspace
+    def workspace(self) -> Path | None:
+        """The workspace on the host, resolved. None if the sandbox has only its own files."""
+        sandbox = self._session.sandbox
+        return None if sandbox.traits.files == "own" else sandbox.spec.workspace
 
     def to_dict(
         self,
@@ -57,7 +58,8 @@ class BashToolBase(Generic[_Runner]):
     def system_prompt(self, *, code_execution: bool = False) -> str:
         """A few stable lines for the system prompt. Set `code_execution` if that tool is offered too."""
         sandbox = self._session.sandbox
-        return definitions.system_prompt(self.config, sandbox.workspace, sandbox.describe(), code_execution)
+        place = sandbox.workspace if self.workspace or self._session.started else "which `pwd` names"
+        return definitions.system_prompt(self.config, place, sandbox.describe(), code_execution)
 
     def check(self, command: str) -> Decision:
         """The policy's verdict on `command`. Runs and starts nothing."""
@@ -85,7 +87,7 @@ def runner_of(tool: BashToolBase[_Runner]) -> _Runner:
 
 
 def new_session(
-    workspace: str | os.PathLike[str],
+    workspace: str | os.PathLike[str] | None,
     config: Config | None,
     labels: Mapping[str, str] | None,
     audit_sink: AuditSink | None,

@@ -1,8 +1,8 @@
 """The bash tool for code that blocks."""
 
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from bashward.audit import AuditSink
 from bashward.config import Config
@@ -13,6 +13,9 @@ from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.blocking import BlockingRunner
 
+if TYPE_CHECKING:
+    from bashward.sandbox.program import ProcessResult
+
 
 class BashTool(BashToolBase[BlockingRunner]):
     """Claude's bash tool: one persistent shell in a sandbox. Calls from several threads queue in order.
@@ -22,7 +25,7 @@ class BashTool(BashToolBase[BlockingRunner]):
 
     def __init__(
         self,
-        workspace: str | os.PathLike[str] = ".",
+        workspace: str | os.PathLike[str] | None = ".",
         *,
         config: Config | None = None,
         approver: Approver | None = None,
@@ -97,6 +100,22 @@ class BashTool(BashToolBase[BlockingRunner]):
     def interrupt(self) -> None:
         """End the running call, which returns its output so far. Safe from a thread or signal handler."""
         self._runner.interrupt()
+
+    def run_process(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        stdin: bytes = b"",
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout: float | None = None,
+    ) -> "ProcessResult":
+        """A program of your own, for set-up or grading: in the sandbox, but apart from the model's shell."""
+        check_timeout(timeout)
+        return self._runner.perform(
+            lambda call: self._session.programs.run(call, argv, stdin, cwd, env, user, timeout)
+        )
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""

@@ -14,7 +14,7 @@ from bashward.errors import SandboxError
 from bashward.sandbox.protocol import Sandbox, SandboxSpec
 from bashward.transfer.destination import Destination
 from bashward.transfer.helper import MAX_PATH, PIECE, Helper, Refused, batches, off_loop
-from bashward.transfer.rules import Rules, resolve
+from bashward.transfer.rules import Rules, failure, resolve
 
 MAX_ENTRIES = 1_000_000
 _MALFORMED = "the sandbox's answer is malformed"
@@ -53,8 +53,7 @@ async def download(sandbox: Sandbox, source: str, target: Path) -> dict[str, str
             fetch = await off_loop(_Fetch, helper, sandbox.spec, top)
             await fetch.run()
     except (SandboxError, OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise SandboxError(f"cannot download {source!r} to {str(target)!r}: {reason}") from None
+        raise failure(f"cannot download {source!r} to {str(target)!r}", error) from None
     return fetch.left_out
 
 

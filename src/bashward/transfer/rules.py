@@ -4,6 +4,7 @@ Names are compared as the most lenient file system would, since `.GIT/Config` is
 """
 
 import contextlib
+import errno
 import os
 import re
 import stat
@@ -12,7 +13,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from bashward.errors import SandboxError
+from bashward.errors import SandboxError, with_cause
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.plan import find_hidden, trace
 from bashward.workspace.repository import config_files, find_repository, hook_paths
@@ -20,6 +21,13 @@ from bashward.workspace.repository import config_files, find_repository, hook_pa
 HIDDEN = "it is hidden by sandbox.hide"
 PRIVATE = "it is one of bashward's own files"
 GIT = "git could take settings or programs from it, and sandbox.protect_git is on"
+_CAUSES = {
+    **dict.fromkeys((HIDDEN, PRIVATE, GIT), errno.EACCES),
+    **dict.fromkeys(
+        ("the target names a folder", "the target is a folder", "overwrite directory"), errno.EISDIR
+    ),
+    **dict.fromkeys(("overwrite non-directory", ": File exists"), errno.ENOTDIR),
+}
 
 # What a repository records. All else in it is left alone, since git has many ways to name a program:
 # hooks, config, commondir, a rebase's list of steps.
@@ -30,6 +38,14 @@ _GIT_POINTERS = frozenset({"alternates", "http-alternates"})
 _GIT_MAKINGS = frozenset({"head", "objects", "refs", "commondir", "config", "config.worktree", "hooks"})
 
 _Key = tuple[str, ...]
+
+
+def failure(doing: str, error: Exception) -> SandboxError:
+    """Why a whole transfer failed, as an error that is also the usual OSError where there is one."""
+    if isinstance(error, OSError) and error.strerror:
+        return with_cause(f"{doing}: {error.strerror}", error.errno)
+    number = next((number for words, number in _CAUSES.items() if words in str(error)), None)
+    return with_cause(f"{doing}: {error}", number)
 
 
 def fold(name: str) -> str:

@@ -13,7 +13,7 @@ from bashward.config import format_size
 from bashward.errors import SandboxError
 from bashward.sandbox.protocol import Sandbox, SandboxSpec
 from bashward.transfer.helper import MAX_PATH, PIECE, Helper, batches, off_loop
-from bashward.transfer.rules import Rules, open_folder, resolve
+from bashward.transfer.rules import Rules, failure, open_folder, resolve
 
 # Up to this size, bash writes a file sooner than it starts a program to do so.
 _SMALL = 48 << 10
@@ -58,8 +58,7 @@ async def upload(
             await _send(helper, plan)
             await helper.ask("commit")
     except (SandboxError, OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise SandboxError(f"cannot upload {str(source)!r} to {target!r}: {reason}") from None
+        raise failure(f"cannot upload {str(source)!r} to {target!r}", error) from None
     return plan.left_out
 
 

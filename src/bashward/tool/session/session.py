@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from bashward.audit import AuditLog, AuditSink
 from bashward.config import Config, config_directory, guarded_files, state_directory
@@ -13,6 +13,7 @@ from bashward.errors import AuditError, BashwardError, BashwardWarning, ConfigEr
 from bashward.output import Redactor, host_credentials, preload
 from bashward.policy import Decision, Policy, Verdict
 from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
+from bashward.sandbox.protocol import NO_WORKSPACE
 from bashward.shell import Shell, shell_environment
 from bashward.tool.messages.blocks import InvalidInput, check_command
 from bashward.tool.session.call import Call
@@ -20,6 +21,9 @@ from bashward.tool.session.gate import Gate
 from bashward.tool.session.kept import KeptOutput
 from bashward.tool.session.notices import Notices
 from bashward.tool.session.output import SessionOutput
+
+if TYPE_CHECKING:
+    from bashward.tool.session.programs import SessionPrograms
 
 _T = TypeVar("_T")
 
@@ -29,13 +33,13 @@ class Session:
 
     def __init__(
         self,
-        workspace: str | os.PathLike[str],
+        workspace: str | os.PathLike[str] | None,
         config: Config,
         labels: Mapping[str, str],
         audit_sink: AuditSink | None,
         backend: Backend,
     ) -> None:
-        folder = _workspace_folder(workspace)
+        folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
         self.config = config
         self.backend = backend
         self.redactor = Redactor(_secrets(config), config.redaction.patterns)
@@ -52,11 +56,28 @@ class Session:
         """Set while a command runs, and called if that must end because it passed a limit."""
         self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
         self.output = SessionOutput(config.output, self.redactor, self._kept)
-        self.shell = Shell(self.sandbox, self._environment, self.output.on_background)
+        self.shell = Shell(self.sandbox, self.environment, self.output.on_background)
         self._turn = asyncio.Lock()
         self._calls: list[Call] = []
         """The running call, then those that wait."""
         self._started = False
+        self._programs: SessionPrograms | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._started
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls)
+
+    @property
+    def programs(self) -> "SessionPrograms":
+        if self._programs is None:
+            from bashward.tool.session.programs import SessionPrograms
+
+            self._programs = SessionPrograms(self)
+        return self._programs
 
     @property
     def directory(self) -> str:
@@ -91,7 +112,11 @@ class Session:
         try:
             self.log.open()
             await call.wait(self.shell.restart)
-            self.log.opened(workspace=self.sandbox.spec.workspace, backend=self.backend.name)
+            workspace = self.sandbox.spec.workspace
+            if self.sandbox.traits.files == "own":
+                workspace = Path(self.sandbox.workspace)
+                self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
+            self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
             self.log.close()
             self.shell.close()
@@ -105,6 +130,14 @@ class Session:
         await self.start(call)
         await self._kept.settled()
         await self.shell.prepare()
+
+    async def prepare_sandbox(self, call: Call) -> None:
+        """In turn: as `prepare`, but a live sandbox's shell is left as it is."""
+        await self.start(call)
+        if self.sandbox.alive:
+            await self.sandbox.before_call()
+        if not self.sandbox.alive:
+            await self.prepare(call)
 
     async def restart(self, call: Call) -> None:
         """In turn: replace the shell."""
@@ -121,6 +154,8 @@ class Session:
         was_closed, self.closed = self.closed, True
         for call in self._calls:
             call.interrupt()
+        if self._programs:
+            await self._programs.close()
         async with self._turn:
             if was_closed and not self._started:
                 return
@@ -142,7 +177,7 @@ class Session:
             self.on_limit()
         self.notices.record(incident)
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         sandbox = self.sandbox
         return shell_environment(
             self.config, os.environ, sandbox.environment(), host_programs=sandbox.traits.host_programs
@@ -151,6 +186,12 @@ class Session:
     def _refuse_if_closed(self) -> None:
         if self.closed:
             raise BashwardError("this tool is closed")
+
+
+def _no_workspace(config: Config, backend: Backend) -> Path:
+    if not (config.sandbox.as_built or "sandbox.as_built" in backend.ignores):
+        raise ConfigError("a tool needs a workspace, unless sandbox.as_built is set")
+    return NO_WORKSPACE
 
 
 def _workspace_folder(workspace: str | os.PathLike[str]) -> Path:
