@@ -189,7 +189,7 @@ class AuditLog:
     def incident(
         self,
         *,
-        kind: Literal["limit", "egress", "wall"],
+        kind: Literal["job", "limit", "egress", "wall"],
         notice: str | None,
         facts: Mapping[str, str | int | float | bool],
     ) -> None:

@@ -112,4 +112,4 @@ def _entry(line: Line) -> Entry | None:
 
 
 def _failed(result: Entry) -> bool:
-    return result.record.get("status") != "exited" or bool(result.record.get("exit_code"))
+    return result.record.get("status") not in ("exited", "running") or bool(result.record.get("exit_code"))

@@ -87,7 +87,10 @@ def _answer(record: Mapping[str, Any], output: bool) -> Iterator[Row]:
         summary = str(status).replace("_", " ")
     if isinstance(duration, float):
         summary += f", {duration * 1000:.1f} ms" if duration < 1 else f", {duration:.1f} s"
-    yield "detail" if status == "exited" and not code else "trouble", f"{_MARGIN} = {_one_line(summary)}"
+    yield (
+        "detail" if status in ("exited", "running") and not code else "trouble",
+        f"{_MARGIN} = {_one_line(summary)}",
+    )
 
 
 def _event(kind: str, record: Mapping[str, Any]) -> Row:
@@ -96,7 +99,7 @@ def _event(kind: str, record: Mapping[str, Any]) -> Row:
             return "detail", f"opened in {record.get('workspace')}, back end {record.get('backend')}"
         case "restart":
             return "detail", "restarted"
-        case "limit" | "egress" | "wall":
+        case "job" | "limit" | "egress" | "wall":
             facts = _pairs(record.get("facts", {}))
             if notice := record.get("notice"):
                 return "trouble", f"{kind}: {notice} ({facts})" if facts else f"{kind}: {notice}"

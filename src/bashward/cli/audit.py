@@ -31,6 +31,7 @@ class Kind(StrEnum):
     CALL = "call"
     REFUSED = "refused"
     RESTART = "restart"
+    JOB = "job"
     LIMIT = "limit"
     EGRESS = "egress"
     WALL = "wall"

@@ -20,6 +20,9 @@ _APPLIED_ABOVE = {
     "sandbox.backend",
     "sandbox.allow_broad_workspace",
     "limits.timeout",
+    "limits.on_timeout",
+    "limits.jobs",
+    "limits.job_lifetime",
 }
 # What `doctor` calls the guards that a user has by default, and the key that declares each.
 _DEFAULT_GUARDS = {

@@ -7,6 +7,7 @@ from typing import Any
 
 class Status(StrEnum):
     EXITED = "exited"
+    RUNNING = "running"
     TIMED_OUT = "timed_out"
     INTERRUPTED = "interrupted"
     REFUSED = "refused"

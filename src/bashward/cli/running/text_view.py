@@ -33,6 +33,7 @@ _WAITING = "waiting for the model"
 _OF_WRITING = re.compile("([\xa0\u2009\u202f\u3000\u200c\u200d]+)")
 _DIFF_STYLES = {"+": "good", "-": "bad", "@": "quiet"}
 _STATUSES = {
+    Status.RUNNING: "moved to the background",
     Status.TIMED_OUT: "timed out",
     Status.INTERRUPTED: "interrupted",
     Status.REFUSED: "refused",

@@ -163,7 +163,8 @@ class DiskLimit:
         notice += ", so every job was killed" if kill else "; if they grow further, every job is killed"
         if stop or kill:
             self._dying_until = time.monotonic() + _DYING_SECONDS
-        calls.tell("disk", notice, stop_call=sequence if stop else -1, bytes=self._limit, growth=growth)
+        facts = {"bytes": self._limit, "growth": growth, **({"jobs_killed": True} if kill else {})}
+        calls.tell("disk", notice, stop_call=sequence if stop else -1, **facts)
         if kill:
             self._jobs.kill()
 

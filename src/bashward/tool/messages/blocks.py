@@ -27,6 +27,8 @@ class InvalidInput(Exception):
 class BashInput:
     command: str | None
     restart: bool
+    has_timeout: bool = False
+    """Models send the field that other bash tools have."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,7 @@ def read_input(given: object) -> BashInput:
         if not restart:
             raise InvalidInput('the input has no command; give "command", or "restart": true')
         return BashInput(None, True)
-    return BashInput(check_command(command), bool(restart))
+    return BashInput(check_command(command), bool(restart), given.get("timeout") is not None)
 
 
 def check_command(command: object) -> str:
