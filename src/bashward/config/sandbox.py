@@ -33,7 +33,10 @@ class SandboxConfig(Section):
     read: tuple[_Path, ...] = ()
     write: tuple[_Path, ...] = ()
     hide: tuple[_Pattern, ...] = (".env",)
+    hide_env_files: bool = False
     protect_git: bool = True
+    parent_repository: bool = False
+    persist_home: bool = False
     network_enforced: bool = True
     allow_broad_workspace: bool = False
     as_built: bool = False

@@ -98,6 +98,8 @@ class Sandbox(ABC):
 
     traits = Traits()
     monitors: Sequence[Monitor] = ()
+    directory = ""
+    """For `after_call`: where the shell stands, and so where the relative paths in its output start."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec

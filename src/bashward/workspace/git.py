@@ -10,8 +10,14 @@ from bashward.host.folder import SHARED, publish
 from bashward.workspace.plan import ProtectedPath, inside
 from bashward.workspace.repository import Repository, read_small_file
 
-# In the place of the system's file, everything here gives way to what a repository or a command sets.
-ENVIRONMENT = {"GIT_CONFIG_SYSTEM": str(SHARED / "gitconfig")}
+
+def environment(seen_at: Path) -> dict[str, str]:
+    """`seen_at` is where commands find the folder that `GitSettings` writes to."""
+    # In the place of the system's file, everything here gives way to what a repository or a command sets.
+    return {"GIT_CONFIG_SYSTEM": str(seen_at / "gitconfig")}
+
+
+ENVIRONMENT = environment(SHARED)
 _CARRIED = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile))$"
 _LOCATING = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 _MAX_INDEX_BYTES = 1 << 28
@@ -29,8 +35,9 @@ _last_read: dict[tuple[str, ...], dict[str, str]] = {}
 
 
 class GitSettings:
-    def __init__(self, shared: Path, workspace: Path) -> None:
-        """`shared` is the host's folder that commands see at SHARED."""
+    def __init__(self, shared: Path, workspace: Path, seen_at: Path = SHARED) -> None:
+        """`shared` is the host's folder that commands see at `seen_at`."""
+        self._seen_at = seen_at
         self._shared = shared
         self._workspace = workspace
         self._ignored_by_user = ""
@@ -50,8 +57,8 @@ class GitSettings:
         if ignore.is_absolute() and not inside(ignore, writable):
             self._ignored_by_user = read_small_file(ignore)
         settings |= {
-            "core.excludesFile": str(SHARED / "gitignore"),
-            "core.attributesFile": str(SHARED / "gitattributes"),
+            "core.excludesFile": str(self._seen_at / "gitignore"),
+            "core.attributesFile": str(self._seen_at / "gitattributes"),
         }
         text = "[include]\npath = /etc/gitconfig\n"
         for key, value in settings.items():

@@ -43,7 +43,7 @@ def another_policy_that_lets_our_pods_out_is_refused(namespace, workspace):
 def a_plugin_that_rejects_instead_of_dropping_passes(namespace, workspace):
     with enforcing(namespace, "REJECT"), namespace.tool(workspace, sandbox=ENFORCED) as bash:
         # The pod's only name server is its own loopback.
-        assert "[the sandbox has no network]" in bash.run(": </dev/tcp/name.invalid/80").content
+        assert "[the sandbox has no network" in bash.run(": </dev/tcp/name.invalid/80").content
 
 
 def an_enforcing_cluster_is_checked_once_and_its_pods_are_cut_off(namespace, workspace):

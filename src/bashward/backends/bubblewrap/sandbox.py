@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from pathlib import Path
 
 from bashward.backends.bubblewrap import root, trouble
-from bashward.backends.bubblewrap.notices import explain_failure
 from bashward.backends.bubblewrap.protection import Protection
 from bashward.backends.bubblewrap.view import (
     Bind,
@@ -33,6 +32,7 @@ from bashward.local.seccomp import compiled_filter
 from bashward.local.toolchains import toolchain_variables
 from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec, Traits
 from bashward.workspace import git
+from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.workspace.plan import check_workspace, find_shares, inside
 from bashward.workspace.repository import find_repository
 
@@ -143,12 +143,16 @@ class Bubblewrap(LocalSandbox):
             self._protection.after_call()
             await self.limiter.after_call(failed, tail)
             self.egress.after_call()
-            if failed:
-                offline = not self.spec.config.network.allow
-                for incident in explain_failure(
-                    tail, self._view, self._protection.plan.protected, offline=offline
-                ):
-                    self.spec.report(incident)
+            guards = Guards(
+                workspace=self.spec.workspace,
+                protected=self._protection.plan.protected,
+                read_only=self._view.read_only,
+                offline="" if self.spec.config.network.allow else NO_NETWORK,
+                unprivileged=NO_PRIVILEGES,
+                unshared=self._view.unshared,
+            )
+            for incident in explain(tail, guards, failed=failed, directory=self.directory):
+                self.spec.report(incident)
 
     async def _launch(self) -> None:
         self._cause = ""

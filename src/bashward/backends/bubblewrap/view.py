@@ -9,6 +9,7 @@ from typing import Literal
 
 from bashward.host.folder import SHARED, publish
 from bashward.local.toolchain_folders import find_toolchains
+from bashward.workspace.explain import find_unshared
 from bashward.workspace.plan import ProtectedPath, Shares, inside, trace
 
 _SPARE_HOME = Path("/run/home")
@@ -35,6 +36,15 @@ class View:
     shares: Shares
     """Everything of the host's that can be seen, system folders and toolchains included."""
     credentials: tuple[Path, ...]
+
+    @property
+    def read_only(self) -> str:
+        places = ", ".join(dict.fromkeys([*map(str, self.shares.writable), "/tmp", str(self.home)]))
+        return f"the sandbox is read-only outside {places} (sandbox.write)"
+
+    def unshared(self, path: Path) -> Path | None:
+        ours = [(bind.source, bind.target) for bind in self.binds if bind.origin == "ours"]
+        return find_unshared(path, [*self.shares.writable, *self.shares.readable, *self.links], ours)
 
 
 def host_home() -> Path:

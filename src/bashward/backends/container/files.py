@@ -11,8 +11,15 @@ from bashward.backends.container.protection import Protection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
 from bashward.host.folder import SHARED, Folder
 from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.explain import find_unshared
 from bashward.workspace.git import GitSettings
 from bashward.workspace.ownership import TemporaryOwnership, needs_chown
+from bashward.workspace.plan import inside
+
+# What is missing here is missing from the image, and the host's copy would be no help.
+_THE_IMAGES = tuple(
+    map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/run", "/sys", "/var/lib"))
+)
 
 
 class HostFiles:
@@ -67,6 +74,13 @@ class HostFiles:
         count = sum(ownership.chown_to_sandbox(spared) for ownership in self._ownerships.values())
         self.chown_seconds = time.monotonic() - began
         return count
+
+    def unshared(self, path: Path) -> Path | None:
+        if inside(path, _THE_IMAGES):
+            return None
+        shares = self.protection.shares
+        ours = [(folder, Path(place)) for folder, place in self.scratch.items()]
+        return find_unshared(path, [*shares.writable, *shares.readable, *shares.links], ours)
 
     def keep(self, name: str, data: bytes | None) -> None:
         path = self._ours / "output" / name

@@ -15,7 +15,6 @@ from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
 from bashward.backends.container.jobs import ContainerJobs
-from bashward.backends.container.notices import explain_failure
 from bashward.backends.container.request import (
     EngineFacts,
     Identity,
@@ -32,11 +31,13 @@ from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
 from bashward.workspace import git
+from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.workspace.plan import check_workspace
 from bashward.workspace.usage.meter import DiskMeter
 
 _T = TypeVar("_T")
 _QUICK_CHOWN_SECONDS = 0.02
+_READ_ONLY = "the image's files are read-only; the workspace, /tmp and $HOME are writable (sandbox.write)"
 _NO_BASH = re.compile(r"[\"`]bash[\"`].*(not found|no such file)|executable.*bash.*(not found|no such)", re.I)
 
 
@@ -151,7 +152,15 @@ class ContainerSandbox(ExecSandbox):
         if self._disk and self._jobs:
             self._jobs.may_start()
             await self._disk.after_call(failed, tail)
-        for incident in explain_failure(tail, self.spec.workspace, files.protection.paths) if failed else ():
+        guards = Guards(
+            workspace=self.spec.workspace,
+            protected=files.protection.paths,
+            read_only=_READ_ONLY,
+            offline=NO_NETWORK,
+            unprivileged=NO_PRIVILEGES,
+            unshared=files.unshared,
+        )
+        for incident in explain(tail, guards, failed=failed, directory=self.directory):
             self.spec.report(incident)
         refused = "Permission denied" in tail or "Operation not permitted" in tail
         if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:

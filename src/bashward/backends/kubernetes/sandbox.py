@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import re
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -21,10 +20,11 @@ from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
-from bashward.sandbox.protocol import Incident, SandboxSpec
+from bashward.sandbox.protocol import SandboxSpec
 from bashward.transfer import upload
 from bashward.transfer.rules import HIDDEN, PRIVATE
 from bashward.workspace import git
+from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.workspace.plan import check_workspace
 
 _FILES_LOST = (
@@ -33,7 +33,6 @@ _FILES_LOST = (
 _FAREWELL_SECONDS = 10
 _KEEP = 'head -c "$2" >"$1.part" && [[ $(stat -c %s "$1.part") == "$2" ]] && mv -f "$1.part" "$1" && exit'
 _KEEP += '; rm -f "$1.part"; exit 1'
-_NO_NETWORK = re.compile(r"Temporary failure (in name res|resolving)|not resolve host|EAI_AGAIN")
 
 
 def create(spec: SandboxSpec) -> "KubernetesSandbox":
@@ -125,10 +124,14 @@ class KubernetesSandbox(ExecSandbox):
     async def after_call(self, failed: bool, tail: str) -> None:
         with contextlib.suppress(SandboxError):
             await self._counters.after_call(self._memory_counters)
-        if failed and self.spec.config.sandbox.network_enforced and _NO_NETWORK.search(tail):
-            self.spec.report(Incident("wall", "the sandbox has no network"))
-        if failed and "Read-only file system" in tail:
-            self.spec.report(Incident("wall", f"only {WORKSPACE}, /tmp and $HOME are writable"))
+        guards = Guards(
+            workspace=Path(self.workspace),
+            read_only=f"only {WORKSPACE}, /tmp and $HOME are writable",
+            offline=NO_NETWORK if self.spec.config.sandbox.network_enforced else "",
+            unprivileged=NO_PRIVILEGES,
+        )
+        for incident in explain(tail, guards, failed=failed):
+            self.spec.report(incident)
 
     async def _memory_counters(self, *paths: str) -> list[str]:
         # A fork that is refused here met the node's limit, and not the one in our settings.

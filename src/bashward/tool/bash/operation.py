@@ -130,6 +130,7 @@ class BashOperation(Operation[Result]):
         own = await session.output.finish(capture)
         if own and session.sandbox.alive:
             tail = own.captured.excerpt(_TAIL_CHARS).text if own.captured.size >= _SHORTEST_ERROR else ""
+            session.sandbox.directory = session.directory
             await session.sandbox.after_call(is_error, tail)
         background = await session.output.take_background()
         self._notices += await session.notices.take(session.shell.notices)
