@@ -5,7 +5,7 @@ a run cut short after any record can go on with a history that the API accepts.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 Json = dict[str, Any]
@@ -38,6 +38,13 @@ class Conversation:
     @property
     def server_tool_at_work(self) -> bool:
         return bool(self._server_calls)
+
+    def blocks(self) -> Iterator[Json]:
+        """Every content block of the history, and the results that are about to join it."""
+        for message in self.messages:
+            yield from message["content"]
+        if self._calls:
+            yield from self._results.values()
 
     def say(self, text: str) -> None:
         self._add({"type": "user", "text": text})

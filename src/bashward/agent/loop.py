@@ -21,11 +21,12 @@ from bashward.agent.events import (
     Usage,
 )
 from bashward.agent.failures import Fault, ModelError, classify, explain
+from bashward.agent.images import within_limits
 from bashward.agent.platforms import Platform
 from bashward.agent.request import Requests
 from bashward.agent.steps import Call, Exchange, Step, Wait, usage_of
-from bashward.agent.tools import BlocksResult, from_code, may_call
-from bashward.tool.result import Status, not_run
+from bashward.agent.tools import from_code, may_call
+from bashward.tool.result import Status, model_content, not_run
 
 RETRY_DELAYS = (0.5, 2.0, 8.0)
 MAX_CUT_OFF = 3
@@ -168,8 +169,10 @@ class Loop:
                 yield call
             result = call.result
             assert result is not None
-            blocks = result.blocks if isinstance(result, BlocksResult) and not from_code(block) else None
-            self.conversation.answer(call.id, blocks or result.content, is_error=result.is_error)
+            content = model_content(result, text_only=from_code(block))
+            if isinstance(content, list):
+                content = within_limits(content, self.conversation.blocks())
+            self.conversation.answer(call.id, content, is_error=result.is_error)
             yield CallFinished(call.id, call.name, result)
             if result.status is Status.INTERRUPTED:
                 obstacle = "the user interrupted an earlier call of this turn"

@@ -6,7 +6,7 @@ from typing import Any
 
 from bashward.agent.conversation import Json
 from bashward.tool.messages.blocks import ToolUse, other_failure, other_result
-from bashward.tool.result import Result, Status
+from bashward.tool.result import BlocksResult, Result, Status
 
 # From this version on, web search and web fetch filter what they find by running code.
 _FILTERS_WITH_CODE = "20260209"
@@ -30,13 +30,6 @@ class Tool:
     def to_dict(self) -> Json:
         schema = dict(self.input_schema)
         return {"name": self.name, "description": self.description, "input_schema": schema, **self.options}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class BlocksResult(Result):
-    """The model gets `blocks`. `content` is their text."""
-
-    blocks: list[Json]
 
 
 def returned(use: ToolUse, value: object, duration: float) -> Result:

@@ -25,7 +25,7 @@ from bashward.tool.approval.view import render
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool
 from bashward.tool.messages.blocks import unknown_tool
-from bashward.tool.result import Result, Status, not_run
+from bashward.tool.result import Result, Status, model_content, not_run
 
 with needs_extra("mcp"):
     import mcp_types as types
@@ -208,4 +208,8 @@ class Service:
 
 
 def _reply(result: Result) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=result.content)], is_error=result.is_error)
+    content: list[types.ContentBlock] = [types.TextContent(text=result.content)]
+    if isinstance(blocks := model_content(result), list):
+        sources = (block["source"] for block in blocks if block["type"] == "image")
+        content += [types.ImageContent(data=each["data"], mime_type=each["media_type"]) for each in sources]
+    return types.CallToolResult(content=content, is_error=result.is_error)

@@ -15,7 +15,7 @@ from bashward.integrations._extras import needs_extra
 from bashward.tool.approval.request import Approval, ApprovalRequest
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool, TextEditorTool
-from bashward.tool.result import Result
+from bashward.tool.result import Result, model_content
 from bashward.tool.sync_tool import BashTool
 
 with needs_extra("langchain"):
@@ -174,12 +174,12 @@ class _Tool(BaseTool):
         """The input stays whole, so that no key of the model's can be taken for one of LangChain's."""
         return (tool_input, tool_call_id), {}
 
-    def _run(self, input: object, call_id: str | None) -> str:
+    def _run(self, input: object, call_id: str | None) -> Any:
         with _passing_on_a_pause():
             result = _blocking(self.target).execute(input, call_id=call_id)
         return _content(result)
 
-    async def _arun(self, input: object, call_id: str | None) -> str:
+    async def _arun(self, input: object, call_id: str | None) -> Any:
         if isinstance(self.target, _Blocking):
             try:
                 return await asyncio.to_thread(self._run, input, call_id)
@@ -210,7 +210,7 @@ def _blocking(tool: _AnyTool) -> _Blocking:
     return tool
 
 
-def _content(result: Result) -> str:
+def _content(result: Result) -> Any:
     if result.is_error:
         raise ToolException(result.content)
-    return result.content
+    return model_content(result)

@@ -23,7 +23,7 @@ from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import runner_of
 from bashward.tool.editor import AsyncTextEditorTool
 from bashward.tool.messages.blocks import InvalidInput
-from bashward.tool.result import Result
+from bashward.tool.result import Result, model_content
 
 __all__ = ["sandboxed_toolset"]
 
@@ -67,7 +67,7 @@ class _SessionTool(BetaAsyncBuiltinFunctionTool):
     def to_dict(self) -> Any:
         return dict(self._definition)
 
-    async def call(self, input: object) -> str:
+    async def call(self, input: object) -> Any:
         try:
             result = await self._execute(input if isinstance(input, Mapping) else {})
         except InvalidInput as error:
@@ -78,7 +78,7 @@ class _SessionTool(BetaAsyncBuiltinFunctionTool):
             result = replace(result, content=f"{result.content}\n{note}")
         if result.is_error:
             raise ToolError(result.content)
-        return result.content
+        return model_content(result)
 
     async def aclose(self) -> None:
         await self._bash.aclose()

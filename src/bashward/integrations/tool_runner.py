@@ -7,7 +7,7 @@ from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaBuiltinFunctio
 from bashward.errors import BashwardError
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool, TextEditorTool
-from bashward.tool.result import Result
+from bashward.tool.result import Result, model_content
 from bashward.tool.sync_tool import BashTool
 
 __all__ = ["runner_tool"]
@@ -39,7 +39,7 @@ class _Blocking(BetaBuiltinFunctionTool):
     def to_dict(self) -> Any:
         return dict(self._definition)
 
-    def call(self, input: object) -> str:
+    def call(self, input: object) -> Any:
         return _content(self._tool.execute(input))
 
 
@@ -51,11 +51,11 @@ class _Awaitable(BetaAsyncBuiltinFunctionTool):
     def to_dict(self) -> Any:
         return dict(self._definition)
 
-    async def call(self, input: object) -> str:
+    async def call(self, input: object) -> Any:
         return _content(await self._tool.execute(input))
 
 
-def _content(result: Result) -> str:
+def _content(result: Result) -> Any:
     if result.is_error:
         raise ToolError(result.content)
-    return result.content
+    return model_content(result)

@@ -1,6 +1,6 @@
 """The answer to one call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -34,15 +34,28 @@ class Result:
         return self.status is Status.TIMED_OUT
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BlocksResult(Result):
+    blocks: list[dict[str, Any]] = field(default_factory=list, repr=False, hash=False)
+    """If there are any, the model gets these content blocks, and `content` is their text."""
+
+
+def model_content(result: Result, *, text_only: bool = False) -> str | list[dict[str, Any]]:
+    """The `content` of a `tool_result`. The API takes only text for a call that code execution made."""
+    if isinstance(result, BlocksResult) and result.blocks and not text_only:
+        return result.blocks
+    return result.content
+
+
 def not_run(status: Status, reason: str) -> Result:
     """The result of a call that never reached the shell."""
     return Result(content=f"[{reason}]", is_error=True, status=status, notices=(reason,))
 
 
-def tool_result(call_id: str, result: Result) -> dict[str, Any]:
+def tool_result(call_id: str, result: Result, *, text_only: bool = False) -> dict[str, Any]:
     return {
         "type": "tool_result",
         "tool_use_id": call_id,
-        "content": result.content,
+        "content": model_content(result, text_only=text_only),
         "is_error": result.is_error,
     }

@@ -1,17 +1,26 @@
 """From a request and a file's bytes to the new bytes and the report. Pure."""
 
+import base64
+import re
+from collections import Counter
+
 from bashward.output import find_placeholder
-from bashward.tool.editor import edits
+from bashward.tool.editor import edits, images
 from bashward.tool.editor.diff import hunks, split_lines, unified
-from bashward.tool.editor.document import UNDECODABLE, Document, FindSecrets
+from bashward.tool.editor.document import Document, FindSecrets
+from bashward.tool.editor.notebooks import why_not_json
 from bashward.tool.editor.report import Failure, Report, counted
 from bashward.tool.editor.request import MAX_FILE_BYTES, Create, Edit, Insert, Replace, View
+from bashward.tool.editor.stand_ins import UNDECODABLE
 from bashward.tool.editor.views import binary_kind, snippet, view_file
 
 _CONTEXT = 3
+_WIDE = re.compile("[^\0-\x7f\udc80-\udcff]")
 
 
 def view(request: View, name: str, data: bytes, find_secrets: FindSecrets, room: int) -> Report:
+    if image := images.identify(data):
+        return _picture(name, data, image)
     return view_file(_as_text(name, data, find_secrets), request.lines, room)
 
 
@@ -27,14 +36,19 @@ def edit(request: Edit, name: str, data: bytes | None, find_secrets: FindSecrets
             after = edits.insert(before, request.after_line, request.text)
     if len(after.data) > MAX_FILE_BYTES:
         raise Failure(too_large(f"the edited {name}", len(after.data)))
+    if not request.text.isascii():
+        _refuse_mixing(name, before, after)
 
     old, new = split_lines(before.shown), split_lines(after.shown)
     changes = hunks(old, new)
     notices = []
     if not before.secrets and (placeholder := find_placeholder(request.text)):
         notices.append(f"the text holds {placeholder}, a redaction placeholder and not the real value")
-    if UNDECODABLE.search(before.stored) and _has_wide(after) and not _has_wide(before):
-        notices.append("the file was not UTF-8 and the new text is; `iconv` in bash writes other encodings")
+    if not request.text.isascii() and UNDECODABLE.search(before.stored) and _wide(after) - _wide(before):
+        notices.append("the file was not UTF-8 and now is; `iconv` in bash writes other encodings")
+    if after.is_notebook and (fault := why_not_json(after.stored)):
+        state = "is no longer" if data and not why_not_json(before.stored) else "is not"
+        notices.append(f"the notebook {state} valid JSON, so Jupyter cannot open it: {fault}")
     if isinstance(request, Create):
         text = f"Created {name} ({counted(len(new), 'line')}).\n"
         if data is not None:
@@ -67,9 +81,26 @@ def too_large(name: str, size: int) -> str:
     )
 
 
-def _has_wide(document: Document) -> bool:
-    """Whether it has a character that UTF-8 stores in several bytes."""
-    return not UNDECODABLE.sub("", document.stored).isascii()
+def _picture(name: str, data: bytes, image: images.Image) -> Report:
+    facts = f"{name} holds {image}, {counted(len(data), 'byte')}"
+    if reason := images.why_unfit(image, len(data)):
+        raise Failure(f"{facts}; {reason}")
+    source = {"type": "base64", "media_type": image.media_type, "data": base64.b64encode(data).decode()}
+    return Report(f"{facts}.\n", image={"type": "image", "source": source})
+
+
+def _refuse_mixing(name: str, before: Document, after: Document) -> None:
+    """Even text that decodes proves nothing, since in many encodings some pairs of bytes look like UTF-8."""
+    if UNDECODABLE.search(after.stored) and _wide(after) - _wide(before):
+        raise Failure(
+            f"{name} is not valid UTF-8, so new text that is not ASCII would mix two encodings in it; write "
+            "ASCII only, or first convert the file in bash, with `iconv -f ITS-ENCODING -t UTF-8`"
+        )
+
+
+def _wide(document: Document) -> Counter[str]:
+    """The characters that UTF-8 stores in several bytes."""
+    return Counter(_WIDE.findall(document.bom + document.stored))
 
 
 def _as_text(name: str, data: bytes, find_secrets: FindSecrets) -> Document:
@@ -78,4 +109,4 @@ def _as_text(name: str, data: bytes, find_secrets: FindSecrets) -> Document:
             f"{name} holds {kind}, {counted(len(data), 'byte')}; the editor takes UTF-8 text and no binary "
             "files, so use bash"
         )
-    return Document(data, find_secrets)
+    return Document(data, find_secrets, is_notebook=name.lower().endswith(".ipynb"))

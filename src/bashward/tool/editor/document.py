@@ -13,26 +13,17 @@ from heapq import merge
 from typing import NamedTuple
 
 from bashward.output import Span
+from bashward.output.spans import merge as without_overlaps
+from bashward.tool.editor.notebooks import embedded_images
 from bashward.tool.editor.report import Failure
+from bashward.tool.editor.stand_ins import UNDECODABLE, with_stand_ins
 
 BOM = "\ufeff"
-UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 FindSecrets = Callable[[str], list[Span]]
 
-_STAND_INS = {
-    **{code: 0x2400 + code for code in range(0x20) if chr(code) not in "\t\n"},
-    0x7F: 0x2421,
-    **dict.fromkeys((*range(0x80, 0xA0), *range(0xDC80, 0xDD00)), 0xFFFD),
-}
-_UNSHOWABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\udc80-\udcff]")
 _ESCAPE_SEQUENCE = r"\x1b\[[0-?]*+[ -/]*+[@-~]"
 _WITHIN_A_LINE = re.compile(r"[^\r\n]+")
-
-
-def with_stand_ins(text: str) -> str:
-    """One visible character for each control character and undecodable byte, so offsets stay the same."""
-    return text.translate(_STAND_INS) if _UNSHOWABLE.search(text) else text
 
 
 class Splice(NamedTuple):
@@ -65,22 +56,28 @@ class _Spliced:
 
 
 class Document:
-    """`shown` has `\\n` for every line ending, placeholders for secrets, and no byte order mark."""
+    """`shown` has `\\n` for every line ending, no byte order mark, and placeholders for what is masked."""
 
-    def __init__(self, data: bytes, find_secrets: FindSecrets) -> None:
+    def __init__(self, data: bytes, find_secrets: FindSecrets, *, is_notebook: bool = False) -> None:
         text = data.decode(errors="surrogateescape")
         self.data = data
         self.bom = BOM if text.startswith(BOM) else ""
         self.stored = text.removeprefix(BOM)
+        self.is_notebook = is_notebook
         self._find_secrets = find_secrets
         # Beside line feeds, a lone carriage return is a progress bar's and not the end of a line.
         self._other_ending = "\r\n" if "\n" in text else "\r"
+        found_images = embedded_images(self.stored) if is_notebook else ()
+        self.images = [piece for image in found_images for piece in self._by_line(image)]
         self.secrets = list(self._stored_secrets())
         """By their offsets in `stored`. One that has several lines is masked line by line."""
         endings = ((*found.span(), "\n") for found in re.finditer(self._other_ending, self.stored))
-        self._view = _Spliced(self.stored, merge(self.secrets, endings))
-        self.shown = with_stand_ins(self._view.text)
-        self._mask_starts = [self._view.from_source(secret.start) for secret in self.secrets]
+        self._masks = without_overlaps([*self.secrets, *self.images]) if self.images else self.secrets
+        self._view = _Spliced(self.stored, merge(self._masks, endings))
+        self.exact = self._view.text
+        """Like `shown`, with the file's own characters in place of their stand-ins."""
+        self.shown = with_stand_ins(self.exact)
+        self._mask_starts = [self._view.from_source(mask.start) for mask in self._masks]
 
     @property
     def line_count(self) -> int:
@@ -91,11 +88,7 @@ class Document:
 
     def inside_mask(self, offset: int) -> bool:
         index = bisect_right(self._mask_starts, offset - 1) - 1
-        return index >= 0 and offset < self._mask_starts[index] + len(self.secrets[index].placeholder)
-
-    def placeholders(self, start: int, end: int) -> set[str]:
-        """The characters of that part of `shown` which are not what the file holds."""
-        return set(with_stand_ins("".join(_UNSHOWABLE.findall(self._view.text, start, end))))
+        return index >= 0 and offset < self._mask_starts[index] + len(self._masks[index].placeholder)
 
     def usual_ending(self) -> str:
         others = self.stored.count(self._other_ending)
@@ -109,7 +102,8 @@ class Document:
         return self.stored[self._view.in_source(newline) : self._view.in_source(newline + 1)]
 
     def replaced_by(self, text: str) -> "Document":
-        return Document(text.encode(errors="surrogateescape"), self._find_secrets)
+        data = text.encode(errors="surrogateescape")
+        return Document(data, self._find_secrets, is_notebook=self.is_notebook)
 
     def spliced(self, splices: Sequence[Splice]) -> "Document":
         """After splices of `shown`. Their line feeds become the endings that the file has there."""
@@ -142,8 +136,12 @@ class Document:
     def _stored_secrets(self) -> Iterator[Span]:
         # The search sees what it would in the output of `cat`: plain line feeds, and no colours.
         found = re.finditer(f"({self._other_ending})|{_ESCAPE_SEQUENCE}", self.stored)
-        plain = _Spliced(self.stored, ((*match.span(), "\n" if match[1] else "") for match in found))
+        removed = ((*match.span(), "\n" if match[1] else "") for match in found)
+        plain = _Spliced(self.stored, merge(removed, ((start, end, "") for start, end, _ in self.images)))
         for secret in self._find_secrets(UNDECODABLE.sub("\ufffd", plain.text)):
             start, end = plain.in_source(secret.start), plain.in_source(secret.end - 1) + 1
-            for piece in _WITHIN_A_LINE.finditer(self.stored, start, end):
-                yield Span(*piece.span(), secret.placeholder)
+            yield from self._by_line(Span(start, end, secret.placeholder))
+
+    def _by_line(self, span: Span) -> Iterator[Span]:
+        for piece in _WITHIN_A_LINE.finditer(self.stored, span.start, span.end):
+            yield Span(*piece.span(), span.placeholder)

@@ -6,9 +6,11 @@ from itertools import accumulate, islice, pairwise
 
 from bashward.output.spans import find_placeholder, placeholder_around
 from bashward.tool.editor.diff import common_ends, hunks, split_lines
-from bashward.tool.editor.document import BOM, Document, Splice, with_stand_ins
+from bashward.tool.editor.document import BOM, Document, Splice
 from bashward.tool.editor.hints import why_no_match
+from bashward.tool.editor.notebooks import IMAGE_PLACEHOLDER
 from bashward.tool.editor.report import Failure, counted
+from bashward.tool.editor.stand_ins import restored, stand_ins_of, unwritable, with_stand_ins
 
 _MOST_LISTED = 20
 _MOST_REPLACED = 10_000
@@ -16,7 +18,9 @@ _MOST_REPLACED = 10_000
 
 def create(document: Document, text: str) -> Document:
     """The model never saw the file's line endings and byte order mark, so its new text takes them over."""
-    _refuse_stand_ins(document, text, document.placeholders(0, len(document.shown)))
+    _refuse_placeholders(document, text)
+    if copied := stand_ins_of(document.exact).intersection(text):
+        raise unwritable(min(copied))
     if "\r" not in text:
         text = text.replace("\n", document.usual_ending())
     return document.replaced_by(text if text.startswith(BOM) else document.bom + text)
@@ -42,12 +46,11 @@ def replace(document: Document, old: str, new: str, *, everywhere: bool) -> Docu
             f"old_str has {count} matches, at line{'s' * (len(lines) > 1)} {', '.join(lines)}; "
             "add some of the surrounding text to make it unique"
         )
-    splices = [splice for start in starts for splice in _differences(document, start, old, new)]
+    splices = [splice for start in starts for splice in _differences(document, start, len(old), new)]
     if not splices:
         raise Failure("new_str is the same as old_str (line endings follow the file)")
-    placeholders = {char for start in starts for char in document.placeholders(start, start + len(old))}
     for splice in splices:
-        _refuse_stand_ins(document, splice.text, placeholders)
+        _refuse_placeholders(document, splice.text)
     return document.spliced(splices)
 
 
@@ -57,7 +60,7 @@ def insert(document: Document, after_line: int, text: str) -> Document:
         raise Failure(
             f"insert_line is {after_line}, but the file has {counted(count, 'line')}; give 0 to {count}"
         )
-    _refuse_stand_ins(document, text, set())
+    _refuse_placeholders(document, text)
     if "\r" in document.stored:
         text = text.replace("\r\n", "\n")
     if after_line > shown.count("\n"):  # The last line has no end, and the new last one need have none.
@@ -81,21 +84,22 @@ def _matches(document: Document, old: str, step: int) -> Iterator[int]:
             position = start + step
 
 
-def _differences(document: Document, offset: int, old: str, new: str) -> Iterator[Splice]:
-    """Only what `new` changes. The context that it repeats may stand for secrets and undecodable bytes."""
-    seen = with_stand_ins(new)
-    old_lines, new_lines = split_lines(old), split_lines(seen)
+def _differences(document: Document, offset: int, length: int, new: str) -> Iterator[Splice]:
+    """Only what `new` changes. The context that it repeats may stand for secrets and images."""
+    old = document.exact[offset : offset + length]
+    new = restored(old, new)
+    old_lines, new_lines = split_lines(old), split_lines(new)
     old_at = list(accumulate(map(len, old_lines), initial=offset))
     new_at = list(accumulate(map(len, new_lines), initial=0))
     for hunk in hunks(old_lines, new_lines):
         olds, news = old_at[hunk.old_start : hunk.old_end + 1], new_at[hunk.new_start : hunk.new_end + 1]
         if document.secrets:
-            _refuse_doubt(document, document.shown[olds[0] : olds[-1]], seen[news[0] : news[-1]])
+            _refuse_doubt(document, document.exact[olds[0] : olds[-1]], new[news[0] : news[-1]])
         if len(olds) != len(news):  # Otherwise line for line, so that each keeps its own ending.
             olds, news = [olds[0], olds[-1]], [news[0], news[-1]]
         for (start, end), (new_start, new_end) in zip(pairwise(olds), pairwise(news), strict=True):
-            piece = seen[new_start:new_end]
-            head, tail = common_ends(document.shown[start:end], piece)
+            piece = new[new_start:new_end]
+            head, tail = common_ends(document.exact[start:end], piece)
             # Neither side is cut within a placeholder, where the pieces would not be known for one.
             head = placeholder_around(piece, head)[0]
             tail = len(piece) - placeholder_around(piece, len(piece) - tail)[1]
@@ -117,14 +121,14 @@ def _refuse_doubt(document: Document, old: str, new: str) -> None:
             )
 
 
-def _refuse_stand_ins(document: Document, text: str, placeholders: set[str]) -> None:
+def _refuse_placeholders(document: Document, text: str) -> None:
     if document.secrets and (placeholder := find_placeholder(text)):
         raise Failure(
             f"{placeholder} is a redaction placeholder, and the file holds a real secret that it could "
             "overwrite; use str_replace on the text around the secret"
         )
-    if copied := sorted(char for char in placeholders if char in text):
+    if document.is_notebook and (image := IMAGE_PLACEHOLDER.search(text)):
         raise Failure(
-            f"{copied[0]} only stands for a control character or a byte that is not UTF-8, and writing it "
-            "would lose that; use str_replace on the text around it"
+            f"{image[0]} only stands for an image, and writing it would lose that; use str_replace on the "
+            "text around it"
         )

@@ -23,7 +23,7 @@ must() {
 changed() { fail 'another process changed it meanwhile'; }
 
 clean_up() {
-    [[ -z $staged$backup ]] || rm -f -- "$staged" "$backup"
+    [[ -z $staged$backup ]] || rm -f -- "$backup" "$staged"
     ((${#made[@]} == 0)) || rmdir -- "${made[@]}"
 } 2>/dev/null
 
@@ -135,9 +135,11 @@ write_in_place() {
     local said
     [[ $2 == in-place || $(stat -c %h -- "$1") == 1 ]] ||
         fail 'it cannot be replaced, and it has hard links that the policy has not judged'
-    backup=$staged.old
+    backup=$staged.part
     umask 077
     must dd if="$1" of="$backup" bs=256K conv=excl iflag=nonblock,nofollow status=none
+    must mv -fT -- "$backup" "$staged.old" # The host trusts a backup of that name to be whole.
+    backup=$staged.old
     trap '' TERM
     said=$(overwrite "$staged" "$1" 2>&1) && return
     overwrite "$backup" "$1" 2>/dev/null && fail "${said##*: }"
@@ -146,7 +148,8 @@ write_in_place() {
     fail "$said" 4
 }
 
-# write_file PATH SIZE FACTS HOW: FACTS are what read_file gave, or "none". HOW is "replace" or "in-place".
+# write_file PATH SIZE FACTS HOW TEMPORARY: FACTS are what read_file gave, or "none". HOW is "replace" or
+# "in-place". The host knows the TEMPORARY name, and removes that file if we are killed.
 write_file() {
     local name=./${1##*/} how=$4 said
     trap clean_up EXIT
@@ -154,12 +157,14 @@ write_file() {
     is_as_read "$name" "$3"
     if [[ $3 == none ]]; then
         # Made as the shell would make it, so the umask and the folder's default ACL apply.
-        must dd if=/dev/null of="./.bashward-$mark" conv=excl status=none
-        staged=./.bashward-$mark
+        must dd if=/dev/null of="./$5" conv=excl status=none
+        staged=./$5
     else
         # A rename asks only the folder, and would get past a file that is read-only.
         must dd if=/dev/null of="$name" conv=notrunc,nocreat oflag=nonblock,nofollow status=none
-        if ! staged=$(mktemp ./.bashward-XXXXXXXX 2>/dev/null); then
+        if (umask 077 && exec dd if=/dev/null of="./$5" conv=excl status=none) 2>/dev/null; then
+            staged=./$5
+        else
             said=$(mktemp 2>&1) || fail "${said##*: }"
             staged=$said how=in-place
         fi

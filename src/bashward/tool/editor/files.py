@@ -71,12 +71,16 @@ class Files:
         *entries, hidden = _fields(await self._ask("list", place.path))
         return entries, int(hidden)
 
-    async def write(self, place: Place, found: Found, data: bytes) -> None:
-        """All of `data` or nothing, and only if the file still is as it was `found`."""
+    async def write(self, place: Place, found: Found, data: bytes, mark: str) -> None:
+        """All of `data` or nothing, and only if the file still is as it was `found`.
+
+        `mark` goes into the names of the temporary files.
+        """
         if place.names and not found.facts.startswith(f"{place.identity} "):
             raise FileError("another process changed it meanwhile")  # It has other names than were judged.
         how = "in-place" if place.names else "replace"
-        await self._ask("write_file", place.path, str(len(data)), found.facts or "none", how, payload=data)
+        words = place.path, str(len(data)), found.facts or "none", how, f".bashward-{mark}"
+        await self._ask("write_file", *words, payload=data)
 
     async def _ask(self, *words: str, payload: bytes = b"") -> bytes:
         mark = secrets.token_hex(8)

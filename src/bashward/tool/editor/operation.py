@@ -3,10 +3,12 @@
 import asyncio
 import hashlib
 import posixpath
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from bashward.errors import AuditError, SandboxError
@@ -14,11 +16,13 @@ from bashward.output import printable
 from bashward.policy import Verdict
 from bashward.tool.editor import commands
 from bashward.tool.editor.files import FileError, Files, Found, Place, Unfinished
+from bashward.tool.editor.locking import host_folder, locked
 from bashward.tool.editor.permission import absolute, judge, pointing_at
 from bashward.tool.editor.report import EditorResult, Failure, Report
 from bashward.tool.editor.request import Create, Edit, Request, View, describe, read_request
 from bashward.tool.editor.views import binary_kind, view_directory
 from bashward.tool.result import Result, Status
+from bashward.tool.session import staging
 from bashward.tool.session.answer import shorten
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.gate import scanner_ready
@@ -126,9 +130,15 @@ class EditorOperation(Operation[EditorResult]):
         return await self._compute(render, 100 * len(entries))
 
     async def _edit(self, request: Edit) -> Report:
-        place, creates = self._place, isinstance(request, Create)
         if request.path.endswith(("/", "/.")):
             raise Failure(f"the path names a directory; to mean the file {self._name}, leave out the last /")
+        # Every name of a file with hard links leads to the same lock.
+        first_name = min(self._place.names, default=self._place.path)
+        async with locked(host_folder(self.session.sandbox, first_name), self.call):
+            return await self._read_and_write(request)
+
+    async def _read_and_write(self, request: Edit) -> Report:
+        place, creates = self._place, isinstance(request, Create)
         try:
             found = await self.call.wait(lambda: self._files.read(place))
         except FileError:
@@ -145,12 +155,22 @@ class EditorOperation(Operation[EditorResult]):
         data, report = await self._compute(work, found.size + len(request.text))
         if self.call.interrupted:
             raise Interrupted
-        # Not interruptible, so that the result says truly whether the file was written.
-        await self._files.write(place, found, data)
+        await self._write(found, data)
         if found.links > 1 and not place.names:
             parted = "the file had hard links that were not found in the workspace; they keep the old text"
             return replace(report, notices=(*report.notices, parted))
         return report
+
+    async def _write(self, found: Found, data: bytes) -> None:
+        """Not interruptible, so that the result says truly whether the file was written."""
+        session, place, mark = self.session, self._place, secrets.token_hex(8)
+        folder = host_folder(session.sandbox, place.path)
+        try:
+            with staging.recorded(folder and folder / Path(place.path).name, mark):
+                await self._files.write(place, found, data, mark)
+        except (FileError, SandboxError):
+            await staging.remove_leftovers(session.sandbox.spec.workspace, session.notices.add)
+            raise
 
     def _content(self, found: Found) -> bytes:
         if found.data is not None:
@@ -182,8 +202,10 @@ class EditorOperation(Operation[EditorResult]):
         facts = shorten("\n".join(f"[{notice}]" for notice in report.notices), self._max_chars // 2)
         output = shorten(report.text, self._max_chars - len(facts) - bool(facts))
         gap = "\n" if output and facts and not output.endswith("\n") else ""
+        content = output + gap + facts
         result = EditorResult(
-            content=output + gap + facts,
+            content=content,
+            blocks=[{"type": "text", "text": content}, report.image] if report.image else [],
             is_error=failed,
             status=status,
             output=output,

@@ -1,12 +1,13 @@
 """How a call of the editor ends."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from bashward.tool.result import Result
+from bashward.tool.result import BlocksResult
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class EditorResult(Result):
+class EditorResult(BlocksResult):
     diff: str = ""
     """The change as a redacted unified diff, for people to read. Empty if nothing changed."""
 
@@ -18,6 +19,8 @@ class Report:
     text: str
     notices: tuple[str, ...] = ()
     diff: str = ""
+    image: dict[str, Any] | None = None
+    """A content block."""
 
 
 class Failure(Exception):

@@ -115,7 +115,8 @@ class TextEditorTool(_Editor[BashTool]):
         return [self._answer(use, blocks.why_nothing_runs(message)) for use in blocks.client_calls(message)]
 
     def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        return tool_result(use.id, runner_of(self._bash).perform(self._work_for(use, obstacle), use.id))
+        result = runner_of(self._bash).perform(self._work_for(use, obstacle), use.id)
+        return tool_result(use.id, result, text_only=use.from_code)
 
 
 class AsyncTextEditorTool(_Editor[AsyncBashTool]):
@@ -163,4 +164,5 @@ class AsyncTextEditorTool(_Editor[AsyncBashTool]):
         return [await self._answer(use, obstacle) for use in blocks.client_calls(message)]
 
     async def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        return tool_result(use.id, await runner_of(self._bash).perform(self._work_for(use, obstacle), use.id))
+        result = await runner_of(self._bash).perform(self._work_for(use, obstacle), use.id)
+        return tool_result(use.id, result, text_only=use.from_code)

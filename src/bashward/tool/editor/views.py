@@ -1,23 +1,20 @@
 """Files and directories as the model reads them. Pure."""
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
 
 from bashward.output import printable
 from bashward.tool.editor.diff import split_lines
-from bashward.tool.editor.document import UNDECODABLE, Document
+from bashward.tool.editor.document import Document
+from bashward.tool.editor.images import identify
 from bashward.tool.editor.report import Failure, Report, counted
+from bashward.tool.editor.stand_ins import UNDECODABLE
 from bashward.tool.session.answer import shorten
 
 _SNIPPET_LINES = 24
 _SNIPPET_WIDTH = 200
 _SNIFFED_BYTES = 8000
 _FORMATS = {
-    rb"\x89PNG\r\n": "a PNG image",
-    rb"\xff\xd8\xff": "a JPEG image",
-    rb"GIF8[79]a.{0,200}\0": "a GIF image",
-    rb"RIFF....WEBP": "a WebP image",
     rb"%PDF-\d": "a PDF document",
     rb"PK\x03\x04": "a zip archive",
     rb"\x1f\x8b": "gzip data",
@@ -32,9 +29,9 @@ _FORMATS = {
 
 def binary_kind(data: bytes) -> str | None:
     """What the file is, unless it is text that the editor can work on."""
+    if image := identify(data):
+        return str(image)
     kind = next((name for magic, name in _FORMATS.items() if re.match(magic, data, re.DOTALL)), None)
-    if kind == "a PNG image" and len(data) >= 24:
-        return "{} of {} x {} pixels".format(kind, *struct.unpack_from(">II", data, 16))
     return kind or ("binary data" if b"\0" in data[:_SNIFFED_BYTES] else None)
 
 
@@ -48,20 +45,27 @@ def view_file(document: Document, wanted: tuple[int, int] | None, room: int) -> 
     notices = [f"the file ends at line {len(lines)}"] if last > len(lines) else []
     last = len(lines) if last == -1 else min(last, len(lines))
 
-    rows = _fitting((_numbered(number, lines[number - 1]) for number in range(first, last + 1)), room)
+    numbers: Sequence[int] = range(first, last + 1)
+    if images := {f"{image.placeholder}\n" for image in document.images}:
+        # An SVG image can take thousands of lines.
+        numbers = [number for number in numbers if number == first or lines[number - 1] not in images]
+    rows = _fitting((_numbered(number, lines[number - 1]) for number in numbers), room)
     if not rows:
         rows = [_numbered(first, lines[first - 1])[:room]]
         notices.append(
             f"line {first} is truncated: it has {len(lines[first - 1].rstrip(chr(10)))} characters, and "
             "`cut -c` in bash shows any part of it"
         )
-    if (end := first + len(rows) - 1) < last:
+    if len(rows) < len(numbers):
+        end = numbers[len(rows) - 1]
         notices.append(
             f"truncated after line {end} of {len(lines)}; view_range [{end + 1}, {last}] shows what follows"
         )
     text = "".join(rows)
     if any(placeholder in text for placeholder in {secret.placeholder for secret in document.secrets}):
         notices.append("secrets are masked in this view; the file still holds the real values")
+    if any(image.rstrip() in text for image in images):
+        notices.append("embedded images are left out of this view; the file still holds them")
     if "\ufffd" in text and UNDECODABLE.search(document.stored):
         notices.append("the file is not valid UTF-8: \ufffd stands for a byte that edits leave as it is")
     if (ending := document.usual_ending()) != "\n":

@@ -36,6 +36,7 @@ class ToolUse:
     id: str
     name: str
     input: object
+    from_code: bool = False
 
 
 def read_input(given: object) -> BashInput:
@@ -77,7 +78,8 @@ def read_block(block: object) -> ToolUse:
     # A toolset's member may be called "bash" too, and is not ours.
     if toolset := _field(block, "toolset_name"):
         name = f"{toolset}.{name}"
-    return ToolUse(call_id, name, _field(block, "input"))
+    from_code = _field(_field(block, "caller"), "type") not in ("direct", None)
+    return ToolUse(call_id, name, _field(block, "input"), from_code)
 
 
 def client_calls(message: object) -> Iterator[ToolUse]:
@@ -112,7 +114,7 @@ def call_other(function: Callable[..., object], use: ToolUse) -> object:
 def other_result(use: ToolUse, value: object) -> dict[str, Any]:
     """The block for what one of the user's own tools returned: a Result, text, content blocks, or JSON."""
     if isinstance(value, Result):
-        return tool_result(use.id, value)
+        return tool_result(use.id, value, text_only=use.from_code)
     if inspect.iscoroutine(value):
         value.close()
         raise BashwardError("a coroutine function can be a tool only for AsyncBashTool")

@@ -21,6 +21,7 @@ from bashward.tool.session.gate import Gate
 from bashward.tool.session.kept import KeptOutput
 from bashward.tool.session.notices import Notices
 from bashward.tool.session.output import SessionOutput
+from bashward.tool.session.staging import remove_leftovers
 
 if TYPE_CHECKING:
     from bashward.tool.session.programs import SessionPrograms
@@ -111,6 +112,7 @@ class Session:
             return
         try:
             self.log.open()
+            await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
             await call.wait(self.shell.restart)
             workspace = self.sandbox.spec.workspace
             if self.sandbox.traits.files == "own":
