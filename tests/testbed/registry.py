@@ -1,5 +1,9 @@
-"""A registry on loopback that serves ROOTFS_TAR as `bash`. Prints its port, and ends when stdin does."""
+"""A registry on loopback that serves ROOTFS_TAR as `bash`. Prints its port, and ends when stdin does.
 
+Given NAME:PASSWORD too, it serves nobody else.
+"""
+
+import base64
 import hashlib
 import http.server
 import io
@@ -43,7 +47,9 @@ def make_manifest(rootfs):
 class Registry(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         status, kind, body = 200, "application/json", b"{}"
-        if self.path.startswith("/v2/stalls/"):
+        if login and self.headers.get("Authorization") != f"Basic {login}":
+            status, body = 401, b'{"errors": [{"code": "UNAUTHORIZED", "message": "login required"}]}'
+        elif self.path.startswith("/v2/stalls/"):
             threading.Event().wait()
         elif self.path.startswith("/v2/bash/manifests/"):
             kind, body = f"{OCI}.manifest.v1+json", manifest
@@ -52,6 +58,8 @@ class Registry(http.server.BaseHTTPRequestHandler):
         elif self.path != "/v2/":
             status, body = 404, b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
         self.send_response(status)
+        if status == 401:
+            self.send_header("WWW-Authenticate", 'Basic realm="testbed"')
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -68,6 +76,7 @@ class Registry(http.server.BaseHTTPRequestHandler):
         pass
 
 
+login = base64.b64encode("".join(sys.argv[2:]).encode()).decode()
 manifest = make_manifest(Path(sys.argv[1]))
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Registry)
 threading.Thread(target=server.serve_forever, daemon=True).start()

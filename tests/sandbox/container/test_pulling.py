@@ -1,7 +1,11 @@
 """Pulling, from a registry of our own on the test bed's loopback."""
 
+import base64
+import contextlib
 import io
+import json
 import logging
+import os
 import subprocess
 import sys
 
@@ -18,12 +22,47 @@ class Terminal(io.StringIO):
         return True
 
 
-@pytest.fixture(scope="module")
-def registry(podman_state):
+@contextlib.contextmanager
+def serving(podman_state, *login):
     rootfs = run_script("image.sh").strip()
     argv = [SCRIPTS / "isolate.sh", "run", podman_state, sys.executable, SCRIPTS / "registry.py", rootfs]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [*argv, *login], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as server:
         yield f"localhost:{int(server.stdout.readline())}"
+
+
+@pytest.fixture(scope="module")
+def registry(podman_state):
+    with serving(podman_state) as address:
+        yield address
+
+
+def test_a_private_image_is_pulled_with_the_users_login(open_tool, podman_state, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    helper = tmp_path / "docker-credential-test"
+    helper.write_text("""#!/bin/sh\necho '{"Username": "ann", "Secret": "pass:word?>"}'""")
+    helper.chmod(0o755)
+    with serving(podman_state, "ann:pass:word?>") as address:
+
+        def pull(settings):
+            (tmp_path / "config.json").write_text(json.dumps(settings))
+            with open_tool(sandbox={"image": f"{address}/bash"}, container={"pull": "always"}) as bash:
+                return bash.run("echo $PULLED").output
+
+        def stored(login):
+            return {"auths": {f"https://{address}": {"auth": base64.b64encode(login).decode()}}}
+
+        for settings, advice in [
+            ({}, "run `docker login`"),
+            (stored(b"ann:stale"), "may have expired"),
+            ({"credsStore": "absent"}, "docker-credential-absent, which is not on PATH"),
+        ]:
+            with pytest.raises(SandboxError, match=f"cannot pull.*{advice}"):
+                pull(settings)
+        assert pull(stored(b"ann:pass:word?>")) == "yes\n"
+        assert pull({"credHelpers": {address: "test"}}) == "yes\n"
 
 
 def test_a_missing_image_is_pulled_with_progress(open_tool, registry, monkeypatch, caplog, capfd):

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -76,9 +76,11 @@ class Engine:
         async with self._deadline(seconds), self._exchange(method, path, query, body) as exchange:
             return self._decode(await exchange.read_all())
 
-    async def events(self, method: str, path: str, **query: str) -> AsyncGenerator[Any]:
+    async def events(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: str
+    ) -> AsyncGenerator[Any]:
         """A reply that comes as JSON Lines, for as long as it takes."""
-        async with self._exchange(method, path, query, None) as exchange:
+        async with self._exchange(method, path, query, None, headers=headers) as exchange:
             pending = b""
             while chunk := await exchange.read():
                 *lines, pending = (pending + chunk).split(b"\n")
@@ -87,9 +89,13 @@ class Engine:
             if pending.strip():
                 yield self._decode(pending)
 
-    async def exec(self, container: str, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+    async def exec(
+        self, container: str, argv: Sequence[str], receiver: Receiver, user: str = ""
+    ) -> ExecStream:
         attached = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
-        made = await self.request("POST", f"/containers/{container}/exec", {"Cmd": list(argv), **attached})
+        made = await self.request(
+            "POST", f"/containers/{container}/exec", {"Cmd": list(argv), "User": user, **attached}
+        )
         path, body = f"/exec/{made['Id']}/start", {"Detach": False, "Tty": False}
         async with (
             self._deadline(_REQUEST_SECONDS),
@@ -109,14 +115,21 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def _exchange(
-        self, method: str, path: str, query: dict[str, str], body: object, *, upgrade: bool = False
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        body: object,
+        *,
+        upgrade: bool = False,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator["_Exchange"]:
         target = self._prefix + path + (f"?{urlencode(query)}" if query else "")
         reader, writer = await self._connect()
         fork.private(writer.get_extra_info("socket").fileno)
         exchange = _Exchange(reader, writer)
         try:
-            status = await exchange.ask(method, target, body, upgrade)
+            status = await exchange.ask(method, target, body, upgrade, headers or {})
             if status >= 400:
                 raise EngineError(status, _message(await exchange.read_all()) or f"HTTP status {status}")
             yield exchange
@@ -177,11 +190,13 @@ class _Exchange:
         self._http = h11.Connection(h11.CLIENT)
         self._owned = True
 
-    async def ask(self, method: str, target: str, body: object, upgrade: bool) -> int:
+    async def ask(
+        self, method: str, target: str, body: object, upgrade: bool, more: Mapping[str, str]
+    ) -> int:
         data = b"" if body is None else json.dumps(body).encode()
         headers = {"Host": "localhost", "Content-Type": "application/json", "Content-Length": str(len(data))}
         headers |= {"Connection": "Upgrade", "Upgrade": "tcp"} if upgrade else {"Connection": "close"}
-        request = h11.Request(method=method, target=target, headers=list(headers.items()))
+        request = h11.Request(method=method, target=target, headers=[*headers.items(), *more.items()])
         events: list[h11.Event] = [request, h11.Data(data), h11.EndOfMessage()]
         self._writer.write(b"".join(self._http.send(event) or b"" for event in events))
         reply = await self._next()

@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from bashward.backends.container.engine import Engine, EngineError
+from bashward.backends.container.logins import registry_auth
 from bashward.config import format_size
 from bashward.config.container import ContainerConfig
 from bashward.errors import ConfigError, SandboxError
@@ -42,19 +45,30 @@ async def ensure_image(engine: Engine, image: str, settings: ContainerConfig) ->
         raise SandboxError(f'the image {image} is not on the engine, and container.pull is "never"')
     try:
         async with asyncio.timeout(settings.pull_timeout):
-            await _pull(engine, image)
+            await _pull_as_the_user(engine, image)
     except TimeoutError:
         raise SandboxError(
             f"pulling {image} took more than container.pull_timeout, {settings.pull_timeout:g} s"
         ) from None
-    except EngineError as error:
-        raise SandboxError(
-            f"cannot pull the image {image}: {error.message}. Check its name; if it needs a login, "
-            "pull it first with docker or podman"
-        ) from None
 
 
-async def _pull(engine: Engine, image: str) -> None:
+async def _pull_as_the_user(engine: Engine, image: str) -> None:
+    """With the user's login, and then without: a stale or unreadable one must not bar a public image."""
+    advice, refusal = "if it needs a login, run `docker login` or `podman login`", ""
+    try:
+        login = await registry_auth(image, os.environ, Path(os.path.expanduser("~")))
+    except SandboxError as error:
+        login, advice = {}, f"no login was sent, since {error}"
+    for headers in [login, {}] if login else [{}]:
+        try:
+            return await _pull(engine, image, headers)
+        except EngineError as error:
+            refusal = refusal or error.message
+    advice = "your login to its registry was sent, and may have expired" if login else advice
+    raise SandboxError(f"cannot pull the image {image}: {refusal}. Check its name; {advice}")
+
+
+async def _pull(engine: Engine, image: str, headers: dict[str, str]) -> None:
     # Given no tag, Docker pulls every one.
     if not re.search("[:@]", image.rpartition("/")[2]):
         image += ":latest"
@@ -63,7 +77,8 @@ async def _pull(engine: Engine, image: str) -> None:
     logger.info("%s", progress)
     drawn, logged = 0.0, time.monotonic()
     try:
-        async with contextlib.aclosing(engine.events("POST", "/images/create", fromImage=image)) as events:
+        pulling = engine.events("POST", "/images/create", headers, fromImage=image)
+        async with contextlib.aclosing(pulling) as events:
             async for event in events:
                 if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
                     raise EngineError(500, " ".join(problem.split()))
