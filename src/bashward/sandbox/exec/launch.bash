@@ -3,14 +3,14 @@
 #
 #     engine -> feed -> program -> cat -> engine
 #
-# $1: the mark that sets our reports apart from the program's output. $2: the directory.
-# $3: the size in KiB that one file may reach, or 0. Then the program.
+# $1: the mark that sets our reports apart from the program's output. $2: the directory, and
+# $3 one to use if that is gone. $4: the size in KiB that one file may reach, or 0. Then the program.
 __mark=$1
-cd -- "$2" || exit
+cd -- "$2" 2>/dev/null || cd -- "$3" || exit
 ulimit -c 0
 # This fails only if the limit is lower already.
-(($3)) && ulimit -f "$3" 2>/dev/null
-shift 3
+(($4)) && ulimit -f "$4" 2>/dev/null
+shift 4
 
 # `pkill bash` and its kind are not meant for us.
 trap '' HUP INT QUIT TERM USR1 USR2

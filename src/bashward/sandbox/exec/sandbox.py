@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bashward.errors import SandboxError
+from bashward.sandbox.as_built import PROBE, Image, start_entry_point
 from bashward.sandbox.exec import scripts
 from bashward.sandbox.exec.pool import StreamPool
 from bashward.sandbox.exec.session import Control, ExecProcess
 from bashward.sandbox.exec.stream import ExecStream, Receiver
-from bashward.sandbox.protocol import Process, ProcessInfo, Sandbox, SandboxSpec, Traits
+from bashward.sandbox.program import Programs
+from bashward.sandbox.protocol import NO_WORKSPACE, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
 
 HOME = "/home/bashward"
 OUTPUT = "/run/bashward/output"
@@ -24,6 +27,7 @@ _HEARTBEAT_SECONDS = 20
 _LEAST_CONNECTED_SECONDS = 0.5
 _LOSS_SECONDS = 4
 _KEEP_SECONDS = 60
+_MAX_PROBE = 4 << 20
 _KEEP = 'umask 222; cat >|"$1.part" && mv -f -- "$1.part" "$1" || { rm -f -- "$1.part"; false; }'
 _CUT_OFF = "the connection to the sandbox broke, or the processes that carry it were killed"
 
@@ -46,6 +50,10 @@ class ExecSandbox(Sandbox):
         self._control: Control | None = None
         self._launched: list[ExecProcess] = []
         self._pool = StreamPool(self.open)
+        self._root_pool = StreamPool(self._open_as_root)
+        self._image: Image | None = None
+        """With `sandbox.as_built`, once it has started."""
+        self._programs = Programs(self)
         self._variables: dict[str, str] = {}
         self._attached_at = 0.0
         self._started = False
@@ -54,6 +62,8 @@ class ExecSandbox(Sandbox):
         self._recovery: asyncio.Task[None] | None = None
         self._loss_known = asyncio.Event()
         self._loss_known.set()
+        if spec.workspace == NO_WORKSPACE:
+            self.traits = dataclasses.replace(self.traits, files="own")
 
     @abstractmethod
     async def create(self, init: Sequence[str]) -> None:
@@ -74,6 +84,20 @@ class ExecSandbox(Sandbox):
     async def prepare(self) -> None:
         """Set up and check a new sandbox. `spawn` and `execute` work by now."""
 
+    async def _open_as_root(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+        """As `open`, where the engine lets us choose the user."""
+        return await self.open(argv, receiver)
+
+    def _entry_point(self) -> Sequence[str]:
+        setting = self.spec.config.sandbox.entry_point
+        return () if isinstance(setting, bool) else setting
+
+    @property
+    def workspace(self) -> str:
+        if self.traits.files != "own":
+            return super().workspace
+        return self._image.folder if self._image else "/"
+
     @property
     def alive(self) -> bool:
         return self._started
@@ -89,13 +113,18 @@ class ExecSandbox(Sandbox):
     async def start(self) -> None:
         await self.settled()
         if self._control:
+            if not self._started:
+                await self._start_entry_point()
             self._started = True
             return
         try:
             await self.destroy()
             await self.create(scripts.init_argv(_FIRST_VISIT_SECONDS, self.grace))
             await self._attach()
+            if self.spec.config.sandbox.as_built:
+                await self._probe_image()
             await self.prepare()
+            await self._start_entry_point()
             await self._connection()
         except BaseException:
             with contextlib.suppress(SandboxError):
@@ -104,20 +133,55 @@ class ExecSandbox(Sandbox):
         self._started = True
 
     def environment(self) -> Mapping[str, str]:
-        return {"BASHWARD_OUTPUT": OUTPUT, "HOME": HOME, **self._variables}
+        ours = self._image.variables if self._image else {"HOME": HOME}
+        return {"BASHWARD_OUTPUT": OUTPUT, **self._variables, **ours}
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        # A task may delete its own folder, and must still be graded.
+        directories = self.workspace, "/" if self.traits.files == "own" else self.workspace
+        return await self._launch(self._pool, argv, on_output, directories)
+
+    async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        if not (self._image and self._image.uid):
+            return await self.spawn(argv, on_output)
+        return await self._launch(self._root_pool, argv, on_output, ("/", "/"))
+
+    async def _probe_image(self) -> None:
+        """The first session still stands where the engine put it."""
+        printed = bytearray()
+        process = await self._launch(
+            self._pool, PROBE, lambda data: printed.extend(data[: _MAX_PROBE - len(printed)]), (".", ".")
+        )
+        try:
+            if await process.wait() is None:
+                raise SandboxError(self._loss)
+        finally:
+            process.release()
+        self._image = Image.parse(bytes(printed))
+
+    async def _start_entry_point(self) -> None:
+        if self._image and (argv := self._entry_point()):
+            variables = {**self.environment(), **self.spec.config.env.set}
+            await start_entry_point(self._programs, argv, self._image.folder, variables)
+
+    async def _launch(
+        self,
+        pool: StreamPool,
+        argv: Sequence[str],
+        on_output: Callable[[bytes], None],
+        directories: tuple[str, str],
+    ) -> Process:
         for earlier in self._in_use():
-            if not self._pool:
+            if not pool:
                 await earlier.await_session()
         control = await self._connection()
         if control.greeting.resets_signals:
             # Bash cannot restore a signal that the engine left ignored.
             argv = ["env", "--default-signal", *argv]
-        process = ExecProcess(self._pool, on_output, self._on_break)
+        process = ExecProcess(pool, on_output, self._on_break)
         self._launched = [*self._in_use(), process]
         try:
-            await process.launch(argv, self.workspace, self.spec.config.limits.disk)
+            await process.launch(argv, directories, self.spec.config.limits.disk)
         except SandboxError as error:
             # The sandbox may have died unnoticed; if so, the next call should find that known.
             with contextlib.suppress(SandboxError):
@@ -189,7 +253,8 @@ class ExecSandbox(Sandbox):
 
     async def _attach(self) -> None:
         control = Control(self._on_break)
-        await control.attach(self.open, self.lease)
+        # As root, it can signal the processes of every user that an image has.
+        await control.attach(self._open_as_root, self.lease)
         if control.closed:
             raise SandboxError("the sandbox closed the connection")
         self._control, self._attached_at = control, time.monotonic()
@@ -214,6 +279,7 @@ class ExecSandbox(Sandbox):
         if control:
             control.release()
         self._pool.close()
+        self._root_pool.close()
         for process in launched:
             process.ended()
         return launched

@@ -101,8 +101,8 @@ class ExecProcess(_Session):
         self._hung_up_at = math.inf
         self._plumbing: Sequence[int] = ()
 
-    async def launch(self, argv: Sequence[str], directory: str, file_size: int) -> None:
-        words = map(os.fsencode, (directory, str(file_size >> 10), *argv))
+    async def launch(self, argv: Sequence[str], directories: tuple[str, str], file_size: int) -> None:
+        words = map(os.fsencode, (*directories, str(file_size >> 10), *argv))
         await self._open(self._pool.open, scripts.for_loader("launch", self._splitter.mark, *words))
 
     @property
