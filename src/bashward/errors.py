@@ -16,6 +16,17 @@ class SandboxError(BashwardError):
     """The sandbox did not start, or is gone. Nothing runs without it."""
 
 
+class StartError(SandboxError):
+    """A back end cannot start on this machine."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"the sandbox did not start, so nothing was run: {self.cause}. Remedy: {self.remedy}"
+
+
 class AuditError(BashwardError):
     """The audit log cannot be written or read."""
 

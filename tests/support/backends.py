@@ -3,10 +3,13 @@
 import pytest
 
 from bashward import BashTool, Config
+from bashward.host.child import SYSTEM_PATH
+from bashward.local.toolchains import ROOT_VARIABLES
 from tests.support.container import merged
 
 BACKENDS = [
     "bubblewrap",
+    "landlock",
     "none",
     "namespaces",  # the plug-in in plugin.py
     pytest.param("container", marks=pytest.mark.container),
@@ -26,11 +29,21 @@ def until(bash, condition):
     return result
 
 
+def keep_to_system_toolchains(monkeypatch):
+    """Or, as root, the landlock back end would put an ACL on this machine's /root to reach those in it."""
+    monkeypatch.setenv("PATH", SYSTEM_PATH)
+    for name in ROOT_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture(scope="module", params=BACKENDS)
 def backend(request):
     """Sections for `Config`."""
     if request.param in ("container", "kubernetes"):
         return request.getfixturevalue(f"{request.param}_settings")
+    if request.param == "landlock":
+        request.addfinalizer((patch := pytest.MonkeyPatch()).undo)
+        keep_to_system_toolchains(patch)
     return {"sandbox": {"backend": request.param}}
 
 

@@ -1,22 +1,20 @@
 """The `none` back end, for a machine that is itself the sandbox. It enforces nothing."""
 
-import contextlib
 import os
-import signal
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from bashward.config import Config
 from bashward.errors import BashwardError, SandboxError
-from bashward.host import procfs
 from bashward.host.child import SYSTEM_PATH, python_command, start_child
 from bashward.host.folder import IN_MEMORY, Folder
 from bashward.host.workers import file_worker
-from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
+from bashward.local.sandbox import find_bash, launcher_path
 from bashward.local.toolchains import toolchain_variables
+from bashward.local.tree import TreeSandbox
 from bashward.sandbox.backend import Backend, bash_version, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
-from bashward.sandbox.protocol import ProcessInfo, Sandbox, SandboxSpec, Traits
+from bashward.sandbox.protocol import Sandbox, SandboxSpec, Traits
 
 # Only a process itself can ask to inherit its orphaned descendants (36), and to be hung up on when its
 # parent dies (1). Both outlast exec. Python's own ignored signals must not. It starts as the leader of a
@@ -57,7 +55,7 @@ class UnconfinedBackend(Backend):
 backend = UnconfinedBackend()
 
 
-class Unconfined(LocalSandbox):
+class Unconfined(TreeSandbox):
     traits = Traits(host_programs=True)
 
     def __init__(self, spec: SandboxSpec) -> None:
@@ -87,24 +85,6 @@ class Unconfined(LocalSandbox):
             "BASHWARD_OUTPUT": str(self._shared / "output"),
         }
 
-    async def processes(self) -> list[ProcessInfo]:
-        self._live_launcher()
-        assert self._child is not None
-        try:
-            proc = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                return procfs.describe(proc, procfs.descendants(self._child))
-            finally:
-                os.close(proc)
-        except OSError as error:
-            raise SandboxError(f"cannot list the shell's processes: {error}") from error
-
-    async def signal(self, pids: Iterable[int], number: int) -> None:
-        self._live_launcher()
-        assert self._child is not None
-        # These are the host's own ids, and one that was listed a while ago may be a stranger's by now.
-        _kill([pid for pid in pids if procfs.descends_from(pid, self._child)], number)
-
     async def _launch(self) -> None:
         bash = find_bash()
         if self._scratch is None:
@@ -115,6 +95,8 @@ class Unconfined(LocalSandbox):
         complaint = await self._connect(lambda link: start_child(argv, loader, [link] * 3))
         if complaint is not None:
             raise SandboxError(f"the shell's supervisor did not start: {complaint}")
+        assert self._child is not None
+        self._top = self._child
 
     def _make_scratch(self) -> None:
         # It is written on every call, and memory is quicker than a disk.
@@ -124,18 +106,3 @@ class Unconfined(LocalSandbox):
         if scratch := self._scratch:
             self._scratch = None
             await file_worker.run(scratch.remove)
-
-    def _host_pid(self, pid: int) -> int | None:
-        return pid
-
-    def _on_loss(self) -> None:
-        # Its descendants now belong to init. Those that stayed in its session can still be found.
-        if self._child is not None:
-            members = procfs.session_members(self._child)
-            _kill(members + [pid for member in members for pid in procfs.descendants(member)], signal.SIGKILL)
-
-
-def _kill(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # ended, or started by sudo
-            os.kill(pid, number)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 # kernel, that the others do not.
 BACKENDS = {
     "bubblewrap": "bashward.backends.bubblewrap",
+    "landlock": "bashward.backends.landlock",
     "container": "bashward.backends.container",
     "kubernetes": "bashward.backends.kubernetes",
     "none": "bashward.backends.unconfined",

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 
+SYSTEM_FOLDERS = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store",
+    "/gnu/store", "/sys/devices/system", "/var/lib/dpkg",
+)  # fmt: skip
 # Variables that say where a toolchain is installed.
 ROOT_VARIABLES = (
     "ASDF_DATA_DIR", "ASDF_DIR", "CONDA_PREFIX", "DOTNET_ROOT", "GOROOT", "JAVA_HOME", "MISE_DATA_DIR",

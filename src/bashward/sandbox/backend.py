@@ -1,6 +1,7 @@
 """A kind of sandbox: what it can enforce, and how to make, try and clean up after one."""
 
 import contextlib
+import os
 import tempfile
 import warnings
 from abc import ABC, abstractmethod
@@ -101,6 +102,12 @@ async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
     # Otherwise the settings were written for another back end.
     if config.sandbox.backend == backend.name:
         refuse_unenforced(backend, config)
+    # Relative paths belong to a workspace, and this trial has an empty one of its own.
+    paths = {
+        key: tuple(path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path)))
+        for key in ("read", "write")
+    }
+    config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update=paths)})
     with (
         tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder,
         warnings.catch_warnings(action="ignore", category=BashwardWarning),  # the diagnosis says the same

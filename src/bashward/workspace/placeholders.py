@@ -19,7 +19,7 @@ class Placeholders:
             if os.path.lexists(step):
                 continue
             # Where the host cannot create a file, neither can a command.
-            with contextlib.suppress(OSError), _parent_of(step) as folder:
+            with contextlib.suppress(OSError), parent_of(step) as folder:
                 if step == path and shape == "file":
                     os.mknod(step.name, 0o600, dir_fd=folder)
                 else:
@@ -33,7 +33,7 @@ class Placeholders:
         """Those that are still empty."""
         while self._made:
             path = self._made.pop()
-            with contextlib.suppress(OSError), _parent_of(path) as folder:
+            with contextlib.suppress(OSError), parent_of(path) as folder:
                 status = os.lstat(path.name, dir_fd=folder)
                 if stat.S_ISDIR(status.st_mode):
                     os.rmdir(path.name, dir_fd=folder)
@@ -44,7 +44,7 @@ class Placeholders:
 def remove_planted(path: Path) -> bool:
     """Remove what a command put at `path`, even if it then locked the folder. Whether that worked."""
     try:
-        with _parent_of(path) as folder:
+        with parent_of(path) as folder:
             try:
                 os.unlink(path.name, dir_fd=folder)
             except IsADirectoryError:
@@ -55,7 +55,7 @@ def remove_planted(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _parent_of(path: Path) -> Iterator[int]:
+def parent_of(path: Path) -> Iterator[int]:
     """The folder of a resolved path, open and, if it is ours, writable: commands could make it so too."""
     folder = os.open("/", os.O_PATH)
     try:

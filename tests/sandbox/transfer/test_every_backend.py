@@ -80,9 +80,10 @@ def test_a_missing_file_is_an_error_and_the_next_call_works(shell, tmp_path):
 
 @pytest.mark.parametrize("backend", [each for each in BACKENDS if each != "none"], indirect=True)
 def test_what_a_command_could_not_read_or_write_a_copy_cannot_either(shell, tmp_path):
-    shell.run("mkdir -p /tmp/d/shut; cd /tmp/d; echo a >open; echo b >locked; chmod 0 locked shut")
-    left_out = shell.download("/tmp/d", tmp_path / "back")
+    folder = shell.run("mktemp -d").output.strip()
+    shell.run(f"cd {folder}; mkdir shut; echo a >open; echo b >locked; chmod 0 locked shut")
+    left_out = shell.download(folder, tmp_path / "back")
     assert left_out == {"locked": "Permission denied", "shut": "Permission denied"}
     assert (tmp_path / "back/open").read_text() == "a\n"
-    with pytest.raises(BashwardError, match="Read-only file system"):
+    with pytest.raises(BashwardError, match=r"Read-only file system|Permission denied"):
         shell.upload(tmp_path / "back", "/usr/copy")

@@ -1,13 +1,11 @@
 """For `bashward doctor`: start a real sandbox, and report what it was seen to enforce."""
 
-import os
 import re
 import sys
 
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
-from bashward.backends.bubblewrap.trouble import StartError
 from bashward.config import Config
-from bashward.errors import BashwardError
+from bashward.errors import BashwardError, StartError
 from bashward.host.child import run_child
 from bashward.sandbox.backend import Backend, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
@@ -43,12 +41,6 @@ async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     if not sys.platform.startswith("linux"):
         remedy = 'install Docker or Podman, and set sandbox.backend = "container"'
         return Diagnosis(_NAME, False, "it needs Linux", remedy)
-    # Relative paths belong to a workspace, and this trial has an empty one of its own.
-    paths = {
-        key: tuple(path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path)))
-        for key in ("read", "write")
-    }
-    config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update=paths)})
     try:
         async with trial(backend, config) as sandbox:
             assert isinstance(sandbox, Bubblewrap)

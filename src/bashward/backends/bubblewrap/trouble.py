@@ -3,15 +3,9 @@
 import os
 from pathlib import Path
 
-from bashward.errors import SandboxError
+from bashward.errors import StartError
 
 _OTHER_BACK_ENDS = 'set sandbox.backend = "container", or "none" if this machine is itself the sandbox'
-
-
-class StartError(SandboxError):
-    def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(f"the sandbox did not start, so nothing was run: {cause}. Remedy: {remedy}")
-        self.cause, self.remedy = cause, remedy
 
 
 def not_installed() -> StartError:

@@ -9,14 +9,11 @@ from typing import Literal
 
 from bashward.host.folder import SHARED, publish
 from bashward.local.toolchain_folders import find_toolchains
+from bashward.local.toolchains import SYSTEM_FOLDERS
 from bashward.workspace.explain import find_unshared
 from bashward.workspace.plan import ProtectedPath, Shares, inside, trace
 
 _SPARE_HOME = Path("/run/home")
-_SYSTEM = (
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store",
-    "/gnu/store", "/sys/devices/system", "/var/lib/dpkg",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +50,8 @@ def host_home() -> Path:
 
 def build_view(shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
     """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need."""
-    links = [*shares.links, *(Path(path) for path in _SYSTEM if os.path.islink(path))]
-    system = [Path(path) for path in _SYSTEM if os.path.isdir(path) and Path(path) not in links]
+    links = [*shares.links, *(Path(path) for path in SYSTEM_FOLDERS if os.path.islink(path))]
+    system = [Path(path) for path in SYSTEM_FOLDERS if os.path.isdir(path) and Path(path) not in links]
     home = host_home()
     toolchains = find_toolchains(os.environ, home, system, shares.writable)
     links += toolchains.links

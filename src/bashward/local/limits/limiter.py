@@ -23,7 +23,7 @@ from bashward.local.limits.hierarchy import CgroupParent, find_cgroup_parents
 from bashward.local.limits.memory import MemoryLimit, shm_size
 from bashward.local.limits.monitor import LimitMonitor
 from bashward.local.limits.processes import ProcessLimit
-from bashward.local.limits.procfs import LocalJobs, Procfs
+from bashward.local.limits.procfs import LocalJobs, Procfs, TreeProcfs
 from bashward.sandbox.diagnosis import Guard
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.usage.meter import DiskMeter
@@ -41,8 +41,11 @@ _mover = Worker("bashward-cgroup")
 class Limiter:
     """Call `wrap`, start the sandbox, then `attach`; and again after the sandbox has died. Linux only."""
 
-    def __init__(self, spec: SandboxSpec) -> None:
+    def __init__(self, spec: SandboxSpec, *, namespaces: bool = True) -> None:
+        """Without `namespaces` for users and processes, the sandbox must keep itself to `cores`."""
         self._spec = spec
+        self._namespaces = namespaces
+        self._has_own_count = namespaces and _counts_processes_by_sandbox()
         self._limits = spec.config.limits
         self._parents = find_cgroup_parents()
         self._cgroups: list[Cgroup] = []
@@ -64,7 +67,7 @@ class Limiter:
         steps = ["ulimit -S -c 0"]
         if self._limits.disk:
             steps.append(f"ulimit -f {_within(resource.RLIMIT_FSIZE, self._limits.disk) // 1024}")
-        if not self._parent_with("pids") and _counts_processes_by_sandbox():
+        if not self._parent_with("pids") and self._has_own_count:
             # One more, for the first process.
             most = self._limits.processes + 1
             steps.append(f"ulimit -u {_within(resource.RLIMIT_NPROC, most + ROOM)}")
@@ -114,13 +117,13 @@ class Limiter:
         await self._remove_retired()
         try:
             await self._admit(pid)
-            if cores := self._cores(pid):
+            if self._namespaces and (cores := self.cores(pid)):
                 os.sched_setaffinity(pid, cores)
             if self._limits.disk and self._meter is None:
                 workspace = self._spec.workspace
                 writable = [workspace / os.path.expanduser(path) for path in self._spec.config.sandbox.write]
                 self._meter = DiskMeter([workspace, *writable, *folders])
-            self._monitor = self._make_monitor(Procfs(pid), spawned)
+            self._monitor = self._make_monitor((Procfs if self._namespaces else TreeProcfs)(pid), spawned)
         except OSError as error:
             raise SandboxError(f"cannot put the limits on the sandbox: {error}") from None
         self._monitor.start()
@@ -156,6 +159,10 @@ class Limiter:
             self._monitor.after_call(failed, tail)
         if self._disk:
             await self._disk.after_call(failed, tail)
+
+    def has_jobs(self) -> bool:
+        """Whether anything runs but one shell."""
+        return self._monitor is not None and len(self._monitor.procfs.pids()) > 1
 
     def loss(self) -> str | None:
         """Why the sandbox died, if a limit is the likely cause."""
@@ -201,7 +208,7 @@ class Limiter:
 
     def _make_monitor(self, procfs: Procfs, spawned: Container[int]) -> LimitMonitor:
         limits, calls = self._limits, CallTracker(self._spec.report)
-        refuses = _counts_processes_by_sandbox()
+        refuses = self._has_own_count
         return LimitMonitor(
             procfs,
             spawned,
@@ -244,7 +251,7 @@ class Limiter:
                 f"cgroup. Set it to 1 or more, or {_CPU_REMEDY}"
             )
 
-    def _cores(self, seed: int) -> list[int]:
+    def cores(self, seed: int) -> list[int]:
         """The cores to keep a sandbox on, if it must be. Sandboxes get different ones."""
         cores = sorted(os.sched_getaffinity(0))
         if self._parent_with("cpu") or self._limits.cpus >= len(cores):
@@ -264,7 +271,7 @@ class Limiter:
         cpus = self._limits.cpus
         if parent_group := self._parent_with("cpu"):
             return Guard("cpu", "hard", f"{cpus:g}, by {_KINDS[parent_group.kind]}")
-        if not self._cores(0):
+        if not self.cores(0):
             return Guard(
                 "cpu", "hard" if cpus >= (os.cpu_count() or 1) else "soft", f"{cpus:g}: no more are here"
             )
@@ -276,7 +283,7 @@ class Limiter:
         count = self._limits.processes
         if parent_group := self._parent_with("pids"):
             return Guard("processes", "hard", f"{count}, by {_KINDS[parent_group.kind]}")
-        if _counts_processes_by_sandbox():
+        if self._has_own_count:
             return Guard("processes", "hard", f"{count}, by RLIMIT_NPROC")
         return Guard("processes", "soft", f"{count}, by watching: the newest are killed", _REMEDY)
 

@@ -1,6 +1,7 @@
 """The sandbox's own /proc, read from the host. Every process id here is one seen inside.
 
-No other process can be named through it, so nothing here can kill a process of the host's.
+No other process can be named through it, so nothing here can kill a process of the host's. A sandbox that has
+none gets `TreeProcfs`.
 """
 
 import contextlib
@@ -144,6 +145,24 @@ class Procfs:
     def _table(self, path: str) -> Mapping[bytes, int]:
         rows = (line.split() for line in self._read(path).splitlines())
         return {row[0].rstrip(b":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+class TreeProcfs(Procfs):
+    """The host's /proc, cut down to what descends from the first process."""
+
+    def __init__(self, first_pid: int) -> None:
+        self._first_pid = first_pid
+        self._root = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
+
+    def pids(self) -> list[int]:
+        return procfs.descendants(self._first_pid)
+
+    def shared_memory(self) -> int:
+        return 0  # /dev/shm is the host's
+
+    def kill(self, pid: int) -> None:
+        if procfs.descends_from(pid, self._first_pid):
+            super().kill(pid)
 
 
 def _limit_forks(host_pid: int, most: int) -> None:

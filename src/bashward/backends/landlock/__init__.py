@@ -1,0 +1,46 @@
+"""The `landlock` back end, for machines that refuse user namespaces. See docs/landlock.md."""
+
+from types import MappingProxyType
+
+from bashward.backends.landlock.sandbox import Landlock
+from bashward.host.workers import file_worker
+from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
+from bashward.workspace.ownership import restore_abandoned_ownership
+
+
+class LandlockBackend(Backend):
+    name = "landlock"
+    enforces = frozenset(
+        {
+            "sandbox.read",
+            "sandbox.write",
+            "sandbox.protect_git",
+            "network",
+            "network.allow",
+            "limits.memory",
+            "limits.cpus",
+            "limits.processes",
+            "limits.disk",
+        }
+    )
+    ignores = frozenset({"sandbox.image", "sandbox.network_enforced"})
+    advice = MappingProxyType(
+        {"sandbox.hide": "it cannot hide a file in the workspace; move such files out, and remove the key"}
+    )
+
+    def __init__(self, *, on_trial: bool = False) -> None:
+        self._on_trial = on_trial
+
+    def create(self, spec: SandboxSpec) -> Sandbox:
+        return Landlock(spec, on_trial=self._on_trial)
+
+    async def diagnose(self, config: Config) -> Diagnosis:
+        from bashward.backends.landlock.doctor import diagnose
+
+        return await diagnose(LandlockBackend(on_trial=True), config)
+
+    async def cleanup(self, config: Config) -> list[str]:
+        return [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
+
+
+backend = LandlockBackend()

@@ -1,0 +1,299 @@
+"""One Landlock sandbox: its rules, its supervisor, its limits and its proxy."""
+
+import contextlib
+import os
+import signal
+import socket
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from bashward.backends.landlock import root, ruleset, supervisor
+from bashward.backends.landlock.restoring import GitRestorer
+from bashward.backends.landlock.seccomp import supervising_filter
+from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
+from bashward.egress import PORT, Egress
+from bashward.errors import BashwardWarning, SandboxError, StartError
+from bashward.host import fork, linux, procfs
+from bashward.host.child import SYSTEM_PATH, start_child
+from bashward.host.folder import publish
+from bashward.host.workers import file_worker
+from bashward.local.limits import Limiter
+from bashward.local.sandbox import find_bash, launcher_path
+from bashward.local.seccomp import compiled_filter
+from bashward.local.toolchains import toolchain_variables
+from bashward.local.tree import TreeSandbox
+from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
+from bashward.workspace import git
+from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.workspace.plan import check_workspace, find_hidden, find_shares, inside
+from bashward.workspace.repository import find_repository
+
+_MOST_NAMED = 3
+_ONLY_WRITABLE = "commands can write to the workspace, $TMPDIR and $HOME, but not to /tmp or the system"
+
+
+class Landlock(TreeSandbox):
+    traits = Traits(confined=True, host_programs=True)
+
+    def __init__(self, spec: SandboxSpec, *, on_trial: bool = False) -> None:
+        """A trial needs no toolchain, so root opens none of its folders for one."""
+        super().__init__(spec)
+        self._on_trial = on_trial
+        check_workspace(spec)
+        refuse_own_files(spec, [] if "." in spec.config.sandbox.read else [spec.workspace])
+        self.limiter, self.egress = Limiter(spec, namespaces=False), Egress(spec)
+        self.version = 0
+        """Of Landlock. Known after `start`."""
+        self._view: View | None = None
+        self._access: root.Access | None = None
+        self._restorer: GitRestorer | None = None
+        self._exposed = False
+        """Whether a command may have run since git's files were last checked."""
+        self._news: socket.socket | None = None
+
+    @property
+    def scratch(self) -> str:
+        return str(self._shared.with_name("state"))
+
+    @property
+    def loss(self) -> str:
+        cause = self.limiter.loss() or "the process that supervises the shell was killed"
+        return f"{cause}; files were kept, $TMPDIR and home too"
+
+    @property
+    def user_id(self) -> int:
+        """After `start`: whom commands run as."""
+        return self._owner[0] if self._owner else os.geteuid()
+
+    def describe(self) -> list[str]:
+        settings = self.spec.config.sandbox
+        lines = [
+            "Commands run in a sandbox, without root. They can write to the workspace, $TMPDIR and $HOME, "
+            "but not to /tmp. System folders and toolchains are read-only; other files cannot be opened."
+        ]
+        for label, paths in (("Also writable", settings.write), ("Read-only", settings.read)):
+            if paths:
+                lines.append(f"{label}: {', '.join(paths)}.")
+        if settings.protect_git:
+            lines.append("Changes to the repository's git hooks and config are undone after each call.")
+        return [*lines, *self.limiter.describe(), *self.egress.describe()]
+
+    def environment(self) -> Mapping[str, str]:
+        assert self._view is not None
+        variables = toolchain_variables(os.environ)
+        # These are written to, and their defaults lie in the private home.
+        for name in ("CARGO_HOME", "GOPATH"):
+            if not inside(Path(variables.get(name, "")), self._view.writable):
+                variables.pop(name, None)
+        user = "sandbox" if self._owner else os.environ.get("USER") or "sandbox"
+        return {
+            **variables,
+            **git.environment(self._shared),
+            **self.egress.environment(folder=str(self._shared)),
+            "PATH": os.environ.get("PATH") or SYSTEM_PATH,
+            "HOME": str(self._shared.with_name("home")),
+            "USER": user,
+            "LOGNAME": user,
+            "TMPDIR": str(self._shared.with_name("tmp")),
+            "BASHWARD_OUTPUT": str(self._shared / "output"),
+        }
+
+    async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        with self.limiter.making_room():
+            return await super().spawn(argv, on_output)
+
+    async def before_call(self) -> None:
+        if self.alive:
+            await self._check_git()
+            self._exposed = True
+            if self._access and self._access.lends_quickly:
+                await file_worker.run(self._access.lend)
+            self.limiter.before_call()
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        if self._view is None:
+            return
+        jobs_remain = self.alive and self.limiter.has_jobs()
+        await self._check_git()
+        self._exposed = jobs_remain
+        await self.limiter.after_call(failed, tail)
+        self.egress.after_call()
+        for port in self._refused_ports():
+            notice = f"network: the server on port {port} is the host's, not the sandbox's (network.allow)"
+            self.spec.report(Incident("wall", notice, {"wall": "network", "port": port}))
+        guards = Guards(
+            workspace=self.spec.workspace,
+            read_only=_ONLY_WRITABLE if self._view.is_left_in(tail) else "",
+            offline="" if self.spec.config.network.allow else NO_NETWORK,
+            unprivileged=NO_PRIVILEGES,
+            unshared=self._view.unshared,
+            denies=True,
+        )
+        for incident in explain(tail, guards, failed=failed, directory=self.directory):
+            self.spec.report(incident)
+        if failed and "rotocol not supported" in tail:
+            self.spec.report(Incident("wall", "commands have no UDP or raw sockets", {"wall": "network"}))
+        refused = "Permission denied" in tail or "Operation not permitted" in tail
+        if refused and self._access and await file_worker.run(self._access.lend):
+            self.spec.report(
+                Incident("wall", "files that the host had added were not writable; they are now")
+            )
+
+    async def _launch(self) -> None:
+        self.version = ruleset.usable_version()
+        await self._check_git()
+        view, bash = await file_worker.run(self._lay_out)
+        self._view = view
+        repository = find_repository(self.spec.workspace) if self.spec.config.sandbox.protect_git else None
+        settings = git.GitSettings(self._shared, self.spec.workspace, seen_at=self._shared)
+        await settings.carry_over(view.shares.writable, repository)
+        proxy, their_proxy = fork.private(_channel)
+        self._news, their_news = fork.private(_channel)
+        self._news.setblocking(False)
+        self.egress.serve(_ProxyChannel(fileno=proxy.detach()))
+        with their_proxy, their_news:
+            channels = [their_proxy.fileno(), their_news.fileno()]
+            complaint = await self._connect(lambda link: self._run(view, bash, link, channels))
+        if complaint is not None:
+            raise _explain(complaint)
+        assert self._launcher is not None
+        assert self._child is not None
+        if not (launchers := procfs.children(self._child)):
+            raise _explain("")
+        self._top = launchers[0]
+        folders = [self._shared.with_name(name) for name in ("tmp", "home")]
+        await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
+        self._launcher.prelude = self.limiter.prelude
+        if not self._has_run:
+            self._warn_of_unhidden(await file_worker.run(lambda: find_hidden(self.spec)), view)
+
+    def _lay_out(self) -> tuple[View, str]:
+        shares = find_shares(self.spec, find_repository(self.spec.workspace))
+        bash = find_bash(shares.writable)
+        compiled_filter()
+        for name, data in self.egress.files().items():
+            publish(self._shared / name, data)
+        view = build_view(self.spec, shares, self._shared.parent, self.egress.trust_paths)
+        if not self._has_run:
+            self._owner = root.identity_for(self.spec.workspace)
+            self._furnish(view, bash)
+        if self._owner:
+            self._access = self._access or root.Access(self._owner)
+            needed = [] if self._on_trial else [*shares.readable, *view.toolchains]
+            self._access.open(view.writable, [*needed, self._shared])
+        if self.spec.config.sandbox.protect_git and not self._restorer:
+            self._restorer = GitRestorer(self.spec, shares)
+            self._restorer.accept()
+        return view, bash
+
+    def _furnish(self, view: View, bash: str) -> None:
+        folders = [self._shared.with_name(name) for name in ("tmp", "home", "state")]
+        if folders[0].exists():  # from a start that failed
+            return
+        for folder in folders:
+            folder.mkdir(0o700)
+        # A process is named after the path that it was started by. This keeps it from `pkill bash`.
+        (self._shared / "sandbox-init").symlink_to(bash)
+        link_toolchains(view, folders[1])
+        for path in (*folders, *(Path(top) for top, _, _ in os.walk(folders[1]))) if self._owner else ():
+            os.chown(path, *self._owner or ())
+
+    def _run(self, view: View, bash: str, link: int, channels: list[int]) -> int:
+        """Start the supervisor. This runs on the thread that starts processes."""
+        supervising, numbers = supervising_filter(self.version)
+        script = [str(self._shared / name) for name in ("init", "pipes")]
+        argv = self.limiter.wrap(supervisor.command())
+        program = supervisor.program(
+            argv=[str(self._shared / "sandbox-init"), "--norc", *script, self.workspace],
+            path=launcher_path(bash),
+            identity=self._owner,
+            cores=self.limiter.cores(id(self)),
+            filters=[compiled_filter(), supervising],
+            numbers=numbers,
+            socket_folders=None if self.version >= ruleset.UNIX_SOCKETS else list(map(str, view.writable)),
+            proxy_port=PORT if self.spec.config.network.allow else 0,
+        )
+        loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        with (
+            linux.memory_file("supervisor") as file,
+            ruleset.ruleset(self.version, view.grants, view.withheld) as rules,
+        ):
+            os.pwrite(file.fileno(), program, 0)
+            return start_child(argv, loader, [link, link, link, file.fileno(), rules, *channels])
+
+    def _warn_of_unhidden(self, hidden: Sequence[Path], view: View) -> None:
+        if names := [str(path) for path in hidden if inside(path, view.grants) and path.exists()]:
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            message = (
+                f"commands can read {', '.join(names[:_MOST_NAMED])}{more}: the landlock back end cannot "
+                "hide a file in the workspace. Move it out, or set sandbox.hide = [] to accept that"
+            )
+            warnings.warn(message, BashwardWarning, stacklevel=1)
+
+    async def _check_git(self) -> None:
+        if not (restorer := self._restorer) or not restorer.changed():
+            return
+        try:
+            if not self._exposed:  # nothing ran, so it was the host's doing
+                await file_worker.run(restorer.accept)
+                return
+            incidents = await file_worker.run(restorer.restore)
+        except (OSError, SandboxError) as error:
+            incidents = [Incident("wall", f"git's files cannot be checked: {error}", {"wall": "git"})]
+        for incident in incidents:
+            self.spec.report(incident)
+
+    def _refused_ports(self) -> list[int]:
+        ports = set()
+        with contextlib.suppress(OSError):
+            while self._news and (news := self._news.recv(16)):
+                ports.add(int(news))
+        return sorted(ports)[:_MOST_NAMED]
+
+    def _hasten_exit(self, child: int) -> None:
+        # A command can stop the launcher from reading its input.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGHUP)
+
+    async def _after_stop(self) -> None:
+        if news := self._news:
+            self._news = None
+            news.close()
+        await self.egress.close()
+        await self.limiter.close()
+        await self._check_git()
+        self._exposed = False
+
+    async def _before_removal(self) -> None:
+        self._restorer = None
+        if access := self._access:
+            self._access = None
+            await file_worker.run(access.close)
+
+
+class _ProxyChannel(socket.socket):
+    """To the proxy this is a listening socket. The supervisor sends the connections down it."""
+
+    def accept(self) -> tuple[socket.socket, None]:
+        _, descriptors, _, _ = socket.recv_fds(self, 1, 1)
+        if not descriptors:
+            raise ConnectionAbortedError
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0]), None
+
+
+def _channel() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
+def _explain(complaint: str) -> StartError:
+    said = " ".join(complaint.split())[-400:] or "its supervisor ended without a word"
+    if "cannot leave root" in said:
+        return StartError(f"commands never run as root, and this root {said}", root.AS_A_USER)
+    if "seccomp" in said:
+        return StartError(
+            f"{said}, as happens under WSL and inside another sandbox that supervises system calls",
+            'use the "bubblewrap" or "container" back end',
+        )
+    return StartError(said, "`bashward doctor` shows which back ends start here")

@@ -1,0 +1,104 @@
+"""Which of the host's paths commands may use, and how. There are no mounts, so each keeps its place."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bashward.backends.landlock.ruleset import READ, USE, USE_AND_ADD, WRITE
+from bashward.errors import ConfigError
+from bashward.host.folder import IN_MEMORY, base_folder
+from bashward.local.toolchain_folders import find_toolchains
+from bashward.local.toolchains import SYSTEM_FOLDERS
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.explain import find_unshared
+from bashward.workspace.plan import Shares, inside, trace
+
+_LEADS_OUT = re.compile(r"(?<![\w.~/-])(?:\.\.)?/[^\s:'\"`\u2018\u2019]+")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")
+# Runtimes size their pools and heaps by these.
+_KERNEL_FACTS = ("/proc", "/sys/fs/cgroup", "/sys/kernel/mm")
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    shares: Shares
+    toolchains: tuple[Path, ...]
+    grants: dict[Path, int]
+    withheld: tuple[Path, ...]
+
+    @property
+    def writable(self) -> list[Path]:
+        return [path for path, rights in self.grants.items() if rights == WRITE]
+
+    def unshared(self, path: Path) -> Path | None:
+        return find_unshared(path, list(self.grants), ())
+
+    def is_left_in(self, output: str) -> bool:
+        """Whether a refusal names a path outside. One inside is only about that file's mode."""
+        refusals = [line[-1000:] for line in output.splitlines() if "ermission denied" in line][-8:]
+        paths = _LEADS_OUT.findall("\n".join(refusals))
+        return any(not inside(Path(path), self.writable) for path in paths)
+
+
+def build_view(spec: SandboxSpec, shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
+    """`folder` is the sandbox's own. `trusted` are the certificates that commands need."""
+    writable = [path for path in shares.writable if path not in shares.readable]
+    private = [trace(path)[1] for path in spec.private]
+    _refuse_what_rules_cannot_take_back(spec, shares, writable)
+    system = [Path(path) for path in SYSTEM_FOLDERS if os.path.isdir(path) and not os.path.islink(path)]
+    toolchains = find_toolchains(os.environ, host_home(), system, shares.writable)
+    extra = [
+        end
+        for steps, end in (trace(path.absolute()) for path in trusted)
+        if not any(inside(step, shares.writable) for step in (*steps, end))
+    ]
+    grants = dict.fromkeys([*system, *map(Path, _KERNEL_FACTS), *toolchains.paths, *extra], READ)
+    grants |= dict.fromkeys([*shares.readable, folder / "shared"], READ)
+    grants |= {Path(os.path.realpath(f"/dev/{name}")): USE for name in _DEVICES}
+    # Semaphores have no other place. It cannot be listed, so other programs' names in it stay unknown.
+    grants[Path(os.path.realpath(IN_MEMORY))] = USE_AND_ADD
+    grants[folder / "shared/pipes"] = USE
+    grants |= dict.fromkeys([*writable, *(folder / name for name in ("tmp", "home", "state"))], WRITE)
+    readable = [path for path, rights in grants.items() if rights == READ]
+    withheld = [path for path in (*private, *toolchains.credentials) if inside(path, readable)]
+    return View(shares, (*toolchains.paths, *extra), grants, tuple(withheld))
+
+
+def host_home() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))
+
+
+def link_toolchains(view: View, home: Path) -> None:
+    """Version managers look for themselves under $HOME. `home` is new, so it has no links of a command's."""
+    for path in view.toolchains:
+        if path.is_relative_to(host_home()) and not inside(path.parent, view.toolchains):
+            link = home / path.relative_to(host_home())
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+
+
+def refuse_own_files(spec: SandboxSpec, writable: list[Path]) -> None:
+    for path in spec.private:
+        steps, end = trace(path)
+        if holder := next((top for top in writable for at in (*steps, end) if inside(at, [top])), None):
+            raise ConfigError(
+                f"{path} is bashward's own, and the landlock back end cannot hide a file inside {holder}, "
+                "which commands can write: move it out of there"
+            )
+
+
+def _refuse_what_rules_cannot_take_back(spec: SandboxSpec, shares: Shares, writable: list[Path]) -> None:
+    refuse_own_files(spec, writable)
+    if holder := next((top for top in (*writable, *shares.readable) if inside(base_folder(), [top])), None):
+        raise ConfigError(
+            f"{holder} holds the folders of all your sandboxes, which the landlock back end cannot hide: "
+            "share less, or set TMPDIR to another place"
+        )
+    for path in shares.readable:
+        if inside(path, writable):
+            raise ConfigError(
+                f"sandbox.read: the landlock back end cannot make {path} read-only, since it lies in a "
+                "folder that commands can write"
+            )
