@@ -29,11 +29,14 @@ def until(bash, condition):
     return result
 
 
-def keep_to_system_toolchains(monkeypatch):
+@pytest.fixture(scope="module")
+def system_toolchains():
     """Or, as root, the landlock back end would put an ACL on this machine's /root to reach those in it."""
-    monkeypatch.setenv("PATH", SYSTEM_PATH)
-    for name in ROOT_VARIABLES:
-        monkeypatch.delenv(name, raising=False)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("PATH", SYSTEM_PATH)
+        for name in ROOT_VARIABLES:
+            monkeypatch.delenv(name, raising=False)
+        yield
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -42,8 +45,7 @@ def backend(request):
     if request.param in ("container", "kubernetes"):
         return request.getfixturevalue(f"{request.param}_settings")
     if request.param == "landlock":
-        request.addfinalizer((patch := pytest.MonkeyPatch()).undo)
-        keep_to_system_toolchains(patch)
+        request.getfixturevalue("system_toolchains")
     return {"sandbox": {"backend": request.param}}
 
 

@@ -147,6 +147,8 @@ class Landlock(TreeSandbox):
         self._view = view
         repository = find_repository(self.spec.workspace) if self.spec.config.sandbox.protect_git else None
         settings = git.GitSettings(self._shared, self.spec.workspace, seen_at=self._shared)
+        hidden = await file_worker.run(lambda: find_hidden(self.spec))
+        settings.overlook(hidden)  # they cannot be hidden, but `git add -A` should not publish them
         await settings.carry_over(view.shares.writable, repository)
         proxy, their_proxy = fork.private(_channel)
         self._news, their_news = fork.private(_channel)
@@ -166,7 +168,7 @@ class Landlock(TreeSandbox):
         await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
         self._launcher.prelude = self.limiter.prelude
         if not self._has_run:
-            self._warn_of_unhidden(await file_worker.run(lambda: find_hidden(self.spec)), view)
+            self._warn_of_unhidden(hidden, view)
 
     def _lay_out(self) -> tuple[View, str]:
         shares = find_shares(self.spec, find_repository(self.spec.workspace))
