@@ -94,6 +94,8 @@ def refuse_unenforced(backend: Backend, config: Config) -> None:
             f"the {backend.name!r} back end cannot honour {', '.join(refused)}: "
             f"{'; '.join(advice) or 'remove the setting, or choose another back end'}"
         )
+    if config.network.open and not config.sandbox.as_built and "network.open" in backend.enforces:
+        raise ConfigError("network.open needs sandbox.as_built; otherwise list hosts in network.allow")
 
 
 @contextlib.asynccontextmanager

@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from bashward.backends.container import doctor
+from bashward.backends.container.as_built import AsBuiltSandbox
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
@@ -12,6 +13,9 @@ class ContainerBackend(Backend):
     enforces = frozenset(
         {
             "sandbox.image",
+            "sandbox.as_built",
+            "sandbox.entry_point",
+            "network.open",
             "sandbox.read",
             "sandbox.write",
             "sandbox.hide",
@@ -29,7 +33,7 @@ class ContainerBackend(Backend):
     )
 
     def create(self, spec: SandboxSpec) -> Sandbox:
-        return ContainerSandbox(spec)
+        return AsBuiltSandbox(spec) if spec.config.sandbox.as_built else ContainerSandbox(spec)
 
     async def diagnose(self, config: Config) -> Diagnosis:
         return await doctor.diagnose(self, config)

@@ -50,7 +50,7 @@ async def diagnose(backend: Backend, config: Config) -> Diagnosis:
 
 async def _examine(sandbox: ContainerSandbox) -> Diagnosis:
     status, said = await sandbox.execute(["bash", "-pc", ": >probe"], max_output=500, timeout=60)
-    if status:
+    if status and not sandbox.spec.config.sandbox.as_built:
         raise SandboxError(f"commands cannot write the workspace: {said.decode(errors='replace').strip()}")
     detail = f"{sandbox.spec.config.sandbox.image} on {sandbox.engine.name}, with {sandbox.runtime}"
     return Diagnosis("container", True, detail, guards=tuple(_guards(sandbox)))
@@ -58,10 +58,18 @@ async def _examine(sandbox: ContainerSandbox) -> Diagnosis:
 
 def _guards(sandbox: ContainerSandbox) -> Iterator[Guard]:
     config, limits = sandbox.spec.config, sandbox.spec.config.limits
-    image = "a writable copy of the image" if config.container.writable_root else "the image, read-only"
+    writable = config.container.writable_root or config.sandbox.as_built
+    image = "a writable copy of the image" if writable else "the image, read-only"
     yield Guard("files", "hard", f"the workspace, and {image}")
-    yield Guard("privileges", "hard", f"user {sandbox.identity.uid}, no capabilities, no new privileges")
-    yield Guard("network", "hard", "no interface but loopback")
+    if config.sandbox.as_built:
+        remedy = 'for a stronger boundary, set container.runtime = "runsc" (gVisor)'
+        yield Guard("privileges", "none", "the image's user, with the engine's default capabilities", remedy)
+    else:
+        yield Guard("privileges", "hard", f"user {sandbox.identity.uid}, no capabilities, no new privileges")
+    if config.network.open:
+        yield Guard("network", "none", "network.open is set")
+    else:
+        yield Guard("network", "hard", "no interface but loopback")
     amounts = {
         "memory": format_size(limits.memory),
         "cpus": f"{limits.cpus:g}",

@@ -18,6 +18,7 @@ from bashward.backends.container.jobs import ContainerJobs
 from bashward.backends.container.request import (
     EngineFacts,
     Identity,
+    Mount,
     choose_identity,
     container_request,
     dropped_limits,
@@ -72,25 +73,35 @@ class ContainerSandbox(ExecSandbox):
         self._jobs: ContainerJobs | None = None
 
     def environment(self) -> Mapping[str, str]:
+        return {**super().environment(), **self._variables_of_ours()}
+
+    def _variables_of_ours(self) -> Mapping[str, str]:
         # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
         name = "bashward" if self.identity.uid else "root"
-        return {**super().environment(), **git.ENVIRONMENT, "USER": name, "LOGNAME": name}
+        return {**git.ENVIRONMENT, "USER": name, "LOGNAME": name}
 
     def describe(self) -> list[str]:
         config, limits = self.spec.config, self.spec.config.limits
         amounts = [f"{format_size(limits.memory)} of memory"] if limits.memory else []
         amounts += [f"{limits.cpus:g} CPUs", f"{limits.processes} processes"]
         amounts += [f"{format_size(limits.disk)} of new files"] if limits.disk else []
-        lines = [f"Commands run in a container of the image {config.sandbox.image}, with no network."]
-        if not config.container.writable_root:
-            lines.append("The image's files are read-only; the workspace, /tmp and $HOME are writable.")
+        network = "an open" if config.network.open else "no"
+        lines = [f"Commands run in a container of the image {config.sandbox.image}, with {network} network."]
+        return [*lines, *self._describe_files(), f"Limits: {', '.join(amounts)}."]
+
+    def _describe_files(self) -> list[str]:
+        image = "The image's files are read-only; the workspace, /tmp and $HOME are writable."
+        return [*(() if self.spec.config.container.writable_root else [image]), *self._describe_protection()]
+
+    def _describe_protection(self) -> list[str]:
+        config, lines = self.spec.config, []
         if config.sandbox.hide:
             lines.append(
                 f"These workspace paths are hidden, and look empty: {', '.join(config.sandbox.hide)}."
             )
         if config.sandbox.protect_git:
             lines.append("The repository's git hooks and config are read-only.")
-        return [*lines, f"Limits: {', '.join(amounts)}."]
+        return lines
 
     async def start(self) -> None:
         first = self._files is None
@@ -152,7 +163,15 @@ class ContainerSandbox(ExecSandbox):
         if self._disk and self._jobs:
             self._jobs.may_start()
             await self._disk.after_call(failed, tail)
-        guards = Guards(
+        for incident in explain(tail, self._guards(files), failed=failed, directory=self.directory):
+            self.spec.report(incident)
+        refused = "Permission denied" in tail or "Operation not permitted" in tail
+        if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
+            self._tell("files that the host had added were not writable; they are now")
+        await self._check_protection(files, after_command=True)
+
+    def _guards(self, files: HostFiles) -> Guards:
+        return Guards(
             workspace=self.spec.workspace,
             protected=files.protection.paths,
             read_only=_READ_ONLY,
@@ -160,12 +179,6 @@ class ContainerSandbox(ExecSandbox):
             unprivileged=NO_PRIVILEGES,
             unshared=files.unshared,
         )
-        for incident in explain(tail, guards, failed=failed, directory=self.directory):
-            self.spec.report(incident)
-        refused = "Permission denied" in tail or "Operation not permitted" in tail
-        if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
-            self._tell("files that the host had added were not writable; they are now")
-        await self._check_protection(files, after_command=True)
 
     async def _check_protection(self, files: HostFiles, after_command: bool) -> None:
         protection = files.protection
@@ -205,7 +218,7 @@ class ContainerSandbox(ExecSandbox):
             await self._files.configure_git()
         except OSError as error:
             raise SandboxError(f"cannot write the container's git settings: {error}") from None
-        request = container_request(config, facts, self.identity, mounts, init, str(self._files.path))
+        request = await self._request(facts, mounts, init)
         self._name = f"bashward-{secrets.token_hex(8)}"
         creating = asyncio.create_task(engine.request("POST", "/containers/create", request, name=self._name))
         try:
@@ -224,6 +237,10 @@ class ContainerSandbox(ExecSandbox):
                     "newer, and coreutils"
                 ) from None
             raise
+
+    async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
+        assert self._files
+        return container_request(self.spec.config, facts, self.identity, mounts, init, str(self._files.path))
 
     def _settle_in(self, facts: EngineFacts) -> None:
         if not self._files:
@@ -257,21 +274,31 @@ class ContainerSandbox(ExecSandbox):
             warnings.warn(f"not enforced: {names}. {problem}", BashwardWarning, stacklevel=1)
         self.unenforced = dropped
 
-    async def prepare(self) -> None:
-        assert self._files
+    async def _check_container(self) -> None:
         ours, status = await self._show(git.ENVIRONMENT["GIT_CONFIG_SYSTEM"], "/proc/self/status")
         if not ours:
-            raise SandboxError(
-                f"the engine at {self.engine.address} does not see this machine's files. It must share the "
-                f"workspace and {self._files.path.parent.parent}, which TMPDIR can move"
-            )
+            raise self._unshared()
         if not re.search(r"CapEff:\s+0+\b", status):
             raise SandboxError(f"{self.engine.name} left the container some capabilities")
+
+    def _unshared(self) -> SandboxError:
+        assert self._files
+        return SandboxError(
+            f"the engine at {self.engine.address} does not see this machine's files. It must share the "
+            f"workspace and {self._files.path.parent.parent}, which TMPDIR can move"
+        )
+
+    def _disk_meter(self, folders: Sequence[Path]) -> DiskMeter:
+        return DiskMeter(folders)
+
+    async def prepare(self) -> None:
+        assert self._files
+        await self._check_container()
         await self._counters.attach(self._show)
         if self.spec.config.limits.disk and not self._disk:
             folders = [*self._files.protection.shares.writable, *self._files.scratch]
             self._jobs = ContainerJobs(self.processes, self._end_jobs)
-            self._disk = DiskLimit(self.spec, DiskMeter(folders), self._jobs)
+            self._disk = DiskLimit(self.spec, self._disk_meter(folders), self._jobs)
 
     async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         return await self.engine.exec(self._name or "", argv, receiver)

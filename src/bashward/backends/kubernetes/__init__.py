@@ -13,6 +13,9 @@ class KubernetesBackend(Backend):
     enforces = frozenset(
         {
             "sandbox.image",
+            "sandbox.as_built",
+            "sandbox.entry_point",
+            "network.open",
             "sandbox.hide",
             "sandbox.protect_git",
             "sandbox.network_enforced",

@@ -29,10 +29,14 @@ def _guards(config: Config) -> tuple[Guard, ...]:
     if not config.sandbox.network_enforced:
         remedy = "set sandbox.network_enforced = true"
         network = Guard("network", "none", "a deny-all NetworkPolicy, which the cluster may ignore", remedy)
+    if config.network.open:
+        network = Guard("network", "none", "network.open is set")
     overridden = ", as changed by kubernetes.pod" if config.kubernetes.pod else ""
     return (
         Guard("files", "hard", "a copy of the workspace without hidden files; nothing else of the host"),
-        Guard("privileges", "hard", f"the restricted Pod Security Standard and no token{overridden}"),
+        Guard("privileges", "none", "the image's user, with the runtime's default capabilities")
+        if config.sandbox.as_built
+        else Guard("privileges", "hard", f"the restricted Pod Security Standard and no token{overridden}"),
         network,
         Guard("memory", "hard", f"the container's limit of {format_size(limits.memory)}")
         if limits.memory

@@ -31,8 +31,10 @@ _IDLE = ("bash", "--norc", "-p", "-c", 'trap exit TERM; read -r "$@" <> <(:); ex
 _FIXED = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace", "restartPolicy")
 
 
-def shell_pod(config: Config, name: str, init: Sequence[str], annotations: Mapping[str, str]) -> Json:
-    """Raises ConfigError if `kubernetes.pod` undoes something that the back end relies on."""
+def shell_pod(
+    config: Config, name: str, init: Sequence[str], annotations: Mapping[str, str], *, workspace: bool = True
+) -> Json:
+    """With a volume for the `workspace`. Raises ConfigError if `kubernetes.pod` undoes what we need."""
     pod = _pod(config, name, init, annotations)
     room = config.output.keep_per_shell + config.output.keep_per_call + (1 << 20)
     keeper = _container(config, KEEPER, _IDLE)
@@ -45,7 +47,21 @@ def shell_pod(config: Config, name: str, init: Sequence[str], annotations: Mappi
     if config.limits.disk:
         keeper["resources"]["limits"]["ephemeral-storage"] = str(room)
     pod["spec"]["initContainers"] = [keeper]
+    if config.sandbox.as_built:
+        _leave_as_built(pod["spec"], workspace)
     return _override(pod, config.kubernetes.pod)
+
+
+def _leave_as_built(spec: Json, workspace: bool) -> None:
+    """Take back what we impose on the image. The keeper stays as restricted as it was."""
+    [shell], [keeper] = spec["containers"], spec["initContainers"]
+    for key in ("runAsNonRoot", "runAsUser", "runAsGroup"):
+        keeper["securityContext"][key] = spec["securityContext"].pop(key)
+    for key in ("workingDir", "env", "securityContext"):
+        del shell[key]
+    dropped = {"tmp", "var-tmp", "home", *(() if workspace else ["workspace"])}
+    shell["volumeMounts"] = [mount for mount in shell["volumeMounts"] if mount["name"] not in dropped]
+    spec["volumes"] = [volume for volume in spec["volumes"] if volume["name"] not in dropped]
 
 
 def witness_pod(config: Config, name: str, shell: Json) -> Json:
@@ -114,7 +130,7 @@ def _pod(config: Config, name: str, command: Sequence[str], annotations: Mapping
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    if config.sandbox.network_enforced:
+    if config.sandbox.network_enforced and not config.network.open:
         # The cluster's name server is out of reach, and each look-up would wait for it in vain.
         spec |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
     if config.kubernetes.runtime_class:

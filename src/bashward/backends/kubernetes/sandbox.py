@@ -49,6 +49,11 @@ def check_settings(config: Config) -> None:
         raise ConfigError(
             "sandbox.image: the kubernetes back end needs an image, with bash and coreutils in it"
         )
+    if config.sandbox.entry_point is True:
+        raise ConfigError(
+            "sandbox.entry_point: a cluster does not tell an image's entry point, so give its words, "
+            'such as ["/docker-entrypoint.sh", "nginx"]'
+        )
     settings, limits = config.kubernetes, config.limits
     for key, asked, most in [
         ("cpu_request", settings.cpu_request, limits.cpus),
@@ -75,7 +80,11 @@ class KubernetesSandbox(ExecSandbox):
 
     @property
     def workspace(self) -> str:
-        return WORKSPACE
+        return super().workspace if self.traits.files == "own" else WORKSPACE
+
+    @property
+    def _cut_off(self) -> bool:
+        return self.spec.config.sandbox.network_enforced and not self.spec.config.network.open
 
     @property
     def loss(self) -> str:
@@ -92,7 +101,10 @@ class KubernetesSandbox(ExecSandbox):
             f"Commands run in a pod of the image {config.sandbox.image}, not as root. {WORKSPACE} is a "
             "copy of the user's folder. It, /tmp and the home directory are writable."
         ]
-        if config.sandbox.network_enforced:
+        if config.sandbox.as_built:
+            lines = [f"Commands run in a pod of the image {config.sandbox.image}, whose files are writable."]
+            lines += [f"{WORKSPACE} is a copy of the user's folder."] if self.traits.files != "own" else []
+        if self._cut_off:
             lines.append("There is no network beyond localhost.")
         memory = f" and {format_size(limits.memory)} of memory" if limits.memory else ""
         lines.append(f"All processes share {limits.cpus:g} CPUs{memory}.")
@@ -103,6 +115,8 @@ class KubernetesSandbox(ExecSandbox):
         return lines
 
     def environment(self) -> Mapping[str, str]:
+        if self.spec.config.sandbox.as_built:
+            return super().environment()
         # The image knows no user with our id, and programs that ask for a name try these first.
         return {"USER": "bashward", "LOGNAME": "bashward", **git.ENVIRONMENT, **super().environment()}
 
@@ -127,9 +141,11 @@ class KubernetesSandbox(ExecSandbox):
         guards = Guards(
             workspace=Path(self.workspace),
             read_only=f"only {WORKSPACE}, /tmp and $HOME are writable",
-            offline=NO_NETWORK if self.spec.config.sandbox.network_enforced else "",
+            offline=NO_NETWORK if self._cut_off else "",
             unprivileged=NO_PRIVILEGES,
         )
+        if self.spec.config.sandbox.as_built:
+            guards = dataclasses.replace(guards, read_only="", unprivileged="")
         for incident in explain(tail, guards, failed=failed):
             self.spec.report(incident)
 
@@ -143,17 +159,23 @@ class KubernetesSandbox(ExecSandbox):
         private = dict.fromkeys((*self.spec.private, *self._api.secret_files))
         self.spec = dataclasses.replace(self.spec, private=tuple(private))
         self._name, self._crash = pods.new_name(), None
-        pod = await self._api.create(PODS, manifests.shell_pod(config, self._name, init, ownership(config)))
+        copied = self.traits.files == "copied"
+        manifest = manifests.shell_pod(config, self._name, init, ownership(config), workspace=copied)
+        pod = await self._api.create(PODS, manifest)
         # The policy needs the pod's id, to go when the pod does. No command runs until it is in place.
-        await self._api.create(POLICIES, manifests.policy(self._name, pod))
+        if not config.network.open:
+            await self._api.create(POLICIES, manifests.policy(self._name, pod))
         self._pod = await pods.wait_until_running(self._api, pod, config)
 
     async def prepare(self) -> None:
-        if self.spec.config.sandbox.network_enforced:
+        if self._cut_off:
             await require_isolation(self._api, self._pod, self.spec.config)
-        await self._configure_git()
-        left_out = await upload(self, self.spec.workspace, WORKSPACE)
         _warn("limits.processes is not enforced in a pod; only the node's podPidsLimit applies")
+        if not self.spec.config.sandbox.as_built:
+            await self._configure_git()
+        if self.traits.files == "own":
+            return
+        left_out = await upload(self, self.spec.workspace, WORKSPACE)
         if missed := [f"{name!r}: {why}" for name, why in left_out.items() if why not in (HIDDEN, PRIVATE)]:
             more = f", and {len(missed) - 3} more" if len(missed) > 3 else ""
             _warn(f"not copied into the pod: {'; '.join(missed[:3])}{more}")
@@ -177,11 +199,14 @@ class KubernetesSandbox(ExecSandbox):
 
     async def why_gone(self) -> str | None:
         pod = await self._api.get(self._pod["metadata"]["name"])
+        lost = "all files written in it are lost" if self.traits.files == "own" else _FILES_LOST
         if end := pods.ending(pod) if pod else "the pod was deleted":
             self._crash = None
-            return f"{end}; {_FILES_LOST}"
+            return f"{end}; {lost}"
         if pod and (crash := pods.crash(pod)) and crash[0] not in self._crashes:
             self._crashes.add(crash[0])
+            if self.spec.config.sandbox.as_built:  # a restarted container has the image's files again
+                return f"the pod's container was killed ({crash[1]}); {lost}"
             self._crash = f"the pod's container was killed ({crash[1]}); its files are kept"
         return None
 
