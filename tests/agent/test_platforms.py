@@ -5,7 +5,7 @@ import pytest
 
 from bashward import BashTool, BashwardError
 from bashward.agent import Agent, ModelError
-from bashward.agent.events import Outcome
+from bashward.agent.events import Notice, Outcome
 from bashward.agent.platforms import PLATFORMS, connect
 from tests.support.model_server import DUMMY_KEY, Failure, bash, reply, thinking
 
@@ -16,6 +16,7 @@ WIRE = {
     "bedrock": ("global.anthropic.claude-opus-5-6", "/invoke-with-response-stream"),
     "bedrock-mantle": ("anthropic.claude-opus-4-8", "/v1/messages"),
     "vertex": ("claude-opus-5-6", ":streamRawPredict"),
+    "google-cloud": ("claude-opus-5-6", "/v1/messages"),
     "foundry": ("claude-opus-5-6", "/v1/messages"),
 }
 
@@ -69,6 +70,42 @@ def test_missing_credentials_name_the_variable_that_mends_it(rig, server, monkey
 
 
 @sync_only
+def test_google_cloud_without_credentials_says_how_to_get_them(rig, server, monkeypatch, tmp_path):
+    monkeypatch.setenv("ANTHROPIC_GOOGLE_CLOUD_BASE_URL", server.url)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent"))
+    with pytest.raises(ModelError, match="Google Cloud: set ANTHROPIC_GOOGLE_CLOUD_PROJECT"):
+        rig.run(Agent(connect(PLATFORMS["google-cloud"]), rig.bash))
+
+
+@sync_only
+@pytest.mark.parametrize(
+    ("typo", "words", "requests"),
+    [
+        ("files-apo", "Unexpected value(s) `files-apo` for the `anthropic-beta` header", 1),
+        ("compact-2026-01-1", "Unexpected value(s) `compact-2026-01-1` for the `anthropic-beta` header", 1),
+        ("files-apo", "invalid beta flag", 3),
+    ],
+)
+def test_a_typo_in_the_users_betas_is_not_blamed_on_compaction(rig, server, typo, words, requests):
+    server.otherwise = Failure(400, words)
+    agent, seen = rig.agent(request_options={"betas": [typo]}), []
+    with pytest.raises(ModelError, match="check the spelling of the betas"):
+        rig.run(agent, until=seen.append)
+    assert ([event for event in seen if isinstance(event, Notice)], len(server.requests)) == ([], requests)
+    server.add(reply("Done."))
+    rig.run(agent)
+    assert server.requests[-1].betas == [typo, "compact-2026-01-12"]
+
+
+@sync_only
+def test_a_beta_of_ours_that_was_at_fault_is_still_named_beside_the_users(rig, server):
+    server.add(Failure(400, "invalid beta flag"), reply("Done."))
+    seen = rig.run(rig.agent(request_options={"betas": ["sound"]}))
+    assert Notice("server-side compaction is not available here") in seen
+    assert server.requests[-1].betas == ["sound", "context-management-2025-06-27"]
+
+
+@sync_only
 def test_a_key_that_cannot_be_sent_is_not_quoted(rig, server):
     client = server.client(api_key="dummy-one\ndummy-two", max_retries=0)
     with pytest.raises(ModelError, match=r"no valid credentials.*control character") as caught:
@@ -99,6 +136,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         ),
         ("bedrock", Failure(503, "Try later"), "Bedrock is overloaded"),
         ("vertex", Failure(403, "denied"), "Vertex AI denied access"),
+        ("google-cloud", Failure(401, "expired"), "Google Cloud: (?!.*API_KEY).*gcloud auth"),
         ("foundry", Failure(404, "no deployment"), "name of your deployment"),
     ],
 )

@@ -3,6 +3,7 @@ from anthropic.types import TextBlock
 
 from bashward import AsyncTextEditorTool, TextEditorTool
 from bashward.agent import Tool
+from tests.support.images import image_block, png
 from tests.support.model_server import bash, call, edit, reply
 
 sync_only = pytest.mark.parametrize("rig", ["sync"], indirect=True)
@@ -135,3 +136,15 @@ def test_the_callers_own_cache_marks_leave_no_more_than_the_api_takes(rig, serve
     tools = [Tool(name, "A tool.", SCHEMA, str, mark) for name in "ab"]
     assert rig.run(rig.agent(tools=tools, bash_options=mark))[-1].text == "Done."
     assert "cache_control" in server.requests[1].results[0]
+
+
+def test_images_reach_the_model_while_a_request_can_hold_them(rig, server, workspace, monkeypatch):
+    monkeypatch.setattr("bashward.agent.images.MOST", 2)
+    (workspace / "a.png").write_bytes(png())
+    server.add(
+        reply(edit("view", "a.png")), reply(edit("view", "a.png"), edit("view", "a.png")), reply("Done.")
+    )
+    rig.run(rig.agent(tools=[editor(rig)]))
+    second, third = (result["content"][1] for result in server.requests[2].results)
+    assert server.requests[1].results[0]["content"][1] == second == image_block(png())
+    assert third["text"] == "[the image is not shown: a conversation can hold 2 images]"

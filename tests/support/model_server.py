@@ -32,7 +32,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import model_rules
 
-PLATFORMS = ("anthropic", "aws", "bedrock", "bedrock-mantle", "vertex", "foundry")
+PLATFORMS = ("anthropic", "aws", "bedrock", "bedrock-mantle", "vertex", "google-cloud", "foundry")
 DUMMY_KEY = "dummy"
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -161,6 +161,7 @@ class ModelServer:
             "bedrock": ("AnthropicBedrock", aws),
             "bedrock-mantle": ("AnthropicBedrockMantle", aws),
             "vertex": ("AnthropicVertex", {"region": "global", "project_id": "p", "access_token": DUMMY_KEY}),
+            "google-cloud": ("AnthropicGoogleCloud", {"token_provider": lambda: DUMMY_KEY}),
             "foundry": ("AnthropicFoundry", {"api_key": DUMMY_KEY}),
         }[platform]
         kind = getattr(anthropic, "Async" * asynchronous + name)

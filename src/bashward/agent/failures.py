@@ -21,6 +21,7 @@ class Fault(Enum):
     TOO_LARGE = auto()
     CONTEXT_FULL = auto()
     CONTEXT_EDITS = auto()
+    BETA = auto()
     BUILT_IN_TOOL = auto()
     REJECTED = auto()
     SERVER = auto()
@@ -69,9 +70,16 @@ def classify(error: Exception, *, streaming: bool) -> Fault:
             else Fault.UNREACHABLE
         )
     about_credentials = re.search(
-        r"credential|authenticat|\.auth\.|botocore|project_id", f"{type(error)} {error}", re.IGNORECASE
+        r"credential|authenticat|\.auth\.|botocore|project_id|workspace_id",
+        f"{type(error)} {error}",
+        re.IGNORECASE,
     )
     return Fault.CREDENTIALS if about_credentials else Fault.UNSENT
+
+
+def blames(error: Exception, beta: str) -> bool:
+    """Whether the server's words name that beta, and not merely one that begins or ends like it."""
+    return bool(beta and re.search(rf"(?<![\w-]){re.escape(beta)}(?![\w-])", str(error)))
 
 
 def _by_words(error: Exception) -> Fault:
@@ -91,6 +99,7 @@ def explain(fault: Fault, error: Exception, platform: Platform, model: str) -> s
         Fault.OVERLOAD: f"{name} is overloaded; try again later, or with another model",
         Fault.TOO_LARGE: f"the request is too large for {name}; begin a new conversation",
         Fault.CONTEXT_FULL: f"the conversation has filled the context window of {model}; begin a new one",
+        Fault.BETA: f"{name} refused a beta; check the spelling of the betas in request_options",
         Fault.BUILT_IN_TOOL: "this server or model lacks the built-in tools; use the explicit-schema mode",
         Fault.SERVER: f"{name} had an internal error; try again later",
         Fault.UNREACHABLE: f"cannot reach {(request and request.url.host) or name}",

@@ -20,10 +20,10 @@ from bashward.agent.events import (
     TurnEnded,
     Usage,
 )
-from bashward.agent.failures import Fault, ModelError, classify, explain
+from bashward.agent.failures import Fault, ModelError, blames, classify, explain
 from bashward.agent.images import within_limits
 from bashward.agent.platforms import Platform
-from bashward.agent.request import Requests
+from bashward.agent.request import ContextEdit, Requests
 from bashward.agent.steps import Call, Exchange, Step, Wait, usage_of
 from bashward.agent.tools import from_code, may_call
 from bashward.tool.result import Status, model_content, not_run
@@ -83,6 +83,7 @@ class Loop:
     def _ask(self) -> Generator[Event | Step, None, Json | Ending]:
         """A whole reply. The SDK retries a request that fails outright; a stream that breaks is up to us."""
         delays = iter(RETRY_DELAYS)
+        suspects: list[ContextEdit] = []  # Left out after a refusal that did not say what was wrong.
         while True:
             exchange = Exchange(self.requests.next(self.conversation))
             try:
@@ -91,6 +92,7 @@ class Loop:
                 reply = exchange.reply()
                 self.usage += usage_of(reply)
             if exchange.whole:
+                yield from map(_not_available, suspects)
                 self.turns += 1
                 return reply
             streaming = exchange.stream is not None
@@ -98,20 +100,35 @@ class Loop:
                 yield TurnEnded(None, usage_of(reply), kept=False)
             error = exchange.error or EOFError("the stream ended early")
             fault = classify(error, streaming=streaming)
+            if fault is Fault.CONTEXT_EDITS and self._is_users_beta(error):
+                fault = Fault.BETA
             message = explain(fault, error, self.platform, self.requests.model)
             if streaming and fault in (Fault.BROKEN_STREAM, Fault.OVERLOAD) and (delay := next(delays, None)):
                 yield Notice(f"the reply broke off, so none of it counts; asking again in {delay:g} s")
                 yield Wait(delay * random.uniform(0.8, 1))
             elif fault is Fault.CONTEXT_EDITS and self.requests.edits:
-                yield Notice(f"server-side {self.requests.edits.pop(0).title} is not available here")
+                edit = self.requests.edits.pop(0)
+                if self.requests.own_betas and not blames(error, edit.beta):
+                    suspects.append(edit)
+                else:
+                    yield _not_available(edit)
             elif fault is Fault.TOO_LARGE and self.requests.skip_compacted(self.conversation.messages):
                 yield Notice("the request was too large; leaving out what has been summarised")
             elif fault in (Fault.TOO_LARGE, Fault.CONTEXT_FULL):
                 return Outcome.CONTEXT_FULL, message
             else:
+                self.requests.edits[:0] = suspects
                 raise ModelError(message) from exchange.error
             if ending := self._limit_reached():
                 return ending
+
+    def _is_users_beta(self, error: Exception) -> bool:
+        """Bedrock does not say which beta it refuses, so there ours must first be left out."""
+        requests = self.requests
+        ours = {edit.beta for edit in requests.edits}
+        if any(blames(error, beta) for beta in requests.own_betas if beta not in ours):
+            return True
+        return bool(requests.own_betas) and not ours and "beta" in str(error).lower()
 
     def _act_on(self, reply: Json) -> Generator[Event | Step, None, Ending | None]:
         reason, usage, limit = reply.get("stop_reason"), usage_of(reply), self.requests.reply_limit
@@ -186,6 +203,10 @@ class Loop:
         if not may_call(call, next(tool for tool in self.requests.tools if tool.get("name") == name)):
             return f"{name} cannot be called {'from code' if from_code(call) else 'directly'}"
         return ""
+
+
+def _not_available(edit: ContextEdit) -> Notice:
+    return Notice(f"server-side {edit.title} is not available here")
 
 
 def _well_formed(calls: list[Json]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from bashward.errors import ConfigError, how_to_install
 
 _AWS_KEYS = "or give AWS credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)"
+_GOOGLE_KEYS = "GOOGLE_APPLICATION_CREDENTIALS or run `gcloud auth application-default login`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +66,18 @@ PLATFORMS = {
             "vertex",
             "Vertex AI",
             "AnthropicVertex",
-            "set CLOUD_ML_REGION and ANTHROPIC_VERTEX_PROJECT_ID, and set GOOGLE_APPLICATION_CREDENTIALS "
-            "or run `gcloud auth application-default login`",
+            f"set CLOUD_ML_REGION and ANTHROPIC_VERTEX_PROJECT_ID, and set {_GOOGLE_KEYS}",
             model_names="Your project must have enabled it in this region, and names look like",
             extra="vertex",
+            module="google.auth",
+        ),
+        Platform(
+            "google-cloud",
+            "Claude on Google Cloud",
+            "AnthropicGoogleCloud",
+            "set ANTHROPIC_GOOGLE_CLOUD_PROJECT and ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID, and set "
+            f"{_GOOGLE_KEYS}",
+            extra="google-cloud",
             module="google.auth",
         ),
         Platform(
@@ -101,6 +110,8 @@ def connect(platform: Platform, **options: Any) -> Any:
     """The platform's sync client, with the credentials that the environment gives."""
     import anthropic
 
+    if not hasattr(anthropic, platform.client):
+        raise ConfigError(f"{platform.title} needs a newer SDK: pip install --upgrade anthropic")
     if platform.name != "foundry":
         _require_extra(platform)
     elif not os.environ.get("ANTHROPIC_FOUNDRY_API_KEY"):

@@ -44,6 +44,13 @@ class Requests:
     def __post_init__(self) -> None:
         for name in self.options.keys() & _NOT_OPTIONS:
             raise ConfigError(f"{name!r} cannot be in request_options: {_NOT_OPTIONS[name]}")
+        if isinstance(betas := self.options.get("betas"), str):
+            raise ConfigError(f"betas in request_options must be a list, such as [{betas!r}]")
+
+    @property
+    def own_betas(self) -> list[str]:
+        """The user's."""
+        return list(self.options.get("betas") or ())
 
     @property
     def reply_limit(self) -> int:
@@ -82,7 +89,7 @@ class Requests:
             )
         if self.edits:
             arguments["context_management"] = {"edits": [{"type": self.edits[0].type}]}
-            arguments["betas"] = list(dict.fromkeys([*self.options.get("betas", ()), self.edits[0].beta]))
+            arguments["betas"] = list(dict.fromkeys([*self.own_betas, self.edits[0].beta]))
         return arguments
 
 

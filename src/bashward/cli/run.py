@@ -8,7 +8,7 @@ from typer import Option
 
 from bashward.cli.options import ConfigFile, Workspace
 
-_PLATFORMS = "anthropic (the default), aws, bedrock, bedrock-mantle, vertex or foundry."
+_PLATFORMS = "anthropic (the default), aws, bedrock, bedrock-mantle, vertex, google-cloud or foundry."
 
 
 def command(

@@ -59,7 +59,8 @@ def why_unfit(image: Image, size: int) -> str | None:
 
 def _png(data: bytes) -> _Facts:
     width, height = struct.unpack_from(">II", data, 16)
-    at, kinds = 8, []
+    at = 8
+    kinds: list[bytes] = []
     while at + 12 <= len(data) <= MAX_BYTES and kinds[-1:] != [b"IEND"]:
         end = at + 8 + int.from_bytes(data[at : at + 4])
         if zlib.crc32(data[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
