@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from bashward import AsyncBashTool, AsyncTextEditorTool, BashTool, BashwardError, TextEditorTool
 from bashward.integrations.langchain import BashMiddleware, langchain_tool, pause_for_approval
 from tests.integrations.helpers import ASKS, Sleeper, audit_records
+from tests.support.images import image_block, png
 from tests.support.model_server import ModelServer, bash, call, edit, reply
 from tests.support.waiting import eventually
 
@@ -199,3 +200,10 @@ def test_misuse_is_named(workspace):
         langchain_tool(AsyncBashTool(workspace)).invoke({"command": "true"})
     with BashTool(workspace, config=ASKS, approver=pause_for_approval) as shell:
         assert "only in a call from a LangChain agent" in shell.run("touch marker").content
+
+
+def test_an_image_reaches_the_model(rig, workspace):
+    (workspace / "a.png").write_bytes(png())
+    rig.script(reply(edit("view", "a.png")), reply("Done."))
+    rig.invoke()
+    assert rig.results()[0][1] == image_block(png())

@@ -16,6 +16,7 @@ from bashward import BashwardError, Config
 from bashward.integrations.managed_agents import _timeout, sandboxed_toolset
 from tests.integrations.agents_service import AgentsService
 from tests.integrations.helpers import OPEN, Sleeper, audit_records
+from tests.support.images import image_block, png
 from tests.support.waiting import eventually
 
 FILES = ["a.py", "b.ts", "src/c.py", "src/deep/d.py", "src/it's (1).txt", "src/e1.js"]
@@ -238,3 +239,11 @@ def test_misuse_is_named_at_once(workspace):
         sandboxed_toolset(workspace)
     with pytest.raises(BashwardError, match="config's env"):
         sandboxed_toolset(AgentToolContext(workdir=workspace, env={"A": "1"}))
+
+
+def test_read_gives_an_image(workspace):
+    (workspace / "a.png").write_bytes(png())
+    with worker_on(workspace) as service:
+        session = service.new_session()
+        assert "3 x 2 pixels" in session.call("read", file_path="a.png")[0]
+        assert any(image_block(png()) in event.get("content", ()) for event in session.events)

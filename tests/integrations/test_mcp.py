@@ -1,10 +1,12 @@
 """The MCP SDK's client, on both generations of the protocol."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -14,11 +16,13 @@ from mcp.types import ElicitResult, ErrorData
 
 from bashward.integrations import _mcp
 from tests.integrations.helpers import ASKS, Sleeper, audit_records
+from tests.support.images import png
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.anyio
 
 EDITOR = "str_replace_based_edit_tool"
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 YES = ElicitResult(action="accept", content={"approve": True})
 
 
@@ -164,7 +168,6 @@ async def test_an_answer_counts_once_and_only_for_its_own_call(workspace):
 async def test_bad_calls_get_error_results(workspace, mode):
     calls = [
         ("bash", None, "has no command"),
-        ("zsh", {}, "no tool named 'zsh'"),
         (EDITOR, {}, "must be one of"),
     ]
     async with connected(workspace, mode) as client:
@@ -172,14 +175,57 @@ async def test_bad_calls_get_error_results(workspace, mode):
             result = await client.call_tool(name, arguments)
             assert result.is_error
             assert said in result.content[0].text
+        with pytest.raises(MCPError, match="no tool named 'zsh'") as caught:
+            await client.call_tool("zsh", {})
+        assert caught.value.code == -32602
+
+
+async def test_an_image_is_image_content(workspace, mode):
+    (workspace / "a.png").write_bytes(png())
+    async with connected(workspace, mode) as client:
+        text, image = (await client.call_tool(EDITOR, {"command": "view", "path": "a.png"})).content
+    assert "3 x 2 pixels" in text.text
+    assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", png())
+
+
+def test_it_answers_while_the_sandbox_starts_and_goes_on_after_bad_lines(workspace, tmp_path):
+    engine = socket.create_server(("127.0.0.1", 0))  # It takes the connection, and says nothing.
+    address = f"tcp://127.0.0.1:{engine.getsockname()[1]}"
+    settings = f'sandbox = {{backend = "container", image = "any"}}\ncontainer.host = "{address}"'
+    (tmp_path / "c.toml").write_text(settings)
+    argv = [sys.executable, "-m", "bashward", "mcp", "--config", tmp_path / "c.toml"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with engine, subprocess.Popen(argv, cwd=workspace, **pipes) as server:
+
+        def ask(line):
+            line = (
+                json.dumps({"jsonrpc": "2.0", "id": 1, **line}).encode() if isinstance(line, dict) else line
+            )
+            server.stdin.write(line + b"\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())
+
+        with engine.accept()[0]:
+            assert (
+                ask({"method": "initialize", "params": HELLO})["result"]["serverInfo"]["name"] == "bashward"
+            )
+            bad = {b"{": -32700, b"\xff": -32700, b"[" * 100_000: -32700, b"[]": -32600, b"{}": -32600}
+            for line, code in {**bad, b"x" * (33 << 20): -32600}.items():
+                answer = ask(line)
+                assert (answer["id"], answer["error"]["code"]) == (None, code)
+            engine.close()
+        result = ask({"method": "tools/call", "params": {"name": "bash", "arguments": {"command": "true"}}})
+        assert result["result"]["isError"]
+        assert address in result["result"]["content"][0]["text"]
+        assert b"Traceback" not in server.communicate()[1]
+    assert server.returncode == 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, None], ids=["SIGTERM", "end of input"])
 def test_the_server_ends_its_command_and_exits_on(workspace, number):
     job = Sleeper()
-    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
     messages = [
-        {"id": 1, "method": "initialize", "params": hello},
+        {"id": 1, "method": "initialize", "params": HELLO},
         {"method": "notifications/initialized"},
         {"id": 2, "method": "tools/call", "params": {"name": "bash", "arguments": {"command": job.command}}},
     ]

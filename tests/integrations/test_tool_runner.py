@@ -5,6 +5,7 @@ import pytest
 from bashward import AsyncBashTool, AsyncTextEditorTool, BashTool, BashwardError, TextEditorTool
 from bashward.integrations.tool_runner import runner_tool
 from tests.integrations.helpers import ASKS, OPEN
+from tests.support.images import image_block, png
 from tests.support.model_server import ModelServer, bash, call, edit, reply
 
 REQUEST = {"model": "claude-opus-5-6", "max_tokens": 1000, "messages": [{"role": "user", "content": "Go."}]}
@@ -75,3 +76,13 @@ def test_misuse_is_named_at_once(workspace):
         runner_tool(workspace)
     with pytest.raises(BashwardError, match="no option 'cache'"):
         runner_tool(BashTool(workspace), cache=True)
+
+
+def test_the_runner_passes_an_image_on(workspace):
+    (workspace / "a.png").write_bytes(png())
+    with (
+        ModelServer(reply(edit("view", "a.png")), reply("Done.")) as server,
+        TextEditorTool(workspace) as editor,
+    ):
+        server.client().beta.messages.tool_runner(**REQUEST, tools=[runner_tool(editor)]).until_done()
+    assert server.requests[1].results[0]["content"][1] == image_block(png())

@@ -5,7 +5,6 @@ the request and the answer comes in another; the task keeps its place in the she
 """
 
 import asyncio
-import contextvars
 import os
 import secrets
 import signal
@@ -21,17 +20,20 @@ from bashward.errors import BashwardError
 from bashward.integrations._extras import needs_extra
 from bashward.output import printable
 from bashward.tool.approval.request import Approval, ApprovalRequest
-from bashward.tool.approval.view import render
+from bashward.tool.approval.view import as_plain_text
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool
 from bashward.tool.messages.blocks import unknown_tool
 from bashward.tool.result import Result, Status, model_content, not_run
+from bashward.tool.session.call import Interrupted
 
 with needs_extra("mcp"):
     import mcp_types as types
+    from mcp import MCPError
     from mcp.server import Server, ServerRequestContext
-    from mcp.server.stdio import stdio_server
     from mcp_types.version import is_version_at_least
+
+    from bashward.integrations._mcp_stdio import bounded_stdio
 
 PROGRESS_SECONDS = 1.0
 PATIENCE_SECONDS = 120.0
@@ -39,7 +41,7 @@ PATIENCE_SECONDS = 120.0
 
 _ANSWERS_BY_RETRY = "2026-07-28"
 _PROGRESS_CHARS = 200
-_QUESTION_COLUMNS = 100
+_MOST_UNANSWERED = 100
 _FORM = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Run it", "default": False}},
@@ -47,7 +49,6 @@ _FORM = {
 }
 
 _Context = ServerRequestContext[Any, Any]
-_current: contextvars.ContextVar["_Job"] = contextvars.ContextVar("job")
 
 
 async def serve(workspace: Path, config: Config) -> None:
@@ -65,22 +66,43 @@ async def serve(workspace: Path, config: Config) -> None:
             asyncio.get_running_loop().add_signal_handler(
                 number, lambda number: stopping.append(asyncio.create_task(stop(number))), number
             )
-    async with service.bash, stdio_server() as (incoming, outgoing):
-        await service.server.run(incoming, outgoing, service.server.create_initialization_options())
+    # A client gives `initialize` a few seconds, and pulling an image can take minutes.
+    starting = asyncio.create_task(_start(service.bash))
+    try:
+        async with bounded_stdio() as (incoming, outgoing):
+            await service.server.run(incoming, outgoing, service.server.create_initialization_options())
+    finally:
+        await service.bash.aclose()
+        await starting
+
+
+async def _start(bash: AsyncBashTool) -> None:
+    """If it fails, each call tries again, and gives the reason as its result."""
+    try:
+        await bash.__aenter__()
+    except Interrupted:
+        pass
+    except BashwardError as error:
+        print(f"bashward: {printable(str(error))}", file=sys.stderr)
 
 
 class _Job:
     task: asyncio.Task[Result]
 
     def __init__(self, context: _Context, params: types.CallToolRequestParams) -> None:
-        loop = asyncio.get_running_loop()
         self.context = context
+        self.call_id = f"mcp-{context.request_id}"
         self.call = params.name, params.arguments
         self.began_at = time.monotonic()
+        self.latest_output = ""
+        self.expect_question()
+
+    def expect_question(self) -> None:
+        """A call may have several: one about its command, then one for each host that it wants to reach."""
+        loop = asyncio.get_running_loop()
         self.question: asyncio.Future[str] = loop.create_future()
         self.answer: asyncio.Future[object] = loop.create_future()
         self.token = secrets.token_hex(16)
-        self.latest_output = ""
 
     def saw(self, text: str) -> None:
         self.latest_output = (self.latest_output + text[-_PROGRESS_CHARS:])[-_PROGRESS_CHARS:]
@@ -110,6 +132,8 @@ class Service:
     async def _call_tool(
         self, context: _Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
+        if params.name not in (self.bash.name, self._editor.name):
+            raise MCPError(types.INVALID_PARAMS, unknown_tool(params.name))
         if params.request_state is None:
             job = self._begin(context, params)
         elif (asked := self._asking.get(params.request_state)) and asked.call == (
@@ -117,7 +141,9 @@ class Service:
             params.arguments,
         ):
             job = self._asking.pop(asked.token)
-            job.answer.set_result((params.input_responses or {}).get("approval"))
+            if not job.answer.done():
+                job.answer.set_result((params.input_responses or {}).get("approval"))
+            job.expect_question()
         else:
             reason = "not run: this answers no open question; it came too late, twice, or for another call"
             return _reply(not_run(Status.REFUSED, reason))
@@ -142,23 +168,19 @@ class Service:
         return job
 
     async def _execute(self, job: _Job, name: str, arguments: object) -> Result:
-        _current.set(job)
-        call_id = f"mcp-{job.context.request_id}"
         try:
             if name == self.bash.name:
                 is_followed = (job.context.meta or {}).get("progress_token") is not None
                 return await self.bash.execute(
-                    arguments, call_id=call_id, on_output=job.saw if is_followed else None
+                    arguments, call_id=job.call_id, on_output=job.saw if is_followed else None
                 )
-            if name == self._editor.name:
-                return await self._editor.execute(arguments, call_id=call_id)
+            return await self._editor.execute(arguments, call_id=job.call_id)
         except BashwardError as error:
             return not_run(Status.SHELL_LOST, f"not run: {error}")
-        return not_run(Status.INVALID, f"not run: {unknown_tool(name)}")
 
     async def _follow(self, context: _Context, job: _Job) -> None:
         """Report progress until the job ends or has a question."""
-        events: list[asyncio.Future[Any]] = [job.task] if job.answer.done() else [job.task, job.question]
+        events: list[asyncio.Future[Any]] = [job.task, job.question]
         while True:
             done, _ = await asyncio.wait(
                 events, timeout=PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -170,7 +192,7 @@ class Service:
             await context.session.report_progress(time.monotonic() - job.began_at, None, message)
 
     async def _approve(self, request: ApprovalRequest) -> Approval:
-        job = _current.get()
+        job = next(job for job in self._jobs if job.call_id == request.call_id)
         session = job.context.session
         offer = session.client_capabilities.elicitation if session.client_capabilities else None
         # An offer that names no mode is from before there were modes, and means forms.
@@ -178,15 +200,22 @@ class Service:
             return Approval(
                 False, "this MCP client cannot ask its user (it has no elicitation)", by="bashward"
             )
-        message = render(request, _QUESTION_COLUMNS, sys.maxsize).plain.strip()
+        message = as_plain_text(request)
         if not is_version_at_least(job.context.protocol_version, _ANSWERS_BY_RETRY):
             return await self._await_answer(session.elicit_form(message, _FORM, job.context.request_id))
-        self._asking[job.token] = job
+        if job.question.done():
+            return Approval(False, "an earlier question is still open", by="bashward")
+        token = job.token
+        self._asking[token] = job
         job.question.set_result(message)
         try:
             return await self._await_answer(job.answer)
         finally:
-            self._asking.pop(job.token, None)
+            # A command that asked about a host has run, so even a late answer must get its result.
+            if request.host is None:
+                self._asking.pop(token, None)
+            elif len(self._asking) > _MOST_UNANSWERED:
+                del self._asking[next(iter(self._asking))]
 
     async def _await_answer(self, coming: Awaitable[object]) -> Approval:
         answer = asyncio.ensure_future(coming)

@@ -6,6 +6,7 @@ of its rows has a margin, which keeps it from passing for our own words.
 
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 from rich.cells import chop_cells
@@ -24,6 +25,7 @@ _BLANK_RUNS = r"(?P<lines>(?<=\n)(?:[ \t]*+\n){3,})|(?P<blanks>[ \t]{33,})"
 _MOST_HIGHLIGHTED = 10_000
 _MOST_LISTED = 8
 _ROWS_OF_QUESTION = 4
+_PLAIN_COLUMNS = 100
 
 
 def render(request: ApprovalRequest, width: int, height: int) -> Text:
@@ -35,6 +37,11 @@ def render(request: ApprovalRequest, width: int, height: int) -> Text:
         reasons.append(Text(f"The command takes {len(rows):,} rows: scroll up to read it all.", "bold red"))
     title = Text.assemble(("Approval needed", "bold yellow"), " in ", _one_line(request.directory))
     return Text("\n").join([Text(), Text("\n    ").join(_fold(title, max(width, 40) - 4)), *rows, *reasons])
+
+
+def as_plain_text(request: ApprovalRequest) -> str:
+    """For a client that shows the question in its own way."""
+    return render(request, _PLAIN_COLUMNS, sys.maxsize).plain.strip()
 
 
 def _one_line(text: str) -> str:

@@ -43,7 +43,7 @@ class BlockingRunner:
 
     def __init__(self, session: Session, approver: Approver | None) -> None:
         self.session = session
-        self._approver = approver
+        self.approver = approver
         self._loop: asyncio.AbstractEventLoop | None = None
         self._waiting_threads: set[int] = set()
 
@@ -62,7 +62,7 @@ class BlockingRunner:
             raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
         try:
             self._waiting_threads.add(thread)
-            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self._approver, on_output)
+            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self.approver, on_output)
             return blocking_call.run(work)
         finally:
             self._waiting_threads.discard(thread)

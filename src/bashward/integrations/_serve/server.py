@@ -1,0 +1,86 @@
+"""Answering a client's requests, one at a time."""
+
+import json
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from bashward.config import Config
+from bashward.errors import BashwardError
+from bashward.integrations._lines import BadLine
+from bashward.integrations._serve import protocol
+from bashward.integrations._serve.inbox import Inbox, Request
+from bashward.integrations._serve.protocol import Json
+from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.tool.base import runner_of
+from bashward.tool.editor import TextEditorTool
+from bashward.tool.messages.blocks import ToolUse, read_block
+from bashward.tool.result import Status, tool_result
+from bashward.tool.sync_tool import BashTool
+
+
+def serve(workspace: Path, config: Config, source: BinaryIO, sink: TextIO) -> None:
+    """Until `source` ends and all of it is answered."""
+    with BashTool(workspace, config=config) as bash:
+        server = _Server(bash, lambda line: print(json.dumps(line), file=sink, flush=True))
+        threading.Thread(target=server.inbox.read, args=(source,), name="bashward-input", daemon=True).start()
+        for answer in server.inbox.answers(server.answer):
+            server.send(answer)
+
+
+class _Server:
+    def __init__(self, bash: BashTool, send: Callable[[Json], None]) -> None:
+        self.send = send
+        self.inbox = Inbox(bash.interrupt)
+        self._bash = bash
+        self._editor = TextEditorTool(bash)
+
+    def answer(self, request: Request) -> Json:
+        message = request.message
+        try:
+            if isinstance(message, BadLine):
+                raise message
+            if isinstance(message, dict) and (kind := protocol.kind_of(message)):
+                answer: Json = getattr(self, f"_{kind}")(**protocol.fields_of(message))
+            else:
+                answer = self._call(request)
+        except (BadLine, BashwardError) as error:
+            answer = protocol.error(str(error))
+        return protocol.answering(message, answer)
+
+    def _call(self, request: Request) -> Json:
+        use = read_block(request.message)
+        if request.interrupted:
+            return self._turn_away(use)
+        result: Json = (self._editor if use.name == self._editor.name else self._bash).call(request.message)
+        return result
+
+    def _turn_away(self, use: ToolUse) -> Json:
+        runner = runner_of(self._bash)
+        gate, is_edit = runner.session.gate, use.name == self._editor.name
+        reason = "the call was interrupted"
+        result = runner.perform(
+            lambda call: gate.reject(call, "editor" if is_edit else "bash", Status.INTERRUPTED, reason),
+            use.id,
+        )
+        return tool_result(use.id, result)
+
+    def _initialize(
+        self, approvals: bool = False, explicit_schema: bool = False, code_execution: bool = False
+    ) -> Json:
+        # Only now, since a client that has not asked for questions takes each line for an answer.
+        runner_of(self._bash).approver = self._approve if approvals else None
+        return {
+            "type": "initialized",
+            "version": protocol.VERSION,
+            "system": self._bash.system_prompt(code_execution=code_execution),
+            "tools": [tool.to_dict(explicit_schema=explicit_schema) for tool in (self._bash, self._editor)],
+            "checkpoints": self._bash.config.checkpoints.enabled,
+        }
+
+    def _approve(self, request: ApprovalRequest) -> Approval:
+        return self.inbox.ask(
+            lambda number: self.send(protocol.question(number, request)),
+            lambda number: self.send({"type": "approval_withdrawn", "id": number}),
+        )
