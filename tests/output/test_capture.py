@@ -1,5 +1,4 @@
 import hashlib
-import random
 import re
 import tracemalloc
 
@@ -7,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bashward.output import Capture, Redactor, ready
-from tests.support.output import capture, followed, noise, private_key, shown
+from bashward.output import Capture, LiveText, Redactor, ready
+from tests.support.output import capture, followed, live_pieces, noise, private_key, shown
 
 TOKEN = noise(22)
 MARKER = re.compile(r"\[(\d+) of (\d+) bytes cut[^\]]*\]\n")
@@ -81,14 +80,6 @@ def test_an_excerpt_fits_any_limit(limit):
     assert len(text) <= limit
 
 
-def test_binary_output_is_valid_text():
-    captured = capture(random.Random(1).randbytes(300_000), keep=100_000)
-    text = captured.excerpt(30_000, None).text
-    assert 25_000 < len(text) <= 30_000
-    assert b"\0" not in text.encode()
-    assert 90_000 < len(captured.kept()) <= 100_000
-
-
 @pytest.mark.parametrize(
     ("frame", "count"),
     [("\r{:40}%", 100_000), ("\r\x1b[K\x1b[32m{:40}\x1b[0m%", 400_000), ("\n\x1b[1A\x1b[2K{:40}%", 40_000)],
@@ -141,7 +132,7 @@ def test_memory_does_not_follow_the_output(chunk, count, most):
 
 def test_whole_lines_are_passed_on_at_once():
     pieces = []
-    taking = Capture(Redactor({"T": TOKEN}, []), max_chars=1000, keep_bytes=0, on_text=pieces.append)
+    taking = LiveText(Redactor({"T": TOKEN}, []), pieces.append)
     for line in ["one\n", f"ends in {TOKEN[0]}\n", f"{'0f' * 32}\n", "\n"]:
         taking.feed(line.encode())
         assert pieces.pop() == line
@@ -154,15 +145,14 @@ def test_whole_lines_are_passed_on_at_once():
 
 def test_lines_flow_again_after_a_key():
     pieces = []
-    taking = Capture(Redactor({}, []), max_chars=1000, keep_bytes=0, on_text=pieces.append)
+    taking = LiveText(Redactor({}, []), pieces.append)
     for line in [*private_key(), "next"]:
         taking.feed(f"{line}\n".encode())
     assert "".join(pieces) == "[REDACTED:private-key]\nnext\n"
 
 
 def test_a_line_without_end_is_passed_on_in_pieces_that_split_nothing():
-    pieces = []
-    capture(f"é\x1b[1m{TOKEN} " * 20_000, secrets={"T": TOKEN}, chunk=4099, on_text=pieces.append)
+    pieces = live_pieces(f"é\x1b[1m{TOKEN} " * 20_000, secrets={"T": TOKEN}, chunk=4099)
     assert len(pieces) > 5
     assert "".join(pieces) == "é[REDACTED:T] " * 20_000
 

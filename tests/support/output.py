@@ -5,7 +5,7 @@ import random
 import string
 import textwrap
 
-from bashward.output import Capture, Redactor
+from bashward.output import Capture, LiveText, Redactor
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits, seed=0):
@@ -19,10 +19,10 @@ def private_key(kind="RSA ", size=1190):
     return [f"-----BEGIN {label}", *textwrap.wrap(body, 64), f"-----END {label}"]
 
 
-def capture(data, *, secrets=None, patterns=(), chunk=1 << 20, max_chars=30_000, keep=8 << 20, on_text=None):
+def capture(data, *, secrets=None, patterns=(), chunk=1 << 20, max_chars=30_000, keep=8 << 20):
     data = data.encode() if isinstance(data, str) else data
     redactor = Redactor(secrets or {}, patterns)
-    taking = Capture(redactor, max_chars=max_chars, keep_bytes=keep, on_text=on_text)
+    taking = Capture(redactor, max_chars=max_chars, keep_bytes=keep)
     for start in range(0, len(data), chunk):
         taking.feed(data[start : start + chunk])
     return taking.finish()
@@ -32,10 +32,18 @@ def shown(data, **options):
     return capture(data, **options).excerpt(30_000, None).text
 
 
-def followed(data, **options):
+def live_pieces(data, *, secrets=None, patterns=(), chunk=1 << 20):
+    data = data.encode() if isinstance(data, str) else data
     pieces = []
-    capture(data, on_text=pieces.append, **options)
-    return "".join(pieces)
+    stream = LiveText(Redactor(secrets or {}, patterns), pieces.append)
+    for start in range(0, len(data), chunk):
+        stream.feed(data[start : start + chunk])
+    stream.finish()
+    return pieces
+
+
+def followed(data, **options):
+    return "".join(live_pieces(data, **options))
 
 
 def leaks(secret, text, run=6):

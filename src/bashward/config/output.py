@@ -31,3 +31,4 @@ class OutputConfig(Section):
 
 class RedactionConfig(Section):
     patterns: tuple[Annotated[Text, AfterValidator(_check_pattern)], ...] = ()
+    keep: tuple[Text, ...] = ()

@@ -7,6 +7,7 @@ from bashward.output.printable import printable
 
 if TYPE_CHECKING:
     from bashward.output.capture import Capture, Captured, Excerpt
+    from bashward.output.live import LiveText
     from bashward.output.named import host_credentials
     from bashward.output.redactor import Redactor
     from bashward.output.scanner import needs_scanner, preload, ready
@@ -16,6 +17,7 @@ __all__ = [
     "Capture",
     "Captured",
     "Excerpt",
+    "LiveText",
     "Redactor",
     "Span",
     "find_placeholder",
@@ -27,7 +29,7 @@ __all__ = [
 ]
 
 # Most commands only print, and should not pay for compiling the patterns of redaction.
-_MODULES = ("spans", "scanner", "named", "redactor", "capture")
+_MODULES = ("spans", "scanner", "named", "redactor", "live", "capture")
 
 if not TYPE_CHECKING:
 

@@ -7,16 +7,17 @@ import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from bashward.output.binary import find_binary
 from bashward.output.clean import clean, effort
 from bashward.output.kept import kept_text
-from bashward.output.live import LiveText
 from bashward.output.redactor import Redactor
 from bashward.output.scanner import SHORTEST_MATCH, needs_scanner
+from bashward.output.spans import TOO_SLOW
 from bashward.output.store import Store
 from bashward.output.window import Window, cut_marker
 
 _LEAST_STORED = 1 << 20
-_MOST_EFFORT = 300_000  # An excerpt is made on the event loop, so redraws are settled only up to a point.
+_MOST_EFFORT = 300_000  # The result waits for its excerpt, so redraws are settled only up to a point.
 
 
 class Excerpt(NamedTuple):
@@ -27,37 +28,25 @@ class Excerpt(NamedTuple):
 
 
 class Capture:
-    """Takes output in chunks of any size. `on_text` follows it, cleaned and redacted, in whole lines."""
+    """Takes output in chunks of any size."""
 
-    __slots__ = ("_hash", "_keep_bytes", "_live", "_max_chars", "_redactor", "_store", "size")
+    __slots__ = ("_hash", "_keep_bytes", "_max_chars", "_redactor", "_store", "size")
 
-    def __init__(
-        self,
-        redactor: Redactor,
-        *,
-        max_chars: int,
-        keep_bytes: int,
-        on_text: Callable[[str], None] | None = None,
-    ) -> None:
+    def __init__(self, redactor: Redactor, *, max_chars: int, keep_bytes: int) -> None:
         self.size = 0
         self._redactor = redactor
         self._keep_bytes = keep_bytes
         self._max_chars = max_chars
         self._hash = hashlib.sha256()
         self._store = Store(max(keep_bytes // 2, 4 * max_chars, _LEAST_STORED))
-        self._live = LiveText(redactor, on_text) if on_text else None
 
     def feed(self, data: bytes) -> None:
         self.size += len(data)
         self._hash.update(data)
         self._store.add(data)
-        if self._live:
-            self._live.feed(data)
 
     def finish(self) -> "Captured":
-        """Ends the capture, which may not be fed again, and passes on what `on_text` has not had."""
-        if self._live:
-            self._live.finish()
+        """Ends the capture, which may not be fed again."""
         return Captured(
             self._store, self._redactor, self._hash.hexdigest(), self._max_chars, self._keep_bytes
         )
@@ -66,7 +55,7 @@ class Capture:
 class Captured:
     """Output that has ended. `size` and `sha256` are those of its raw bytes, secrets included."""
 
-    __slots__ = ("_ends", "_keep_bytes", "_max_chars", "_redactor", "_store", "sha256", "size")
+    __slots__ = ("_binary", "_ends", "_keep_bytes", "_max_chars", "_redactor", "_store", "sha256", "size")
 
     def __init__(
         self, store: Store, redactor: Redactor, sha256: str, max_chars: int, keep_bytes: int
@@ -78,11 +67,17 @@ class Captured:
         self._max_chars = max_chars
         self._keep_bytes = keep_bytes
         self._ends: tuple[Window, Window] | None = None
+        self._binary = ""
+        """What the marker says about the part that is cut, if that is not text."""
 
     @property
     def needs_scanner(self) -> bool:
         """False if `excerpt` does not wait for the rules to be `ready`."""
         return self.size >= SHORTEST_MATCH or needs_scanner(clean(self._store.first(self.size)))
+
+    def search_ends(self) -> None:
+        """Do the slow part of `excerpt` ahead of it. Safe on another thread."""
+        self._ends = self._open_ends(self._max_chars)
 
     def excerpt(self, max_chars: int, kept_as: str | None = None) -> Excerpt:
         """All of the text, or its head and tail around a marker, in at most `max_chars` characters."""
@@ -91,9 +86,10 @@ class Captured:
             self._ends = self._open_ends(self._max_chars)
         head, tail = self._ends
         if not kept_as:
-            return self._fit(head, tail, max_chars, "")
+            return self._fit(head, tail, max_chars, self._binary)
         holds = "saved in" if self.size <= self._keep_bytes else "more of the start and end is saved in"
-        return self._fit(head, tail, max_chars, f"; {holds} {kept_as}")
+        holds = "any text among it is saved in" if self._binary else holds
+        return self._fit(head, tail, max_chars, f"{self._binary}; {holds} {kept_as}")
 
     def kept(self) -> bytes:
         """The text for a file of at most `keep_bytes`. It is slow, and safe to make on another thread."""
@@ -108,17 +104,29 @@ class Captured:
             return whole, whole
         held = store.head_size + store.tail_size
         is_whole = store.is_whole()
-        head = self._widen(
+        before = self._text_beside_binary(store.first(width), is_head=True)
+        after = self._text_beside_binary(store.last(width), is_head=False)
+        head = before or self._widen(
             store.first, width, held // 2 if is_whole else store.head_size, max_chars, is_head=True
         )
-        tail = self._widen(
+        tail = after or self._widen(
             store.last, width, (held + 1) // 2 if is_whole else store.tail_size, max_chars, is_head=False
         )
-        if is_whole and min(head.length(), tail.length()) < max_chars // 2:
+        is_short = min(head.length(), tail.length()) < max_chars // 2
+        if is_whole and is_short and not (before or after or _gave_up(head) or _gave_up(tail)):
             raw = store.first(held)
             if effort(raw) <= _MOST_EFFORT:
                 head = tail = Window.of(raw, redactor)
         return head, tail
+
+    def _text_beside_binary(self, raw: bytes, *, is_head: bool) -> Window | None:
+        """If much of this end is binary, a window on the text that comes before or after all of that."""
+        found = find_binary(raw)
+        if 4 * sum(each.end - each.start for each in found) < len(raw):
+            return None
+        if is_head or not self._binary:
+            self._binary = f", with {found[0].kind}; {found[0].hint}"
+        return Window.of(raw[: found[0].start] if is_head else raw[found[-1].end :], self._redactor)
 
     def _widen(
         self, read: Callable[[int], bytes], width: int, limit: int, max_chars: int, *, is_head: bool
@@ -127,7 +135,7 @@ class Captured:
         raw = read(min(width, limit))
         while True:
             window = Window.of(raw, self._redactor, at_start=is_head, at_end=not is_head)
-            if len(raw) >= limit or window.length() >= max_chars // 2:
+            if len(raw) >= limit or window.length() >= max_chars // 2 or _gave_up(window):
                 return window
             raw = read(min(len(raw) * 8, limit))
             if effort(raw) > _MOST_EFFORT // 2:
@@ -154,3 +162,8 @@ class Captured:
         marker = cut_marker(cut_to - cut_from, self.size, exact_from and exact_to, remark)
         line_end = "\n" if first and not first.endswith("\n") else ""
         return Excerpt(f"{first}{line_end}{marker}\n{last}", True, masked_first + masked_last)
+
+
+def _gave_up(window: Window) -> bool:
+    """A pattern that was too slow for this much text should not be given more."""
+    return any(span.placeholder == TOO_SLOW for span in window.spans)

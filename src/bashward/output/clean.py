@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from bashward.host.pacing import give_way
+from bashward.output.binary import without_binary
+
 _CONTROL = re.compile("[\0-\b\r-\x1f\x7f-\x9f]")
 _PLAIN_BYTES = bytes(set(range(256)) - {*range(9), *range(13, 32), 0x7F, 0xC2})
 _MOTION_TAIL = r"\[[0-9;]{0,12}+[A-HJKf]"
@@ -25,7 +28,8 @@ _VISIBLE = {
     **dict.fromkeys("\a\x0e\x0f", ""),
     "\x7f": "\u2421",
 }
-_LINE_BREAK = re.compile(rb"\r|(?<!\r)\n")
+# A block ends after the CR that ends a frame, or before one that erases it, so that each is judged whole.
+_BLOCK_END = re.compile(rb"\n|\r(?![\r\n]|\x1b\[[02]?K)|(?=\r\x1b\[[02]?K)")
 _BLOCK = 64 << 10
 _ROWS = 1000  # how far up the cursor can go, at least
 _COLUMNS = 200  # how far right of the text it can go
@@ -33,11 +37,20 @@ _COLUMNS = 200  # how far right of the text it can go
 
 def clean(data: bytes) -> str:
     """Valid text without escape sequences, in which each redrawn line has its last state."""
-    blocks = [_strip(data)] if len(data) <= _BLOCK else list(map(_strip, _blocks(data)))
+    # The quick test, which most output passes. 0xC2 starts letters as well as controls.
+    if not data.translate(None, _PLAIN_BYTES):
+        return data.decode(errors="replace")
+    # Here, so that a process whose commands print plain text never compiles its patterns.
+    from bashward.output.rows import keep_rows
+
+    blocks = [
+        keep_rows(text) if "\r" in text else text for text in map(_strip, _blocks(without_binary(data)))
+    ]
     if not any(map(_has_motion, blocks)):
         return "".join(blocks)
     screen = _Screen(padding=len(data) + 10 * _COLUMNS)
     for text in blocks:
+        give_way()
         screen.play(text)
     return screen.text()
 
@@ -53,17 +66,17 @@ def effort(data: bytes) -> int:
 def _blocks(data: bytes) -> Iterator[bytes]:
     """Pieces that split no character or escape. They bound memory, and let other threads run."""
     start = 0
-    while line_break := _LINE_BREAK.search(data, start + _BLOCK):
-        yield data[start : line_break.start()]
-        start = line_break.start()
+    while end := _BLOCK_END.search(data, start + _BLOCK):
+        yield data[start : end.end()]
+        start = end.end()
+        give_way()
     yield data[start:]
 
 
 def _strip(data: bytes) -> str:
     """Text in which every control that is left moves the cursor or erases."""
     text = data.decode(errors="replace")
-    # The first test is the quick one, but 0xC2 starts letters as well as controls.
-    if not data.translate(None, _PLAIN_BYTES) or not _CONTROL.search(text):
+    if not _CONTROL.search(text):
         return text
     if "\x1b" in text:
         text = _DECORATION.sub("", text)
@@ -98,6 +111,7 @@ class _Screen:
                 text = _REDRAWN.sub("\r", text)
             text, *rest = _MOTION.split(text)
             for motion, following in zip(rest[::2], rest[1::2], strict=True):
+                give_way()
                 self._write(text)
                 self._move(motion)
                 text = following

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from copy import copy
+from typing import Self
 
 from bashward.output.clean import clean
 from bashward.output.redactor import Redactor
@@ -26,9 +28,17 @@ class LiveText:
         self._at_start = True
         self._after_gap = after_gap
 
+    def branch(self, on_text: Callable[[str], None]) -> Self:
+        """A copy to feed in its place, so that work which is stopped half way leaves this one sound."""
+        other = copy(self)
+        other._line, other._on_text = self._line.copy(), on_text
+        return other
+
     def feed(self, data: bytes) -> None:
         self._line += data
         end = self._line.rfind(b"\n", len(self._line) - len(data)) + 1
+        if end and self._line[end - 2 : end + 1] == b"\0\n\0":  # the other half of UTF-16's line feed
+            end += 1
         if not end and len(self._line) > _LONGEST_WAIT:
             end = self._shorten_line()
         if end:
@@ -45,6 +55,8 @@ class LiveText:
         """Forget the frames of a long line that were drawn over. Returns how much of it should go out."""
         frame = self._line.rfind(b"\r", 0, -_LONGEST_WAIT // 2)
         if frame > 0 and clean(bytes(self._line[frame:])):
+            if "\n" in clean(bytes(self._line[: frame + 1])):  # rows, not frames
+                return frame + 1
             del self._line[:frame]
         if len(self._line) <= _LONGEST_WAIT:
             return 0

@@ -1,17 +1,16 @@
 """Every way of finding secrets, behind one object."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from bashward.host.pacing import give_way
+from bashward.output.assigned import find_assigned
 from bashward.output.credentials import find_credentials, find_cut_off_credential
 from bashward.output.keys import find_private_keys, open_key_start
 from bashward.output.named import NamedSecrets
 from bashward.output.scanner import find_tokens, needs_scanner
-from bashward.output.spans import Span, mask, merge, placeholder_for
+from bashward.output.spans import Span, mask, merge
 
 _LONGEST_TOKEN = 8 << 10
-_CROSSES_LINES = re.compile(r"\\n|\n|\(\?[a-z]*s|\\s\\S|\\S\\s")
-_PATTERN_PLACEHOLDER = placeholder_for("pattern")
 
 
 class Redactor:
@@ -21,10 +20,20 @@ class Redactor:
     the rules are `ready`, and raises BashwardError if they cannot be loaded.
     """
 
-    def __init__(self, secrets: Mapping[str, str], patterns: Sequence[str] = ()) -> None:
-        self._named = NamedSecrets(secrets)
-        self._patterns = [re.compile(pattern, re.MULTILINE) for pattern in patterns]
-        self._patterns_cross_lines = any(map(_CROSSES_LINES.search, patterns))
+    def __init__(
+        self, secrets: Mapping[str, str], patterns: Sequence[str] = (), keep: Iterable[str] = ()
+    ) -> None:
+        """The values in `keep` are never masked."""
+        self._keep = frozenset(value.strip() for value in keep)
+        self._named = NamedSecrets(
+            {name: value for name, value in secrets.items() if value.strip() not in self._keep}
+        )
+        self._patterns = None
+        if patterns:
+            from bashward.output.patterns import Patterns
+
+            self._patterns = Patterns(patterns)
+        self._patterns_cross_lines = self._patterns is not None and self._patterns.cross_lines
         self.reach = _LONGEST_TOKEN + 2 * self._named.longest
         """The length of the longest secret that is sure to be found at the edge of a part of the output."""
 
@@ -37,13 +46,19 @@ class Redactor:
         """The secrets in `text`, in order and without overlaps."""
         spans: list[Span] = []
         if len(text) >= self._named.shortest:
-            spans += self._named.find(text)
-        if self._patterns:
-            spans += self._find_patterns(text)
+            spans += _paced(self._named.find(text))
+        others = self._patterns.find(text) if self._patterns else []
         if needs_scanner(text):
-            spans += find_private_keys(text)
-            spans += find_credentials(text)
-            spans += find_tokens(text)
+            # One byte for each character keeps the offsets; a NUL would make kingfisher guess at UTF-16.
+            data = text.encode("ascii", "replace").replace(b"\0", b" ")
+            others += _paced(find_private_keys(text))
+            placed = _paced(find_credentials(text))
+            assigned = _paced(find_assigned(text, data.lower()))
+            others += [span for span in placed if span.placeholder]
+            # In this order, so that a token is named after its service where that is known.
+            others += _paced(find_tokens(text, data, settled=placed + assigned))
+            others += assigned
+        spans += self._without_kept(text, others) if self._keep else others
         return merge(spans) if spans else spans
 
     def find_in_output(self, text: str, *, at_start: bool = True, at_end: bool = True) -> list[Span]:
@@ -55,7 +70,7 @@ class Redactor:
             spans += self._named.find_at_start(text)
         if at_end:
             spans += self._named.find_at_end(text)
-            spans += find_cut_off_credential(text)
+            spans += self._without_kept(text, list(find_cut_off_credential(text)))
         return merge(spans) if spans else spans
 
     def sure_until(self, text: str) -> int:
@@ -72,10 +87,21 @@ class Redactor:
         limit = min(self.reach, len(text))
         return limit if self._patterns_cross_lines else text.find("\n", 0, limit) + 1 or limit
 
-    def _find_patterns(self, text: str) -> Iterator[Span]:
-        for pattern in self._patterns:
-            group = pattern.groupindex.get("secret", 0)
-            for match in pattern.finditer(text):
-                start, end = match.span(group if match[group] is not None else 0)
-                if start < end:
-                    yield Span(start, end, _PATTERN_PLACEHOLDER)
+    def _without_kept(self, text: str, spans: list[Span]) -> list[Span]:
+        present = [value for value in self._keep if spans and value in text]
+
+        def is_kept(span: Span, value: str) -> bool:
+            """Whether the span lies within the value, or is a login whose password that is."""
+            is_inside = text.find(value, max(span.end - len(value), 0), span.start + len(value)) >= 0
+            return is_inside or text[span.start : span.end].partition(":")[2] == value
+
+        return [span for span in spans if not any(is_kept(span, value) for value in present)]
+
+
+def _paced(spans: Iterator[Span]) -> list[Span]:
+    found = []
+    for span in spans:
+        give_way()
+        found.append(span)
+    give_way()
+    return found

@@ -6,12 +6,16 @@ Only its offline scan is used. Its validation would send each secret to the serv
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, AnyStr
+from functools import cache
+from typing import TYPE_CHECKING
 
 from bashward.errors import BashwardError
-from bashward.output.credentials import is_stand_in, is_words
+from bashward.host.pacing import give_way
+from bashward.output.credentials import is_stand_in, is_stock_login, is_words
+from bashward.output.randomness import is_hex, is_random
 from bashward.output.spans import Span, placeholder_for
 
 if TYPE_CHECKING:
@@ -22,11 +26,18 @@ SHORTEST_MATCH = 10
 
 _BLOCK = 32 << 10
 _OVERLAP = 8 << 10
+_LINES_OVERLAP = 2 << 10
 _MOST_CURLS = 50
+_FEW = 12
+"""Matches in one block. Kingfisher takes up to 0.2 ms for each, and 0.2 ms for the rest of the block."""
+_VAGUE_NAMES = (b"key", b"secret", b"token", b"access")
+_THEN_LONG_VALUE = rb"""[ \t\w.-]{0,20}+[\s'"]{0,3}+[=>:|?,]{1,4}+[`'"\s=]{0,5}+[a-z0-9/+=]{30}"""
+_PREFIX = re.compile(rb"[A-Za-z]{2,12}[_-]|[A-Z]{2}[A-Za-z]{2}")
 # Kingfisher's hidden findings are the other halves of credentials. Some are secrets, but not these.
 _PUBLIC_HALF = re.compile(
     r".*-(?:id|public-key|url|host|domain|name|username|repository|address)(?:\.\d+)?",
 )
+_AFTER_ANY_KEY = re.compile(r"\.(?:aws-secret-access|alibaba-secret|alibaba-sts-access)-key")
 # Many rules want a quote or a space after the token, and so miss `f(TOKEN)` and `?key=TOKEN&`.
 _PUNCTUATION = bytes.maketrans(b",&<>()[]{}|?#!*", b" " * 15)
 
@@ -74,29 +85,99 @@ def _load(loaded: "Future[None]") -> None:
         loaded.set_result(None)
 
 
-def find_tokens(text: str) -> Iterator[Span]:
-    if not needs_scanner(text):
-        return
+def find_tokens(text: str, data: bytes, settled: Sequence[Span]) -> Iterator[Span]:
+    """`data` has one byte for each character of `text`. Other rules have decided on the `settled` spans.
+
+    The scan's time goes into its matches, so text that is thick with them is thinned out first.
+    """
     if error := ready().exception():
         raise BashwardError(str(error))
-    # Some rules take more than linear time, so they never see much at once.
-    for offset, block in _overlapping(text, _BLOCK, _OVERLAP):
-        # One byte for each character keeps the offsets; a NUL would make kingfisher guess at UTF-16.
-        data = block.encode("ascii", "replace").replace(b"\0", b" ")
-        if data.count(b"curl") > _MOST_CURLS:
-            # The rules for curl's arguments pair every `curl` with every later match.
-            for start, piece in _overlapping(data, 1024, 1024):
-                yield from _find(piece, text, offset + start)
-            data = data.replace(b"curl", b"....")
-        yield from _find(data, text, offset)
-        spaced = data.translate(_PUNCTUATION).replace(b". ", b"  ").replace(b".\n", b" \n")
-        if spaced != data:
-            yield from _find(spaced, text, offset, respaced=True)
+    is_thick = len(settled) > _FEW * (1 + len(text) // _BLOCK)
+    if hidden := [span for span in settled if is_thick or not span.placeholder]:
+        blanked = bytearray(data)
+        for start, end, _ in hidden:
+            blanked[start:end] = b" " * (end - start)
+        data = bytes(blanked)
+    kinds: dict[tuple[bytes, int], str] = {}
+    for offset, block in _blocks(data):
+        give_way()
+        if kinds:
+            block, alike = _take_alike(block, offset, kinds)
+            yield from alike
+        found = list(_find_in_block(block, text, offset))
+        yield from found
+        if len(found) > 4 * _FEW:
+            kinds |= _common_kinds(found, data)
 
 
-def _overlapping(text: AnyStr, step: int, overlap: int) -> Iterator[tuple[int, AnyStr]]:
-    for offset in range(0, max(len(text) - overlap, 1), step):
-        yield offset, text[offset : offset + step + overlap]
+def _blocks(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Some rules take more than linear time, so they never see much at once."""
+    offset = 0
+    while len(data) - offset > _BLOCK + _OVERLAP:
+        # No token spans lines, and the few rules that do look less far.
+        line_end = data.find(b"\n", offset + _BLOCK + _LINES_OVERLAP, offset + _BLOCK + _OVERLAP) + 1
+        yield offset, data[offset : line_end or offset + _BLOCK + _OVERLAP]
+        offset += _BLOCK
+    yield offset, data[offset:]
+
+
+def _common_kinds(found: list[Span], data: bytes) -> dict[tuple[bytes, int], str]:
+    """The placeholder for each prefix and length that many of the tokens share."""
+    shapes = Counter(
+        (prefix[0], end - start, placeholder)
+        for start, end, placeholder in found
+        if (prefix := _PREFIX.match(data, start, end))
+    )
+    return {
+        (prefix, length): placeholder
+        for (prefix, length, placeholder), count in shapes.items()
+        if count > _FEW
+    }
+
+
+def _take_alike(block: bytes, offset: int, kinds: dict[tuple[bytes, int], str]) -> tuple[bytes, list[Span]]:
+    """Further tokens of those kinds, and the block without them."""
+    rest, spans = bytearray(block), []
+    for (prefix, length), placeholder in kinds.items():
+        for match in re.finditer(rb"%b[\w-]{%d}(?![\w.-])" % (prefix, length - len(prefix)), block):
+            start, end = match.span()
+            if not block[max(start - 1, 0) : start].isalnum() and is_random(match[0].decode()):
+                spans.append(Span(offset + start, offset + end, placeholder))
+                rest[start:end] = b" " * length
+    return bytes(rest), spans
+
+
+def _find_in_block(data: bytes, text: str, offset: int) -> Iterator[Span]:
+    if data.count(b"curl") > _MOST_CURLS:
+        # The rules for curl's arguments pair every `curl` with every later match.
+        for start in range(0, max(len(data) - 1024, 1), 1024):
+            give_way()
+            yield from _find(data[start : start + 2048], text, offset + start)
+        data = data.replace(b"curl", b"....")
+    data = _without_vague_names(data)
+    yield from _find(data, text, offset)
+    spaced = data.translate(_PUNCTUATION).replace(b". ", b"  ").replace(b".\n", b" \n")
+    if spaced != data:
+        yield from _find(spaced, text, offset, respaced=True)
+
+
+def _without_vague_names(data: bytes) -> bytes:
+    """Several rules take any long value after `key` or the like. Among many, assigned.py alone decides."""
+    if len(data) < 32 * _FEW:
+        return data
+    lowered = data.lower()
+    places = [match.start() for name in _VAGUE_NAMES for match in _with_long_value(name).finditer(lowered)]
+    if len(places) <= _FEW:
+        return data
+    changed = bytearray(data)
+    for place in places:
+        changed[place] = ord("z")
+    return bytes(changed)
+
+
+@cache
+def _with_long_value(name: bytes) -> re.Pattern[bytes]:
+    return re.compile(b"%b(?=%b)" % (name, _THEN_LONG_VALUE))
 
 
 def _find(data: bytes, text: str, offset: int, *, respaced: bool = False) -> Iterator[Span]:
@@ -104,8 +185,12 @@ def _find(data: bytes, text: str, offset: int, *, respaced: bool = False) -> Ite
         location = finding.location
         start, end = offset + location["start_offset"], offset + location["end_offset"]
         if _is_secret(finding, text[start:end], respaced=respaced):
-            name = re.sub(r"^veles\.secrets/|^\w+\.|\.\d+$", "", finding.rule_id)
-            yield Span(start, end, placeholder_for(name))
+            yield Span(start, end, _placeholder(finding.rule_id))
+
+
+@cache
+def _placeholder(rule: str) -> str:
+    return placeholder_for(re.sub(r"^veles\.secrets/|^\w+\.|\.\d+$", "", rule))
 
 
 def _scan(data: bytes) -> "list[Finding]":
@@ -119,8 +204,8 @@ def _is_secret(finding: "Finding", value: str, *, respaced: bool) -> bool:
     rule = finding.rule_id
     if not finding.visible and (_PUBLIC_HALF.fullmatch(rule) or is_words(value)):
         return False
-    # This rule takes any 40 characters after the word "key", a commit's hash included.
-    if rule.endswith(".aws-secret-access-key") and re.fullmatch("[0-9a-f]+", value):
+    # These rules take any long value after the word "key", a commit's hash included.
+    if not finding.visible and _AFTER_ANY_KEY.search(rule) and is_hex(value):
         return False
     if finding.is_base64_encoded:
         return True
@@ -129,5 +214,6 @@ def _is_secret(finding: "Finding", value: str, *, respaced: bool) -> bool:
         return False
     if rule.endswith((".generic-credential-uri", ".curl-auth-user", ".curl-auth-header")):
         value = value.strip("\"'")
-        return not (respaced or is_stand_in(value) or is_stand_in(value.partition(":")[2]))
+        user, _, password = value.partition(":")
+        return not (respaced or is_stand_in(value) or is_stand_in(password) or is_stock_login(user, password))
     return True

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 _PLACEHOLDER = re.compile(r"\[REDACTED:[\w.-]{1,80}\]", re.ASCII)
+TOO_SLOW = "[REDACTED:pattern-too-slow]"
+"""For text that one of the user's patterns could not search in time."""
 
 
 class Span(NamedTuple):
@@ -15,6 +19,7 @@ class Span(NamedTuple):
     placeholder: str
 
 
+@lru_cache(maxsize=1024)
 def placeholder_for(label: str) -> str:
     name = re.sub(r"[^\w.-]", "_", label, flags=re.ASCII)[:80] or "secret"
     return f"[REDACTED:{name}]"
@@ -35,7 +40,7 @@ def placeholder_around(text: str, position: int) -> tuple[int, int]:
 def merge(spans: Iterable[Span]) -> list[Span]:
     """The same characters, in order and without overlaps. The span that starts first gives the name."""
     merged: list[Span] = []
-    for span in sorted(spans, key=lambda span: span.start):
+    for span in sorted(spans, key=itemgetter(0)):
         if not merged or span.start >= merged[-1].end:
             merged.append(span)
         elif span.end > merged[-1].end:

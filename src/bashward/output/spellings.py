@@ -4,7 +4,6 @@ import base64
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from urllib.parse import quote
 
 from bashward.output.clean import clean
@@ -64,14 +63,15 @@ class Escaped:
     def __init__(self, value: str) -> None:
         self._value = value.strip()
         self._longest_word = max(re.findall("[A-Za-z0-9]*", value), key=len)
+        self._pattern: re.Pattern[str] | None = None
 
     def find(self, text: str) -> Iterator[tuple[int, int]]:
         if self._longest_word in text:
+            if self._pattern is None:
+                self._pattern = re.compile(
+                    re.sub("[^A-Za-z0-9]", lambda char: _any_spelling(char[0]), self._value)
+                )
             yield from (match.span() for match in self._pattern.finditer(text))
-
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return re.compile(re.sub("[^A-Za-z0-9]", lambda char: _any_spelling(char[0]), self._value))
 
 
 def _any_spelling(char: str) -> str:

@@ -1,11 +1,11 @@
 """The first and the last bytes of a stream of any length, in bounded memory."""
 
-import re
 from collections import deque
 from collections.abc import Iterable
 
+from bashward.output.clean import clean
+
 _SMALL_CHUNK = 16 << 10
-_REDRAWS_LINE = re.compile(rb"[^\n]*\r(?:\x1b\[[0-9;]*[mK])*[^\r\n\x08\x1b]")
 
 
 class Store:
@@ -49,8 +49,11 @@ class Store:
         """Whether no text was lost: nothing was dropped, or only frames of a line that is drawn again."""
         if not self.dropped:
             return True
-        tail = b"".join(_take(self.tail_chunks(), _SMALL_CHUNK))
-        return not self._dropped_a_line and _REDRAWS_LINE.match(tail) is not None
+        line = b"".join(_take(self.tail_chunks(), _SMALL_CHUNK))[:_SMALL_CHUNK].partition(b"\n")[0]
+        frames = line[max(line.find(b"\r"), 0) :].rstrip(b"\r")
+        # Without the first CR, since to start with one is itself a sign of redrawing.
+        is_redrawn = frames.startswith(b"\r") and "\n" not in clean(frames[1 : frames.rfind(b"\r") + 1])
+        return not self._dropped_a_line and is_redrawn
 
     def first(self, size: int) -> bytes:
         *chunks, last = _take((*self._head, *self.tail_chunks()), size) or [b""]

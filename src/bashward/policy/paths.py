@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from functools import cached_property
+from functools import lru_cache
 
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, NAME, may_equal
 
@@ -68,15 +68,14 @@ class Glob:
         self._rooted = "".join(f"/{name}" for name in names)
         self._fixed = re.split(r"/[^/]*[*?\[]", self._rooted)[0]
         if "[" in text:
-            _ = self._pattern  # A bad range is an error now, not at the first write.
-
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return re.compile("".join(map(_translate, _GLOB_TOKEN.findall(self._rooted))), re.S)
+            _compiled(self._rooted)  # A bad range is an error now, not at the first write.
 
     def matches(self, path: str, workspace: str) -> bool:
         root = self._root(workspace)
-        return path.startswith(root) and self._pattern.fullmatch(path.rstrip("/"), len(root)) is not None
+        return (
+            path.startswith(root)
+            and _compiled(self._rooted).fullmatch(path.rstrip("/"), len(root)) is not None
+        )
 
     def may_match(self, path: str, workspace: str) -> bool:
         return may_overlap(path, self._root(workspace) + self._fixed)
@@ -87,6 +86,11 @@ class Glob:
         for _ in range(self._levels_up):
             workspace = posixpath.dirname(workspace)
         return workspace.rstrip("/")
+
+
+@lru_cache(maxsize=1024)
+def _compiled(glob: str) -> re.Pattern[str]:
+    return re.compile("".join(map(_translate, _GLOB_TOKEN.findall(glob))), re.S)
 
 
 def _translate(token: str) -> str:

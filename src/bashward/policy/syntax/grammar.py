@@ -2,6 +2,7 @@
 
 import re
 
+from bashward.host.pacing import give_way
 from bashward.policy.syntax.nodes import (
     Assignment,
     Calculation,
@@ -125,6 +126,7 @@ class Parser(WordParser):
         return body
 
     def _pipeline(self) -> Node:
+        give_way()
         prefixed = False
         while (keyword := self._keyword()) in ("!", "time"):
             if self.text.startswith("!(", self.at):

@@ -2,9 +2,11 @@
 
 import re
 
+from bashward.host.pacing import give_way
 from bashward.policy.syntax.nodes import Redirect
 
 MAX_DEPTH = 64
+_WORK_BETWEEN_PAUSES = 200
 
 _BLANKS = re.compile(r"[ \t]*")
 _CONTINUATIONS = re.compile(r"(?:\\\n)+")
@@ -28,11 +30,12 @@ class Unreadable(Exception):
 class Budget:
     """Bounds the nesting and the total work of one check, however often text is read again."""
 
-    __slots__ = ("depth", "work")
+    __slots__ = ("_pause_at", "depth", "work")
 
     def __init__(self, size: int) -> None:
         self.depth = 0
         self.work = 8 * size + 400_000
+        self._pause_at = self.work - _WORK_BETWEEN_PAUSES
 
     def descend(self, position: int = 0) -> None:
         self.depth += 1
@@ -41,8 +44,11 @@ class Budget:
 
     def spend(self, work: int) -> None:
         self.work -= work
-        if self.work < 0:
-            raise Unreadable("it expands or repeats too much to follow")
+        if self.work < self._pause_at:
+            if self.work < 0:
+                raise Unreadable("it expands or repeats too much to follow")
+            self._pause_at = max(self.work - _WORK_BETWEEN_PAUSES, 0)
+            give_way()
 
 
 class Scanner:

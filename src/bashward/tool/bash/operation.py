@@ -13,13 +13,15 @@ from bashward.tool.messages.blocks import BashInput, read_input
 from bashward.tool.result import Result, Status
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.gate import scanner_ready
-from bashward.tool.session.path import Operation, Performed, Proposal
+from bashward.tool.session.live import FollowedCapture
+from bashward.tool.session.path import Operation, OutOfTime, Performed, Proposal
 from bashward.tool.session.session import Session
 
 _RESTARTED = "the shell was restarted: its directory, variables and processes are gone, and files are kept"
 _TAIL_CHARS = 4000
 _SHORTEST_ERROR = 10
 _KILLED = 137
+_LEAST_SECONDS_TO_JUDGE = 1
 
 
 class BashOperation(Operation[Result]):
@@ -51,9 +53,15 @@ class BashOperation(Operation[Result]):
             policy, directory = session.gate.fresh_policy, session.sandbox.workspace
         else:
             # First, since a shell that had to be replaced may stand in another directory.
-            await session.prepare(call)
+            await session.prepare(call, command, self._timeout)
             policy, directory = session.gate.policy, session.directory
-        decision = await call.wait(lambda: examine(lambda text: policy.check(text, directory), command))
+        seconds = max(self._timeout, _LEAST_SECONDS_TO_JUDGE)
+        try:
+            decision = await call.wait(
+                lambda: examine(lambda text: policy.check(text, directory), command, seconds)
+            )
+        except TimeoutError:
+            raise OutOfTime(f"timed out after {seconds:g} s while the policy read the command") from None
         return Proposal(command, directory, decision)
 
     async def perform(self, proposal: Proposal | None) -> Performed[Result]:
@@ -68,7 +76,7 @@ class BashOperation(Operation[Result]):
                 await self._restart()
             if self._request.restart or proposal.decision.verdict is not Verdict.ALLOW:
                 # An approval can take minutes, in which a hidden file may be replaced or the shell may end.
-                await session.prepare(call)
+                await session.prepare(call, proposal.command, self._timeout)
             session.gate.policy = session.gate.policy.after(proposal.decision)
             outcome = await self._run(proposal.command, capture)
         except Interrupted:
@@ -82,6 +90,8 @@ class BashOperation(Operation[Result]):
             outcome = Outcome(None, shell_lost=True)
             session.notices.add(f"not run: {error}")
         status, exit_code = self._ending(outcome)
+        if isinstance(capture, FollowedCapture):
+            await capture.catch_up(call, self._began_at + self._timeout - time.perf_counter())
         if placeholder := find_placeholder(proposal.command):
             self._notices.append(
                 f"the command holds {placeholder}, a redaction placeholder and not the real value"

@@ -46,13 +46,14 @@ class Gate:
         self, call: Call, tool: ToolName, command: str, directory: str, decision: Decision
     ) -> Result | None:
         """None if it may run, which the log then says. Otherwise the refusal, which is logged too."""
-        shown = await self.redact(command)
+        is_short = not needs_scanner(command)
+        shown = await (self.redact(command) if is_short else call.wait(lambda: self.redact(command)))
         rule, reason = decision.rule, decision.reason
         if shown != command and tool == "bash":
             # A reason quotes the command, and could cut a secret too short to be recognised.
-            again = await examine(lambda text: self.policy.check(text, directory), shown)
+            again = await call.wait(lambda: examine(lambda text: self.policy.check(text, directory), shown))
             reason = again.reason if again.verdict is decision.verdict else f"the rule is {rule}"
-        if decision.verdict is not Verdict.ALLOW or needs_scanner(command):
+        if decision.verdict is not Verdict.ALLOW or not is_short:
             rule = await self._redact_label(rule)
             # Only a reason that quotes something differs from call to call.
             reason = await (self.redact if "`" in reason else self._redact_label)(reason)
@@ -130,9 +131,9 @@ class Gate:
         """Why it may not run, or None; and who decided."""
         if (approver := call.approver) is None:
             return f"this needs approval, and there is nobody to ask: {reason}", None
-        await scanner_ready()
-        rules = await examine(lambda text: self.policy.suggest(decision), command)
-        if any(self._redactor.find(rule) for rule in rules):
+        await call.wait(scanner_ready)
+        rules = await call.wait(lambda: examine(lambda text: self.policy.suggest(decision), command))
+        if await examine(self._redactor.find, "\n".join(rules)):
             rules = ()
         request = ApprovalRequest(command, decision, directory, call.id, rules)
         try:

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 
 from bashward.audit import AuditLog
 from bashward.errors import BashwardError
+from bashward.host.pacing import Stopped, briefly
+from bashward.host.threads import compute, examine
 from bashward.output import Redactor, printable, ready
 from bashward.sandbox import Incident
 from bashward.tool.session.gate import scanner_ready
@@ -28,9 +31,10 @@ class Notices:
         if incident.notice:
             self.add(incident.notice)
         if ready().done() and not self._unlogged:
-            self._write(incident)
-            return
-        # Masking it now would hold up every shell until the secret patterns have loaded.
+            with contextlib.suppress(Stopped, BashwardError):
+                self._write(briefly(lambda: self._masked(incident)))
+                return
+        # Masking it now would hold up every shell: the secret patterns are loading, or one of them is slow.
         if not self._unlogged:
             self._catching_up = asyncio.create_task(self._catch_up())
         self._unlogged.append(incident)
@@ -48,25 +52,30 @@ class Notices:
         await scanner_ready()
         taken, self._waiting = [*self._waiting, *more], []
         more.clear()
-        return [printable(self._redactor.redact(text)[0], keep_newlines=False) for text in taken]
+        return [
+            printable((await examine(self._redactor.redact, text))[0], keep_newlines=False) for text in taken
+        ]
 
     async def _catch_up(self) -> None:
         with contextlib.suppress(BashwardError):  # each write then fails the same way, and says so
             await scanner_ready()
-        incidents, self._unlogged = self._unlogged, []
-        for incident in incidents:
-            self._write(incident)
+        while self._unlogged:
+            try:
+                self._write(await compute(lambda: self._masked(self._unlogged[0]), 0))
+            except BashwardError as error:
+                self.add(f"an event is missing from the audit log: {error}")
+            finally:
+                del self._unlogged[0]
+
+    def _masked(self, incident: Incident) -> Incident:
+        redact = self._redactor.redact
+        facts = {
+            name: redact(fact)[0] if isinstance(fact, str) else fact for name, fact in incident.facts.items()
+        }
+        return replace(incident, notice=incident.notice and redact(incident.notice)[0], facts=facts)
 
     def _write(self, incident: Incident) -> None:
-        redact = self._redactor.redact
         try:
-            self._log.incident(
-                kind=incident.kind,
-                notice=incident.notice and redact(incident.notice)[0],
-                facts={
-                    name: redact(fact)[0] if isinstance(fact, str) else fact
-                    for name, fact in incident.facts.items()
-                },
-            )
+            self._log.incident(kind=incident.kind, notice=incident.notice, facts=incident.facts)
         except BashwardError as error:
             self.add(f"an event is missing from the audit log: {error}")

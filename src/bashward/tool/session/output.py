@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from bashward.config.output import OutputConfig
+from bashward.host.threads import compute
 from bashward.output import Capture, Redactor
 from bashward.tool.session.answer import Answer, Stream, compose
 from bashward.tool.session.gate import scanner_ready
 from bashward.tool.session.kept import KeptOutput
+from bashward.tool.session.live import FollowedCapture
 
 
 class SessionOutput:
@@ -19,7 +21,9 @@ class SessionOutput:
 
     def new_capture(self, on_text: Callable[[str], None] | None = None) -> Capture:
         max_chars, keep_bytes = self._config.max_chars, self._kept.bytes_per_call
-        return Capture(self._redactor, max_chars=max_chars, keep_bytes=keep_bytes, on_text=on_text)
+        if on_text:
+            return FollowedCapture(self._redactor, on_text, max_chars=max_chars, keep_bytes=keep_bytes)
+        return Capture(self._redactor, max_chars=max_chars, keep_bytes=keep_bytes)
 
     def on_background(self, data: bytes) -> None:
         if self._background is None:
@@ -56,4 +60,5 @@ class SessionOutput:
         captured = capture.finish()
         if captured.needs_scanner:
             await scanner_ready()
+        await compute(captured.search_ends, captured.size)
         return Stream(captured, self._kept.path_of(name))

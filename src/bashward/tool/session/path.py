@@ -22,6 +22,10 @@ class Unusable(Exception):
     """The input is well formed, but names something that cannot be judged."""
 
 
+class OutOfTime(Exception):
+    """The call's time ran out before it was judged."""
+
+
 @dataclass(frozen=True, slots=True)
 class Proposal:
     """What a call is about to do, as the approver and the log see it."""
@@ -87,6 +91,8 @@ async def _answer_in_turn(operation: Operation[_R]) -> _R:
         return await _judge_and_perform(operation)
     except Unusable as error:
         return await operation.reject(Status.INVALID, str(error), operation.given)
+    except OutOfTime as error:
+        return await operation.reject(Status.TIMED_OUT, str(error))
     except SandboxError as error:
         return await operation.reject(Status.SHELL_LOST, f"there is no {operation.runs_in}: {error}")
     except AuditError as error:

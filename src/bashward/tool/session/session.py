@@ -43,7 +43,7 @@ class Session:
         folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
         self.config = config
         self.backend = backend
-        self.redactor = Redactor(_secrets(config), config.redaction.patterns)
+        self.redactor = Redactor(_secrets(config), config.redaction.patterns, config.redaction.keep)
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
@@ -127,10 +127,10 @@ class Session:
         preload()
         self._started = True
 
-    async def prepare(self, call: Call) -> None:
+    async def prepare(self, call: Call, command: str | None = None, timeout: float | None = None) -> None:
         """In turn: have a live sandbox whose protection is intact. Raises SandboxError."""
         await self.start(call)
-        await self._kept.settled()
+        await self._kept.wait_for_files(call, (timeout or self.config.limits.timeout) / 2, command)
         await self.shell.prepare()
 
     async def prepare_sandbox(self, call: Call) -> None:
@@ -143,9 +143,9 @@ class Session:
 
     async def restart(self, call: Call) -> None:
         """In turn: replace the shell."""
+        await self._kept.wait_for_files(call, self.config.limits.timeout / 2)
         self.log.restart(call_id=call.id)
         self.gate.policy = self.gate.fresh_policy
-        await self._kept.settled()
         await self.shell.restart()
 
     def interrupt(self) -> None:
@@ -162,7 +162,7 @@ class Session:
             if was_closed and not self._started:
                 return
             try:
-                await self._kept.settled()
+                await self._kept.close()
                 self.shell.close()
                 await self.sandbox.close()
                 await self.notices.logged()

@@ -1,0 +1,201 @@
+"""Random-looking values under a name that says secret: `DB_PASSWORD=…`, `"api_key": "…"`, `--token …`.
+
+Both must hold. A name alone would mask source code, and a value alone every hash.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cache, lru_cache
+
+from bashward.host.pacing import give_way
+from bashward.output.credentials import is_stand_in
+from bashward.output.randomness import is_hex, is_random
+from bashward.output.spans import Span, placeholder_for
+
+# One search for each, since `re` finds a literal many times faster than one of several.
+_STEMS = (
+    b"key",
+    b"token",
+    b"secret",
+    b"pass",
+    b"pw",
+    b"auth",
+    b"cred",
+    b"sess",
+    b"sig",
+    b"sid",
+    b"_pat",
+    b"jwt",
+)
+_AFTER_STEM = rb"""
+    [\w-]{0,40}+ (?P<closer> \\?["'`]\]? | \] | )
+    (?P<sign>
+        [ \t]{0,40}+ (?: :[ ]&?(?:str|string)[ ]= | => | [:?]?= | : )
+        (?: [ \t]{0,40}+ | [ ]?[|>]-?\r?\n[ ]{1,40}+ )
+      | (?: ,?\s{1,40}+ | , ) \\?["']?value\\?["']? [ ]?[:=][ ]?       # name: TOKEN, then value: ...
+      | (?<=["']),[ ]? (?=\\?["']) | > | [ \t]{1,40}+
+    )
+    (?: \[\s{0,40}+ (?=["']) | (?:secret\w{0,6}\(|[br])(?=["']) )?
+    (?: \\?["'`] (?:(?:bearer|basic|token|apikey)[ ])? (?P<quoted> (?:[^\s"'`\\]|\\[^\s"'`nr]){8,8192}+ )
+      | (?:(?:bearer|basic|token|apikey)[ ])? (?=\S{8}) (?P<bare> [^\s"'`\\,;&<>(){}\[\]|]{1,8192}+ ) )
+"""
+_NAME_END = re.compile(r"[\w.-]*", re.ASCII)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SAYS_SECRET = re.compile(
+    r".*(?:password|passwd|passphrase|secret|token|credential)s?|(?:db|ssh)?(?:pass|pwd?)|creds?|pat|jwt|auth"
+    r"|authorization|(?:php|j)?sess(?:ion)?id"
+)
+_SECRET_KEYS = (
+    "api secret private priv access auth app master encryption signing license client account subscription "
+    "admin service shared session hmac jwt deploy"
+)
+_SECRET_KEY = re.compile(f"(?:{'|'.join(_SECRET_KEYS.split())})keys?")
+_PUBLIC_KINDS = frozenset(
+    re.split(
+        " ",
+        "public pub publishable site cache primary foreign unique idempotency partition sort row object s "
+        "index lookup map hash host gpg pgp ssh socket routing dedup dedupe lock page next continuation sync "
+        "cursor cancellation project issue message translation query group item node parent build commit",
+    )
+)
+"""A key or token of such a kind names something, or is published."""
+_ABOUT_A_SECRET = frozenset(
+    re.split(
+        " ",
+        "id ids uid uuid guid hash hashed digest sha md checksum fingerprint thumbprint name names url uri "
+        "endpoint host file path dir type kind arn ref version prefix suffix pattern regex re format chars "
+        "charset alphabet address algorithm header field label etag commit rev revision public pub",
+    )
+)
+"""After the word that says secret, these make it the name of something else."""
+_NOT_A_SECRET = re.compile(
+    r"\$(?:\d\w?|argon2\w*|apr1|scrypt|y)\$|sha\d{1,3}[-:=]|pbkdf2|h1:|.{0,20}://|[~.]{1,2}/"
+)
+_TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[wsd][+*]|a-z|0-9")
+_CODE = re.compile(r"[!*&@-]*[A-Za-z_$]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)*[!?]?")
+_STARTS_LINE = re.compile(r"(?:\A|[\n\t:])[ +#>-]*(?:export |ENV )?\Z")
+_REST_OF_LINE = re.compile(r"""[^\s"'`]{1,128}+(?<![,;({\[\\])(?=[ \t]*+(?:[\r\n#]|\Z))""")
+_NEXT_ELEMENT = re.compile(r"""["'],\s{0,40}+["']([^\s"'\\]{8,8192}+)(?=["'](?!\s?:))""")
+_COOKIES = re.compile(rb"""cookies?\\?["']?[ ]?[:= ][ ]?\\?["']?([\w.-]{1,80}+=[^\r\n"'\\]{12,8192}+)""")
+_COOKIE = re.compile(r"=([^\s;,&]{16,}+)")
+# Programs whose option for a password is a single letter.
+_SHORT_OPTIONS = {
+    b"mysql": rb"\w{0,8}+ [^\n]{0,120}?(?<= )-p",
+    b"mariadb": rb"[\w-]{0,8}+ [^\n]{0,120}?(?<= )-p",
+    b"sshpass": rb" -p ?",
+    b" login ": rb"[^\n]{0,120}?(?<= )-p ",
+    b"redis-cli": rb" [^\n]{0,120}?(?<= )-a ",
+}
+_PLACEHOLDER = placeholder_for("secret")
+
+
+class _Name(Enum):
+    OTHER = auto()
+    VAGUE = auto()
+    """`key` or `session`: it may name a hash or an id just as well."""
+    SECRET = auto()
+
+
+def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
+    """`lowered` is `text` in lower case, with one byte for each character."""
+    for stem in _STEMS:
+        if stem in lowered:
+            for match in _after(stem, _AFTER_STEM, re.VERBOSE).finditer(lowered):
+                give_way()
+                yield from _judge(text, match)
+    if b"cookie" in lowered:
+        for match in _COOKIES.finditer(lowered):
+            for cookie in _COOKIE.finditer(text, *match.span(1)):
+                if _is_secret(cookie[1]):
+                    yield Span(*cookie.span(1), _PLACEHOLDER)
+    for program, option in _SHORT_OPTIONS.items():
+        if program in lowered:
+            for match in _after(program, option + rb"""["']?([^\s"']{8,128}+)""", 0).finditer(lowered):
+                if _is_secret(text[match.start(1) : match.end(1)]):
+                    yield Span(*match.span(1), _PLACEHOLDER)
+
+
+@cache
+def _after(literal: bytes, pattern: bytes, flags: int) -> re.Pattern[bytes]:
+    return re.compile(re.escape(literal) + pattern, flags)
+
+
+def _judge(text: str, match: re.Match[bytes]) -> Iterator[Span]:
+    stem, name_end = match.start(), match.start("closer")
+    before, kind, name = _read_name(text[max(stem - 40, 0) : stem].rpartition("=")[2], text[stem:name_end])
+    if kind is _Name.OTHER:
+        return
+    is_bare, sign = match.lastgroup == "bare", match["sign"]
+    start, end = match.span("bare" if is_bare else "quoted")
+    if before.endswith(("?", "&", "&amp;")) and sign == b"=":
+        kind = _Name.SECRET
+    elif sign.isspace() and not (name[0] == "-" or name.isupper() or name == "password"):
+        kind = _Name.VAGUE  # As likely prose or a table as a setting.
+    if is_bare and text[end : end + 1].strip() and _STARTS_LINE.search(before):
+        # In an env file a password runs to the end of its line, whatever it holds.
+        rest = _REST_OF_LINE.match(text, start)
+        is_call = text[end] in "([" and rest is not None and rest[0][-1] in ")]"
+        if rest and not is_call and not re.search(r"[;&,]\w{2,}=", rest[0]):
+            end = rest.end()
+    value = text[start:end]
+    if is_bare:
+        if text[end : end + 1] in ("(", "[") or (
+            sign.startswith(b" =") and "." in value and _CODE.fullmatch(value)
+        ):
+            return
+        value = value.rstrip(".:")
+    if kind is _Name.VAGUE and (len(value) < 20 or is_hex(value.rpartition(":")[2]) or value.islower()):
+        return
+    if _is_secret(value):
+        is_aws = name.lower().endswith("secret_access_key")
+        yield Span(
+            start, start + len(value), placeholder_for("aws-secret-access-key") if is_aws else _PLACEHOLDER
+        )
+        is_list = not is_bare and b"[" in match.string[match.end("sign") : start]
+        while is_list and (element := _NEXT_ELEMENT.match(text, end)) and _is_secret(element[1]):
+            end = element.end()
+            yield Span(*element.span(1), _PLACEHOLDER)
+
+
+def _is_secret(value: str) -> bool:
+    return len(value) >= 8 and not _NOT_A_SECRET.match(value) and is_random(value) and not _is_template(value)
+
+
+def _is_template(value: str) -> bool:
+    return not value.isalnum() and (_TEMPLATE.search(value) is not None or is_stand_in(value))
+
+
+def _read_name(lead: str, rest: str) -> tuple[str, _Name, str]:
+    """What precedes the name that `lead` ends in and `rest` completes, its kind, and the name."""
+    head = _NAME_END.match(lead[::-1])
+    cut = len(lead) - (head.end() if head else 0)
+    before, name = lead[:cut], lead[cut:] + rest
+    kind = _kind(name)
+    if (
+        kind is _Name.VAGUE
+        and before.endswith(" ")
+        and _SECRET_KEY.search(before[-14:-1].lower() + name.lower())
+    ):
+        kind = _Name.SECRET
+    return before, kind, name
+
+
+@lru_cache(maxsize=512)
+def _kind(name: str) -> _Name:
+    words = [word.lower() for word in _WORD.findall(name)]
+    if words[-2:] == ["session", "id"]:
+        return _Name.VAGUE
+    for at in reversed(range(len(words))):
+        word, qualifier = words[at], words[at - 1] if at else ""
+        if word in _ABOUT_A_SECRET:
+            break
+        if word.endswith(("key", "keys", "token")) and qualifier in _PUBLIC_KINDS:
+            break
+        if _SAYS_SECRET.fullmatch(word) or _SECRET_KEY.search(word):
+            return _Name.OTHER if name in ("PWD", "pat") or qualifier == "hashed" else _Name.SECRET
+        if word in ("key", "keys"):
+            return _Name.SECRET if qualifier else _Name.VAGUE
+        if word in ("session", "sid", "sig", "signature") and at == len(words) - 1:
+            return _Name.VAGUE
+    return _Name.OTHER

@@ -1,0 +1,61 @@
+"""Tells a generated value from a name, a path or a phrase, which a person wrote."""
+
+import re
+import string
+from itertools import pairwise
+
+# For each letter, those that often follow it. These pairs make up 94% of the words in Python's library.
+_FOLLOWERS = """
+a:bcdfgiklmnprstuvwxy b:abceijlorsuy c:acehiklmorstuy d:adeilorstu e:abcdefgilmnopqrstuvwxy f:aefilorstu
+g:aeghilnorsu h:aeiort i:abcdefglmnoprstvxz j:aeosu k:aeis l:acdeilopstuy m:abeimopsuy n:acdefgiklnopstuv
+o:abcdfgiklmnoprstuvwx p:aefhiloprstuy q:u r:abcdefgiklmnoprstuvy s:acdehiklmopstuwy
+t:abcdefhilmnoprstuwy u:abcdefgilmnoprst v:aei w:aehinors x:cefipt y:npst z:aei
+"""
+_COMMON = frozenset((entry[0], second) for entry in _FOLLOWERS.split() for second in entry[2:])
+_CLASSES = str.maketrans(
+    dict.fromkeys(string.punctuation, "!")
+    | dict.fromkeys("_-./:=", "_")
+    | dict.fromkeys(string.ascii_lowercase, "a")
+    | dict.fromkeys(string.ascii_uppercase, "A")
+    | dict.fromkeys(string.digits, "0")
+)
+_HEX = re.compile(
+    r"(?:0x)?(?=[\d-]*+[a-fA-F])(?=[a-fA-F-]*+\d)(?:[0-9a-fA-F]{12,}+|(?:[0-9a-fA-F]{4,12}+-?){4,}+)"
+)
+_PART = re.compile(r"[A-Za-z0-9+]{16,}")
+_COUNTING = re.compile("12345|abcdef|ABCDEF|(?i:example)|([xX*])\\1{5}")
+_SAMPLE = 48
+
+
+def is_hex(value: str) -> bool:
+    """Whether it could be a hash or a UUID."""
+    return _HEX.fullmatch(value) is not None
+
+
+def is_random(value: str) -> bool:
+    """Whether it was generated, or has a generated part, as `prod_8fK2mQ9xLw4Zt7Vb` does."""
+    if not value.isascii():
+        return False
+    if _is_generated(value[-_SAMPLE:]):
+        return True
+    is_path = "/" in value and ("." in value or value[0] == "/")
+    return not is_path and any(_is_generated(part[:_SAMPLE]) for part in _PART.findall(value, 0, 400))
+
+
+def _is_generated(value: str) -> bool:
+    """Counts the neighbours that words seldom have. Random letters and digits have them 3 times in 4."""
+    if _COUNTING.search(value):
+        return False
+    classes = value.translate(_CLASSES)
+    count = classes.count
+    odd = count("aA") + count("a0") + count("0a") + count("A0") + count("0A") + count("!")
+    enough = max(0.4 * len(value), 4)
+    if odd >= enough or is_hex(value):
+        return True
+    lowered = value.lower()
+    for at, pair in enumerate(pairwise(lowered)):
+        if pair not in _COMMON and classes[at : at + 2] in ("aa", "AA", "Aa"):
+            odd += 1
+    # Letters of one case have no other kind of odd neighbour, so fewer must do.
+    is_plain = value.isalpha() and len(value) >= 16 and (value.islower() or value.isupper())
+    return odd >= (0.3 * len(value) if is_plain else enough)
