@@ -48,13 +48,13 @@ def test_every_example_is_run_here():
     found = {
         str(path.relative_to(EXAMPLES)) for glob in ("*.py", "*.sh", "*/*.ts") for path in EXAMPLES.glob(glob)
     }
-    assert found - {"demo.py"} == {*LOOPS, *WITHOUT_A_MODEL, "managed_agents_worker.py"}
+    assert found - {"demo.py", "typescript/bashward.ts"} == {*LOOPS, *WITHOUT_A_MODEL, "managed_agents_worker.py"}
 
 
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_loop_does_a_task(workspace, name):
     calls = [bash("x=é; echo $x > f"), bash("cat f; exit 3")]
-    if name not in ("bedrock.py", "typescript/agent.ts"):
+    if name != "bedrock.py":
         calls.append(edit("view", "f"))
     with ModelServer(reply(*calls), reply(bash("echo $x"), bash("git push")), reply("All done.")) as server:
         aws = {"ANTHROPIC_BEDROCK_BASE_URL": server.url, "AWS_REGION": "us-east-1"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate, islice, pairwise
 
 from bashward.output.spans import find_placeholder, placeholder_around
-from bashward.tool.editor.diff import common_ends, hunks, split_lines
+from bashward.tool.editor.diff import Hunk, common_ends, hunks, split_lines
 from bashward.tool.editor.document import BOM, Document, Splice
 from bashward.tool.editor.hints import why_no_match
 from bashward.tool.editor.notebooks import IMAGE_PLACEHOLDER
@@ -91,7 +91,11 @@ def _differences(document: Document, offset: int, length: int, new: str) -> Iter
     old_lines, new_lines = split_lines(old), split_lines(new)
     old_at = list(accumulate(map(len, old_lines), initial=offset))
     new_at = list(accumulate(map(len, new_lines), initial=0))
-    for hunk in hunks(old_lines, new_lines):
+    changes = hunks(old_lines, new_lines)
+    if document.secrets and _moves_a_line(old_lines, new_lines, changes):
+        # Two sections that trade places can look like two headings that do, around the same secrets.
+        _refuse_doubt(document, old, new)
+    for hunk in changes:
         olds, news = old_at[hunk.old_start : hunk.old_end + 1], new_at[hunk.new_start : hunk.new_end + 1]
         if document.secrets:
             _refuse_doubt(document, document.exact[olds[0] : olds[-1]], new[news[0] : news[-1]])
@@ -110,6 +114,12 @@ def _differences(document: Document, offset: int, length: int, new: str) -> Iter
             text = new[new_start + head : new_end - tail]
             if text or start + head < end - tail:
                 yield Splice(start + head, end - tail, text)
+
+
+def _moves_a_line(old: list[str], new: list[str], changes: list[Hunk]) -> bool:
+    removed = {line.strip() for hunk in changes for line in old[hunk.old_start : hunk.old_end]}
+    added = {line.strip() for hunk in changes for line in new[hunk.new_start : hunk.new_end]}
+    return any(removed & added)
 
 
 def _refuse_doubt(document: Document, old: str, new: str) -> None:
