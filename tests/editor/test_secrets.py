@@ -61,6 +61,16 @@ def test_a_placeholder_is_never_written_into_a_file_with_secrets(request_):
     assert "is a redaction placeholder" in refusal(FILE, request_)
 
 
+def test_sections_that_trade_places_never_trade_secrets():
+    def sections(*pairs):
+        return "".join(
+            f"[{name}]\na\nb\ndb = postgres://app:{password}@db/main\n" for name, password in pairs
+        )
+
+    old, new = sections(("x", URL_MASK), ("y", URL_MASK)), sections(("y", URL_MASK), ("x", URL_MASK))
+    assert "more than once" in refusal(sections(("x", PASSWORD), ("y", OTHER)), Replace("f", old, new))
+
+
 def test_nor_is_one_put_together_from_brackets_that_are_there():
     assert "is a redaction placeholder" in refusal(f"['{TOKEN}']\n", Replace("f", f"['{MASK}']", MASK))
 

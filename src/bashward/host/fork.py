@@ -4,6 +4,7 @@ A child has only the thread that forked. What the others held stays held for goo
 socket keeps the other end from seeing that we have closed ours.
 """
 
+import concurrent.futures.thread  # noqa: F401 (if it came during our wait, half of its fork hooks would run)
 import contextlib
 import os
 import socket

@@ -13,6 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from bashward.errors import BashwardError
+from bashward.host import fork
 from bashward.host.pacing import give_way
 from bashward.output.credentials import is_stand_in, is_stock_login, is_words
 from bashward.output.randomness import is_hex, is_random
@@ -41,7 +42,7 @@ _AFTER_ANY_KEY = re.compile(r"\.(?:aws-secret-access|alibaba-secret|alibaba-sts-
 # Many rules want a quote or a space after the token, and so miss `f(TOKEN)` and `?key=TOKEN&`.
 _PUNCTUATION = bytes.maketrans(b",&<>()[]{}|?#!*", b" " * 15)
 
-_lock = threading.Lock()
+_lock = fork.process_lock()
 _loaded: "Future[None] | None" = None
 _scanner: "Scanner"
 

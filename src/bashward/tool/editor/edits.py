@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate, islice, pairwise
 
+from bashward.host.pacing import give_way
 from bashward.output.spans import find_placeholder, placeholder_around
 from bashward.tool.editor.diff import Hunk, common_ends, hunks, split_lines
 from bashward.tool.editor.document import BOM, Document, Splice
@@ -49,8 +50,6 @@ def replace(document: Document, old: str, new: str, *, everywhere: bool) -> Docu
     splices = [splice for start in starts for splice in _differences(document, start, len(old), new)]
     if not splices:
         raise Failure("new_str is the same as old_str (line endings follow the file)")
-    for splice in splices:
-        _refuse_placeholders(document, splice.text)
     return document.spliced(splices)
 
 
@@ -86,15 +85,13 @@ def _matches(document: Document, old: str, step: int) -> Iterator[int]:
 
 def _differences(document: Document, offset: int, length: int, new: str) -> Iterator[Splice]:
     """Only what `new` changes. The context that it repeats may stand for secrets and images."""
+    give_way()
     old = document.exact[offset : offset + length]
     new = restored(old, new)
     old_lines, new_lines = split_lines(old), split_lines(new)
     old_at = list(accumulate(map(len, old_lines), initial=offset))
     new_at = list(accumulate(map(len, new_lines), initial=0))
     changes = hunks(old_lines, new_lines)
-    if document.secrets and _moves_a_line(old_lines, new_lines, changes):
-        # Two sections that trade places can look like two headings that do, around the same secrets.
-        _refuse_doubt(document, old, new)
     for hunk in changes:
         olds, news = old_at[hunk.old_start : hunk.old_end + 1], new_at[hunk.new_start : hunk.new_end + 1]
         if document.secrets:
@@ -113,7 +110,11 @@ def _differences(document: Document, offset: int, length: int, new: str) -> Iter
                 tail -= 1
             text = new[new_start + head : new_end - tail]
             if text or start + head < end - tail:
+                _refuse_placeholders(document, text)
                 yield Splice(start + head, end - tail, text)
+    if document.secrets and _moves_a_line(old_lines, new_lines, changes):
+        # Two sections that trade places can look like two headings that do, around the same secrets.
+        _refuse_doubt(document, old, new)
 
 
 def _moves_a_line(old: list[str], new: list[str], changes: list[Hunk]) -> bool:

@@ -1,6 +1,5 @@
 """One call of the editor."""
 
-import asyncio
 import hashlib
 import posixpath
 import secrets
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bashward.errors import AuditError, SandboxError
+from bashward.host.threads import compute
 from bashward.output import printable
 from bashward.policy import Verdict
 from bashward.tool.editor import commands
@@ -33,7 +33,6 @@ _T = TypeVar("_T")
 
 _ROOM_FOR_NOTICES = 500
 _LONGEST_NAME = 300
-_QUICK_BYTES = 4 << 10
 
 
 class EditorOperation(Operation[EditorResult]):
@@ -191,7 +190,7 @@ class EditorOperation(Operation[EditorResult]):
 
     async def _compute(self, work: Callable[[], _T], size: int) -> _T:
         """Searching a large file for secrets takes too long for the loop that all shells share."""
-        return work() if size <= _QUICK_BYTES else await self.call.wait(lambda: asyncio.to_thread(work))
+        return await self.call.wait(lambda: compute(work, size))
 
     def _one_line(self, text: str) -> str:
         return printable(self.session.redactor.redact(text)[0], keep_newlines=False)

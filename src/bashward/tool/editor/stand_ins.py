@@ -6,6 +6,7 @@ there is no doubt which one it means.
 
 import re
 
+from bashward.host.pacing import give_way
 from bashward.tool.editor.diff import common_ends, split_lines
 from bashward.tool.editor.report import Failure
 
@@ -79,6 +80,7 @@ def _kept_by_line(pattern: re.Pattern[str], old: str, new: str) -> str:
         changed = []
     originals: list[str] = []
     for line in new_lines:
+        give_way()
         look = with_stand_ins(line)
         if look not in by_look:
             by_look[look] = {kept for source in changed if (kept := _kept(pattern, source, line))}
