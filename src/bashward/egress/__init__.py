@@ -1,5 +1,5 @@
 """Restricted egress: an HTTP and CONNECT proxy in the host process. See docs/network.md."""
 
-from bashward.egress.gateway import PORT, Egress
+from bashward.egress.gateway import KEYS, PORT, Egress
 
-__all__ = ["PORT", "Egress"]
+__all__ = ["KEYS", "PORT", "Egress"]

@@ -10,19 +10,28 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bashward.config.hosts import Address, parse_host
+from bashward.egress.inside import LOCALHOST, Inside, connect_inside, host_socket
 from bashward.egress.rules import Allowlist, Destination, address_kind
+from bashward.egress.tls import TlsWire
+from bashward.egress.trust import Trust
 from bashward.egress.upstream import Routes, Upstream
+from bashward.egress.wire import SocketWire, Wire, connect_socket
 
 Resolver = Callable[[str], Awaitable[Sequence[Address]]]
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Asker = Callable[[str], Awaitable[str | None]]
 
 CONNECT_SECONDS = 30
 _STAGGER_SECONDS = 0.25
 _MOST_ADDRESSES = 8
+_UNLISTED = "it is not in network.allow"
 
 
 class Refused(Exception):
     """The rules do not allow it. The text says why."""
+
+
+class NoServer(Refused):
+    """It is an address of the sandbox's own too, where a server may yet start."""
 
 
 class Unreachable(Exception):
@@ -31,10 +40,13 @@ class Unreachable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Outbound:
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    upstream: Upstream | None
-    """If set, the streams lead to the host's proxy, not to the destination."""
+    wire: Wire
+    upstream: Upstream | None = None
+    """If set, the wire leads to the host's proxy, not to the destination."""
+    loopback: bool = False
+    """It leads to the host's own loopback, so nobody on a network can read it."""
+    inside: bool = False
+    """It leads back to a server in the sandbox."""
 
 
 @functools.cache
@@ -54,26 +66,66 @@ async def system_resolver(name: str) -> Sequence[Address]:
 
 
 class Dialer:
-    def __init__(self, allowlist: Allowlist, routes: Routes, resolver: Resolver) -> None:
+    def __init__(
+        self, allowlist: Allowlist, routes: Routes, trust: Trust, resolver: Resolver, ask: Asker | None
+    ) -> None:
         self._allowlist = allowlist
         self._routes = routes
+        self._trust = trust
         self._resolver = resolver
+        self._ask = ask
+        self.inside: Inside | None = None
+        self.hostname = ""
+        """The sandbox's own."""
 
     async def open(self, destination: Destination, *, tunnel: bool) -> Outbound:
-        if not self._allowlist.lists(destination):
-            raise Refused("it is not in network.allow")
+        if not self._allowlist.singles_out(destination):
+            own = self._own_addresses(destination.host)
+            if self.inside and (wire := await connect_inside(self.inside, own, destination.port)):
+                return Outbound(wire, inside=True)
+            await self._require_leave(destination, NoServer if own else Refused)
         upstream = self._routes.upstream(destination, tunnel=tunnel)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 if upstream is None:
-                    connection = await _connect(await self._admitted(destination), destination.port)
-                    return Outbound(*await asyncio.open_connection(sock=connection), None)
+                    address, wire = await _connect(await self._admitted(destination), destination.port)
+                    return Outbound(wire, loopback=address.is_loopback)
                 # Behind a proxy the host often has no DNS of its own, so a name goes to the proxy as it is.
                 if not isinstance(destination.host, str):
                     await self._admitted(destination)
-                return Outbound(*await self._open_upstream(upstream), upstream)
+                return Outbound(await self._open_upstream(upstream), upstream)
         except OSError as error:
-            raise Unreachable(f"the host's proxy: {_cause(error)}" if upstream else _cause(error)) from None
+            raise Unreachable(
+                f"the host's proxy: {cause_of(error)}" if upstream else cause_of(error)
+            ) from None
+
+    async def secure(self, wire: Wire, host: str | Address) -> Wire:
+        """TLS over `wire`, to a server that proves to be `host`."""
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                return await TlsWire.open(wire, await self._trust.context(), str(host))
+        except OSError as error:
+            raise Unreachable(cause_of(error)) from None
+
+    def _own_addresses(self, host: str | Address) -> Sequence[Address]:
+        if self.inside is None:
+            return ()
+        if isinstance(host, str):
+            return LOCALHOST if host in ("localhost", self.hostname) or host.endswith(".localhost") else ()
+        return [host] if host.is_loopback else LOCALHOST if host.is_unspecified else ()
+
+    async def _require_leave(self, destination: Destination, unlisted: type[Refused]) -> None:
+        host = destination.host
+        kind = "public" if isinstance(host, str) else address_kind(host)
+        listed = self._allowlist.lists(destination)
+        # Metadata services are link-local or reserved, and one careless yes must not open them.
+        if self._ask and kind not in ("link-local", "reserved") and not (listed and kind == "public"):
+            if refusal := await self._ask(str(destination)):
+                raise Refused(refusal)
+            if not self._allowlist.singles_out(destination):
+                self._allowlist.add(destination)
+        elif not listed:
+            raise unlisted(_UNLISTED)
 
     async def _addresses(self, host: str | Address) -> Sequence[Address]:
         return await self._resolver(host) if isinstance(host, str) else [host]
@@ -87,25 +139,23 @@ class Dialer:
             )
         return admitted
 
-    async def _open_upstream(self, upstream: Upstream) -> Streams:
-        connection = await _connect(await self._addresses(upstream.host), upstream.port)
+    async def _open_upstream(self, upstream: Upstream) -> Wire:
+        _, wire = await _connect(await self._addresses(upstream.host), upstream.port)
         if not upstream.tls:
-            return await asyncio.open_connection(sock=connection)
-        return await asyncio.open_connection(
-            sock=connection, ssl=self._tls, server_hostname=str(upstream.host)
-        )
-
-    @functools.cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+            return wire
+        try:
+            return await TlsWire.open(wire, await self._trust.context(), str(upstream.host))
+        except BaseException:
+            wire.close()
+            raise
 
 
-async def _connect(addresses: Sequence[Address], port: int) -> socket.socket:
+async def _connect(addresses: Sequence[Address], port: int) -> tuple[Address, SocketWire]:
     """The first address to answer. A silent one, as on a host with broken IPv6, only delays the next."""
     families = [[address for address in addresses if address.version == version] for version in (4, 6)]
     waiting = sorted(addresses, key=lambda address: families[address.version == 6].index(address))
     del waiting[_MOST_ADDRESSES:]
-    attempts: list[asyncio.Task[socket.socket]] = []
+    attempts: list[asyncio.Task[tuple[Address, SocketWire]]] = []
     failure: BaseException = OSError("its name has no address")
     try:
         while waiting or attempts:
@@ -122,24 +172,18 @@ async def _connect(addresses: Sequence[Address], port: int) -> socket.socket:
     finally:
         for attempt in attempts:
             if not attempt.cancel() and attempt.exception() is None:
-                attempt.result().close()
+                attempt.result()[1].close()
 
 
-async def _attempt(address: Address, port: int) -> socket.socket:
-    connection = socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6)
-    try:
-        connection.setblocking(False)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        await asyncio.get_running_loop().sock_connect(connection, (str(address), port))
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+async def _attempt(address: Address, port: int) -> tuple[Address, SocketWire]:
+    return address, await connect_socket(host_socket(address), str(address), port)
 
 
-def _cause(error: OSError) -> str:
+def cause_of(error: OSError) -> str:
     if isinstance(error, socket.gaierror):
         return "its name does not resolve"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"TLS failed ({error.reason}: {error.verify_message})"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
     if isinstance(error, TimeoutError):

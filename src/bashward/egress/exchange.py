@@ -1,218 +1,224 @@
-"""One client's connection to the proxy: plain HTTP requests, one after another, or a tunnel.
+"""One client's connection to the proxy: plain HTTP requests, each judged by itself, or a tunnel.
 
-Each plain request is judged by itself and written out anew by h11, so that what the server reads is
-what was judged.
+A tunnel is opaque, unless it leads to a host that gets a credential.
 """
 
 import asyncio
 import contextlib
 import re
-import socket
-import struct
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
 
 import h11
 
-from bashward.egress.dial import CONNECT_SECONDS, Dialer, Outbound, Refused, Unreachable
+from bashward.config.hosts import Address
+from bashward.egress.credentials import Credentials, Headers
+from bashward.egress.dial import CONNECT_SECONDS, Dialer, NoServer, Outbound, Refused, Unreachable
+from bashward.egress.messages import Peer, end_to_end, forward
+from bashward.egress.reports import Reports
 from bashward.egress.rules import Destination
+from bashward.egress.tls import TlsWire
+from bashward.egress.wire import Wire, join, speaks_first
 
-Outcome = Callable[[Destination, Refused | Unreachable | None], None]
-
-_CHUNK = 1 << 16
-_MOST_HEAD_BYTES = 1 << 16
 _IDLE_SECONDS = 60
 _LINGER_SECONDS = 2
 _URL = re.compile(r"http://(?P<authority>[^/?#]*)(?P<rest>[^#]*)(?:#.*)?", re.IGNORECASE)
-_HOP_BY_HOP = {
-    b"connection",
-    b"keep-alive",
-    b"proxy-connection",
-    b"proxy-authorization",
-    b"proxy-authenticate",
-}
 _NO_ANSWER = (b"bashward-answer", b"none")
 """See node_proxy.cjs."""
-_FRAMING = {b"content-length", b"transfer-encoding"}
+_TLS_HANDSHAKE = b"\x16"
+_REQUEST_LINE = re.compile(rb"[A-Z]{3,16} (/|http://)")
+_UNTRUSTING = "the client does not trust the proxy's certificate; give it the authorities in $SSL_CERT_FILE"
 
 
-class _Peer:
-    """One side's streams, and the state of HTTP on them."""
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all of a sandbox's connections share."""
 
-    def __init__(
-        self,
-        role: type[h11.CLIENT] | type[h11.SERVER],
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-    ) -> None:
-        self.http = h11.Connection(role, max_incomplete_event_size=_MOST_HEAD_BYTES)
-        self.reader = reader
-        self.writer = writer
-
-    async def receive(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.reader.read(_CHUNK))
-        return event
-
-    async def send(self, event: h11.Event) -> None:
-        self.writer.write(self.http.send(event) or b"")
-        await self.writer.drain()
-
-    async def pass_body(self, other: "_Peer") -> None:
-        while isinstance(event := await self.receive(), h11.Data):
-            await other.send(event)
-        await other.send(h11.EndOfMessage())
-
-    async def pass_stream(self, other: "_Peer") -> None:
-        other.writer.write(self.http.trailing_data[0])
-        while data := await self.reader.read(_CHUNK):
-            other.writer.write(data)
-            await other.writer.drain()
-        other.end_sending()
-
-    def end_sending(self) -> None:
-        if self.writer.can_write_eof():
-            self.writer.write_eof()
-        else:
-            self.writer.close()
+    dialer: Dialer
+    credentials: Credentials
+    reports: Reports
+    context_for: Callable[[str | Address], ssl.SSLContext] | None
+    """For answering as a host that gets a credential."""
 
 
 class Exchange:
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, dialer: Dialer, outcome: Outcome
-    ) -> None:
-        self._client = _Peer(h11.SERVER, reader, writer)
-        self._dialer = dialer
-        self._outcome = outcome
+    """Its methods raise OSError if the connection must be reset, so that a cut body is never whole."""
+
+    def __init__(self, wire: Wire, services: Services) -> None:
+        self._wire = wire
+        self._client = Peer(h11.SERVER, wire)
+        self._services = services
+        self._reports = services.reports
         self._head_only = False
         self._silent = False
+        """The client expects only the server's own bytes."""
 
-    async def serve(self) -> None:
-        """Until the client leaves. A connection that breaks is reset, so that a cut body is never whole."""
-        writer = self._client.writer
+    async def serve(self, to: Destination | None = None) -> None:
+        """Until the client leaves. With `to`, it is a client that believes it has connected there."""
         try:
-            with contextlib.suppress(OSError, h11.ProtocolError):
-                while await self._serve_request():
-                    self._client.http.start_next_cycle()
-                writer.close()
-                await writer.wait_closed()
-        finally:
-            _reset(writer)
+            if to:
+                self._silent = True
+                await self._reach(to, None)
+            else:
+                while (request := await self._next_request()) and await self._serve_request(request):
+                    pass
+            if self._client.http.their_state is h11.SEND_BODY:
+                await self._linger()
+        except h11.ProtocolError as error:
+            raise ConnectionAbortedError from error
 
-    async def _serve_request(self) -> bool:
-        """Returns whether the connection can carry another."""
-        self._head_only = False
+    async def _next_request(self) -> h11.Request | None:
+        self._client, self._head_only = Peer(h11.SERVER, self._wire), False
         try:
             async with asyncio.timeout(_IDLE_SECONDS):
                 request = await self._client.receive()
-            if not isinstance(request, h11.Request):
-                return False
-            self._head_only = request.method == b"HEAD"
-            destination, authority, path = _target(request)
-        except (h11.RemoteProtocolError, ValueError):
-            await self._fail(
-                HTTPStatus.BAD_REQUEST, "expected CONNECT host:port, or a request for an http:// URL"
-            )
-            return False
-        tunnel = request.method == b"CONNECT"
-        self._silent = tunnel and _NO_ANSWER in request.headers
+        except h11.RemoteProtocolError:
+            await self._reject()
+            return None
+        if not isinstance(request, h11.Request):
+            return None
+        self._head_only = request.method == b"HEAD"
+        return request
+
+    async def _serve_request(self, request: h11.Request) -> bool:
+        """Returns whether the connection can carry another."""
         try:
-            link = await self._dialer.open(destination, tunnel=tunnel)
+            destination, _, _ = _target(request)
+        except ValueError:
+            await self._reject()
+            return False
+        self._silent = request.method == b"CONNECT" and _NO_ANSWER in request.headers
+        return await self._reach(destination, request)
+
+    async def _reach(self, destination: Destination, request: h11.Request | None) -> bool:
+        tunnel = request is None or request.method == b"CONNECT"
+        try:
+            link = await self._services.dialer.open(destination, tunnel=tunnel)
             try:
-                self._outcome(destination, None)
-                if tunnel:
-                    await self._tunnel(destination, link)
-                else:
-                    await self._forward(request, authority, path, link)
+                if not link.inside:
+                    self._reports.allowed(destination)
+                if request and not tunnel:
+                    return await self._pass_plain(request, link)
+                await self._tunnel(destination, link, asked=request is not None)
             finally:
-                link.writer.transport.abort()
+                link.wire.close()
         except Refused as refusal:
-            self._outcome(destination, refusal)
-            await self._fail(HTTPStatus.FORBIDDEN, f"{destination} is refused: {refusal}")
+            self._reports.refused(destination, str(refusal))
+            if isinstance(refusal, NoServer):  # a status that clients retry, as they would a closed port
+                text = f"{destination} is refused: {refusal}, and no server in the sandbox listens there"
+                await self._fail(HTTPStatus.SERVICE_UNAVAILABLE, text)
+            else:
+                await self._fail(HTTPStatus.FORBIDDEN, f"{destination} is refused: {refusal}")
         except Unreachable as failure:
-            self._outcome(destination, failure)
+            self._reports.unreachable(destination, str(failure))
             await self._fail(HTTPStatus.BAD_GATEWAY, f"{destination} cannot be reached: {failure}")
-        return self._client.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+        return False
 
-    async def _tunnel(self, destination: Destination, link: Outbound) -> None:
-        server = _Peer(h11.CLIENT, link.reader, link.writer)
-        await self._client.receive()
-        if link.upstream:
-            headers = [(b"Host", str(destination).encode()), *link.upstream.headers]
-            await server.send(h11.Request(method="CONNECT", target=str(destination), headers=headers))
-            await server.send(h11.EndOfMessage())
-            try:
-                async with asyncio.timeout(CONNECT_SECONDS):
-                    while isinstance(answer := await _answer(server), h11.InformationalResponse):
-                        pass
-            except TimeoutError:
-                raise Unreachable(f"the host's proxy gave no answer within {CONNECT_SECONDS} s") from None
-            if answer.status_code >= 300:
-                raise Unreachable(f"the host's proxy answered {answer.status_code}")
-        if not self._silent:
-            await self._client.send(
-                h11.Response(status_code=200, headers=[], reason="Connection established")
-            )
-        await self._splice(server)
-
-    async def _splice(self, server: _Peer) -> None:
-        client = self._client
-        async with _beside(client.pass_stream(server)) as up, _beside(server.pass_stream(client)) as down:
-            done, _ = await asyncio.wait([up, down], return_when=asyncio.FIRST_EXCEPTION)
-            for task in done:
-                task.result()
-        if not server.writer.is_closing():  # in Python 3.11.2, a TLS stream breaks if it is closed twice
-            server.writer.close()
-        await server.writer.wait_closed()
-
-    async def _forward(self, request: h11.Request, authority: str, path: str, link: Outbound) -> None:
-        server = _Peer(h11.CLIENT, link.reader, link.writer)
-        upgrade = any(name == b"upgrade" for name, _ in request.headers)
+    async def _pass_plain(self, request: h11.Request, link: Outbound) -> bool:
+        destination, authority, path = _target(request)
+        headers = end_to_end(request.headers.raw_items(), also={b"host"})
+        if not link.inside:
+            headers = self._with_credentials(headers, request, destination, 80, private=link.loopback)
         headers = [
             (b"Host", authority.encode()),
-            *_end_to_end(request.headers.raw_items(), also={b"host"}),
-            (b"Connection", b"Upgrade" if upgrade else b"close"),
+            *headers,
+            (b"Connection", b"Upgrade" if _upgrades(request) else b"close"),
             *(link.upstream.headers if link.upstream else ()),
         ]
-        target = f"http://{authority}{path}" if link.upstream else path
-        await server.send(h11.Request(method=request.method, target=target, headers=headers))
-        # A server may answer before it has read the body, or ask for it with "100 Continue".
-        async with _beside(self._upload(server)):
-            while isinstance(answer := await _answer(server), h11.InformationalResponse):
-                if answer.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
-                    break
-                if request.http_version != b"1.0":
-                    await self._client.send(answer)
-            if isinstance(answer, h11.Response):
-                if link.upstream and answer.status_code == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-                    raise Unreachable("the host's proxy answered 407")
-                headers = _end_to_end(answer.headers.raw_items())
-                await self._client.send(
-                    h11.Response(status_code=answer.status_code, reason=answer.reason, headers=headers)
-                )
-                await server.pass_body(self._client)
-        if isinstance(answer, h11.InformationalResponse):
-            await self._client.send(answer)
-            await self._splice(server)
-        elif self._client.http.their_state is h11.SEND_BODY:
-            await self._linger()
 
-    async def _upload(self, server: _Peer) -> None:
-        """Pass the body on, and then the client's leaving, or a silent server would be held for ever."""
-        client = self._client
-        try:
-            await client.pass_body(server)
-            if client.http.their_state not in (h11.DONE, h11.MUST_CLOSE) or client.http.trailing_data[0]:
+        def vet(status: int, answered: Headers) -> Headers:
+            if link.upstream and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+                raise Unreachable("the host's proxy answered 407")
+            return self._services.credentials.withdraw(answered)
+
+        target = f"http://{authority}{path}" if link.upstream else path
+        onward = h11.Request(method=request.method, target=target, headers=headers)
+        return await forward(self._client, Peer(h11.CLIENT, link.wire), onward, vet, paired=False)
+
+    async def _tunnel(self, destination: Destination, link: Outbound, *, asked: bool) -> None:
+        if link.upstream:
+            await _tunnel_through(link.wire, destination, link.upstream.headers)
+        if asked:
+            await self._client.receive()
+            if not self._silent:
+                await self._client.send(
+                    h11.Response(status_code=200, headers=[], reason="Connection established")
+                )
+            self._client.release()
+        gets_credentials = not link.inside and self._services.credentials.names_for(destination)
+        if gets_credentials and await speaks_first(self._wire, link.wire):
+            opening = await self._wire.peek()
+            if (tls := opening.startswith(_TLS_HANDSHAKE)) or _REQUEST_LINE.match(opening):
+                await self._read_along(destination, link, tls=tls)
                 return
-            if data := await client.reader.read(_CHUNK):
-                client.http.receive_data(data)
+        await join(self._wire, link.wire)
+
+    async def _read_along(self, destination: Destination, link: Outbound, *, tls: bool) -> None:
+        """Pass on the requests in a tunnel one by one, over the one connection that was opened for it."""
+        self._silent = False
+        if tls:
+            await self._answer_tls(destination)
+        server = None
+        while request := await self._next_request():
+            # Only now, so that the client has asked something that a failure can be the answer to.
+            if server is None:
+                server = await self._services.dialer.secure(link.wire, destination.host) if tls else link.wire
+            named = dict(request.headers).get(b"host", str(destination).encode())
+            headers = end_to_end(request.headers.raw_items(), also={b"host"})
+            headers = self._with_credentials(
+                headers, request, destination, 443 if tls else 80, private=tls or link.loopback
+            )
+            headers = [(b"Host", named), *headers, *([(b"Connection", b"Upgrade")] * _upgrades(request))]
+            onward = h11.Request(method=request.method, target=request.target, headers=headers)
+            again = await forward(
+                self._client,
+                Peer(h11.CLIENT, server),
+                onward,
+                lambda _, answered: self._services.credentials.withdraw(answered),
+                paired=True,
+            )
+            if not (again and await speaks_first(self._wire, server)):
+                break
+        with contextlib.suppress(OSError):
+            await self._wire.end_sending()
+
+    async def _answer_tls(self, destination: Destination) -> None:
+        assert self._services.context_for
+        context = self._services.context_for(destination.host)
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                self._wire = await TlsWire.open(self._wire, context)
+        except ssl.SSLError:
+            self._reports.unreachable(destination, _UNTRUSTING)
+            raise
+
+    def _with_credentials(
+        self, headers: Headers, request: h11.Request, destination: Destination, port: int, *, private: bool
+    ) -> Headers:
+        """`port` is what a Host header without one means. `private` is verified TLS, or the loopback."""
+        credentials, sent = self._services.credentials, []
+        for name in credentials.names_in(headers):
+            if name not in credentials.names_for(destination):
+                obstacle = "it is not one of that credential's hosts"
+            elif not private:
+                obstacle = "the request was not encrypted; use https://"
+            elif not _is_addressed_to(request, destination, port):
+                obstacle = "the request names another host than the one that it was sent to"
+            elif request.method.upper() in (b"TRACE", b"TRACK"):
+                obstacle = "the server would send a TRACE request back"
             else:
-                server.end_sending()
-        except (OSError, h11.ProtocolError):
-            # A server that stopped reading may still have an answer on its way.
-            if not server.writer.is_closing():
-                server.reader.set_exception(ConnectionAbortedError())
+                self._reports.credential_sent(destination, name)
+                sent.append(name)
+                continue
+            self._reports.credential_withheld(destination, name, obstacle)
+        return credentials.insert(headers, sent)
+
+    async def _reject(self) -> None:
+        await self._fail(
+            HTTPStatus.BAD_REQUEST, "expected CONNECT host:port, or a request for an http:// URL"
+        )
 
     async def _fail(self, status: HTTPStatus, text: str) -> None:
         if self._silent:
@@ -220,7 +226,7 @@ class Exchange:
             if not self._client.http.trailing_data[0]:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_LINGER_SECONDS):
-                        await self._client.reader.read(_CHUNK)
+                        await self._wire.read()
             raise ConnectionAbortedError(text)
         body = f"bashward: {text}\n".encode()
         headers = [
@@ -236,11 +242,30 @@ class Exchange:
 
     async def _linger(self) -> None:
         """Closing over unread bytes resets the connection, and the client would lose our answer."""
-        self._client.writer.write_eof()
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(OSError):
             async with asyncio.timeout(_LINGER_SECONDS):
-                while await self._client.reader.read(_CHUNK):
+                await self._wire.end_sending()
+                while await self._wire.read():
                     pass
+
+
+async def _tunnel_through(
+    wire: Wire, destination: Destination, login: tuple[tuple[bytes, bytes], ...]
+) -> None:
+    """Have the host's proxy, at the end of `wire`, open a tunnel."""
+    proxy = Peer(h11.CLIENT, wire)
+    headers = [(b"Host", str(destination).encode()), *login]
+    await proxy.send(h11.Request(method="CONNECT", target=str(destination), headers=headers))
+    await proxy.send(h11.EndOfMessage())
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            while isinstance(answer := await proxy.answer(), h11.InformationalResponse):
+                pass
+    except TimeoutError:
+        raise Unreachable(f"the host's proxy gave no answer within {CONNECT_SECONDS} s") from None
+    if answer.status_code >= 300:
+        raise Unreachable(f"the host's proxy answered {answer.status_code}")
+    proxy.release()
 
 
 def _target(request: h11.Request) -> tuple[Destination, str, str]:
@@ -255,43 +280,25 @@ def _target(request: h11.Request) -> tuple[Destination, str, str]:
     return Destination.parse(authority, 80), authority, path
 
 
-def _end_to_end(headers: list[tuple[bytes, bytes]], also: Iterable[bytes] = ()) -> list[tuple[bytes, bytes]]:
-    dropped = {*_HOP_BY_HOP, *also}
-    for name, value in headers:
-        if name.lower() == b"connection":
-            dropped |= {word.strip() for word in value.lower().split(b",")} - _FRAMING - {b"upgrade"}
-        # With both, two readers could disagree on where the message ends.
-        elif name.lower() == b"transfer-encoding":
-            dropped.add(b"content-length")
-    return [(name, value) for name, value in headers if name.lower() not in dropped]
-
-
-async def _answer(server: _Peer) -> h11.Response | h11.InformationalResponse:
+def _is_addressed_to(request: h11.Request, destination: Destination, default_port: int) -> bool:
+    """A server that carries many sites picks one by the Host header, or by a whole URL in the first line."""
     try:
-        event = await server.receive()
-    except ConnectionAbortedError:
-        raise
-    except (OSError, h11.RemoteProtocolError):
-        event = None
-    if not isinstance(event, h11.Response | h11.InformationalResponse):
-        raise Unreachable("no HTTP answer came")
-    return event
+        if not request.target.startswith(b"/") and (
+            request.method == b"CONNECT" or _target(request)[0] != destination
+        ):
+            return False
+        host = dict(request.headers).get(b"host")
+        return host is None or _names(Destination.parse(host.decode("ascii"), default_port), destination)
+    except ValueError:
+        return False
 
 
-@contextlib.asynccontextmanager
-async def _beside(work: Coroutine[Any, Any, None]) -> AsyncIterator[asyncio.Task[None]]:
-    task = asyncio.create_task(work)
-    try:
-        yield task
-    finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+def _names(named: Destination, destination: Destination) -> bool:
+    """A client that connects to the sandbox's localhost by itself may spell that in any way."""
+    spellings = {str(named.host), str(destination.host)}
+    same_host = len(spellings) == 1 or spellings <= {"localhost", "127.0.0.1", "::1"}
+    return same_host and named.port == destination.port
 
 
-def _reset(writer: asyncio.StreamWriter) -> None:
-    if not writer.is_closing():
-        with contextlib.suppress(OSError):
-            writer.get_extra_info("socket").setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-            )
-    writer.transport.abort()
+def _upgrades(request: h11.Request) -> bool:
+    return any(name == b"upgrade" for name, _ in request.headers)

@@ -66,6 +66,32 @@ class Allowlist:
     def __init__(self, entries: Iterable[str]) -> None:
         self._rules = [HostRule.parse(entry) for entry in entries]
 
+    def add(self, destination: Destination) -> None:
+        self._rules.append(HostRule.parse(str(destination)))
+
+    def singles_out(self, destination: Destination) -> bool:
+        """Whether a rule other than "*" lists it."""
+        return any(
+            rule.host != "*" and rule.covers(destination.host, destination.port) for rule in self._rules
+        )
+
+    def localhost_ports(self) -> list[Destination]:
+        """The single ports that rules give to the host's localhost, under each spelling that they use."""
+        return [
+            Destination(parse_host(spelling), port)
+            for spelling in ("127.0.0.1", "::1", "localhost")
+            for rule in self._rules
+            if rule.host == HostRule.parse(spelling).host
+            for port in rule.ports or ()
+        ]
+
+    @property
+    def opens_loopback(self) -> bool:
+        return any(
+            rule.host == "localhost" if isinstance(rule.host, str) else rule.host.is_loopback
+            for rule in self._rules
+        )
+
     def lists(self, destination: Destination) -> bool:
         """Asked before any look-up, since a query for a made-up name carries data out too."""
         return any(rule.covers(destination.host, destination.port) for rule in self._rules)
@@ -91,4 +117,7 @@ class Allowlist:
 
     def names(self, host: str) -> bool:
         """Whether a rule is for this very name or address, on any port."""
-        return HostRule.parse(host).host in (rule.host for rule in self._rules)
+        try:
+            return HostRule.parse(host).host in (rule.host for rule in self._rules)
+        except ValueError:
+            return False

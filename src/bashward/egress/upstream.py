@@ -1,31 +1,14 @@
-"""The host's own proxy and certificate settings, read from its environment."""
+"""The host's own proxy, read from its environment."""
 
 import base64
 import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from bashward.config.hosts import Address, parse_host, split_port
 from bashward.egress.rules import Destination, address_kind
 from bashward.errors import ConfigError
-
-_TRUST_VARIABLES = (
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "PIP_CERT",
-    "GIT_SSL_CAINFO",
-    "GIT_SSL_CAPATH",
-    "NODE_EXTRA_CA_CERTS",
-    "NPM_CONFIG_CAFILE",
-    "npm_config_cafile",
-    "CARGO_HTTP_CAINFO",
-    "AWS_CA_BUNDLE",
-    "DENO_CERT",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,21 +37,6 @@ class Routes:
             return None
         # Some clients tunnel plain HTTP too.
         return self._tunnel if tunnel and destination.port != 80 else self._plain
-
-
-def trust_settings(environ: Mapping[str, str]) -> dict[str, list[Path]]:
-    """The host's variables that name certificate authorities, with those of their paths that exist."""
-    settings = {}
-    for name in _TRUST_VARIABLES:
-        value = environ.get(name, "")
-        paths = [
-            Path(text).absolute()
-            for text in (value.split(":") if name == "SSL_CERT_DIR" else [value])
-            if text
-        ]
-        if present := [path for path in paths if path.exists()]:
-            settings[name] = present
-    return settings
 
 
 def _upstream(environ: Mapping[str, str], variable: str) -> Upstream | None:

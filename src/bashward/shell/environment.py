@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from bashward.config import Config
+from bashward.egress.clients import keep_network_settings
 
 # Nobody is there to close a pager or answer a prompt. An editor that succeeds at once lets
 # `git rebase --continue` finish, and makes a commit without a message abort.
@@ -28,7 +29,7 @@ _UNATTENDED = {
 def shell_environment(
     config: Config, host: Mapping[str, str], backend: Mapping[str, str], *, host_programs: bool
 ) -> dict[str, str]:
-    """Our defaults, then the back end's variables, then the user's. Later ones win."""
+    """Our defaults, then the back end's variables, then the user's. Later ones win, but for the proxy's."""
     variables = {**_UNATTENDED, "LANG": "C.UTF-8"}
     if host_programs:
         for name, value in host.items():
@@ -40,4 +41,4 @@ def shell_environment(
         (name, host[name]) for name in (*config.env.inherit, *config.env.secrets) if name in host
     )
     variables.update(config.env.set)
-    return variables
+    return keep_network_settings(variables, backend, config, host)

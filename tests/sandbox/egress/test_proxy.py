@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bashward.egress import gateway
+from bashward.egress import connections, reports
 from tests.support.egress import ADDRESS, Proxy, UpstreamHandler, make_certificate, serving
 
 HELLO = b"hello from outside\n"
@@ -197,17 +197,17 @@ def test_a_malformed_request_is_answered_and_goes_nowhere(proxy, server, request
 
 
 def test_refusals_are_told_once_a_call_and_within_bounds(proxy):
-    for number in [0, 0, *range(gateway.MOST_RECORDS + 20)]:
+    for number in [0, 0, *range(reports.MOST_RECORDS + 20)]:
         proxy.ask(f"CONNECT host{number}.test:443 HTTP/1.0\r\n\r\n")
-    assert len(set(proxy.notices)) == len(proxy.notices) == gateway.MOST_NOTICES + 1
-    assert len(proxy.incidents) == gateway.MOST_RECORDS + 1
+    assert len(set(proxy.notices)) == len(proxy.notices) == reports.MOST_NOTICES + 1
+    assert len(proxy.incidents) == reports.MOST_RECORDS + 1
     proxy.egress.after_call()
     proxy.ask("CONNECT host0.test:443 HTTP/1.0\r\n\r\n")
     assert proxy.notices[-1] == proxy.notices[0]
 
 
 def test_connections_beyond_the_bound_wait_their_turn(server, monkeypatch):
-    monkeypatch.setattr(gateway, "MOST_CONNECTIONS", 3)
+    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 3)
     request = f"GET http://{server.host}/hello HTTP/1.0\r\n\r\n"
     with Proxy([server.host]) as proxy, ThreadPoolExecutor(8) as pool:
         with contextlib.ExitStack() as idle:
@@ -270,13 +270,12 @@ class TestBehindTheHostsProxy:
         assert proxy.notices == ["network: site.test:80 could not be reached: the host's proxy answered 407"]
 
     @pytest.mark.parametrize("trusted", [True, False])
-    def test_it_may_speak_tls_and_is_then_verified(self, tmp_path, server, monkeypatch, trusted):
+    def test_it_may_speak_tls_and_is_then_verified(self, tmp_path, server, trusted):
         certificate = make_certificate(tmp_path)
-        if trusted:
-            monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        environ = {"SSL_CERT_FILE": str(certificate)} if trusted else {}
         with serving(tmp_path, handler=UpstreamHandler, certificate=certificate) as upstream:
             upstream.onward = server.port
-            with Proxy(["site.test"], environ={"http_proxy": f"https://{upstream.host}"}) as proxy:
+            with Proxy(["site.test"], environ=environ | {"http_proxy": f"https://{upstream.host}"}) as proxy:
                 done = proxy.curl("--proxytunnel", "http://site.test/hello")
         assert (done.stdout == HELLO) is trusted
         assert ("CERTIFICATE_VERIFY_FAILED" in str(proxy.notices)) is not trusted

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from bashward.config import Config
 from bashward.egress.rules import Allowlist, Destination, address_kind
-from bashward.egress.upstream import Routes, trust_settings
+from bashward.egress.trust import trust_settings
+from bashward.egress.upstream import Routes
 from bashward.errors import ConfigError
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,6 +100,24 @@ def passwd_mounts(name: str, uid: int, gid: int, home: Path, shared: Path) -> li
                 publish(shared / file, os.fsencode("\n".join([":".join(entry), *lines, ""])))
                 binds.append(Bind(shared / file, Path(os.path.realpath(f"/etc/{file}")), False, "ours"))
     return binds
+
+
+def hosts_mounts(shared: Path) -> list[Bind]:
+    """Make the host name lead to the sandbox's loopback. On the host it may need DNS, or another address."""
+    name = socket.gethostname().lower()
+    try:
+        rows = [
+            line.partition("#")[0].split()
+            for line in Path("/etc/hosts").read_text(errors="replace").splitlines()
+        ]
+    except OSError:
+        return []
+    if name == "localhost" or [row[0] for row in rows if name in row[1:]] == ["127.0.0.1"]:
+        return []
+    rows = [[word for word in row if word.lower() != name] for row in rows]
+    lines = [" ".join(row) for row in rows if len(row) > 1]
+    publish(shared / "hosts", os.fsencode("\n".join([*lines, f"127.0.0.1 {name}", ""])))
+    return [Bind(shared / "hosts", Path(os.path.realpath("/etc/hosts")), False, "ours")]
 
 
 def with_protection(

@@ -1,7 +1,6 @@
 """The `container` back end: Docker or Podman, through the Docker Engine API."""
 
-from types import MappingProxyType
-
+from bashward import egress
 from bashward.backends.container import doctor
 from bashward.backends.container.as_built import AsBuiltSandbox
 from bashward.backends.container.sandbox import ContainerSandbox
@@ -21,6 +20,7 @@ class ContainerBackend(Backend):
             "sandbox.hide",
             "sandbox.protect_git",
             "network",
+            *egress.KEYS,
             "limits.memory",
             "limits.cpus",
             "limits.processes",
@@ -28,9 +28,6 @@ class ContainerBackend(Backend):
         }
     )
     ignores = frozenset({"sandbox.network_enforced"})
-    advice = MappingProxyType(
-        {"network.allow": "its containers have no network at all; remove it, or use the bubblewrap back end"}
-    )
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         return AsBuiltSandbox(spec) if spec.config.sandbox.as_built else ContainerSandbox(spec)

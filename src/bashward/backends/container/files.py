@@ -39,6 +39,11 @@ class HostFiles:
         self.chown_seconds = 0.0
 
     @property
+    def shared(self) -> Path:
+        """What commands see, read-only, at SHARED."""
+        return self._ours
+
+    @property
     def borrowed(self) -> bool:
         return bool(self._ownerships)
 

@@ -98,6 +98,8 @@ def container_request(
         "SecurityOpt": ["no-new-privileges", "label=disable"],
         "ReadonlyRootfs": not settings.writable_root,
         "NetworkMode": "none",
+        # Without a network an engine leaves the container's own name out of /etc/hosts.
+        "ExtraHosts": ["bashward:127.0.0.1"],
         "IpcMode": "private",
         "UsernsMode": identity.user_namespace,
         "Runtime": settings.runtime,

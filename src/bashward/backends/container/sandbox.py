@@ -25,7 +25,9 @@ from bashward.backends.container.request import (
     is_gvisor,
 )
 from bashward.config import Config, format_size
+from bashward.egress.relayed import RelayedEgress
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.local.limits.disk import DiskLimit
 from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
@@ -69,11 +71,13 @@ class ContainerSandbox(ExecSandbox):
         self._name: str | None = None
         self._files: HostFiles | None = None
         self._counters = CgroupCounters(spec)
+        self.egress = RelayedEgress(self, self._install_proxy_files)
         self._disk: DiskLimit | None = None
         self._jobs: ContainerJobs | None = None
 
     def environment(self) -> Mapping[str, str]:
-        return {**super().environment(), **self._variables_of_ours()}
+        network = self.egress.environment(folder=str(SHARED))
+        return {**super().environment(), **self._variables_of_ours(), **network}
 
     def _variables_of_ours(self) -> Mapping[str, str]:
         # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
@@ -85,8 +89,9 @@ class ContainerSandbox(ExecSandbox):
         amounts = [f"{format_size(limits.memory)} of memory"] if limits.memory else []
         amounts += [f"{limits.cpus:g} CPUs", f"{limits.processes} processes"]
         amounts += [f"{format_size(limits.disk)} of new files"] if limits.disk else []
-        network = "an open" if config.network.open else "no"
+        network = "an open" if config.network.open else "a restricted" if self.egress.proxied else "no"
         lines = [f"Commands run in a container of the image {config.sandbox.image}, with {network} network."]
+        lines += self.egress.describe() if self.egress.enabled else []
         return [*lines, *self._describe_files(), f"Limits: {', '.join(amounts)}."]
 
     def _describe_files(self) -> list[str]:
@@ -111,6 +116,7 @@ class ContainerSandbox(ExecSandbox):
             await self.before_call()
             if not self.alive:
                 await super().start()
+            await self.egress.start()
         except BaseException as error:
             if first:
                 with contextlib.suppress(SandboxError):
@@ -118,6 +124,10 @@ class ContainerSandbox(ExecSandbox):
             elif isinstance(error, ConfigError):  # the settings held once, so it is the files that changed
                 raise SandboxError(f"the container did not start: {error}") from error
             raise
+
+    async def _install_proxy_files(self) -> None:
+        assert self._files
+        await self.egress.publish(self._files.shared)
 
     async def close(self) -> None:
         try:
@@ -149,6 +159,7 @@ class ContainerSandbox(ExecSandbox):
         if not (files := self._files):
             return
         await self._check_protection(files, after_command=False)
+        await self.egress.before_call()
         if files.borrowed and files.chown_seconds < _QUICK_CHOWN_SECONDS:
             await _on_host("lend root's files", files.chown_to_sandbox)
         if self._disk and self._jobs:
@@ -163,6 +174,7 @@ class ContainerSandbox(ExecSandbox):
         if self._disk and self._jobs:
             self._jobs.may_start()
             await self._disk.after_call(failed, tail)
+        self.egress.after_call(failed, tail)
         for incident in explain(tail, self._guards(files), failed=failed, directory=self.directory):
             self.spec.report(incident)
         refused = "Permission denied" in tail or "Operation not permitted" in tail
@@ -175,7 +187,7 @@ class ContainerSandbox(ExecSandbox):
             workspace=self.spec.workspace,
             protected=files.protection.paths,
             read_only=_READ_ONLY,
-            offline=NO_NETWORK,
+            offline="" if self.egress.proxied else NO_NETWORK,
             unprivileged=NO_PRIVILEGES,
             unshared=files.unshared,
         )
@@ -319,6 +331,7 @@ class ContainerSandbox(ExecSandbox):
         return f"{cause}; {self._what_remains()}"
 
     async def destroy(self) -> None:
+        await self.egress.close()
         if self._name:
             await remove_container(self.engine, self._name)
             self._name = None

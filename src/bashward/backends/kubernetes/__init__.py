@@ -2,6 +2,7 @@
 
 from types import MappingProxyType
 
+from bashward import egress
 from bashward.backends.kubernetes import cleanup, doctor, sandbox
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
@@ -20,6 +21,7 @@ class KubernetesBackend(Backend):
             "sandbox.protect_git",
             "sandbox.network_enforced",
             "network",
+            *egress.KEYS,
             "limits.memory",
             "limits.cpus",
             "limits.disk",
@@ -29,8 +31,6 @@ class KubernetesBackend(Backend):
         {
             "sandbox.read": _NO_HOST_PATHS,
             "sandbox.write": _NO_HOST_PATHS,
-            "network.allow": "it cannot filter by host; write a NetworkPolicy for what commands may reach, "
-            "and set sandbox.network_enforced = false",
             "limits.processes": "a pod cannot have its own limit on processes; set podPidsLimit on the nodes",
         }
     )

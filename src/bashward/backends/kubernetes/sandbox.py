@@ -16,6 +16,7 @@ from bashward.backends.kubernetes.manifests import KEEPER, SHELL, WORKSPACE
 from bashward.backends.kubernetes.network import require_isolation
 from bashward.backends.kubernetes.streams import WebSocketStream, run_once
 from bashward.config import Config, format_size
+from bashward.egress.relayed import RelayedEgress
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
@@ -77,6 +78,7 @@ class KubernetesSandbox(ExecSandbox):
         self._crashes: set[str] = set()
         self._crash: str | None = None
         self._counters = CgroupCounters(spec)
+        self.egress = RelayedEgress(self, self._install_proxy_files)
 
     @property
     def workspace(self) -> str:
@@ -104,7 +106,9 @@ class KubernetesSandbox(ExecSandbox):
         if config.sandbox.as_built:
             lines = [f"Commands run in a pod of the image {config.sandbox.image}, whose files are writable."]
             lines += [f"{WORKSPACE} is a copy of the user's folder."] if self.traits.files != "own" else []
-        if self._cut_off:
+        if self.egress.enabled:
+            lines += self.egress.describe()
+        elif self._cut_off:
             lines.append("There is no network beyond localhost.")
         memory = f" and {format_size(limits.memory)} of memory" if limits.memory else ""
         lines.append(f"All processes share {limits.cpus:g} CPUs{memory}.")
@@ -115,14 +119,25 @@ class KubernetesSandbox(ExecSandbox):
         return lines
 
     def environment(self) -> Mapping[str, str]:
+        variables = {**super().environment(), **self.egress.environment(folder=str(SHARED))}
         if self.spec.config.sandbox.as_built:
-            return super().environment()
+            return variables
         # The image knows no user with our id, and programs that ask for a name try these first.
-        return {"USER": "bashward", "LOGNAME": "bashward", **git.ENVIRONMENT, **super().environment()}
+        return {"USER": "bashward", "LOGNAME": "bashward", **git.ENVIRONMENT, **variables}
 
     async def start(self) -> None:
         await super().start()
         await self._counters.attach(self._memory_counters)
+        await self.egress.start()
+
+    async def _install_proxy_files(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="bashward-proxy-") as folder:
+            await self.egress.publish(Path(folder))
+            await upload(self, Path(folder), str(SHARED))
+
+    async def before_call(self) -> None:
+        await super().before_call()
+        await self.egress.before_call()
 
     async def keep_output(self, name: str, data: bytes | None) -> None:
         await self._connection()
@@ -138,10 +153,11 @@ class KubernetesSandbox(ExecSandbox):
     async def after_call(self, failed: bool, tail: str) -> None:
         with contextlib.suppress(SandboxError):
             await self._counters.after_call(self._memory_counters)
+        self.egress.after_call(failed, tail)
         guards = Guards(
             workspace=Path(self.workspace),
             read_only=f"only {WORKSPACE}, /tmp and $HOME are writable",
-            offline=NO_NETWORK if self._cut_off else "",
+            offline=NO_NETWORK if self._cut_off and not self.egress.proxied else "",
             unprivileged=NO_PRIVILEGES,
         )
         if self.spec.config.sandbox.as_built:
@@ -213,6 +229,7 @@ class KubernetesSandbox(ExecSandbox):
     async def destroy(self) -> None:
         name, self._name = self._name, None
         try:
+            await self.egress.close()
             for link in self._streams:
                 link.close()
             if name:

@@ -2,6 +2,7 @@
 
 from types import MappingProxyType
 
+from bashward import egress
 from bashward.backends.landlock.sandbox import Landlock
 from bashward.host.workers import file_worker
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
@@ -16,7 +17,7 @@ class LandlockBackend(Backend):
             "sandbox.write",
             "sandbox.protect_git",
             "network",
-            "network.allow",
+            *egress.KEYS - {"network.forward"},
             "limits.memory",
             "limits.cpus",
             "limits.processes",
@@ -25,7 +26,10 @@ class LandlockBackend(Backend):
     )
     ignores = frozenset({"sandbox.image", "sandbox.network_enforced"})
     advice = MappingProxyType(
-        {"sandbox.hide": "it cannot hide a file in the workspace; move such files out, and remove the key"}
+        {
+            "sandbox.hide": "it cannot hide a file in the workspace; move such files out, and remove the key",
+            "network.forward": "commands' servers listen on the host's own loopback already; remove it",
+        }
     )
 
     def __init__(self, *, on_trial: bool = False) -> None:

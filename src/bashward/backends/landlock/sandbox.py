@@ -16,7 +16,6 @@ from bashward.egress import PORT, Egress
 from bashward.errors import BashwardWarning, SandboxError, StartError
 from bashward.host import fork, linux, procfs
 from bashward.host.child import SYSTEM_PATH, start_child
-from bashward.host.folder import publish
 from bashward.host.workers import file_worker
 from bashward.local.limits import Limiter
 from bashward.local.sandbox import find_bash, launcher_path
@@ -118,14 +117,14 @@ class Landlock(TreeSandbox):
         await self._check_git()
         self._exposed = jobs_remain
         await self.limiter.after_call(failed, tail)
-        self.egress.after_call()
+        self.egress.after_call(failed, tail)
         for port in self._refused_ports():
             notice = f"network: the server on port {port} is the host's, not the sandbox's (network.allow)"
             self.spec.report(Incident("wall", notice, {"wall": "network", "port": port}))
         guards = Guards(
             workspace=self.spec.workspace,
             read_only=_ONLY_WRITABLE if self._view.is_left_in(tail) else "",
-            offline="" if self.spec.config.network.allow else NO_NETWORK,
+            offline="" if self.egress.proxied else NO_NETWORK,
             unprivileged=NO_PRIVILEGES,
             unshared=self._view.unshared,
             denies=True,
@@ -143,6 +142,7 @@ class Landlock(TreeSandbox):
     async def _launch(self) -> None:
         self.version = ruleset.usable_version()
         await self._check_git()
+        await self.egress.publish(self._shared)
         view, bash = await file_worker.run(self._lay_out)
         self._view = view
         repository = find_repository(self.spec.workspace) if self.spec.config.sandbox.protect_git else None
@@ -174,8 +174,6 @@ class Landlock(TreeSandbox):
         shares = find_shares(self.spec, find_repository(self.spec.workspace))
         bash = find_bash(shares.writable)
         compiled_filter()
-        for name, data in self.egress.files().items():
-            publish(self._shared / name, data)
         view = build_view(self.spec, shares, self._shared.parent, self.egress.trust_paths)
         if not self._has_run:
             self._owner = root.identity_for(self.spec.workspace)
@@ -214,7 +212,7 @@ class Landlock(TreeSandbox):
             filters=[compiled_filter(), supervising],
             numbers=numbers,
             socket_folders=None if self.version >= ruleset.UNIX_SOCKETS else list(map(str, view.writable)),
-            proxy_port=PORT if self.spec.config.network.allow else 0,
+            proxy_port=PORT if self.egress.proxied else 0,
         )
         loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with (

@@ -1,0 +1,213 @@
+"""Byte streams that the proxy joins: sockets, and whatever else can act as one.
+
+They are not asyncio's streams, which read ahead: TLS could not take over after a request, nor the kernel
+carry a download by itself.
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import fcntl
+import os
+import select
+import socket
+import struct
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+from bashward.host import linux
+
+_T = TypeVar("_T")
+
+CHUNK = 1 << 18
+_BULK = 1 << 16
+_LINUX = sys.platform.startswith("linux")
+_F_SETPIPE_SZ = 1031
+_SPLICE_F_NONBLOCK = 2
+_POLLRDHUP = 0x2000
+
+
+class Wire(ABC):
+    """One task may read while another writes. A cancelled read loses nothing. Failures are OSError."""
+
+    def __init__(self) -> None:
+        self.active_at = time.monotonic()
+        self._unread = b""
+
+    async def read(self, most: int = CHUNK) -> bytes:
+        """Empty at the end of the stream."""
+        # A peer that always has data ready must not keep the loop from other shells.
+        await asyncio.sleep(0)
+        if not self._unread:
+            self._unread = await self._read(most)
+        data, self._unread = self._unread[:most], self._unread[most:]
+        return data
+
+    def unread(self, data: bytes) -> None:
+        self._unread = data + self._unread
+
+    async def peek(self) -> bytes:
+        self.unread(data := await self.read())
+        return data
+
+    @abstractmethod
+    async def _read(self, most: int) -> bytes: ...
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    async def end_sending(self) -> None: ...
+
+    @abstractmethod
+    def close(self, *, reset: bool = False) -> None:
+        """With `reset` the peer sees an error, so that a cut body is never whole. No task may be using it."""
+
+    @property
+    def peer_ended(self) -> bool:
+        """Whether the peer is known to have stopped sending, be it read yet or not."""
+        return False
+
+
+class SocketWire(Wire):
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        connection.setblocking(False)
+        self.socket = connection
+        if connection.family != socket.AF_UNIX:
+            with contextlib.suppress(OSError):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+    async def _read(self, most: int) -> bytes:
+        while True:
+            try:
+                data = self.socket.recv(most)
+            except BlockingIOError:
+                await ready(self.socket)
+            else:
+                self.active_at = time.monotonic()
+                return data
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest) :]
+                self.active_at = time.monotonic()
+            except BlockingIOError:
+                await ready(self.socket, to_write=True)
+
+    async def end_sending(self) -> None:
+        self.socket.shutdown(socket.SHUT_WR)
+
+    def close(self, *, reset: bool = False) -> None:
+        if reset:
+            with contextlib.suppress(OSError):
+                self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.socket.close()
+
+    @property
+    def peer_ended(self) -> bool:
+        if self.socket.fileno() < 0:
+            return True
+        poller = select.poll()
+        poller.register(self.socket, _POLLRDHUP if _LINUX else 0)
+        return bool(poller.poll(0))
+
+
+async def ready(connection: socket.socket, *, to_write: bool = False) -> None:
+    """Not `sock_recv` or `sock_accept`, which lose what arrives just as they are cancelled."""
+    loop, event, descriptor = asyncio.get_running_loop(), asyncio.Event(), connection.fileno()
+    (loop.add_writer if to_write else loop.add_reader)(descriptor, event.set)
+    try:
+        await event.wait()
+    finally:
+        (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
+
+
+async def connect_socket(connection: socket.socket, address: str, port: int) -> SocketWire:
+    """Takes `connection` over, even if it fails."""
+    try:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, (address, port))
+    except BaseException:
+        connection.close()
+        raise
+    return SocketWire(connection)
+
+
+async def copy(source: Wire, sink: Wire, size: int = sys.maxsize) -> int:
+    """Pass on `size` bytes, or all up to the end of `source`. Returns how many there were."""
+    left = size
+    while left and (data := await source.read(min(left, CHUNK))):
+        await sink.write(data)
+        left -= len(data)
+        bulk = _LINUX and len(data) >= _BULK and left and not source._unread
+        if bulk and isinstance(source, SocketWire) and isinstance(sink, SocketWire):
+            return size - left + await _splice(source, sink, left)
+    return size - left
+
+
+async def _splice(source: SocketWire, sink: SocketWire, size: int) -> int:
+    """As `copy`, but the bytes stay in the kernel."""
+    outlet, inlet = os.pipe()
+    try:
+        with contextlib.suppress(OSError):  # this user's pipes already hold their share of memory
+            fcntl.fcntl(inlet, _F_SETPIPE_SZ, CHUNK)
+        left = size
+        while left and (held := await _move(source, source.socket.fileno(), inlet, min(left, CHUNK))):
+            left -= held
+            while held:
+                held -= await _move(sink, outlet, sink.socket.fileno(), held)
+            await asyncio.sleep(0)
+        return size - left
+    finally:
+        os.close(outlet)
+        os.close(inlet)
+
+
+async def _move(wire: SocketWire, source: int, sink: int, most: int) -> int:
+    while True:
+        try:
+            size = ctypes.c_size_t(most)
+            moved = linux.checked(linux.libc().splice(source, None, sink, None, size, _SPLICE_F_NONBLOCK))
+        except (BlockingIOError, InterruptedError):
+            await ready(wire.socket, to_write=sink == wire.socket.fileno())
+        else:
+            wire.active_at = time.monotonic()
+            return moved
+
+
+async def join(one: Wire, other: Wire) -> None:
+    """Carry both directions until both have ended, or either fails."""
+
+    async def carry(source: Wire, sink: Wire) -> None:
+        await copy(source, sink)
+        with contextlib.suppress(OSError):  # it has left, which the other direction finds out
+            await sink.end_sending()
+
+    async with beside(carry(one, other)) as forth, beside(carry(other, one)) as back:
+        done, _ = await asyncio.wait([forth, back], return_when=asyncio.FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+
+
+async def speaks_first(one: Wire, other: Wire) -> bool:
+    """Wait until either has bytes or has ended, and say whether `one` alone did. Consumes nothing."""
+    async with beside(one.peek()) as first, beside(other.peek()) as second:
+        await asyncio.wait([first, second], return_when=asyncio.FIRST_COMPLETED)
+        return not second.done()
+
+
+@contextlib.asynccontextmanager
+async def beside(work: Coroutine[Any, Any, _T]) -> AsyncIterator["asyncio.Task[_T]"]:
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)

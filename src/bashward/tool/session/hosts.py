@@ -1,0 +1,112 @@
+"""Questions about the hosts that commands want to reach, for `network.ask`."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from bashward.policy import Decision, Verdict
+from bashward.sandbox import Incident
+from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.tool.session.answer import shorten
+from bashward.tool.session.call import Call, Interrupted
+
+MOST_QUESTIONS = 20
+"""In one call. A command must not be able to wear the user down."""
+_MAX_REASON = 300
+_UNLISTED = "it is not in network.allow"
+
+
+@dataclass(slots=True)
+class _Running:
+    call: Call
+    command: str
+    directory: str
+    asked: int = 0
+
+
+class HostQuestions:
+    """Asks the running call's approver, one question at a time. Each answer holds for the tool's life.
+
+    `pause` stops the call's clock.
+    """
+
+    def __init__(
+        self, report: Callable[[Incident], None], pause: Callable[[], AbstractContextManager[object]]
+    ):
+        self._report = report
+        self._pause = pause
+        self._running: _Running | None = None
+        self._answers: dict[str, str | None] = {}
+        self._turn = asyncio.Lock()
+        self._question: asyncio.Task[str | None] | None = None
+
+    @contextlib.asynccontextmanager
+    async def during(self, call: Call, command: str, directory: str) -> AsyncIterator[None]:
+        """If the command ends first, the call waits for the answer: the user is reading the question."""
+        self._running = _Running(call, command, directory)
+        try:
+            yield
+            self._running = None
+            if question := self._question:
+                with contextlib.suppress(Interrupted):
+                    await call.wait(lambda: asyncio.wait([question]))
+        finally:
+            self._running = None
+            if self._question:
+                self._question.cancel()
+
+    async def ask(self, host: str) -> str | None:
+        """Why "name:port" may not be reached, or None if it may."""
+        if host in self._answers:
+            return self._answers[host]
+        async with self._turn:
+            if self._question:  # its connection has left
+                await asyncio.wait([self._question])
+            if host in self._answers:
+                return self._answers[host]
+            if (running := self._running) is None:
+                return f"{_UNLISTED}, and the user can be asked only while a call runs"
+            if running.call.approver is None:
+                return f"{_UNLISTED}, and there is nobody to ask"
+            if running.asked >= MOST_QUESTIONS:
+                return f"{_UNLISTED}, and one call may ask about {MOST_QUESTIONS} hosts at most"
+            running.asked += 1
+            question = self._question = asyncio.create_task(self._put(host, running))
+            question.add_done_callback(self._answered)
+            await asyncio.wait([question])
+            return (
+                "the call was interrupted before the user answered"
+                if question.cancelled()
+                else question.result()
+            )
+
+    def _answered(self, question: object) -> None:
+        if self._question is question:
+            self._question = None
+
+    async def _put(self, host: str, running: _Running) -> str | None:
+        assert running.call.approver
+        decision = Decision(
+            Verdict.ASK, f"it connects to {host}, which is not in network.allow", "network.ask"
+        )
+        request = ApprovalRequest(
+            running.command, decision, running.directory, running.call.id, (host,), host
+        )
+        try:
+            with self._pause():
+                given: object = running.call.approver(request)
+                given = await given if inspect.isawaitable(given) else given
+        except Exception as error:
+            detail = shorten(f"{type(error).__name__}: {error}", _MAX_REASON)
+            return f"{_UNLISTED}, and the approver failed: {detail}"
+        answer = given if isinstance(given, Approval) else Approval(given is True)
+        said = f": {shorten(str(answer.reason), _MAX_REASON)}" if answer.reason else ""
+        refusal = self._answers[host] = None if answer.approved is True else f"approval was refused{said}"
+        name, _, port = host.rpartition(":")
+        outcome = "declined" if refusal else "approved"
+        facts = {"outcome": outcome, "approved_by": str(answer.by) or "approver"}
+        self._report(Incident("egress", None, {"host": name.strip("[]"), "port": int(port), **facts}))
+        return refusal
