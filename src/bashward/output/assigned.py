@@ -4,6 +4,7 @@ Both must hold. A name alone would mask source code, and a value alone every has
 """
 
 import re
+import string
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache, lru_cache
@@ -34,13 +35,13 @@ _AFTER_STEM = rb"""
         [ \t]{0,40}+ (?: :[ ]&?(?:str|string)[ ]= | => | [:?]?= | : )
         (?: [ \t]{0,40}+ | [ ]?[|>]-?\r?\n[ ]{1,40}+ )
       | (?: ,?\s{1,40}+ | , ) \\?["']?value\\?["']? [ ]?[:=][ ]?       # name: TOKEN, then value: ...
-      | (?<=["']),[ ]? (?=\\?["']) | > | [ \t]{1,40}+
+      | (?<=["']),[ ]? (?=[\\b]?["']) | > | [ \t]{1,40}+
     )
-    (?: \[\s{0,40}+ (?=["']) | (?:secret\w{0,6}\(|[br])(?=["']) )?
+    (?: (?P<list>\[)\s{0,40}+ (?=["']) | (?:secret\w{0,6}\(|[br])(?=["']) )?
     (?: \\?["'`] (?:(?:bearer|basic|token|apikey)[ ])? (?P<quoted> (?:[^\s"'`\\]|\\[^\s"'`nr]){8,8192}+ )
       | (?:(?:bearer|basic|token|apikey)[ ])? (?=\S{8}) (?P<bare> [^\s"'`\\,;&<>(){}\[\]|]{1,8192}+ ) )
 """
-_NAME_END = re.compile(r"[\w.-]*", re.ASCII)
+_IN_NAMES = string.ascii_letters + string.digits + "_.-"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SAYS_SECRET = re.compile(
     r".*(?:password|passwd|passphrase|secret|token|credential)s?|(?:db|ssh)?(?:pass|pwd?)|creds?|pat|jwt|auth"
@@ -76,6 +77,7 @@ _TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[
 _CODE = re.compile(r"[!*&@-]*[A-Za-z_$]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)*[!?]?")
 _STARTS_LINE = re.compile(r"(?:\A|[\n\t:])[ +#>-]*(?:export |ENV )?\Z")
 _REST_OF_LINE = re.compile(r"""[^\s"'`]{1,128}+(?<![,;({\[\\])(?=[ \t]*+(?:[\r\n#]|\Z))""")
+_NEXT_SETTING = re.compile(r"[;&,]\w{2,}=")
 _NEXT_ELEMENT = re.compile(r"""["'],\s{0,40}+["']([^\s"'\\]{8,8192}+)(?=["'](?!\s?:))""")
 _COOKIES = re.compile(rb"""cookies?\\?["']?[ ]?[:= ][ ]?\\?["']?([\w.-]{1,80}+=[^\r\n"'\\]{12,8192}+)""")
 _COOKIE = re.compile(r"=([^\s;,&]{16,}+)")
@@ -103,9 +105,13 @@ def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
         if stem in lowered:
             for match in _after(stem, _AFTER_STEM, re.VERBOSE).finditer(lowered):
                 give_way()
-                yield from _judge(text, match)
+                if span := _judge(text, match):
+                    yield span
+                    if match["list"]:
+                        yield from _further_elements(text, span.end)
     if b"cookie" in lowered:
         for match in _COOKIES.finditer(lowered):
+            give_way()
             for cookie in _COOKIE.finditer(text, *match.span(1)):
                 if _is_secret(cookie[1]):
                     yield Span(*cookie.span(1), _PLACEHOLDER)
@@ -121,64 +127,68 @@ def _after(literal: bytes, pattern: bytes, flags: int) -> re.Pattern[bytes]:
     return re.compile(re.escape(literal) + pattern, flags)
 
 
-def _judge(text: str, match: re.Match[bytes]) -> Iterator[Span]:
-    stem, name_end = match.start(), match.start("closer")
-    before, kind, name = _read_name(text[max(stem - 40, 0) : stem].rpartition("=")[2], text[stem:name_end])
+def _judge(text: str, match: re.Match[bytes]) -> Span | None:
+    stem = match.start()
+    lead = text[stem - 40 if stem > 40 else 0 : stem].rpartition("=")[2]
+    kind, starts_line, placeholder = _read_place(
+        lead[lead.rfind("\n") :] if "\n" in lead else lead, text[stem : match.start("closer")], match["sign"]
+    )
     if kind is _Name.OTHER:
-        return
-    is_bare, sign = match.lastgroup == "bare", match["sign"]
-    start, end = match.span("bare" if is_bare else "quoted")
-    if before.endswith(("?", "&", "&amp;")) and sign == b"=":
-        kind = _Name.SECRET
-    elif sign.isspace() and not (name[0] == "-" or name.isupper() or name == "password"):
-        kind = _Name.VAGUE  # As likely prose or a table as a setting.
-    if is_bare and text[end : end + 1].strip() and _STARTS_LINE.search(before):
-        # In an env file a password runs to the end of its line, whatever it holds.
-        rest = _REST_OF_LINE.match(text, start)
-        is_call = text[end] in "([" and rest is not None and rest[0][-1] in ")]"
-        if rest and not is_call and not re.search(r"[;&,]\w{2,}=", rest[0]):
-            end = rest.end()
+        return None
+    start, end = match.span(match.lastindex or 0)
     value = text[start:end]
-    if is_bare:
-        if text[end : end + 1] in ("(", "[") or (
-            sign.startswith(b" =") and "." in value and _CODE.fullmatch(value)
-        ):
-            return
+    if match.lastgroup == "bare":
+        if text[end : end + 1].strip():
+            value = _whole_value(text, start, end) if starts_line else "" if text[end] in "([" else value
+        if "." in value and match["sign"].startswith(b" =") and _CODE.fullmatch(value):
+            return None
         value = value.rstrip(".:")
-    if kind is _Name.VAGUE and (len(value) < 20 or is_hex(value.rpartition(":")[2]) or value.islower()):
-        return
-    if _is_secret(value):
-        is_aws = name.lower().endswith("secret_access_key")
-        yield Span(
-            start, start + len(value), placeholder_for("aws-secret-access-key") if is_aws else _PLACEHOLDER
-        )
-        is_list = not is_bare and b"[" in match.string[match.end("sign") : start]
-        while is_list and (element := _NEXT_ELEMENT.match(text, end)) and _is_secret(element[1]):
-            end = element.end()
-            yield Span(*element.span(1), _PLACEHOLDER)
+    if kind is _Name.VAGUE and (len(value) < 20 or value.islower() or is_hex(value.rpartition(":")[2])):
+        return None
+    return Span(start, start + len(value), placeholder) if _is_secret(value) else None
+
+
+def _whole_value(text: str, start: int, end: int) -> str:
+    """In an env file a password runs to the end of its line, whatever it holds. A call is no value."""
+    rest = _REST_OF_LINE.match(text, start)
+    if text[end] in "([" and (rest is None or rest[0][-1] in ")]"):
+        return ""
+    return rest[0] if rest and not _NEXT_SETTING.search(rest[0]) else text[start:end]
+
+
+def _further_elements(text: str, end: int) -> Iterator[Span]:
+    while (element := _NEXT_ELEMENT.match(text, end)) and _is_secret(element[1]):
+        end = element.end()
+        yield Span(*element.span(1), _PLACEHOLDER)
 
 
 def _is_secret(value: str) -> bool:
-    return len(value) >= 8 and not _NOT_A_SECRET.match(value) and is_random(value) and not _is_template(value)
+    if len(value) < 8:
+        return False
+    if value.isalnum():
+        return is_random(value)
+    return not (_NOT_A_SECRET.match(value) or _TEMPLATE.search(value) or is_stand_in(value)) and is_random(
+        value
+    )
 
 
-def _is_template(value: str) -> bool:
-    return not value.isalnum() and (_TEMPLATE.search(value) is not None or is_stand_in(value))
-
-
-def _read_name(lead: str, rest: str) -> tuple[str, _Name, str]:
-    """What precedes the name that `lead` ends in and `rest` completes, its kind, and the name."""
-    head = _NAME_END.match(lead[::-1])
-    cut = len(lead) - (head.end() if head else 0)
-    before, name = lead[:cut], lead[cut:] + rest
+@lru_cache(maxsize=512)
+def _read_place(lead: str, rest: str, sign: bytes) -> tuple[_Name, bool, str]:
+    """For the name that `lead` ends in and `rest` completes: its kind, whether it starts a line, its mask."""
+    before = lead.rstrip(_IN_NAMES)
+    name = lead[len(before) :] + rest
     kind = _kind(name)
-    if (
-        kind is _Name.VAGUE
-        and before.endswith(" ")
-        and _SECRET_KEY.search(before[-14:-1].lower() + name.lower())
-    ):
+    if kind is _Name.OTHER:
+        return kind, False, ""
+    is_in_query = sign == b"=" and before.endswith(("?", "&", "&amp;"))
+    is_phrase = before.endswith(" ") and _SECRET_KEY.search(before[-14:-1].lower() + name.lower())
+    if sign.isspace() and not (name[0] == "-" or name.isupper() or name == "password"):
+        kind = _Name.VAGUE  # As likely prose or a table as a setting.
+    elif is_in_query or is_phrase:
         kind = _Name.SECRET
-    return before, kind, name
+    is_aws = name.lower().endswith("secret_access_key")
+    placeholder = placeholder_for("aws-secret-access-key") if is_aws else _PLACEHOLDER
+    return kind, _STARTS_LINE.search(before) is not None, placeholder
 
 
 @lru_cache(maxsize=512)

@@ -12,18 +12,15 @@ o:abcdfgiklmnoprstuvwx p:aefhiloprstuy q:u r:abcdefgiklmnoprstuvy s:acdehiklmops
 t:abcdefhilmnoprstuwy u:abcdefgilmnoprst v:aei w:aehinors x:cefipt y:npst z:aei
 """
 _COMMON = frozenset((entry[0], second) for entry in _FOLLOWERS.split() for second in entry[2:])
-_CLASSES = str.maketrans(
-    dict.fromkeys(string.punctuation, "!")
-    | dict.fromkeys("_-./:=", "_")
-    | dict.fromkeys(string.ascii_lowercase, "a")
-    | dict.fromkeys(string.ascii_uppercase, "A")
-    | dict.fromkeys(string.digits, "0")
+_CLASSES = bytes.maketrans(
+    (string.punctuation + string.ascii_letters + string.digits).encode(),
+    bytes(b"_!"[char not in "_-./:="] for char in string.punctuation) + b"a" * 26 + b"A" * 26 + b"0" * 10,
 )
 _HEX = re.compile(
     r"(?:0x)?(?=[\d-]*+[a-fA-F])(?=[a-fA-F-]*+\d)(?:[0-9a-fA-F]{12,}+|(?:[0-9a-fA-F]{4,12}+-?){4,}+)"
 )
 _PART = re.compile(r"[A-Za-z0-9+]{16,}")
-_COUNTING = re.compile("12345|abcdef|ABCDEF|(?i:example)|([xX*])\\1{5}")
+_MADE_UP = re.compile(r"12345|abcdef|example|xxxxxx|\*\*\*")
 _SAMPLE = 48
 
 
@@ -44,18 +41,20 @@ def is_random(value: str) -> bool:
 
 def _is_generated(value: str) -> bool:
     """Counts the neighbours that words seldom have. Random letters and digits have them 3 times in 4."""
-    if _COUNTING.search(value):
+    lowered = value.lower()
+    if _MADE_UP.search(lowered):
         return False
-    classes = value.translate(_CLASSES)
-    count = classes.count
-    odd = count("aA") + count("a0") + count("0a") + count("A0") + count("0A") + count("!")
-    enough = max(0.4 * len(value), 4)
+    classes = value.encode().translate(_CLASSES)
+    caseless = classes.lower()
+    odd = classes.count(b"aA") + caseless.count(b"a0") + caseless.count(b"0a") + classes.count(b"!")
+    enough = 0.35 * len(value) if len(value) > 11 else 4
     if odd >= enough or is_hex(value):
         return True
-    lowered = value.lower()
     for at, pair in enumerate(pairwise(lowered)):
-        if pair not in _COMMON and classes[at : at + 2] in ("aa", "AA", "Aa"):
+        if pair not in _COMMON and classes[at : at + 2] in (b"aa", b"AA", b"Aa"):
             odd += 1
+            if odd >= enough:
+                return True
     # Letters of one case have no other kind of odd neighbour, so fewer must do.
     is_plain = value.isalpha() and len(value) >= 16 and (value.islower() or value.isupper())
-    return odd >= (0.3 * len(value) if is_plain else enough)
+    return is_plain and odd >= 0.3 * len(value)

@@ -1,6 +1,7 @@
 """Every way of finding secrets, behind one object."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from bashward.host.pacing import give_way
 from bashward.output.assigned import find_assigned
@@ -99,9 +100,10 @@ class Redactor:
 
 
 def _paced(spans: Iterator[Span]) -> list[Span]:
-    found = []
-    for span in spans:
+    found: list[Span] = []
+    while True:
+        some = list(islice(spans, 16))
         give_way()
-        found.append(span)
-    give_way()
-    return found
+        found += some
+        if len(some) < 16:
+            return found

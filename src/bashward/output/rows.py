@@ -22,7 +22,9 @@ _PROGRESS = re.compile(
     re.VERBOSE,
 )
 _SHARE = re.compile(r"0 ?%|(?<![/.])0 ?(?:/|of) ?0(?![/.])")
-_ACTIVITY = re.compile(r"\A\W*+(?:\w{1,20}: )?[A-Za-z]{3,20}ing\b")
+_ACTIVITY = re.compile(
+    r"\A\W*+(?:\w{1,20}: )?(?!\w*thing|[Dd]uring|[Ss][pt]ring|[Ww]arning)[A-Za-z]{3,20}ing\b"
+)
 _LONGEST_FRAME = 400
 _MOST_KEPT = 5
 """Frames that differ only in their numbers, and might be rows, before a note stands in for them."""
@@ -48,7 +50,7 @@ def _line(line: str, *, ended: bool) -> str:
     last = shapes[-1].strip()
     overwritten = counts.total() - bool(last)
     # One row among many may look like progress by chance.
-    if 2 * (sum(counts[shape] for shape in redraws) - (last in redraws)) < overwritten:
+    if 2 * (sum(counts[shape] for shape in redraws) - (last in redraws)) <= overwritten:
         redraws.clear()
         is_counter = len(counts) <= 2 and not any(_has_fields(shape) for shape in counts)
         if is_counter and overwritten > (_MOST_KEPT if ended else _ENDLESS):

@@ -40,19 +40,21 @@ def placeholder_around(text: str, position: int) -> tuple[int, int]:
 def merge(spans: Iterable[Span]) -> list[Span]:
     """The same characters, in order and without overlaps. The span that starts first gives the name."""
     merged: list[Span] = []
+    end = 0
     for span in sorted(spans, key=itemgetter(0)):
-        if not merged or span.start >= merged[-1].end:
+        if span.start >= end:
             merged.append(span)
-        elif span.end > merged[-1].end:
+        elif span.end > end:
             merged[-1] = merged[-1]._replace(end=span.end)
+        end = merged[-1].end
     return merged
 
 
 def mask(text: str, spans: Iterable[Span], start: int, end: int) -> tuple[str, int]:
     """`text[start:end]` with a placeholder for each of the merged `spans` in it, and their number."""
     pieces: list[str] = []
-    for span in spans:
-        if max(span.start, start) < min(span.end, end):
-            pieces += text[start : span.start], span.placeholder
-            start = span.end
+    for first, last, placeholder in spans:
+        if start < last and first < end and start < end:
+            pieces += text[start:first], placeholder
+            start = last
     return "".join([*pieces, text[start:end]]), len(pieces) // 2
