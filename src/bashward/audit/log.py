@@ -53,6 +53,7 @@ class AuditLog:
         self._sink = sink
         self._writer: Writer | None = None
         self._closed = False
+        self.latest_call: int | None = None
         self._numbers = itertools.count(1)
         self._unanswered: dict[str | None, list[int]] = {}
 
@@ -125,6 +126,7 @@ class AuditLog:
             with suppress(AuditError):
                 self._write("refused", fields | {"content": f"[not run: {error}]"})
             raise
+        self.latest_call = number
         self._unanswered.setdefault(call_id, []).append(number)
 
     def result(
@@ -154,6 +156,10 @@ class AuditLog:
             "output_sha256": output_sha256 or None,
         }
         self._write("result", fields)
+
+    def output(self, *, call: int | None, text: str, left_out: int = 0) -> None:
+        """The next piece of what that call printed, or with None, of what jobs did."""
+        self._write("output", {"call": call, "text": text, "left_out": left_out})
 
     def refused(
         self,

@@ -11,6 +11,7 @@ from bashward.audit.reader import Line
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) *([smhdw])")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_RECENT_CALLS = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -20,7 +21,7 @@ class Entry:
     time: datetime
     """In the local zone."""
     call: "Entry | None" = None
-    """For a result, the call that it answers."""
+    """For a result or a piece of output, its call."""
 
     @property
     def kind(self) -> str:
@@ -36,6 +37,7 @@ class Filter:
     command: str = ""
     kinds: frozenset[str] = frozenset()
     failed: bool = False
+    full_output: bool = False
 
     def admits(self, entry: Entry) -> bool:
         record = entry.record
@@ -63,18 +65,33 @@ def parse_time(text: str) -> datetime:
 def select(lines: Iterable[Line], wanted: Filter) -> Iterator[Entry | Line]:
     """The entries that match, and, as themselves, the lines that are not records."""
     running: dict[str, Entry] = {}
+    answered: dict[str, Entry] = {}  # The last of a long output may follow its result.
+    held: dict[str, list[Entry]] = {}  # Output of calls that may yet fail.
     for line in lines:
         entry = _entry(line)
         if entry is None:
             yield line
             continue
         key = f"{entry.record.get('shell')} {entry.record.get('call')}"
+        if entry.kind == "output":
+            entry.call = running.get(key) or answered.get(key)
+            if not (wanted.full_output or "output" in wanted.kinds):
+                continue
+            if wanted.failed and key in running:
+                held.setdefault(key, []).append(entry)
+            elif entry.call or (wanted.admits(entry) and not wanted.failed):
+                yield entry
+            continue
         if entry.kind == "result":
-            entry.call = running.pop(key, None)
+            entry.call, output = running.pop(key, None), held.pop(key, [])
             if wanted.failed and not _failed(entry):
                 continue
             if entry.call and wanted.failed:
-                yield entry.call
+                yield from (entry.call, *output)
+            if entry.call and wanted.full_output:
+                answered[key] = entry.call
+                if len(answered) > _RECENT_CALLS:
+                    del answered[next(iter(answered))]
             if entry.call or wanted.admits(entry):
                 yield entry
             continue
@@ -87,7 +104,8 @@ def select(lines: Iterable[Line], wanted: Filter) -> Iterator[Entry | Line]:
         if not wanted.failed or entry.kind == "refused":
             yield entry
     if wanted.failed:
-        yield from running.values()
+        for key, call in running.items():
+            yield from (call, *held.get(key, ()))
 
 
 def last_calls(entries: Iterable[Entry], count: int) -> Iterator[Entry]:

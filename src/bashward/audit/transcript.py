@@ -20,6 +20,7 @@ def transcript(entries: Iterable[Entry], *, output: bool = True) -> Iterator[Row
     heading = None
     previous = None
     unanswered: dict[str, Entry] = {}
+    printed: set[str] = set()
     for entry in entries:
         if (current := _heading(entry)) != heading:
             if heading:
@@ -34,11 +35,19 @@ def transcript(entries: Iterable[Entry], *, output: bool = True) -> Iterator[Row
             unanswered.pop(key, None)
             yield from _call(entry)
             yield from _answer(entry.record, output)
+        elif entry.kind == "output":
+            if not _follows_its_call(entry, previous):
+                source = _recall(entry.call) if entry.record.get("call") else "background jobs"
+                yield "detail", f"{entry.time:%H:%M:%S} output of {source}"
+            if key in unanswered:
+                printed.add(key)
+            yield from _piece(entry.record)
         elif entry.kind == "result":
             unanswered.pop(key, None)
-            if entry.call is None or entry.call is not previous:
+            if not _follows_its_call(entry, previous):
                 yield "detail", f"{entry.time:%H:%M:%S} result of {_recall(entry.call)}"
-            yield from _answer(entry.record, output)
+            yield from _answer(entry.record, output and key not in printed)
+            printed.discard(key)
         else:
             style, text = _event(entry.kind, entry.record)
             yield style, f"{entry.time:%H:%M:%S} -- {_one_line(text)}"
@@ -49,6 +58,19 @@ def transcript(entries: Iterable[Entry], *, output: bool = True) -> Iterator[Row
     for call in unanswered.values():
         shell = _one_line(call.record.get("shell"))
         yield "trouble", f"{call.time:%Y-%m-%d %H:%M:%S} shell {shell}: {_recall(call)}"
+
+
+def _follows_its_call(entry: Entry, previous: Entry | None) -> bool:
+    if entry.call is None or previous is None:
+        return False
+    return entry.call is previous or (previous.kind == "output" and entry.call is previous.call)
+
+
+def _piece(record: Mapping[str, Any]) -> Iterator[Row]:
+    if text := record.get("text"):
+        yield from (("output", f"{_MARGIN} | {line}") for line in _split(text))
+    if size := record.get("left_out"):
+        yield "trouble", f"{_MARGIN} # {_one_line(size)} more bytes were over audit.full_output_limit"
 
 
 def _heading(entry: Entry) -> str:

@@ -29,6 +29,7 @@ _COLOURS = {"heading": "1;36", "command": "1", "detail": "2", "trouble": "31"}
 
 class Kind(StrEnum):
     CALL = "call"
+    OUTPUT = "output"
     REFUSED = "refused"
     RESTART = "restart"
     JOB = "job"
@@ -63,6 +64,10 @@ def show(
         int | None, typer.Option("--last", "-n", min=1, metavar="N", help="Only the last N matching calls.")
     ] = None,
     no_output: Annotated[bool, typer.Option("--no-output", help="Leave out what commands printed.")] = False,
+    full_output: Annotated[
+        bool,
+        typer.Option("--full-output", help="Show the uncut output that audit.full_output kept."),
+    ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the matching records as JSON Lines.")
     ] = False,
@@ -81,6 +86,7 @@ def show(
         command=grep,
         kinds=frozenset(kind or ()),
         failed=failed,
+        full_output=(full_output or as_json) and not no_output,
     )
     entries = _readable(query.select(_lines(file, config), wanted))
     if last:

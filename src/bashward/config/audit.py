@@ -11,6 +11,8 @@ class AuditConfig(Section):
     enabled: bool = True
     path: PathText = ""
     sync: bool = False
+    full_output: bool = False
+    full_output_limit: Size = Field(default=64 << 20, ge=1 << 10)
     rotate_size: Size = 0
     rotate_keep: Count = Field(default=0, ge=0)
 

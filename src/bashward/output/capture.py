@@ -30,10 +30,12 @@ class Excerpt(NamedTuple):
 class Capture:
     """Takes output in chunks of any size."""
 
-    __slots__ = ("_hash", "_keep_bytes", "_max_chars", "_redactor", "_store", "size")
+    __slots__ = ("_hash", "_keep_bytes", "_max_chars", "_redactor", "_store", "size", "tap")
 
     def __init__(self, redactor: Redactor, *, max_chars: int, keep_bytes: int) -> None:
         self.size = 0
+        self.tap: Callable[[bytes], None] | None = None
+        """Also gets each chunk."""
         self._redactor = redactor
         self._keep_bytes = keep_bytes
         self._max_chars = max_chars
@@ -44,6 +46,8 @@ class Capture:
         self.size += len(data)
         self._hash.update(data)
         self._store.add(data)
+        if self.tap:
+            self.tap(data)
 
     def finish(self) -> "Captured":
         """Ends the capture, which may not be fed again."""
