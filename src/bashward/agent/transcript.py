@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from bashward.agent.conversation import Conversation, Json
+from bashward.config.places import state_remedy
 from bashward.errors import BashwardError
 
 VERSION = 1
@@ -39,7 +40,8 @@ class Transcript:
             self._descriptor = os.open(self.path, flags, 0o600)
         except OSError as error:
             reason = "it is a symbolic link" if os.path.islink(self.path) else error.strerror
-            raise BashwardError(f"cannot open the transcript {self.path}: {reason}") from None
+            remedy = state_remedy(self.path)
+            raise BashwardError(f"cannot open the transcript {self.path}: {reason}{remedy}") from None
         try:
             self._load()
         except BaseException:

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from bashward.audit import chain, files
 from bashward.audit.chain import ChainPosition
 from bashward.config.audit import AuditConfig
+from bashward.config.places import state_remedy
 from bashward.errors import AuditError
 
 PATIENCE = 5.0
@@ -92,7 +93,8 @@ class Writer:
                     raise AuditError(f"cannot write the audit log {self._path}: it keeps being replaced")
             return lines
         except OSError as error:
-            raise AuditError(f"cannot write the audit log {self._path}: {error.strerror}") from error
+            reason = f"{error.strerror}{state_remedy(self._path)}"
+            raise AuditError(f"cannot write the audit log {self._path}: {reason}") from error
         finally:
             self._turn.release()
 

@@ -15,6 +15,7 @@ from bashward.local.tree import TreeSandbox
 from bashward.sandbox.backend import Backend, bash_version, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
 from bashward.sandbox.protocol import Sandbox, SandboxSpec, Traits
+from bashward.sandbox.remedies import WHAT_NONE_EXPOSES
 
 # Only a process itself can ask to inherit its orphaned descendants (36), and to be hung up on when its
 # parent dies (1). Both outlast exec. Python's own ignored signals must not. It starts as the leader of a
@@ -48,7 +49,7 @@ class UnconfinedBackend(Backend):
                 version = await bash_version(sandbox)
         except BashwardError as error:
             return Diagnosis("none", False, str(error))
-        guard = Guard("everything", "none", "commands can do all that you can; only the timeout applies")
+        guard = Guard("everything", "none", f"only the timeout applies; {WHAT_NONE_EXPOSES}")
         return Diagnosis("none", True, f"bash {version}", guards=(guard,))
 
 

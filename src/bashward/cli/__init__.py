@@ -19,6 +19,8 @@ _USAGE_ERROR = 2
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("bashward: it does not run on Windows itself; install it inside WSL 2 (`wsl --install`)")
     asked = sys.argv[1] if sys.argv[1:] and sys.argv[1] in _COMMANDS else None
     warnings.showwarning = lambda message, *where, **more: _say(f"warning: {message}")
     # As an exception, so that the sandbox is closed and the log gets its last record.

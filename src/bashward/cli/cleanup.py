@@ -32,7 +32,6 @@ def command(
     names = backends_named(backend)
     settings = load_config(config, Path.cwd())
     chosen = backend or settings.sandbox.backend
-    reached = False
     for name in [chosen] if backend or can_leave_things(chosen) else filter(can_leave_things, names):
         try:
             lines = asyncio.run(find_backend(name).cleanup(settings))
@@ -41,8 +40,5 @@ def command(
                 raise
             typer.echo(printable(f"{name}: not checked: {error}"), err=True)
             continue
-        reached = True
         for line in lines or ["nothing was left"]:
             typer.echo(printable(f"{name}: {line}"))
-    if not reached:
-        raise typer.Exit(2)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bashward.cli.options import ConfigFile, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, Workspace, load_config
 from bashward.errors import BashwardError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def command(
     commands: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Each is one call.")],
     workspace: Workspace = Path(),
     config: ConfigFile = None,
+    backend: BackendName = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For each call.")] = None,
 ) -> None:
     """Run commands in one sandboxed shell, and print what Claude would read.
@@ -40,7 +41,7 @@ def command(
 
         return TerminalApprover(workspace)(request)
 
-    with BashTool(workspace, config=load_config(config, workspace), approver=ask) as bash:
+    with BashTool(workspace, config=load_config(config, workspace, backend), approver=ask) as bash:
         for text in commands:
             result = bash.run(text, timeout=timeout)
             # The model needs to be told that there was no output; a shell's user does not.

@@ -18,13 +18,23 @@ ConfigFile = Annotated[
         "--config", metavar="FILE", help="Settings. Default: config.toml in your config directory, if any."
     ),
 ]
+BackendName = Annotated[
+    str | None,
+    typer.Option(
+        "--backend", metavar="NAME", help="Such as landlock. Default: sandbox.backend in the settings."
+    ),
+]
 
 
-def load_config(file: Path | None, workspace: Path) -> "Config":
-    """`load_settings`, with the rules saved for `workspace`."""
+def load_config(file: Path | None, workspace: Path, backend: str | None = None) -> "Config":
+    """`load_settings`, with the rules saved for `workspace` and the back end that `--backend` names."""
     from bashward.tool.approval.saved_rules import with_saved_rules
 
-    return with_saved_rules(load_settings(file), workspace)
+    config = with_saved_rules(load_settings(file), workspace)
+    if backend is None:
+        return config
+    [name] = backends_named(backend)
+    return config.model_copy(update={"sandbox": config.sandbox.model_copy(update={"backend": name})})
 
 
 def load_settings(file: Path | None) -> "Config":

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from bashward.cli.options import ConfigFile, Workspace
+from bashward.cli.options import BackendName, ConfigFile, Workspace
 
 _PLATFORMS = "anthropic (the default), aws, bedrock, bedrock-mantle, vertex, google-cloud or foundry."
 
@@ -22,6 +22,7 @@ def command(
     ] = None,
     workspace: Workspace = Path(),
     config: ConfigFile = None,
+    backend: BackendName = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Default: the platform's own.")] = None,
     platform: Annotated[str | None, Option(metavar="NAME", help=_PLATFORMS)] = None,
     max_turns: Annotated[int, Option(min=1, metavar="N", help="Replies that one task may take.")] = 200,
@@ -48,6 +49,7 @@ def command(
         task=task,
         workspace=workspace,
         config=config,
+        backend=backend,
         model=model,
         platform=platform,
         max_turns=max_turns,

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from bashward.cli.options import ConfigFile, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, Workspace, load_config
 from bashward.errors import BashwardError
 
 
 def command(
     workspace: Workspace = Path(),
     config: ConfigFile = None,
+    backend: BackendName = None,
     checkpoints: Annotated[
         bool, typer.Option("--checkpoints", help="Record what calls change, for diff and undo.")
     ] = False,
@@ -26,7 +27,7 @@ def command(
 
     if sys.__stdin__ is None:
         raise BashwardError("serve needs both stdin and stdout, and one is closed")
-    settings = load_config(config, workspace)
+    settings = load_config(config, workspace, backend)
     if checkpoints:
         enabled = settings.checkpoints.model_copy(update={"enabled": True})
         settings = settings.model_copy(update={"checkpoints": enabled})

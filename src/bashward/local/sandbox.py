@@ -8,12 +8,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bashward.errors import ConfigError, SandboxError
+from bashward.errors import ConfigError, SandboxError, StartError
 from bashward.host.child import SYSTEM_PATH, find_program, reap
 from bashward.host.folder import Folder, publish
 from bashward.host.workers import cleaner, file_worker, starter
 from bashward.local.launcher import SCRIPT, Launcher
 from bashward.sandbox.protocol import Process, Sandbox, SandboxSpec
+from bashward.sandbox.remedies import needs_linux
 
 _EXIT_SECONDS = 10
 
@@ -63,10 +64,7 @@ class LocalSandbox(Sandbox):
 
     async def start(self) -> None:
         if not sys.platform.startswith("linux"):
-            raise SandboxError(
-                f"the {self.spec.config.sandbox.backend!r} back end needs Linux: "
-                'set sandbox.backend = "container" to run commands in Docker or Podman'
-            )
+            raise StartError(*needs_linux(self.spec.config))
         async with self._changing:
             await self._stop()
             try:

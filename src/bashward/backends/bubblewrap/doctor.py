@@ -1,8 +1,5 @@
 """For `bashward doctor`: start a real sandbox, and report what it was seen to enforce."""
 
-import re
-import sys
-
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
 from bashward.config import Config
 from bashward.errors import BashwardError, StartError
@@ -38,9 +35,6 @@ _CLAIMS = (
 
 
 async def diagnose(backend: Backend, config: Config) -> Diagnosis:
-    if not sys.platform.startswith("linux"):
-        remedy = 'install Docker or Podman, and set sandbox.backend = "container"'
-        return Diagnosis(_NAME, False, "it needs Linux", remedy)
     try:
         async with trial(backend, config) as sandbox:
             assert isinstance(sandbox, Bubblewrap)
@@ -71,8 +65,7 @@ async def _examine(sandbox: Bubblewrap) -> Diagnosis:
         guards.append(Guard("git", "none", "sandbox.protect_git is false"))
     _, printed = await run_child([sandbox.program, "--version"], {}, patience=10)
     version = printed.decode(errors="replace").strip()
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (0, 7):
-        guards.append(
-            Guard("/dev/shm", "none", "it has no size limit of its own", "install bubblewrap 0.7 or newer")
-        )
+    if not sandbox.bounds_shm:
+        remedy = "install bubblewrap 0.7 or newer, without the setuid bit"
+        guards.append(Guard("/dev/shm", "none", "it has no size limit of its own", remedy))
     return Diagnosis(_NAME, True, f"{version} at {sandbox.program}", guards=(*guards, *limits))

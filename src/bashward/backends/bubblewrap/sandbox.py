@@ -46,7 +46,7 @@ _ISOLATION = (
 _GUEST = (1000, 1000, "sandbox")
 _POLL_SECONDS = 1.0
 _without_size: set[str] = set()
-"""Programs older than bubblewrap 0.7, which cannot bound a tmpfs."""
+"""Programs that cannot bound a tmpfs."""
 
 
 class Bubblewrap(LocalSandbox):
@@ -109,6 +109,16 @@ class Bubblewrap(LocalSandbox):
             "TMPDIR": "/tmp",
             "BASHWARD_OUTPUT": str(SHARED / "output"),
         }
+
+    @property
+    def bounds_shm(self) -> bool:
+        return self.program not in _without_size
+
+    async def start(self) -> None:
+        try:
+            await super().start()
+        except trouble.NoNamespaces as error:
+            raise await trouble.with_what_starts(error, self.spec) from None
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         with self.limiter.making_room():
@@ -214,7 +224,7 @@ class Bubblewrap(LocalSandbox):
                     if complaint is None:
                         self._init = json.loads(os.pread(info.fileno(), 1 << 16, 0))["child-pid"]
                         return
-                    if "Unknown option --size" not in complaint or self.program in _without_size:
+                    if not trouble.refuses_size(complaint) or self.program in _without_size:
                         raise trouble.explain(complaint, self.program)
                     _without_size.add(self.program)
             await self._end_launcher()
@@ -238,7 +248,7 @@ class Bubblewrap(LocalSandbox):
                 itself = Bind(program, program, False, "system" if inside(program, system) else "user")
                 *binds, itself = stack.enter_context(root.staged([*binds, itself], self._owner))
                 argv = [*root.drop_to(self._owner), str(itself.source)]
-            shm_size = None if self.program in _without_size else self.limiter.shm_size
+            shm_size = self.limiter.shm_size if self.bounds_shm else None
             argv += [*_ISOLATION, "--uid", str(uid), "--gid", str(gid)]
             argv += ["--setenv", "PATH", launcher_path(bash)]
             argv += mount_arguments(binds, self._view.links, shm_size)

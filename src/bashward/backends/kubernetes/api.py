@@ -53,6 +53,8 @@ class _Client:
         self.turns = asyncio.Semaphore(_AT_ONCE)
         self.locks: dict[object, asyncio.Lock] = {}
         self._holders = 0
+        self._libraries: list[ApiClient] = []
+        """Older ones still carry the shells that they opened."""
         self._opening = asyncio.Lock()
 
     @classmethod
@@ -64,17 +66,26 @@ class _Client:
         try:
             async with self._opening:
                 if not hasattr(self, "library"):
-                    await self._open()
+                    await self.credentials.load()
+                    self._open()
             yield self
         finally:
             self._holders -= 1
             if not self._holders:
                 del cls._shared[key]
-                if hasattr(self, "library"):
-                    await self.library.close()
+                for library in self._libraries:
+                    await library.close()
 
-    async def _open(self) -> None:
-        await self.credentials.load()
+    async def headers(self, *, refused: bool) -> Any:
+        """For the next request. Take `library` after this, since a renewed certificate needs a new one."""
+        from multidict import CIMultiDict
+
+        headers = await self.credentials.headers(refused=refused)
+        if self.credentials.configuration.cert_file != self.library.configuration.cert_file:
+            self._open()
+        return CIMultiDict(headers)
+
+    def _open(self) -> None:
         from kubernetes_asyncio.client import ApiClient
 
         # Each shell keeps two connections for life, so the default of 100 would stall the fiftieth.
@@ -83,6 +94,7 @@ class _Client:
             self.library = ApiClient(self.credentials.configuration)
         except OSError as error:
             raise SandboxError(f"cannot load the kubeconfig's certificates: {error}") from None
+        self._libraries.append(self.library)
 
 
 class Api:
@@ -116,6 +128,10 @@ class Api:
             ):
                 return made
             raise
+
+    async def rehearse(self, kind: str, manifest: Json) -> Json:
+        """What the cluster would make of `manifest`. Nothing is stored."""
+        return await self._call("POST", kind, "", {"fieldValidation": "Strict", "dryRun": "All"}, manifest)
 
     async def get(self, pod: str) -> Json | None:
         with _unless_absent():
@@ -157,16 +173,19 @@ class Api:
     async def exec(self, pod: str, container: str, argv: Sequence[str]) -> "ClientWebSocketResponse":
         from aiohttp import ClientWSTimeout, WSServerHandshakeError
 
-        path, library = f"/{pod}/exec", self._client.library
+        path = f"/{pod}/exec"
         query = [("container", container), *((name, "true") for name in ("stdin", "stdout", "stderr"))]
+        status = 0
         with self._reaching():
             for attempt in range(_ATTEMPTS):
+                headers = await self._client.headers(refused=status == 401)
+                library = self._client.library
                 try:
                     async with self._client.turns, asyncio.timeout(_ANSWER_SECONDS):
                         return await library.rest_client.pool_manager.ws_connect(
                             self._url(PODS, path),
                             params=[*query, *(("command", word) for word in argv)],
-                            headers=await self._client.credentials.headers(refused=attempt == 1),
+                            headers=headers,
                             protocols=["v4.channel.k8s.io"],
                             proxy=library.rest_client.proxy,
                             server_hostname=library.rest_client.server_hostname,
@@ -194,7 +213,7 @@ class Api:
 
         attempt = status = 0
         while True:
-            headers = await self._client.credentials.headers(refused=status == 401)
+            headers = await self._client.headers(refused=status == 401)
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     response: Any = await self._client.library.rest_client.request(

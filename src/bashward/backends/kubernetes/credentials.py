@@ -3,12 +3,16 @@
 import asyncio
 import importlib
 import importlib.util
+import math
 import os
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
+from bashward.backends.kubernetes.plugin import run_plugin
 from bashward.config.kubernetes import KubernetesConfig
 from bashward.errors import SandboxError, how_to_install
 
@@ -17,7 +21,8 @@ if TYPE_CHECKING:
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FRESH_SECONDS = 60
-_PLUGIN_SECONDS = 120
+_EARLY_SECONDS = 2
+_PLUGIN_SECONDS = 300  # a person may have to log in
 
 
 def require_client() -> None:
@@ -43,6 +48,8 @@ class Credentials:
         self._context = settings.context
         self._named = bool(settings.kubeconfig or settings.context or os.environ.get("KUBECONFIG"))
         self._loaded = 0.0
+        self._stale_at = 0.0
+        self._identity: list[tuple[str, str]] = []
         self._loading = asyncio.Lock()
 
     async def load(self) -> None:
@@ -60,14 +67,13 @@ class Credentials:
                 "name one in kubernetes.kubeconfig or KUBECONFIG"
             )
         found = client.Configuration()
+        self._stale_at = time.time() + _FRESH_SECONDS
         # From 3.13 on, Python refuses authorities that lack a key id, which kubectl and older clusters allow.
         found.disable_strict_ssl_verification = True
         try:
             if files:
-                self._survey(files)
                 async with asyncio.timeout(_PLUGIN_SECONDS):
-                    loader = await config.load_kube_config(files, self._context, found)
-                self.namespace = (loader.current_context or {})["context"].get("namespace") or "default"
+                    await self._load_kubeconfig(files, found)
             else:
                 token, authority = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
                 config.load_incluster_config(found, token_filename=token, cert_filename=authority)
@@ -77,10 +83,31 @@ class Credentials:
             raise SandboxError(f"cannot load credentials from {source}: {_summary(error)}") from None
         self.configuration, self._loaded = found, time.monotonic()
 
-    def _survey(self, files: str) -> None:
-        from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+    async def _load_kubeconfig(self, files: str, found: "Configuration") -> None:
+        from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
-        contents = KubeConfigMerger(files).config_files
+        merger = KubeConfigMerger(files)
+        self._survey(merger.config_files)
+        merged: Any = merger.config
+        loader = KubeConfigLoader(
+            merged, self._context, config_base_path=None, config_persister=lambda *_: merger.save_changes()
+        )
+        context = (loader.current_context or {})["context"]
+        self.namespace = context.get("namespace") or "default"
+        entry = merged["users"].get_with_name(context.get("user"), safe=True)
+        user = entry["user"].value if entry else {}
+        self._identity = _impersonation(user)
+        if "auth-provider" not in user and (plugin := user.pop("exec", None)):
+            cluster = merged["clusters"].get_with_name(context["cluster"])["cluster"]
+            self._stale_at = 0
+            granted = await run_plugin(
+                plugin, Path(entry.path).parent, cluster.value, Path(cluster.path).parent
+            )
+            user |= granted.entries
+            self._stale_at = granted.expires - _EARLY_SECONDS if granted.expires else math.inf
+        await loader.load_and_set(found)
+
+    def _survey(self, contents: Mapping[str, Any]) -> None:
         # For kubectl the first file's context wins, and for the library the last's. It is chosen only once,
         # or `kubectl config use-context` would have us send one cluster's token to another.
         current = (content.get("current-context") for content in contents.values())
@@ -95,16 +122,27 @@ class Credentials:
             if name
         )
 
-    async def headers(self, *, refused: bool = False) -> dict[str, str]:
-        """Tokens expire while a shell lives, so they are read again now and then, and when refused."""
+    async def headers(self, *, refused: bool = False) -> list[tuple[str, str]]:
+        """Credentials expire while a shell lives, so they are loaded again when due, and when refused."""
         asked = time.monotonic()
         async with self._loading:
-            if "BearerToken" in self.configuration.api_key and (
-                asked - self._loaded > (0 if refused else _FRESH_SECONDS)
-            ):
+            # Those that waited for another's load take its outcome.
+            if asked > self._loaded and (refused or time.time() >= self._stale_at):
                 await self.load()
         token = self.configuration.api_key.get("BearerToken")
-        return {"Authorization": token.strip()} if token else {}
+        return [*([("Authorization", token.strip())] if token else []), *self._identity]
+
+
+def _impersonation(user: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The library drops these, and calls would then have the rights of the user's own, stronger identity."""
+    headers = [("Impersonate-User", user["as"])] if user.get("as") else []
+    headers += [("Impersonate-Uid", user["as-uid"])] if user.get("as-uid") else []
+    headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if headers and not user.get("as"):
+        raise SandboxError("its user has as-groups, as-uid or as-user-extra without `as`")
+    return [(name, str(value)) for name, value in headers]
 
 
 def _summary(error: Exception) -> str:

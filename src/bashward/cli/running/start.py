@@ -40,6 +40,7 @@ class Options:
     task: str | None
     workspace: Path
     config: Path | None
+    backend: str | None
     model: str | None
     platform: str | None
     max_turns: int
@@ -81,7 +82,7 @@ def start(options: Options) -> int:
 
 def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int:
     workspace = Path(os.path.realpath(options.workspace.expanduser()))
-    config = with_recommended(load_config(options.config, workspace))
+    config = with_recommended(load_config(options.config, workspace, options.backend))
     task, path = options.task, options.transcript
     if options.resume and not path and task and _names_a_transcript(task):
         path, task = Path(task), None
@@ -181,6 +182,8 @@ def _resume_command(options: Options, workspace: Path, transcript: Path) -> str:
         words += ["--workspace", str(options.workspace)]
     if options.config:
         words += ["--config", str(options.config)]
+    if options.backend:
+        words += ["--backend", options.backend]
     if options.resume:  # The transcript knows only those that the conversation began with.
         words += ["--platform", options.platform] if options.platform else []
         words += ["--model", options.model] if options.model else []
