@@ -21,7 +21,7 @@ ConfigFile = Annotated[
 BackendName = Annotated[
     str | None,
     typer.Option(
-        "--backend", metavar="NAME", help="Such as landlock. Default: sandbox.backend in the settings."
+        "--backend", metavar="NAME", help="Such as landlock. Default: the configured one."
     ),
 ]
 

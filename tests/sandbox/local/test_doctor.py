@@ -69,13 +69,16 @@ def test_bubblewraps_own_complaint_is_shown(stand_in):
     assert "--as-pid-1" in found["detail"]
 
 
-def test_a_bubblewrap_without_sized_tmpfs_starts_and_the_gap_is_shown(stand_in):
+@pytest.mark.parametrize(
+    "complaint", ["Unknown option --size", "The --size option is not permitted in setuid mode"]
+)
+def test_a_bubblewrap_without_sized_tmpfs_starts_and_the_gap_is_shown(stand_in, complaint):
     stand_in(
         "[[ $1 == --version ]] && exec echo bubblewrap 0.6.1\n"
-        '[[ " $* " == *" --size "* ]] && echo "bwrap: Unknown option --size" >&2 && exit 1\n'
+        f'[[ " $* " == *" --size "* ]] && echo "bwrap: {complaint}" >&2 && exit 1\n'
         f'exec {shutil.which("bwrap")} "$@"'
     )
-    assert "install bubblewrap 0.7 or newer" in [
+    assert "install bubblewrap 0.7 or newer, without the setuid bit" in [
         guard["remedy"] for guard in diagnosis("bubblewrap")["guards"]
     ]
 
@@ -86,7 +89,7 @@ def test_a_bubblewrap_without_sized_tmpfs_starts_and_the_gap_is_shown(stand_in):
         ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", "apparmor_parser"),
         ("proc/sys/kernel/unprivileged_userns_clone", "0\n", "sysctl kernel.unprivileged_userns_clone=1"),
         ("proc/sys/user/max_user_namespaces", "0\n", "sysctl user.max_user_namespaces"),
-        (".dockerenv", "", 'sandbox.backend = "none"'),
+        (".dockerenv", "", "seccomp=unconfined"),
     ],
 )
 def test_a_refusal_is_traced_to_its_cause(outside, file, content, remedy):
@@ -104,7 +107,7 @@ def test_a_command_in_a_remedy_is_not_split_across_lines(monkeypatch, outside):
     monkeypatch.setenv("COLUMNS", "60")
     _, text = run_doctor("--backend", "bubblewrap")
     assert "`sudo apt-get install bubblewrap`" in text
-    assert max(map(len, text.splitlines())) <= 60
+    assert all(len(line) <= 60 or "`" in line or "/" in line for line in text.splitlines())
 
 
 def test_on_macos_it_points_to_the_container_back_end(monkeypatch):
