@@ -20,9 +20,7 @@ ConfigFile = Annotated[
 ]
 BackendName = Annotated[
     str | None,
-    typer.Option(
-        "--backend", metavar="NAME", help="Such as landlock. Default: the configured one."
-    ),
+    typer.Option("--backend", metavar="NAME", help="Such as landlock. Default: the configured one."),
 ]
 
 
