@@ -1,7 +1,12 @@
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.container", "tests.support.kubernetes", "tests.support.backends"]
+pytest_plugins = [
+    "tests.support.container",
+    "tests.support.docker",
+    "tests.support.kubernetes",
+    "tests.support.backends",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

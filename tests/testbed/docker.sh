@@ -30,7 +30,7 @@ state=$(realpath -m "${2:?a folder for the state}")
 shift 2
 
 client() {
-    DOCKER_CONFIG=$state/client docker --host "unix://$state/docker.sock" "$@"
+    DOCKER_CONFIG=$state/client DOCKER_HOST=unix://$state/docker.sock docker "$@"
 }
 
 inside() {

@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import sys
+from pathlib import Path
 from typing import IO
 
 # Calls added since Linux 5.1 have the same number on every architecture.
@@ -32,6 +33,11 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     words = [ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments)]
     return checked(libc().syscall(*words))
+
+
+def in_container(root: Path = Path("/")) -> bool:
+    markers = (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")
+    return any(os.path.exists(root / marker) for marker in markers)
 
 
 def memory_file(name: str) -> IO[bytes]:

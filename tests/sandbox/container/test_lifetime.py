@@ -195,8 +195,8 @@ def test_a_runtime_that_the_engine_ignores_is_an_error(open_tool, podman_state, 
 
 
 def test_a_limit_that_the_engine_drops_is_an_error_if_set_and_else_a_warning(open_tool, monkeypatch):
-    def without_memory(asked, granted):
-        return request.dropped_limits(asked, granted | {"Memory": 0})
+    def without_memory(asked, granted, engine):
+        return request.dropped_limits(asked, granted | {"Memory": 0}, engine)
 
     monkeypatch.setattr("bashward.backends.container.sandbox.dropped_limits", without_memory)
     with pytest.raises(ConfigError, match=r"limits\.memory cannot be enforced"):

@@ -219,7 +219,7 @@ async def test_the_first_files_context_is_taken_as_kubectl_would_and_is_kept(tmp
 
     switched = {**json.loads(named_kubeconfig("first")), "current-context": "second"}
     files[2].write_text(json.dumps(switched).replace("for-first", "renewed"))
-    assert await credentials.headers(refused=True) == {"Authorization": "Bearer renewed"}
+    assert await credentials.headers(refused=True) == [("Authorization", "Bearer renewed")]
 
 
 def test_a_missing_extra_is_named(workspace, monkeypatch):

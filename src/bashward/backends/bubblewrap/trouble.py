@@ -1,16 +1,15 @@
 """Why bubblewrap does not start on a machine, and what to do about it."""
 
-import os
 from pathlib import Path
 
 from bashward.errors import ConfigError, StartError
+from bashward.host.linux import in_container
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.sandbox.registry import create_sandbox, find_backend
 from bashward.sandbox.remedies import WHAT_NONE_EXPOSES, how_to_choose
 
 _INSTALL = "`sudo apt-get install bubblewrap`, or the package of that name from dnf, pacman or zypper"
 _REFUSALS = ("not permitted", "No permissions", "amespace", "id map", "mount proc", "/ slave", "RTM_NEW")
-_CONTAINER_MARKERS = (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")
 
 
 class NoNamespaces(StartError):
@@ -73,7 +72,7 @@ def _obstacle(program: str, root: Path) -> tuple[str, str] | None:
         except OSError:
             return ""
 
-    if any(os.path.exists(root / marker) for marker in _CONTAINER_MARKERS):
+    if in_container(root):
         return (
             "this is a container, which by default refuses the namespaces that bubblewrap needs",
             "start the container with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "

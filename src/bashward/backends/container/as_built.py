@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bashward.backends.container import volumes
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.request import EngineFacts, Identity, Mount
 from bashward.backends.container.sandbox import ContainerSandbox
@@ -26,6 +27,7 @@ class AsBuiltSandbox(ContainerSandbox):
         super().__init__(spec)
         if spec.config.container.tmpfs and "tmpfs" in spec.config.container.model_fields_set:
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
+        self._volumes_at_start = 0
         self._built: Mapping[str, Any] = {}
         """The image's own settings, as the engine lists them."""
 
@@ -76,6 +78,7 @@ class AsBuiltSandbox(ContainerSandbox):
         [seen] = await self._show(str(SHARED / _FewFiles.SIGN))
         if not seen:
             raise self._unshared()
+        self._volumes_at_start = await volumes.size(self.engine, self._name or "", self._volumes)
 
     def _disk_meter(self, folders: Sequence[Path]) -> DiskMeter:
         return _LayerMeter(folders, self._layer_size)
@@ -83,11 +86,12 @@ class AsBuiltSandbox(ContainerSandbox):
     async def _layer_size(self) -> int:
         try:
             found = await self.engine.request("GET", f"/containers/{self._name}/json", size="true")
+            in_volumes = await volumes.size(self.engine, self._name or "", self._volumes)
         except SandboxError:
             if self.alive and self._name and not await self.why_gone():
                 raise
             return 0
-        return int(found.get("SizeRw") or 0)
+        return int(found.get("SizeRw") or 0) + max(in_volumes - self._volumes_at_start, 0)
 
     def _entry_point(self) -> Sequence[str]:
         if self.spec.config.sandbox.entry_point is not True:

@@ -7,10 +7,12 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from bashward.backends.container import volumes
+from bashward.backends.container.address import NoEngine
 from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
 from bashward.config import Config, format_size
-from bashward.errors import BashwardError, SandboxError
+from bashward.errors import BashwardError, SandboxError, StartError
 from bashward.host.folder import Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.backend import Backend, trial
@@ -41,6 +43,8 @@ async def diagnose(backend: Backend, config: Config) -> Diagnosis:
         async with trial(backend, settings) as sandbox:
             assert isinstance(sandbox, ContainerSandbox)
             return await _examine(sandbox)
+    except StartError as error:
+        return Diagnosis("container", False, error.cause, error.remedy)
     except BashwardError as error:
         if "container.pull" not in str(error):
             return Diagnosis("container", False, str(error))
@@ -93,13 +97,17 @@ def _guards(sandbox: ContainerSandbox) -> Iterator[Guard]:
 
 async def cleanup(config: Config) -> list[str]:
     """Remove what dead hosts left, and say what that was. A live tool's container is never touched."""
-    engine = await connect(config)
+    try:
+        engine = await connect(config)
+    except NoEngine:
+        return ["there is no engine here, so nothing was left"]
     ours = json.dumps({"label": [f"{MANAGED_BY}=bashward"]})
     done = []
     for container in await engine.request("GET", "/containers/json", all="true", filters=ours):
         if _is_abandoned(container):
             await remove_container(engine, container["Id"])
             done.append(f"removed the container {container['Names'][0].lstrip('/')}")
+    done += [f"removed the volume {name}" for name in await volumes.remove_unused(engine)]
     try:
         done += [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
         # Making a folder removes those of dead hosts.

@@ -33,11 +33,11 @@ def check_name(image: str) -> None:
         raise ConfigError(f'sandbox.image should be a name such as "debian:12", not {image!r:.80}')
 
 
-async def ensure_image(engine: Engine, image: str, settings: ContainerConfig) -> None:
+async def ensure_image(engine: Engine, image: str, settings: ContainerConfig) -> Any:
+    """Returns the engine's description of it."""
     if settings.pull != "always":
         try:
-            await engine.request("GET", f"/images/{image}/json")
-            return
+            return await engine.request("GET", f"/images/{image}/json")
         except EngineError as error:
             if error.status != 404:
                 raise
@@ -50,6 +50,7 @@ async def ensure_image(engine: Engine, image: str, settings: ContainerConfig) ->
         raise SandboxError(
             f"pulling {image} took more than container.pull_timeout, {settings.pull_timeout:g} s"
         ) from None
+    return await engine.request("GET", f"/images/{image}/json")
 
 
 async def _pull_as_the_user(engine: Engine, image: str) -> None:

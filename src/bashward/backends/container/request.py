@@ -15,6 +15,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 FOLDER_LABEL = "bashward.folder"
 SCRATCH_FOLDERS = {"tmp": "/tmp", "var-tmp": "/var/tmp", "home": HOME}
 
+_INFO_FLAGS = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}
 _CPU_PERIOD = 100_000
 _MOST_SHARED_MEMORY = 1 << 30
 _LEAST_SHARED_MEMORY = 1 << 20
@@ -46,13 +47,19 @@ class EngineFacts:
     rootless: bool
     remaps_users: bool
     default_runtime: str
+    lacks: frozenset[str] = frozenset()
+    """Keys of `[limits]` that it has no cgroup for. It may accept them all the same."""
 
     @classmethod
     def from_info(cls, info: Mapping[str, Any], podman: bool) -> "EngineFacts":
         options = info.get("SecurityOptions") or ()
-        return cls(
-            podman, "name=rootless" in options, "name=userns" in options, info.get("DefaultRuntime", "")
+        no_cgroups = info.get("CgroupDriver") == "none"
+        # Podman's flags are not relied on: what it cannot do shows in the container's settings.
+        lacks = (
+            key for key, flag in _INFO_FLAGS.items() if no_cgroups or (info.get(flag) is False and not podman)
         )
+        runtime = info.get("DefaultRuntime", "")
+        return cls(podman, "name=rootless" in options, "name=userns" in options, runtime, frozenset(lacks))
 
 
 def choose_identity(
@@ -161,7 +168,11 @@ def _spell_mounts(mounts: Sequence[Mount], engine: EngineFacts) -> dict[str, lis
     return spelled
 
 
-def dropped_limits(asked: Mapping[str, Any], granted: Mapping[str, Any]) -> list[str]:
+def dropped_limits(asked: Mapping[str, Any], granted: Mapping[str, Any], engine: EngineFacts) -> list[str]:
     """The keys of `[limits]` that the engine left out, as it does when it has no cgroup for them."""
     fields = {"memory": "Memory", "cpus": "CpuQuota", "processes": "PidsLimit"}
-    return [key for key, field in fields.items() if asked[field] and granted.get(field) != asked[field]]
+    return [
+        key
+        for key, field in fields.items()
+        if asked[field] and (key in engine.lacks or granted.get(field) != asked[field])
+    ]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bashward.backends.container.address import find_engine
+from bashward.backends.container import trouble, volumes
+from bashward.backends.container.address import find_engine, listens
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
@@ -45,7 +46,7 @@ _NO_BASH = re.compile(r"[\"`]bash[\"`].*(not found|no such file)|executable.*bas
 
 
 async def connect(config: Config) -> Engine:
-    address = find_engine(config.container.host, os.environ, Path(os.path.expanduser("~")), _is_socket)
+    address = find_engine(config.container.host, os.environ, Path(os.path.expanduser("~")), listens)
     engine = Engine(address)
     await engine.hello()
     return engine
@@ -69,11 +70,19 @@ class ContainerSandbox(ExecSandbox):
         check_name(spec.config.sandbox.image)
         check_workspace(spec)
         self._name: str | None = None
+        self._volumes: Sequence[str] = ()
+        self._engine_was_away = False
         self._files: HostFiles | None = None
         self._counters = CgroupCounters(spec)
         self.egress = RelayedEgress(self, self._install_proxy_files)
         self._disk: DiskLimit | None = None
         self._jobs: ContainerJobs | None = None
+
+    @property
+    def loss(self) -> str:
+        if self._engine_was_away:
+            return f"the container engine stopped, or is restarting; {self._what_remains()}"
+        return super().loss
 
     def environment(self) -> Mapping[str, str]:
         network = self.egress.environment(folder=str(SHARED))
@@ -219,7 +228,7 @@ class ContainerSandbox(ExecSandbox):
     async def create(self, init: Sequence[str]) -> None:
         config = self.spec.config
         self.engine = engine = await connect(config)
-        info, _ = await asyncio.gather(
+        info, image = await asyncio.gather(
             engine.request("GET", "/info"), ensure_image(engine, config.sandbox.image, config.container)
         )
         facts = EngineFacts.from_info(info, engine.is_podman)
@@ -232,6 +241,9 @@ class ContainerSandbox(ExecSandbox):
             raise SandboxError(f"cannot write the container's git settings: {error}") from None
         request = await self._request(facts, mounts, init)
         self._name = f"bashward-{secrets.token_hex(8)}"
+        self._volumes = volumes.uncovered(image, request["HostConfig"])
+        if request["HostConfig"]["ReadonlyRootfs"]:
+            request["HostConfig"]["Mounts"] += volumes.read_only_mounts(self._name, self._volumes)
         creating = asyncio.create_task(engine.request("POST", "/containers/create", request, name=self._name))
         try:
             await asyncio.shield(creating)
@@ -239,16 +251,22 @@ class ContainerSandbox(ExecSandbox):
             # The engine goes on regardless, and only what exists can be removed.
             await asyncio.gather(creating, return_exceptions=True)
             raise
-        await self._check_grant(request["HostConfig"])
+        except EngineError as error:
+            raise self._refusal(error) from None
+        await self._check_grant(request["HostConfig"], facts)
         try:
             await engine.request("POST", f"/containers/{self._name}/start")
         except EngineError as error:
-            if _NO_BASH.search(error.message):
-                raise SandboxError(
-                    f"the image {config.sandbox.image} has no bash on its PATH: choose one with bash 4.4 or "
-                    "newer, and coreutils"
-                ) from None
-            raise
+            raise self._refusal(error) from None
+        self._engine_was_away = False
+
+    def _refusal(self, error: EngineError) -> SandboxError:
+        if _NO_BASH.search(error.message):
+            return SandboxError(
+                f"the image {self.spec.config.sandbox.image} has no bash on its PATH: choose one with bash "
+                "4.4 or newer, and coreutils"
+            )
+        return self._unshared(error.message) if trouble.is_about_a_source(error.message) else error
 
     async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
         assert self._files
@@ -262,7 +280,7 @@ class ContainerSandbox(ExecSandbox):
             self.identity = choose_identity(setting, facts, me, (owner.st_uid, owner.st_gid))
             self._files = HostFiles(self.spec, self.identity)
 
-    async def _check_grant(self, asked: Mapping[str, Any]) -> None:
+    async def _check_grant(self, asked: Mapping[str, Any], facts: EngineFacts) -> None:
         """Engines drop what they cannot do, and say so in a log at best."""
         config, engine = self.spec.config, self.engine
         found = await engine.request("GET", f"/containers/{self._name}/json")
@@ -276,7 +294,7 @@ class ContainerSandbox(ExecSandbox):
             raise SandboxError(
                 f"container.runtime is {wanted!r}, but {engine.name} chose {self.runtime!r}: {remedy}"
             )
-        dropped = dropped_limits(asked, found["HostConfig"])
+        dropped = dropped_limits(asked, found["HostConfig"], facts)
         problem = f"{engine.name} has no cgroup for it. A rootless engine needs cgroup v2, with delegation"
         for key in dropped:
             if key in config.limits.model_fields_set:
@@ -293,12 +311,10 @@ class ContainerSandbox(ExecSandbox):
         if not re.search(r"CapEff:\s+0+\b", status):
             raise SandboxError(f"{self.engine.name} left the container some capabilities")
 
-    def _unshared(self) -> SandboxError:
+    def _unshared(self, said: str = "") -> SandboxError:
         assert self._files
-        return SandboxError(
-            f"the engine at {self.engine.address} does not see this machine's files. It must share the "
-            f"workspace and {self._files.path.parent.parent}, which TMPDIR can move"
-        )
+        temporary = self._files.path.parents[2]
+        return trouble.unseen_files(self.engine, self.spec.config, self.spec.workspace, temporary, said)
 
     def _disk_meter(self, folders: Sequence[Path]) -> DiskMeter:
         return DiskMeter(folders)
@@ -316,8 +332,10 @@ class ContainerSandbox(ExecSandbox):
         return await self.engine.exec(self._name or "", argv, receiver)
 
     async def why_gone(self) -> str | None:
+        was_away, self._engine_was_away = self._engine_was_away, True  # unless it answers
         try:
             state = (await self.engine.request("GET", f"/containers/{self._name}/json"))["State"]
+            self._engine_was_away = False
             if state.get("Paused"):
                 return f"the container was paused from outside, so it is replaced; {self._what_remains()}"
             if state["Running"]:
@@ -325,8 +343,12 @@ class ContainerSandbox(ExecSandbox):
         except EngineError as error:
             if error.status != 404:
                 raise
+            was_away = was_away or await trouble.has_forgotten(self.engine, self._name or "")
+            self._engine_was_away = False
         cause = "the container was stopped from outside"
-        if is_gvisor(self.runtime):
+        if was_away:
+            cause = "the container engine was restarted, which ended the container"
+        elif is_gvisor(self.runtime):
             cause = "the container ended, as it does under gVisor when it runs out of memory"
         return f"{cause}; {self._what_remains()}"
 
@@ -334,6 +356,8 @@ class ContainerSandbox(ExecSandbox):
         await self.egress.close()
         if self._name:
             await remove_container(self.engine, self._name)
+            if self._volumes:
+                await volumes.remove_unused(self.engine, self._name)
             self._name = None
 
 
@@ -360,10 +384,3 @@ async def _on_host(purpose: str, work: Callable[[], _T], worker: Worker = file_w
         return await worker.run(work)
     except OSError as error:
         raise SandboxError(f"cannot {purpose}: {error}") from None
-
-
-def _is_socket(path: str) -> bool:
-    try:
-        return Path(path).is_socket()
-    except OSError:
-        return False

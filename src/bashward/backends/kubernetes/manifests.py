@@ -49,7 +49,24 @@ def shell_pod(
     pod["spec"]["initContainers"] = [keeper]
     if config.sandbox.as_built:
         _leave_as_built(pod["spec"], workspace)
+    else:
+        _make_sticky(pod["spec"])
     return _override(pod, config.kubernetes.pod)
+
+
+def _make_sticky(spec: Json) -> None:
+    """An empty volume is root's and is not sticky, so Ruby refuses it for /tmp. A folder in it can be ours.
+
+    The kubelet starts the shell's container only once the keeper's hook has ended.
+    """
+    [shell], [keeper] = spec["containers"], spec["initContainers"]
+    folders = []
+    for mount in shell["volumeMounts"]:
+        if mount["name"] in ("tmp", "var-tmp"):
+            mount["subPath"] = "sticky"
+            keeper["volumeMounts"].append({"name": mount["name"], "mountPath": mount["mountPath"]})
+            folders.append(f"{mount['mountPath']}/sticky")
+    keeper["lifecycle"] = {"postStart": {"exec": {"command": ["mkdir", "-p", "-m", "1777", *folders]}}}
 
 
 def _leave_as_built(spec: Json, workspace: bool) -> None:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bashward.backends.kubernetes import manifests, pods
+from bashward.backends.kubernetes import admission, manifests, pods
 from bashward.backends.kubernetes.api import PODS, POLICIES, Api, Json
 from bashward.backends.kubernetes.cleanup import ownership
 from bashward.backends.kubernetes.credentials import kubeconfig_files, require_client
@@ -177,7 +177,9 @@ class KubernetesSandbox(ExecSandbox):
         self._name, self._crash = pods.new_name(), None
         copied = self.traits.files == "copied"
         manifest = manifests.shell_pod(config, self._name, init, ownership(config), workspace=copied)
+        manifest = await admission.fit_to_cluster(self._api, manifest)
         pod = await self._api.create(PODS, manifest)
+        admission.check_limits(config, manifest, pod)
         # The policy needs the pod's id, to go when the pod does. No command runs until it is in place.
         if not config.network.open:
             await self._api.create(POLICIES, manifests.policy(self._name, pod))
