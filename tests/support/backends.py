@@ -13,6 +13,7 @@ BACKENDS = [
     "none",
     "namespaces",  # the plug-in in plugin.py
     pytest.param("container", marks=pytest.mark.container),
+    pytest.param("docker", marks=pytest.mark.container),
     pytest.param("kubernetes", marks=pytest.mark.kubernetes),
 ]
 
@@ -42,7 +43,7 @@ def system_toolchains():
 @pytest.fixture(scope="module", params=BACKENDS)
 def backend(request):
     """Sections for `Config`."""
-    if request.param in ("container", "kubernetes"):
+    if request.param in ("container", "docker", "kubernetes"):
         return request.getfixturevalue(f"{request.param}_settings")
     if request.param == "landlock":
         request.getfixturevalue("system_toolchains")

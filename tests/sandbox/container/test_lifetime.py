@@ -123,7 +123,7 @@ def test_an_engine_that_goes_away_costs_one_call_and_may_come_back(open_tool, re
         result = bash.run("echo x >>runs; sleep 99")
         cutter.join()
         assert (result.is_error, result.timed_out) == (True, False)
-        assert "could not be reached again" in result.content
+        assert "the container engine stopped" in result.content
         os.rename(f"{socket}.away", socket)
         assert bash.run("cat runs; pgrep -c sleep").output == "x\n0\n"
 

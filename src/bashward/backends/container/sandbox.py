@@ -322,6 +322,10 @@ class ContainerSandbox(ExecSandbox):
     async def prepare(self) -> None:
         assert self._files
         await self._check_container()
+        # A user that the settings chose may have no right to the workspace, which is another fault.
+        checked = self.traits.files == "mounted" and not self.spec.config.container.user
+        if checked and not await trouble.sees_workspace(self.spec.workspace, self._show):
+            raise self._unshared()
         await self._counters.attach(self._show)
         if self.spec.config.limits.disk and not self._disk:
             folders = [*self._files.protection.shares.writable, *self._files.scratch]

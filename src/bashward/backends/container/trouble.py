@@ -3,12 +3,15 @@
 import contextlib
 import json
 import re
+import secrets
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bashward.backends.container.engine import Engine
 from bashward.config import Config
 from bashward.errors import StartError
+from bashward.host.folder import publish
 from bashward.host.linux import in_container
 from bashward.sandbox.remedies import how_to_choose
 
@@ -38,6 +41,19 @@ def unseen_files(
         "keep the workspace under your home, and `mkdir -p ~/.cache/tmp && export TMPDIR=~/.cache/tmp`; or "
         "add both folders to the engine's file sharing",
     )
+
+
+async def sees_workspace(workspace: Path, show: Callable[[str], Awaitable[list[str]]]) -> bool:
+    """Podman mounts a new, empty folder in the place of one that it cannot see. So leave a sign, briefly."""
+    sign = workspace / f".bashward-{secrets.token_hex(8)}"
+    try:
+        publish(sign, b"seen\n")
+    except OSError:  # a workspace that cannot be written cannot be checked
+        return True
+    try:
+        return await show(str(sign)) != [""]
+    finally:
+        sign.unlink(missing_ok=True)
 
 
 async def has_forgotten(engine: Engine, container: str) -> bool:

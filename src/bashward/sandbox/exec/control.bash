@@ -52,6 +52,7 @@ show() {
     local file lines
     for file; do
         lines=()
+        printf -v file %b "$file"
         mapfile -t lines <"$file"
         echo "= ${lines[*]}"
     done

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote as quote_url
 
 from bashward.errors import SandboxError
 from bashward.sandbox.exec import scripts
@@ -240,7 +241,8 @@ class Control(_Session):
             await self._ask(f"signal {number:d} {targets}")
 
     async def show(self, paths: Sequence[str]) -> list[str]:
-        return [line[2:] for line in await self._ask(f"show {' '.join(paths)}")]
+        words = (quote_url(os.fsencode(path)).replace("%", "\\x") for path in paths)
+        return [line[2:] for line in await self._ask(f"show {' '.join(words)}")]
 
     async def ping(self) -> None:
         await self._ask("ping")
