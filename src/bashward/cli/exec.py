@@ -56,5 +56,12 @@ def command(
 def _exit_code(result: "Result") -> int:
     if result.exit_code is not None:
         return result.exit_code
-    codes = {"timed_out": _TIMED_OUT, "refused": _REFUSED, "invalid": _REFUSED, "interrupted": _INTERRUPTED}
+    # A command that was moved to the background has been ended with the shell.
+    codes = {
+        "timed_out": _TIMED_OUT,
+        "running": _TIMED_OUT,
+        "refused": _REFUSED,
+        "invalid": _REFUSED,
+        "interrupted": _INTERRUPTED,
+    }
     return codes.get(result.status, BROKEN)

@@ -11,18 +11,28 @@ from bashward.shell import script
 from bashward.shell.framing import Began, EndRecord, Framer
 
 Sink = Callable[[bytes], None]
+BackgroundSink = Callable[[bytes, str], None]
+"""Takes late output, and the command that started its writer if that is known."""
 
 _MAX_PIPES = 32
+_MAX_ORIGIN = 32 << 10
 _HOLDER = ("bash", "-c", "echo $$; read")
 _HOLDER_SECONDS = 10
 _QUIET_SECONDS = 0.05
 _AHEAD_SECONDS = 0.001
 
 
+def _discard(data: bytes) -> None:
+    """The sink of an exchange that has no output of its own."""
+
+
 class _Pipe:
     """An output pipe. Jobs go on writing to the one that was the shell's when they started."""
 
-    def __init__(self, first_tag: int) -> None:
+    def __init__(self, owner: "BashPipes", first_tag: int) -> None:
+        self.owner = owner
+        self.origin: str | None = None
+        """The command that left jobs on it; empty if several did."""
         self.framer = Framer()
         self.process: Process | None = None
         self.first_tag = first_tag
@@ -31,10 +41,13 @@ class _Pipe:
 class BashPipes:
     """Owns the shell's process and its pipes. One exchange at a time: `open`, `send`, then a report."""
 
-    def __init__(self, sandbox: Sandbox, background: Sink) -> None:
+    def __init__(self, sandbox: Sandbox, background: BackgroundSink) -> None:
         self._sandbox = sandbox
         self._background = background
         self._pipes: list[_Pipe] = []
+        """Oldest first, and shared with each `successor`."""
+        self._newest: _Pipe | None = None
+        self._last_command: str | None = None
         self._bash: Process | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -42,7 +55,7 @@ class BashPipes:
         self._lingers = False
         self._owes_ahead = False
         self._ahead_timer: asyncio.TimerHandle | None = None
-        self.sink: Sink = background
+        self.sink: Sink = _discard
         self.began = False
         self.report: EndRecord | None = None
         self.dead = True
@@ -53,14 +66,20 @@ class BashPipes:
     def answered(self) -> bool:
         return self.report is not None or self.dead
 
+    def successor(self) -> "BashPipes":
+        """For a new bash, while this one goes on with its text."""
+        successor = BashPipes(self._sandbox, self._background)
+        successor._pipes = self._pipes
+        return successor
+
     async def spawn(self, tag: int) -> None:
         """Start a new bash. The pipes of the last one stay open for its jobs."""
         self._forget_bash()
-        pipe = _Pipe(tag)
+        pipe = _Pipe(self, tag)
         pipe.process = self._bash = await self._sandbox.spawn(
             script.ARGV, lambda data: self._route(pipe, data)
         )
-        self._pipes.append(pipe)
+        self._add(pipe)
         self.dead, self.exit_status = False, None
         self._watcher = asyncio.create_task(self._watch(self._bash))
 
@@ -68,7 +87,8 @@ class BashPipes:
         """Begin an exchange, and return its marker. If it `lingers`, its output goes on past its report."""
         marker = os.urandom(8).hex()
         for pipe in self._pipes:
-            pipe.framer.expect(marker)
+            if pipe.owner is self:
+                pipe.framer.expect(marker)
         self.sink, self._lingers, self.began, self.report = sink, lingers, False, None
         return marker
 
@@ -77,16 +97,31 @@ class BashPipes:
         if self._ahead_timer:
             self._ahead_timer.cancel()
         owed, self._owes_ahead, self._ahead_timer = self._owes_ahead, False, None
-        self._bash.write(script.AHEAD + data if owed else data)
+        self._bash.write(script.ahead(self._last_command) + data if owed else data)
 
-    def send_text(self, data: bytes) -> None:
+    def send_text(self, data: bytes, command: str | None = None) -> None:
         """Send a text to run, which uses up the line that was sent ahead."""
         self.send(data)
-        self._owes_ahead = True
+        self._owes_ahead, self._last_command = True, command
+
+    def note_jobs(self, command: str) -> None:
+        """`command` may have left jobs, which write to the present pipe."""
+        if pipe := self._newest:
+            pipe.origin = command[:_MAX_ORIGIN] if pipe.origin is None else ""
+
+    def note_no_jobs(self) -> None:
+        if self._newest and self._newest.origin:
+            self._newest.origin = None
+
+    def dismiss(self) -> None:
+        """Let this bash end. Its pipes stay open for its jobs."""
+        if self._bash:
+            self._bash.close_input()
+        self._forget_bash()
 
     def finish(self) -> None:
         """All further output is from the background."""
-        self._foreground, self.sink = None, self._background
+        self._foreground, self.sink = None, _discard
         if self._owes_ahead and not self._ahead_timer:
             # Bash then saves its state. Linux often wakes us on its core, so that would delay the answer.
             self._ahead_timer = asyncio.get_running_loop().call_later(_AHEAD_SECONDS, self.send, b"")
@@ -119,10 +154,10 @@ class BashPipes:
 
         Bash cannot make a pipe to the host, so a short-lived process is started for the sake of its pipe.
         """
-        self._release_unused(others)
+        self.release_unused(others)
         if len(self._pipes) >= _MAX_PIPES:
             return
-        pipe, greeting = _Pipe(tag), bytearray()
+        pipe, greeting = _Pipe(self, tag), bytearray()
         greeted = asyncio.Event()
 
         def on_output(data: bytes) -> None:
@@ -134,15 +169,13 @@ class BashPipes:
                 greeted.set()
 
         holder = pipe.process = await self._sandbox.spawn(_HOLDER, on_output)
-        self._pipes.append(pipe)
+        self._add(pipe)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_HOLDER_SECONDS):
                     await greeted.wait()
                     if re.fullmatch(rb"\d+\n", greeting):
-                        self.send(
-                            script.move_output(int(greeting)) + script.ping(self.open(self._background))
-                        )
+                        self.send(script.move_output(int(greeting)) + script.ping(self.open(_discard)))
                         await self.answer(_HOLDER_SECONDS)
                     holder.close_input()
                     await holder.wait()
@@ -157,14 +190,18 @@ class BashPipes:
             pipe.process.release()
         self._pipes.clear()
 
-    def _release_unused(self, others: Sequence[ProcessInfo]) -> None:
+    def release_unused(self, others: Sequence[ProcessInfo]) -> None:
         tags = [process.tag for process in others]
         for pipe, successor in list(zip(self._pipes, self._pipes[1:], strict=False)):
-            if pipe.process is None or pipe.process is self._bash or successor is self._pipes[-1]:
+            if pipe.process is None or pipe.process is pipe.owner._bash or successor is self._pipes[-1]:
                 continue
             if not any(tag is None or pipe.first_tag <= tag < successor.first_tag for tag in tags):
                 pipe.process.release()
                 self._pipes.remove(pipe)
+
+    def _add(self, pipe: _Pipe) -> None:
+        self._pipes.append(pipe)
+        self._newest = pipe
 
     def _forget_bash(self) -> None:
         if self._watcher:
@@ -180,7 +217,10 @@ class BashPipes:
     def _route(self, pipe: _Pipe, data: bytes) -> None:
         for piece in pipe.framer.feed(data):
             if isinstance(piece, bytes):
-                (self.sink if pipe is self._foreground else self._background)(piece)
+                if pipe is self._foreground:
+                    self.sink(piece)
+                else:
+                    self._background(piece, pipe.origin or "")
             elif isinstance(piece, Began):
                 self._foreground, self.began = pipe, True
             else:
@@ -191,7 +231,7 @@ class BashPipes:
 
     async def _watch(self, bash: Process) -> None:
         status = await bash.wait()
-        if self._pipes[-1].process is not bash:
+        if self._newest and self._newest.process is not bash:
             # `wait` vouches only for the pipe that bash was started with.
             await asyncio.sleep(_QUIET_SECONDS)
         if self._foreground and (held := self._foreground.framer.flush()):

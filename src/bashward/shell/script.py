@@ -6,6 +6,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from bashward.shell.stateless import commands_if_stateless
+
 INTERRUPT = 60
 """The signal that makes the shell abandon its text: a real-time one, which no script is likely to trap."""
 
@@ -29,23 +31,34 @@ _A_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 _END = rb'{ \builtin eval "$__bw_lift";}>/dev/null&&\__bw_end %d'
 _MARKER_BYTES = 16
 _AFTER_UNWIND = b"\n" + _END % (_MARKER_BYTES + 1) + b"\n"
-AHEAD = (
+_AHEAD = (
     rb'\__bw_begin "$@"&&{ \builtin eval "$__bw_text" ${0:LINENO=0,0:0} </dev/null 2>&1 >&2;'
     rb"{ __bw_status=$? __bw_running=;\unset -f builtin;}>/dev/null;%s;}"
     b"\n"
 ) % (_END % (len(_AFTER_UNWIND) + _MARKER_BYTES + 1))
 
 
+def ahead(last_command: str | None) -> bytes:
+    """The line for the next call. It saves the state first, unless `last_command` cannot have changed it."""
+    names = None if last_command is None else commands_if_stateless(last_command)
+    return _AHEAD if names is None else b"\\__bw_check_names %b;%b" % (" ".join(names).encode(), _AHEAD)
+
+
 def boot(
     marker: str,
     scratch: str,
+    number: int,
     environment: Mapping[str, str],
     directory: str,
     *,
-    restore: bool,
+    restore: int | None,
     pid_namespace: bool,
 ) -> bytes:
-    """Set up a new bash, from the state that the last one saved if `restore`. It answers with one report."""
+    """Set up a new bash, which answers with one report.
+
+    It saves its state in the files with `number`, and starts from those with the number `restore`.
+    """
+    stem = f"{shlex.quote(scratch)}/.bashward-"
     # The saved state has those of these variables that the user did not unset.
     forget = f"[[ $__bw_file == /dev/null ]] || unset -v {' '.join(environment)}"
     lines = [
@@ -53,24 +66,28 @@ def boot(
         f"printf '\\36%s<\\0' {marker}",
         "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 404)) || { echo found $BASH_VERSION; exit 1; }",
         "exec 2>/dev/null",
-        _library(),
-        f"__bw_files={shlex.quote(scratch)}/.bashward-",
+        library("shell.bash"),
+        f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
+        ': >"${__bw_files}t"' + (' >"${__bw_files}0" >"${__bw_files}1"' if restore != number else ""),
         f"__bw_reaper={1 if pid_namespace else '$PPID'}",
         "__bw_list_functions; __bw_own_functions=${__bw_read[0]-none}",
         # A user's `ulimit -f` must fail the saving of state, not kill the shell.
         "trap '((1))' XFSZ",
         *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         f"cd -- {shlex.quote(directory)}; unset OLDPWD",
-        f'__bw_find_state; {forget}; source "$__bw_file"; __bw_adopt'
-        if restore
-        else ': >"${__bw_files}0" >"${__bw_files}1" >"${__bw_files}t"',
+        # A command that dies of SIGINT then ends the text, as at a terminal, and not the shell.
+        'trap "$__bw_interrupted" INT',
+        "set -m"
+        if restore is None
+        else f'__bw_find_state {stem}{restore}-; {forget}; source "$__bw_file"; '
+        f"__bw_files={stem}{number}-; __bw_adopt; [[ -v __bw_shopts ]] || set -m",
         f'__bw_report {marker} 0 "${{__bw_shopts+r}}${{__bw_final:+w$__bw_lost}}"',
         "__bw_final=",
     ]
-    text = _escape("\n".join(lines))
+    text = escape("\n".join(lines))
     return b'read -rN %d __bw_text; printf -v __bw_text %%b "$__bw_text"; eval "$__bw_text"\n%s' % (
         len(text),
-        text + AHEAD,
+        text + _AHEAD,
     )
 
 
@@ -92,6 +109,11 @@ def complaint(message: str, status: int) -> str:
     return f"{{ \\__bw_complain {shlex.quote(message)} {status}; }} 3>&2 >/dev/null 2>&1"
 
 
+def host_code(code: str) -> bytes:
+    """Run our own `code` between calls."""
+    return _message(b"h", "", 0, 0, code)
+
+
 def ping(marker: str) -> bytes:
     """Ask for a report, behind all that is in the pipe."""
     return _message(b"h", marker, 0, 0, f"\\__bw_report {marker} 0 ''")
@@ -99,7 +121,7 @@ def ping(marker: str) -> bytes:
 
 def move_output(holder: int) -> bytes:
     """Write to the pipe of process `holder` from now on, if it can be opened."""
-    return _message(b"h", "", 0, 0, f"\\__bw_move_output {holder}")
+    return host_code(f"\\__bw_move_output {holder}")
 
 
 def _reserve_descriptors(command: str) -> bytes:
@@ -107,7 +129,7 @@ def _reserve_descriptors(command: str) -> bytes:
     if "exec" not in command or not (wanted := sorted(set(_LOW_DESCRIPTOR.findall(command)))):
         return b""
     code = "\n".join(f"[[ -e /dev/fd/{number} ]] || \\command exec {number}</dev/null" for number in wanted)
-    return _message(b"h", "", 0, 0, code)
+    return host_code(code)
 
 
 def _run(mode: bytes, marker: str, tag: int, status: int, command: str) -> bytes:
@@ -116,16 +138,17 @@ def _run(mode: bytes, marker: str, tag: int, status: int, command: str) -> bytes
 
 
 def _message(mode: bytes, marker: str, tag: int, status: int, code: str) -> bytes:
-    text = _escape(code)
+    text = escape(code)
     return b")%b%16b%10d%3d%9d%b" % (mode, marker.encode(), tag, status, len(text), text)
 
 
-def _escape(text: str) -> bytes:
+def escape(text: str) -> bytes:
     """ASCII that `printf %b` turns back into the bytes of `text`."""
     return text.encode(errors="surrogateescape").decode("latin-1").encode("unicode_escape")
 
 
 @functools.cache
-def _library() -> str:
-    source = importlib.resources.files(__package__).joinpath("shell.bash").read_text()
+def library(name: str) -> str:
+    """One of this package's bash files, without its indentation and whole-line comments."""
+    source = importlib.resources.files(__package__).joinpath(name).read_text()
     return "\n".join(line for line in map(str.strip, source.splitlines()) if line and line[0] != "#")

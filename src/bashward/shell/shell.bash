@@ -7,6 +7,7 @@
 
 __bw_running='' __bw_status=0 __bw_unsettled='' __bw_exited='' __bw_armed='' __bw_slot=0 __bw_serial=0
 __bw_options='' __bw_traps='' __bw_on_exit='' __bw_text='' __bw_final='' __bw_lost='' __bw_leaving=''
+__bw_saved='' __bw_unchanged='' __bw_stopped='' __bw_tag=0
 __bw_interrupted='{ \__bw_on_interrupt; } >/dev/null 2>&1'
 __bw_ending='{ \__bw_last_words "$?" "$@"; } >/dev/null 2>&1'
 
@@ -20,7 +21,7 @@ __bw_unwind() {
 }
 
 __bw_on_interrupt() {
-  __bw_unsettled=1
+  __bw_unsettled=1 __bw_stopped=1
   if [[ $__bw_running ]]; then __bw_unwind 130; fi
 }
 
@@ -65,6 +66,17 @@ __bw_in_exit_trap() {
   ((__bw_slot != 213)) && __bw_code=$__bw_slot
 }
 
+# The host answers this command. It writes the client, jobs/client.bash, when a text first names it.
+job() {
+  { builtin local __bw_job_options=$- -; builtin set +aeuvx; } 2>/dev/null
+  if [[ -s $__bw_jobs/client ]]; then
+    builtin source "$__bw_jobs/client"
+  else
+    builtin printf 'job: not available here; run it once in a command of its own, as in: job list\n' >&2
+    builtin return 125
+  fi
+}
+
 __bw_return() { builtin return "$1"; }
 
 # Bash is really ending: a fatal expansion, a failed fork, `builtin exit`, a signal. Leave the state for
@@ -90,31 +102,45 @@ __bw_list_functions() {
   builtin declare -F >|"${__bw_files}t" && builtin mapfile -d '' __bw_read <"${__bw_files}t" || __bw_read=()
 }
 
-# Two files take turns, so that a shell killed while it writes still leaves a whole one.
-__bw_save() {
-  __bw_serial=$((__bw_serial + 1))
-  __bw_list_functions
-  {
-    builtin declare -p
-    builtin trap -p
-    builtin alias -p
-    builtin umask -p
-    builtin printf 'shopt -s extglob\n'
-    # Printing our own functions would take longer than all the rest of a call.
-    if [[ ${__bw_read[0]-} != "$__bw_own_functions" ]]; then builtin declare -f; fi
-    builtin printf '__bw_shopts=%q __bw_sets=%q\nbuiltin set --' "$BASHOPTS" "$SHELLOPTS"
-    if (($#)); then builtin printf ' %q' "$@"; fi
-    builtin printf '\n#%s' "$__bw_serial"
-  } >|"$__bw_files$((__bw_serial % 2))" || ((1))
+# The last text ran only the commands "$@". Unless one is the user's own code, the saved state still holds.
+__bw_check_names() {
+  if [[ ! $__bw_saved || $__bw_traps || ($BASHOPTS == *expand_aliases* && ${BASH_ALIASES[*]-}) ]]; then
+    builtin return
+  fi
+  builtin declare -F -- "$@" __bw_none >|"${__bw_files}t"
+  [[ -s ${__bw_files}t ]] || __bw_unchanged=1
 }
 
-# Name the newest whole state file in __bw_file.
+# What a new bash needs, but for the traps, functions and arguments. __bw_adopt completes it.
+__bw_print_state() {
+  builtin declare -p
+  builtin alias -p
+  builtin umask -p
+  builtin printf 'shopt -s extglob\n__bw_shopts=%q __bw_sets=%q\n' "$BASHOPTS" "$SHELLOPTS"
+}
+
+# Two files take turns, so that a shell killed while it writes still leaves a whole one.
+__bw_save() {
+  __bw_serial=$((__bw_serial + 1)) __bw_saved=''
+  __bw_list_functions
+  {
+    __bw_print_state
+    builtin trap -p
+    # Printing our own functions would take longer than all the rest of a call.
+    if [[ ${__bw_read[0]-} != "$__bw_own_functions" ]]; then builtin declare -f; fi
+    builtin printf 'builtin set --'
+    if (($#)); then builtin printf ' %q' "$@"; fi
+    builtin printf '\n#%s' "$__bw_serial"
+  } >|"$__bw_files$((__bw_serial % 2))" && __bw_saved=1 || ((1))
+}
+
+# Name in __bw_file the newest whole state file of those whose names start with $1.
 __bw_find_state() {
   __bw_file=/dev/null __bw_code=0
   for __bw_slot in 0 1; do
-    builtin mapfile -t __bw_read <"$__bw_files$__bw_slot" || builtin continue
+    builtin mapfile -t __bw_read <"$1$__bw_slot" || builtin continue
     if [[ ${__bw_read[*]: -1} =~ ^#([0-9]+)$ ]] && ((BASH_REMATCH[1] > __bw_code)); then
-      __bw_file=$__bw_files$__bw_slot __bw_code=${BASH_REMATCH[1]}
+      __bw_file=$1$__bw_slot __bw_code=${BASH_REMATCH[1]}
     fi
   done
   builtin unset __bw_read
@@ -167,7 +193,21 @@ __bw_settle() {
   fi
   builtin trap - CHLD
   builtin source "${__bw_files}t"
+  if [[ $__bw_stopped ]]; then __bw_forget_dead_jobs; fi
   builtin trap "$__bw_interrupted" 60
+}
+
+# The jobs of a text that was stopped are gone. Bash would list them as done, or, if the signal came while it
+# was building a pipeline, as running for ever.
+__bw_forget_dead_jobs() {
+  __bw_stopped=''
+  builtin jobs >/dev/null
+  builtin jobs -r >|"${__bw_files}t" && builtin mapfile -t __bw_read <"${__bw_files}t" || builtin return 0
+  for __bw_code in "${__bw_read[@]}"; do
+    [[ $__bw_code == '['[0-9]*']'* ]] || builtin continue
+    __bw_code=${__bw_code%%']'*}
+    builtin kill -0 "%${__bw_code:1}" || builtin disown "%${__bw_code:1}"
+  done
 }
 
 # Save the state, with the shell's own arguments, and wait for a text.
@@ -175,7 +215,7 @@ __bw_settle() {
 # The modes: "t" a text, "e" one that may turn on `set -e`, "x" the user's EXIT trap in place of one,
 # "h" the host's own code. The ")" keeps the text from running as script if this function is broken.
 __bw_begin() {
-  __bw_save "$@"
+  if [[ $__bw_unchanged ]]; then __bw_unchanged=''; else __bw_save "$@"; fi
   # After a syntax error within `[[`, bash rejects the next `[[` that it parses. Let that be this one.
   builtin command eval '[[ 1 ]]'
   builtin trap "$__bw_interrupted" 60
@@ -194,7 +234,10 @@ __bw_begin() {
   done
   __bw_status=$((${__bw_header:28:3}))
   if [[ $__bw_unsettled ]]; then __bw_settle; fi
-  builtin ulimit -Sx "${__bw_header:18:10}"
+  # Bash reports jobs that were killed whenever it reads a line. That must not be a line of the text.
+  if [[ ${!-} ]]; then builtin eval '((1))'; fi
+  __bw_tag=${__bw_header:18:10}
+  builtin ulimit -Sx "$__bw_tag"
   if [[ $__bw_header == ')x'* ]]; then
     # The trap's last status is not the call's, so it must not trip `set -e`.
     __bw_text=$__bw_on_exit$'\n\n{ ((1)); } >/dev/null 2>&1' __bw_leaving=1
@@ -287,4 +330,5 @@ __bw_sort_traps() {
 
 builtin readonly -f __bw_unwind __bw_on_interrupt __bw_on_error __bw_return __bw_last_words __bw_save \
   __bw_list_functions __bw_settle __bw_begin __bw_enter __bw_complain __bw_end __bw_report __bw_sort_traps \
-  __bw_move_output __bw_look_for_orphans __bw_in_exit_trap
+  __bw_move_output __bw_look_for_orphans __bw_in_exit_trap __bw_check_names __bw_print_state \
+  __bw_forget_dead_jobs

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import random
-import re
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -12,19 +10,19 @@ from bashward.errors import SandboxError
 from bashward.sandbox import Sandbox
 from bashward.shell import script
 from bashward.shell.framing import EndRecord
-from bashward.shell.pipes import BashPipes, Sink
-from bashward.shell.stopping import stop_call
+from bashward.shell.groups import Groups
+from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
+from bashward.shell.running import MAY_DETACH, MovedText, RunningText
 from bashward.shell.vetting import vetted
-from bashward.shell.victims import CallMarks, processes_of_call
+from bashward.shell.victims import CallMarks
 
 _BOOT_SECONDS = 30
 _RESTORE_SECONDS = 10
-_LINGER_SECONDS = 0.5
+_JOB_TAGS = 1 << 16
+"""How many tags come before that of the first call. The very first belongs to no call and no job."""
 _NOT_CARRIED_OVER = (
     "but not the job table, open descriptors or ulimit settings; any jobs that outlived it still run"
 )
-# `$!` shows most jobs, and the kernel's list of orphans the rest, if it was built to keep one.
-_MAY_DETACH = re.compile(r"&(?<![&>|<]&)(?![&>])|setsid|nohup")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,29 +31,39 @@ class Outcome:
     stopped: bool = False
     """It was ended by `Shell.stop`."""
     shell_lost: bool = False
+    moved: MovedText | None = None
+    """It is still running, after `Shell.move`. The caller must wait for it."""
 
 
 class Shell:
-    """Not for concurrent use, but `stop` may be called while `run` waits."""
+    """Not for concurrent use, but `stop` and `move` may be called while `run` waits."""
 
     def __init__(
-        self, sandbox: Sandbox, environment: Callable[[], Mapping[str, str]], background: Sink
+        self, sandbox: Sandbox, environment: Callable[[], Mapping[str, str]], background: BackgroundSink
     ) -> None:
         self.directory = sandbox.workspace
         self.notices: list[str] = []
         """Facts about the shell that the model has not been told. The caller takes them away."""
+        self.spared: set[int] = set()
+        """The first processes of jobs. Where tags cannot be read, this keeps a timeout away from them."""
         self._sandbox = sandbox
         self._environment = environment
-        self._background = background
         self._pipes = BashPipes(sandbox, background)
         # A random start, so that the tags of a bashward inside the sandbox are not taken for ours.
-        self._first_tag = self._tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
+        self._first_tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
+        self._tag = self._first_tag + _JOB_TAGS
+        self._jobs_tagged = 0
+        self._groups = Groups()
+        self._number = 0
+        """Of this bash's state files."""
+        self._numbers_in_use: set[int] = set()
         self._pid = 0
         self._status = 0
         self._last_job = 0
         self._older: frozenset[int] = frozenset()
         self._left_jobs = False
-        self._stop_asked = False
+        self._stop_asked = self._move_asked = False
+        self._drains = True
         self._told_of_directory: str | None = None
         self._may_have_limits = False
         self._has_run = False
@@ -63,9 +71,28 @@ class Shell:
         self._in_step = True
         """False while an exchange is under way, and so after one was cancelled."""
 
+    @property
+    def tag(self) -> int:
+        """Marks the processes of the latest call."""
+        return self._tag
+
+    @property
+    def tags(self) -> range:
+        """Those of jobs, and of every call so far."""
+        return range(self._first_tag, self._tag + 1)
+
+    @property
+    def has_jobs(self) -> bool:
+        """False only if nothing is known to have run in the background since the last call."""
+        return self._left_jobs or bool(self._older or self.spared)
+
+    def new_job_tag(self) -> int:
+        self._jobs_tagged += 1
+        return self._first_tag + 1 + self._jobs_tagged % (_JOB_TAGS - 1)
+
     async def prepare(self) -> None:
         """Have a shell ready for `run`, in a sandbox whose protection is intact. Raises SandboxError."""
-        self._stop_asked = False
+        self._stop_asked = self._move_asked = False
         if self._sandbox.alive:
             await self._sandbox.before_call()
         if not self._in_step:
@@ -95,9 +122,14 @@ class Shell:
             raise SandboxError("bash ends before it can run a command")
         return outcome
 
-    def stop(self) -> None:
-        """End the call that is running, or about to."""
-        self._stop_asked = True
+    def stop(self, *, drains: bool = True) -> None:
+        """End the call that is running, or about to. If it `drains`, the tail of a pipeline may print."""
+        self._stop_asked, self._drains = True, drains
+        self._pipes.wake()
+
+    def move(self) -> None:
+        """Have `run` return while its command goes on."""
+        self._move_asked = True
         self._pipes.wake()
 
     async def restart(self) -> None:
@@ -112,67 +144,86 @@ class Shell:
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
+        self._older = frozenset()
         await self._boot()
 
     def close(self) -> None:
         self._pipes.close()
 
     async def _attempt(self, command: str, sink: Sink) -> Outcome | None:
-        pipes, began_at = self._pipes, time.monotonic()
+        pipes = self._pipes
         self._tag += 1
         self._in_step = False
-        lingers = ">(" in command
         self._may_have_limits |= "ulimit" in command
-        pipes.send_text(script.call(pipes.open(sink, lingers=lingers), self._tag, command, self._status))
-        report = await self._answer_or_stop()
-        if report is None and pipes.dead and not pipes.began and pipes.exit_status is not None:
+        marks = CallMarks(self._pid, self._tag, self.tags, self._older, self.spared)
+        text = RunningText(self._sandbox, pipes, marks, command, sink)
+        text.send(self._status, self._groups.prelude(command))
+        while not (ended := await text.ended(lambda: self._stop_asked or self._move_asked)):
+            if self._stop_asked:
+                break
+            if moved := await self._leave(text, command):
+                return Outcome(None, moved=moved)
+        if text.status is None and pipes.dead and not pipes.began and pipes.exit_status is not None:
             return None
-        status = report.status if report else None
-        orphans = bool(report and report.orphans_changed)
-        if report and report.exit_trap_is_due:
-            pipes.send_text(script.exit_trap(pipes.open(sink, lingers=lingers), self._tag, report.status))
-            report = await self._answer_or_stop()
-            status = report.status if report and report.exited else status
 
-        stopped = report is None and not pipes.dead
+        stopped, report = not ended, None
         try:
-            if stopped:
-                if not await stop_call(self._sandbox, pipes, self._marks(), began_at):
-                    raise SandboxError("the command's processes did not end when killed")
-                report, status = pipes.report, 130
-            elif report and lingers:
-                await self._await_substitutions(sink, began_at)
+            await (text.stop(drains=self._drains) if stopped else text.await_substitutions())
+            report = pipes.report
         except SandboxError as error:
-            report = None
             if self._sandbox.alive:
                 self.notices.append(f"{error}, so the sandbox was ended")
                 await self._sandbox.close()
         pipes.finish()
 
         if report is None:
+            pipes.note_jobs(command)
             return await self._after_death(stopped)
-        assert status is not None
-        new_jobs = orphans or report.orphans_changed or report.last_job != self._last_job
-        self._left_jobs = new_jobs or bool(_MAY_DETACH.search(command))
-        self._status = status
+        assert text.status is not None
+        new_jobs = text.left_orphans or report.orphans_changed or report.last_job != self._last_job
+        self._left_jobs = new_jobs or bool(MAY_DETACH.search(command))
+        if self._left_jobs:
+            pipes.note_jobs(command)
+        self._status = text.status
         self._note(report)
-        return Outcome(None if stopped else status, stopped)
+        return Outcome(None if stopped else text.status, stopped)
 
-    async def _answer_or_stop(self) -> EndRecord | None:
-        while not (self._pipes.answered or self._stop_asked):
-            await self._pipes.changed()
-        return self._pipes.report
+    async def _leave(self, text: RunningText, command: str) -> MovedText | None:
+        """Leave `text` to its bash, and start a new one from the state before it. If not, stop it."""
+        old, self._move_asked = self._pipes, False
+        number = min(set(range(len(self._numbers_in_use) + 2)) - {self._number, *self._numbers_in_use})
+        new = old.successor()
+        try:
+            # Until then, the state is still being saved.
+            async with asyncio.timeout(_RESTORE_SECONDS):
+                while not (old.began or old.dead or self._stop_asked):
+                    await old.changed(0.01)
+            others = await self._sandbox.shell_processes()
+            old.release_unused(others)
+            report = await self._start_bash(new, number, restore=self._number)
+        except (SandboxError, TimeoutError) as error:
+            new.dismiss()
+            self.notices.append(f"it could not go on as a job: {str(error) or 'the shell did not answer'}")
+            self._stop_asked = True
+            return None
+        if old.answered or self._stop_asked:
+            new.dismiss()
+            return None
+        old.note_jobs(command)
+        left = self._pid, self._number
+        self._pipes, self._number, self._status = new, number, 0
+        self._older = frozenset(each.pid for each in others)
+        self.spared.add(left[0])
+        self._numbers_in_use.add(left[1])
+        self._note_new_bash(report)
+        if not report.restored:
+            self.notices.append(f"the new shell is in {self.directory}, and all other state is gone")
 
-    async def _await_substitutions(self, sink: Sink, began_at: float) -> None:
-        """Bash does not wait for `>(tee log)`, yet what that prints is this call's output."""
-        deadline = time.monotonic() + _LINGER_SECONDS
-        while time.monotonic() < deadline:
-            table = await self._sandbox.shell_processes()
-            if not processes_of_call(table, self._marks(), time.monotonic() - began_at):
-                break
-            await asyncio.sleep(0.005)
-        self._pipes.send(script.ping(self._pipes.open(sink)))
-        await self._pipes.answer(_RESTORE_SECONDS)
+        def release() -> None:
+            self.spared.discard(left[0])
+            self._numbers_in_use.discard(left[1])
+
+        return MovedText(text, release)
 
     async def _part_from_jobs(self) -> None:
         self._in_step = False
@@ -182,6 +233,8 @@ class Shell:
             known, self._older = self._older, frozenset(each.pid for each in others)
             if any(each.tag == self._tag or (each.tag is None and each.pid not in known) for each in others):
                 await self._pipes.take_new_pipe(self._tag + 1, others)
+            else:
+                self._pipes.note_no_jobs()
         self._in_step = True
 
     async def _after_death(self, stopped: bool) -> Outcome:
@@ -265,30 +318,36 @@ class Shell:
         return None
 
     async def _boot(self, *, restore: bool = False) -> EndRecord:
-        pipes, said = self._pipes, bytearray()
+        report = await self._start_bash(self._pipes, self._number, self._number if restore else None)
+        self._note_new_bash(report)
+        return report
+
+    async def _start_bash(self, pipes: BashPipes, number: int, restore: int | None) -> EndRecord:
+        sandbox, said = self._sandbox, bytearray()
         await pipes.spawn(self._tag + 1)
-        marker = pipes.open(said.extend)
-        scratch, pid_namespace = self._sandbox.scratch, self._sandbox.traits.pid_namespace
         pipes.send(
             script.boot(
-                marker,
-                scratch,
+                pipes.open(said.extend),
+                sandbox.scratch,
+                number,
                 self._environment(),
                 self.directory,
                 restore=restore,
-                pid_namespace=pid_namespace,
+                pid_namespace=sandbox.traits.pid_namespace,
             )
         )
-        report = await pipes.answer(_RESTORE_SECONDS if restore else _BOOT_SECONDS)
+        report = await pipes.answer(_BOOT_SECONDS if restore is None else _RESTORE_SECONDS)
         pipes.finish()
         if report is None:
             cause = f"it ended with status {pipes.exit_status}" if pipes.dead else "it did not answer"
             detail = said.decode(errors="replace").strip()[-300:]
             raise SandboxError(f"bash 4.4 or newer did not start in the sandbox: {detail or cause}")
+        return report
+
+    def _note_new_bash(self, report: EndRecord) -> None:
         self._has_run = True
         self._told_of_directory, self._may_have_limits = None, False
         self._note(report)
-        return report
 
     def _note(self, report: EndRecord) -> None:
         self._pid, self._last_job, self.directory = report.pid, report.last_job, report.directory
@@ -301,6 +360,3 @@ class Shell:
             self.notices.append(trouble)
         self._told_of_directory = trouble
         self._in_step = True
-
-    def _marks(self) -> CallMarks:
-        return CallMarks(self._pid, range(self._first_tag, self._tag + 1), self._older)

@@ -57,7 +57,7 @@ class Session:
         """Set while a command runs, and called if that must end because it passed a limit."""
         self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
         self.output = SessionOutput(config.output, self.redactor, self._kept)
-        self.shell = Shell(self.sandbox, self.environment, self.output.on_background)
+        self.shell = Shell(self.sandbox, self.environment, lambda data, _: self.output.on_background(data))
         self._turn = asyncio.Lock()
         self._calls: list[Call] = []
         """The running call, then those that wait."""

@@ -1,0 +1,122 @@
+"""One text in a bash, from when it is sent until it has ended or been stopped."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+
+from bashward.errors import SandboxError
+from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.shell import script
+from bashward.shell.pipes import BashPipes, Sink
+from bashward.shell.stopping import stop_call
+from bashward.shell.victims import CallMarks, processes_of_call
+
+_LINGER_SECONDS = 0.5
+_PING_SECONDS = 10
+_TRAP_SECONDS = 1.5
+"""How long the EXIT trap of a text that was stopped may take."""
+_STOPPED = 130
+# `$!` shows most jobs, and the kernel's list of orphans the rest, if it was built to keep one.
+MAY_DETACH = re.compile(r"&(?<![&>|<]&)(?![&>])|setsid|nohup")
+
+
+class RunningText:
+    def __init__(
+        self, sandbox: Sandbox, pipes: BashPipes, marks: CallMarks, command: str, sink: Sink
+    ) -> None:
+        self.pipes = pipes
+        self.marks = marks
+        self.status: int | None = None
+        self.left_orphans = False
+        self.began_at: float | None = time.monotonic()
+        """None once other texts run beside it, when a process's age no longer says whose it is."""
+        self._sandbox = sandbox
+        self._command = command
+        self._sink = sink
+        self._lingers = ">(" in command
+        self._in_trap = False
+
+    def send(self, last_status: int, prelude: bytes) -> None:
+        marker = self.pipes.open(self._sink, lingers=self._lingers)
+        text = script.call(marker, self.marks.tag, self._command, last_status)
+        self.pipes.send_text(prelude + text, None if prelude else self._command)
+
+    async def ended(self, leave: Callable[[], bool]) -> bool:
+        """Wait for the text and its EXIT trap, or for the shell's death. False as soon as `leave()` holds."""
+        pipes = self.pipes
+        while True:
+            while not pipes.answered:
+                if leave():
+                    return False
+                await pipes.changed()
+            if (report := pipes.report) is None:
+                return True
+            self.left_orphans |= report.orphans_changed
+            if not self._in_trap or report.exited:
+                self.status = report.status
+            if self._in_trap or not report.exit_trap_is_due:
+                return True
+            self._start_trap(report.status)
+
+    async def stop(self, *, drains: bool) -> None:
+        """End the text and its processes, then run its EXIT trap. Raises SandboxError if they stay."""
+        pipes, self.status = self.pipes, _STOPPED
+        await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=drains)
+        if pipes.report and pipes.report.exit_trap_is_due and not self._in_trap and not pipes.dead:
+            self._start_trap(_STOPPED)
+            await pipes.answer(_TRAP_SECONDS)
+            await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=False)
+
+    async def await_substitutions(self) -> None:
+        """Bash does not wait for `>(tee log)`, yet what that prints is this text's output."""
+        if not (self._lingers and self.pipes.report):
+            return
+        report, deadline = self.pipes.report, time.monotonic() + _LINGER_SECONDS
+        while time.monotonic() < deadline and await self.processes():
+            await asyncio.sleep(0.005)
+        self.pipes.send(script.ping(self.pipes.open(self._sink)))
+        await self.pipes.answer(_PING_SECONDS)
+        self.pipes.report = report
+
+    async def processes(self) -> list[ProcessInfo]:
+        table = await self._sandbox.shell_processes()
+        elapsed = None if self.began_at is None else time.monotonic() - self.began_at
+        return processes_of_call(table, self.marks, elapsed)
+
+    def _start_trap(self, status: int) -> None:
+        self._in_trap = True
+        marker = self.pipes.open(self._sink, lingers=self._lingers)
+        self.pipes.send_text(script.exit_trap(marker, self.marks.tag, status))
+
+
+class MovedText:
+    """A text that goes on as a job, in the bash that was the shell. That bash ends with it."""
+
+    def __init__(self, text: RunningText, release: Callable[[], None]) -> None:
+        text.began_at = None
+        self._text = text
+        self._release = release
+        self._stop_asked = False
+
+    async def wait(self) -> int | None:
+        """Its status, or None if it was stopped or lost. Call this once: it is what drives the text."""
+        text, pipes = self._text, self._text.pipes
+        try:
+            if await text.ended(lambda: self._stop_asked):
+                await text.await_substitutions()
+                return text.status if pipes.report else pipes.exit_status
+            await text.stop(drains=True)
+        except SandboxError:
+            pass
+        finally:
+            pipes.dismiss()
+            self._release()
+        return None
+
+    def stop(self) -> None:
+        self._stop_asked = True
+        self._text.pipes.wake()
+
+    async def processes(self) -> list[ProcessInfo]:
+        return await self._text.processes()
