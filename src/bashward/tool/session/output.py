@@ -9,25 +9,32 @@ from bashward.tool.session.answer import Answer, Stream, compose
 from bashward.tool.session.gate import scanner_ready
 from bashward.tool.session.kept import KeptOutput
 from bashward.tool.session.live import FollowedCapture
+from bashward.tool.session.output_log import OutputLog
 
 
 class SessionOutput:
-    def __init__(self, config: OutputConfig, redactor: Redactor, kept: KeptOutput) -> None:
+    def __init__(self, config: OutputConfig, redactor: Redactor, kept: KeptOutput, log: OutputLog) -> None:
         self._config = config
         self._redactor = redactor
         self._kept = kept
+        self._log = log
         self._number = 0
         self._background: Capture | None = None
 
-    def new_capture(self, on_text: Callable[[str], None] | None = None) -> Capture:
+    def new_capture(self, on_text: Callable[[str], None] | None = None, *, of_call: bool = True) -> Capture:
         max_chars, keep_bytes = self._config.max_chars, self._kept.bytes_per_call
         if on_text:
-            return FollowedCapture(self._redactor, on_text, max_chars=max_chars, keep_bytes=keep_bytes)
-        return Capture(self._redactor, max_chars=max_chars, keep_bytes=keep_bytes)
+            capture: Capture = FollowedCapture(
+                self._redactor, on_text, max_chars=max_chars, keep_bytes=keep_bytes
+            )
+        else:
+            capture = Capture(self._redactor, max_chars=max_chars, keep_bytes=keep_bytes)
+        self._log.follow(capture, of_call=of_call)
+        return capture
 
     def on_background(self, data: bytes) -> None:
         if self._background is None:
-            self._background = self.new_capture()
+            self._background = self.new_capture(of_call=False)
         self._background.feed(data)
 
     async def finish(self, capture: Capture | None) -> Stream | None:
@@ -58,6 +65,7 @@ class SessionOutput:
         if capture is None:
             return None
         captured = capture.finish()
+        await self._log.finish(capture)
         if captured.needs_scanner:
             await scanner_ready()
         await compute(captured.search_ends, captured.size)

@@ -5,9 +5,10 @@ import contextlib
 from collections.abc import Callable
 
 from bashward.audit import AuditLog
+from bashward.config.audit import AuditConfig
 from bashward.errors import BashwardError
 from bashward.host.threads import compute
-from bashward.output import LiveText, Redactor
+from bashward.output import Capture, LiveText, Redactor
 from bashward.tool.session.call import Call
 from bashward.tool.session.gate import scanner_ready
 
@@ -19,29 +20,39 @@ _RESULT_SECONDS = 0.25
 
 
 class OutputLog:
-    def __init__(self, log: AuditLog, redactor: Redactor, limit: int, notify: Callable[[str], None]) -> None:
+    """Does nothing unless `audit.full_output` is set."""
+
+    def __init__(
+        self, config: AuditConfig, log: AuditLog, redactor: Redactor, notify: Callable[[str], None]
+    ) -> None:
+        self.limit = config.full_output_limit if config.full_output else 0
         self.log = log
         self.redactor = redactor
-        self.limit = limit
         self.notify = notify
-        self.unfinished: set[LoggedStream] = set()
+        self.unfinished: set[_Stream] = set()
+        self._streams: dict[Capture, _Stream] = {}
 
-    def stream(self, *, of_call: bool) -> "LoggedStream":
-        """For the call that the log has last been told of, or else for what jobs print."""
-        return LoggedStream(self, self.log.latest_call if of_call else None)
+    def follow(self, capture: Capture, *, of_call: bool) -> None:
+        """It is for the call that the log was last told of, or else for what jobs print."""
+        if self.limit:
+            stream = self._streams[capture] = _Stream(self, self.log.latest_call if of_call else None)
+            capture.tap = stream.feed
+
+    async def finish(self, capture: Capture) -> None:
+        if stream := self._streams.pop(capture, None):
+            await stream.end(_RESULT_SECONDS)
 
     async def make_room(self, call: Call) -> None:
         """Before a call, so that the memory of unwritten output has a bound. Raises Interrupted."""
-        while sum(len(stream.backlog) for stream in self.unfinished) > self.limit:
+        while self.unfinished and sum(len(stream.backlog) for stream in self.unfinished) > self.limit:
             await call.wait(lambda: asyncio.sleep(_RESULT_SECONDS))
 
     async def close(self) -> None:
         for stream in list(self.unfinished):
-            stream.end()
-            await stream.written(None)
+            await stream.end(None)
 
 
-class LoggedStream:
+class _Stream:
     """One command's output. Feeding it only stores, so the reading of the pipe never waits."""
 
     def __init__(self, owner: OutputLog, call: int | None) -> None:
@@ -63,17 +74,16 @@ class LoggedStream:
             self._owner.unfinished.add(self)
             self._resume()
 
-    def end(self) -> None:
+    async def end(self, seconds: float | None) -> None:
+        """Wait that long at most for the rest to be written."""
         self._ended.set()
-        self._resume()
-
-    async def written(self, seconds: float | None = _RESULT_SECONDS) -> None:
-        if self._writing:
-            await asyncio.wait([self._writing], timeout=seconds)
-        # A loop that ends cancels every task. The work is taken up again, since it is lost otherwise.
-        if self._writing and self._writing.cancelled():
+        # Twice, since a loop that ends cancels the task that was writing.
+        for _ in range(2):
             self._resume()
-            await self.written(seconds)
+            if self._writing:
+                await asyncio.wait([self._writing], timeout=seconds)
+            if not (self._writing and self._writing.cancelled()):
+                return
 
     def _resume(self) -> None:
         if self._size and not self._finished and (self._writing is None or self._writing.done()):

@@ -21,6 +21,7 @@ from bashward.tool.session.gate import Gate
 from bashward.tool.session.kept import KeptOutput
 from bashward.tool.session.notices import Notices
 from bashward.tool.session.output import SessionOutput
+from bashward.tool.session.output_log import OutputLog
 from bashward.tool.session.staging import remove_leftovers
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ class Session:
         self.on_limit: Callable[[], None] | None = None
         """Set while a command runs, and called if that must end because it passed a limit."""
         self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
-        self.output = SessionOutput(config.output, self.redactor, self._kept)
+        self._output_log = OutputLog(config.audit, self.log, self.redactor, self.notices.add)
+        self.output = SessionOutput(config.output, self.redactor, self._kept, self._output_log)
         self.shell = Shell(self.sandbox, self.environment, lambda data, _: self.output.on_background(data))
         self._turn = asyncio.Lock()
         self._calls: list[Call] = []
@@ -131,6 +133,7 @@ class Session:
         """In turn: have a live sandbox whose protection is intact. Raises SandboxError."""
         await self.start(call)
         await self._kept.wait_for_files(call, (timeout or self.config.limits.timeout) / 2, command)
+        await self._output_log.make_room(call)
         await self.shell.prepare()
 
     async def prepare_sandbox(self, call: Call) -> None:
@@ -165,6 +168,7 @@ class Session:
                 await self._kept.close()
                 self.shell.close()
                 await self.sandbox.close()
+                await self._output_log.close()
                 await self.notices.logged()
                 if self._started:
                     self._started = False
