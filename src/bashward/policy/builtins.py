@@ -39,7 +39,7 @@ class ShellModel(Protocol):
     arrived: tuple[str, ...]
     left_directories: tuple[str, ...]
 
-    def script(self, text: str, origin: Span) -> None: ...
+    def script(self, text: str, origin: Span, trusted: bool = False) -> None: ...
     def source(self, file: Argument, call: Call, span: Span) -> None: ...
     def trap(self, text: str, origin: Span, lasting: bool) -> None: ...
     def assign(self, name: str, value: str, span: Span, certain: bool = True) -> None: ...
@@ -314,6 +314,16 @@ def _runs_code_with(*options: str) -> Callable[[ShellModel, Call, Span], None]:
     return judge
 
 
+def _job(shell: ShellModel, call: Call, span: Span) -> None:
+    from bashward.policy.jobs import scripts_of_job
+
+    for script in scripts_of_job(shell.review, call, span):
+        with shell.subshell():
+            if script.is_typed:
+                shell.scope.enter_new_shell()
+            shell.script(script.text, (call.arguments[0].word.end, span[1]), script.is_trusted)
+
+
 def _history_editor(shell: ShellModel, call: Call, span: Span) -> None:
     shell.review.unseen(span, "runs commands from the history")
 
@@ -333,6 +343,7 @@ BUILTINS: dict[str, Callable[[ShellModel, Call, Span], None]] = {
     "getopts": _getopts,
     "hash": _runs_code_with("-p"),
     "history": _runs_code_with("-w", "-a"),
+    "job": _job,
     "jobs": _runs_code_with("-x"),
     "let": _let,
     "printf": _printf,

@@ -3,9 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from bashward.config.policy import PolicyConfig
@@ -105,6 +105,12 @@ class Policy:
             return self
         successor = copy(self)
         successor._memory = sequel.memory
+        return successor
+
+    def with_jobs(self, jobs: Mapping[str, bool]) -> Self:
+        """A copy that knows which jobs there are, and which of them are shells."""
+        successor = copy(self)
+        successor._memory = replace(self._memory, jobs=jobs)
         return successor
 
     def suggest(self, decision: Decision) -> tuple[str, ...]:

@@ -48,6 +48,8 @@ class Review:
         """Each part, with the allow rule that would lift it. Loops find the same part again."""
         self.may_abort = False
         """This line has an expansion whose failure would skip the rest of it."""
+        self.starts_shell_job: bool | None = None
+        """Whether a job that this command starts is a shell. None until it starts one."""
         self.text = command
         """The script being read, which spans point into."""
         self._shift = 0

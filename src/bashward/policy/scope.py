@@ -60,6 +60,8 @@ class Memory:
     """More variables were set than are followed."""
     environment: str = ""
     """The `bin` folder of the virtual environment that was activated last."""
+    jobs: Mapping[str, bool] = field(default_factory=dict)
+    """For each job's number, whether it looks like a shell. The session renews this after each call."""
 
 
 class Scope:
