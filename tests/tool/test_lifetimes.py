@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool
 from tests.support.backends import open_config
+from tests.support.egress import ADDRESS
 
 LONG = "echo started; sleep 1000"
 
@@ -110,6 +112,38 @@ def test_a_child_holds_none_of_our_pipes_and_sockets_open_and_keeps_the_users():
     assert (
         subprocess.check_output([sys.executable, "-c", KEEPS_ITS_OWN], timeout=60) == b"b'' b''\nb'alive'\n"
     )
+
+
+DOWNLOADS = """
+import os, sys
+from bashward import BashTool, Config
+
+def fork(text):
+    if not os.fork():
+        os.close(1)
+        sys.stdin.read()
+        os._exit(0)
+    print("forked", flush=True)
+
+with BashTool(sys.argv[1], config=Config(network={"allow": [sys.argv[2]]})) as bash:
+    result = bash.run(f"curl -sN http://{sys.argv[2]}/", on_output=fork, timeout=30)
+    print(result.status.value, repr(result.output), flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_child_forked_during_a_download_keeps_neither_of_its_connections_open(workspace):
+    with socket.create_server((ADDRESS, 0)) as server:
+        argv = [sys.executable, "-c", DOWNLOADS, workspace, f"{ADDRESS}:{server.getsockname()[1]}"]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as host:
+            with server.accept()[0] as connection:
+                connection.settimeout(30)
+                connection.recv(1 << 16)
+                connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nall of it\n")
+                assert host.stdout.readline() == "forked\n"
+                connection.shutdown(socket.SHUT_WR)
+                assert connection.recv(1) == b""
+            assert host.stdout.readline() == "exited 'all of it\\n'\n"
 
 
 @pytest.mark.parametrize("in_with", [True, False])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from bashward.backends.kubernetes.api import Api
 from bashward.errors import SandboxError
+from bashward.host import fork
 from bashward.sandbox.exec import Receiver
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class WebSocketStream:
     """A `ExecStream`. `done` finishes once the connection is closed."""
 
     def __init__(self, socket: "ClientWebSocketResponse", receiver: Receiver) -> None:
+        if connection := socket.get_extra_info("socket"):
+            fork.private(connection.fileno)
         self._socket, self._receiver = socket, receiver
         self._queued = bytearray()
         self._wake = asyncio.Event()
