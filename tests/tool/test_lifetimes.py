@@ -11,6 +11,7 @@ import time
 import pytest
 
 from bashward import AsyncBashTool, BashTool
+from tests.integrations.helpers import audit_records
 from tests.support.backends import open_config
 from tests.support.egress import ADDRESS
 
@@ -168,6 +169,31 @@ def test_a_loop_that_ends_in_mid_call_logs_the_result_and_closes_the_tool(backen
     assert records[2]["status"] == "interrupted"
     assert records[2]["content"].startswith("started\n[interrupted")
     asyncio.run(bash.aclose())
+
+
+LEAVES_ITS_LOOP = """
+import asyncio, sys, threading
+from bashward import AsyncBashTool
+
+loop, started = asyncio.new_event_loop(), threading.Event()
+call = AsyncBashTool(sys.argv[1]).run("echo started; sleep 1000", on_output=lambda text: started.set())
+task = loop.create_task(call)
+thread = threading.Thread(target=loop.run_forever, daemon=True)
+thread.start()
+started.wait()
+if sys.argv[2] != "running":
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+if sys.argv[2] == "closed":
+    loop.close()
+"""
+
+
+@pytest.mark.parametrize("state", ["running", "stopped", "closed"])
+def test_a_call_whose_loop_is_never_shut_down_gets_its_result_at_exit(workspace, state):
+    subprocess.run([sys.executable, "-c", LEAVES_ITS_LOOP, workspace, state], check=True)
+    assert [(record["call"], record["status"]) for record in audit_records("result")] == [(1, "interrupted")]
+    assert len(audit_records("closed")) == 1
 
 
 @pytest.mark.anyio

@@ -201,6 +201,20 @@ class AuditLog:
     ) -> None:
         self._write(kind, {"notice": notice, "facts": dict(facts)})
 
+    def abandoned(self, content: str) -> None:
+        """For a shell that can no longer be closed in order: a result for each open call, and the end."""
+        for call_id in [call_id for call_id, numbers in self._unanswered.items() for _ in numbers]:
+            self.result(
+                call_id=call_id,
+                status="interrupted",
+                exit_code=None,
+                duration=0.0,
+                content=content,
+                output_size=0,
+                output_sha256=None,
+            )
+        self.closed()
+
     def closed(self) -> None:
         self._write("closed", {})
 

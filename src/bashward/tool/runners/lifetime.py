@@ -1,15 +1,20 @@
-"""Closing an async tool for its owner: when the tool is dropped, or when its event loop ends."""
+"""Closing an async tool for its owner: when it is dropped, when its event loop ends, or at exit."""
 
 import asyncio
+import atexit
+import concurrent.futures
 import contextlib
 import os
 import weakref
 from collections.abc import AsyncGenerator
 
+from bashward.errors import AuditError
+from bashward.tool.session.path import ABANDONED
 from bashward.tool.session.session import Session
 
 # Most tools are dropped as `main` returns, and `asyncio.run` would cancel a closing that began at once.
 _DROP_SECONDS = 0.05
+_EXIT_SECONDS = 30
 
 _unclosed: set["Lifetime"] = set()
 
@@ -29,12 +34,26 @@ class Lifetime:
         self._on_drop = weakref.finalize(owner, self._dropped)
         self._on_drop.atexit = False
         _unclosed.add(self)
+        atexit.unregister(_at_exit)
+        atexit.register(_at_exit)
 
     async def close(self) -> None:
         await self._session.close()
         if self in _unclosed:
             self._forget()
             await self._generator.aclose()
+
+    def at_exit(self) -> concurrent.futures.Future[None] | None:
+        """A loop that has stopped is not run again, which would wake the application's tasks too."""
+        if os.getpid() != self._pid:
+            return None
+        if self._loop.is_running():
+            return asyncio.run_coroutine_threadsafe(self.close(), self._loop)
+        self._forget()
+        if self._session.started:  # Its sandbox ends with this process.
+            with contextlib.suppress(AuditError):
+                self._session.log.abandoned(f"[{ABANDONED}]")
+        return None
 
     async def _until_the_loop_ends(self) -> AsyncGenerator[None, None]:
         try:
@@ -52,11 +71,14 @@ class Lifetime:
         """On any thread. A forked child leaves its parent's sandbox alone."""
         if os.getpid() != self._pid:
             return
-        try:
+        with contextlib.suppress(RuntimeError):  # The loop was closed without being shut down.
             self._loop.call_soon_threadsafe(self._loop.call_later, _DROP_SECONDS, self._begin_closing)
-        except RuntimeError:  # The loop was closed without being shut down.
-            self._forget()
 
     def _begin_closing(self) -> None:
         if self in _unclosed:
             self._closing = self._loop.create_task(self.close())
+
+
+def _at_exit() -> None:
+    closings = [closing for lifetime in list(_unclosed) if (closing := lifetime.at_exit())]
+    concurrent.futures.wait(closings, _EXIT_SECONDS)

@@ -1,5 +1,6 @@
 """The path of every call of every tool: validate, judge, approve, log, perform, log."""
 
+import asyncio
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from bashward.tool.session.session import Session
 
 _R = TypeVar("_R", bound=Result)
 
-_ABANDONED = "interrupted: the host abandoned the call, which may have run in part or in full"
+ABANDONED = "interrupted: the host abandoned the call, which may have run in part or in full"
 
 
 class Unusable(Exception):
@@ -110,9 +111,10 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
         return operation.not_run(refusal)
     try:
         performed = await operation.perform(proposal)
-    except BaseException:
+    except (Exception, asyncio.CancelledError, KeyboardInterrupt, SystemExit):
         # Such as the cancellation of every task as the event loop ends. The log has the call already.
-        _log_result(session, call, Performed(not_run(Status.INTERRUPTED, _ABANDONED)))
+        # Not GeneratorExit: a task is collected only after the exit handler has written this record.
+        _log_result(session, call, Performed(not_run(Status.INTERRUPTED, ABANDONED)))
         raise
     _log_result(session, call, performed)
     return performed.result
