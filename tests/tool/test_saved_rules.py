@@ -54,7 +54,7 @@ def test_a_file_edited_on_windows_or_emptied_loads(workspace):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"version = 2", "reads version = 1, not 2"),
+        (b"version = 3", "reads version = 1 or 2, not 3"),
         (b"version = 1\nallow = 'make'", "allow: should be a list"),
         (b"version = 1\ndeny = ['make']", "unknown key 'deny'"),
         (b"version = 1\nallow = [", "not valid TOML"),

@@ -138,7 +138,7 @@ def _lines(file: Path | None, config: Path | None) -> "Iterator[Line]":
     from bashward.audit.reader import read_lines
 
     if file is None:
-        return read_lines(log_path(load_settings(config).audit))
+        return read_lines(log_path(load_settings(config, Path.cwd()).audit))
     return read_lines(Path("/dev/stdin") if str(file) == "-" else file)
 
 

@@ -1,6 +1,5 @@
 """Options that several commands share. Import-light, since `--help` loads every command's module."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ Workspace = Annotated[
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
-        "--config", metavar="FILE", help="Settings. Default: config.toml in your config directory, if any."
+        "--config", metavar="FILE", help="Settings. Default: your config.toml, and what `init` saved."
     ),
 ]
 BackendName = Annotated[
@@ -28,22 +27,21 @@ def load_config(file: Path | None, workspace: Path, backend: str | None = None) 
     """`load_settings`, with the rules saved for `workspace` and the back end that `--backend` names."""
     from bashward.tool.approval.saved_rules import with_saved_rules
 
-    config = with_saved_rules(load_settings(file), workspace)
+    config = with_saved_rules(load_settings(file, workspace), workspace)
     if backend is None:
         return config
     [name] = backends_named(backend)
     return config.model_copy(update={"sandbox": config.sandbox.model_copy(update={"backend": name})})
 
 
-def load_settings(file: Path | None) -> "Config":
-    """The named file, else the user's own, else the defaults."""
-    from bashward.config import Config, config_directory
+def load_settings(file: Path | None, workspace: Path | None = None) -> "Config":
+    """The named file. Otherwise the user's own, if any, under what `bashward init` saved for `workspace`."""
+    from bashward.config import Config
+    from bashward.config.layers import load_layers, usual_config_file, workspace_config_file
 
-    usual = config_directory() / "config.toml"
-    # A link that leads nowhere is an error, since the defaults may be looser than the lost settings.
-    if file is None and os.path.lexists(usual):
-        file = usual
-    return Config.load(file) if file else Config()
+    if file:
+        return Config.load(file)
+    return load_layers([usual_config_file(), *([workspace_config_file(workspace)] if workspace else [])])
 
 
 def backends_named(option: str | None) -> list[str]:

@@ -1,6 +1,8 @@
 """Where bashward keeps its own files. Commands never see these folders."""
 
+import hashlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -13,6 +15,13 @@ def config_directory() -> Path:
 
 def state_directory() -> Path:
     return platformdirs.user_state_path("bashward")
+
+
+def workspace_label(workspace: Path) -> str:
+    """For a file's name. The hash tells workspaces apart, and the rest is for whoever lists the folder."""
+    real = os.path.realpath(os.path.expanduser(workspace))
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", os.path.basename(real))[:40]
+    return f"{name}-{hashlib.sha256(os.fsencode(real)).hexdigest()[:32]}"
 
 
 def state_remedy(path: Path) -> str:

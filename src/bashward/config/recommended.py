@@ -6,6 +6,7 @@ from bashward.config.root import Config
 
 RECOMMENDED: dict[str, object] = {
     "checkpoints.enabled": True,
+    "network.ask": True,
 }
 
 _C = TypeVar("_C", bound=Config)

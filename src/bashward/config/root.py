@@ -74,21 +74,29 @@ class Config(Section):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. Commands cannot reach that file, even if it lies in the workspace."""
         file = Path(os.path.expanduser(path))
+        settings = read_table(file)
         try:
-            with file.open("rb") as stream:
-                data = stream.read(MAX_FILE_BYTES + 1)
-            if len(data) > MAX_FILE_BYTES:
-                raise ConfigError("a config file may have 1 MB at most")
-            config = cls(**_parse(data.decode("utf-8-sig")))
-        except OSError as error:
-            raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-        except RecursionError:
-            raise ConfigError(f"{file} is nested too deeply") from None
+            return guarding(cls(**settings), file)
         except ConfigError as error:
             raise ConfigError(f"{file}: {error}") from None
-        return guarding(config, file)
+
+
+def read_table(file: Path) -> dict[str, Any]:
+    """Raises ConfigError, which names the file."""
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError("a config file may have 1 MB at most")
+        return _parse(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(f"{file} is nested too deeply") from None
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error}") from None
 
 
 _C = TypeVar("_C", bound=Config)

@@ -81,10 +81,6 @@ class Egress:
         """The host's certificate authorities, which commands must be able to read at the same paths."""
         return self._trust.paths
 
-    def files(self) -> dict[str, bytes]:
-        files = clients.client_files(System("", ()), ()) if self.proxied else {}
-        return {name: data for name, data in files.items() if "/" not in name}
-
     async def publish(self, folder: Path) -> None:
         """Write the files that programs need. Commands must see them where `environment` is told."""
         if self.proxied:

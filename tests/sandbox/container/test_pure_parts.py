@@ -63,7 +63,6 @@ def test_an_address_that_cannot_work_names_its_source(url):
         ({"sandbox": {"image": ""}}, "needs sandbox.image"),
         ({"sandbox": {"image": "../containers/x"}}, "sandbox.image should be"),
         ({"sandbox": {"image": "a b?c=d"}}, "sandbox.image should be"),
-        ({"network": {"allow": ["example.com"]}}, "cannot honour network.allow"),
         ({"container": {"user": "nobody"}}, "container.user"),
     ],
 )

@@ -37,7 +37,6 @@ def spec(**fields):
         ({"sandbox": {"image": ""}}, "sandbox.image"),
         ({"sandbox": {"read": ["/usr"]}}, "sandbox.read"),
         ({"sandbox": {"write": ["/tmp"]}}, "sandbox.write"),
-        ({"network": {"allow": ["example.com"]}}, "network.allow"),
         ({"limits": {"processes": 50}}, "podPidsLimit"),
         ({"kubernetes": {"namespace": "../secrets"}}, "kubernetes.namespace"),
         ({"kubernetes": {"cpu_request": 3}}, "kubernetes.cpu_request"),

@@ -1,5 +1,6 @@
 """The default back end: Linux namespaces, set up by bubblewrap. See docs/security.md."""
 
+from bashward import egress
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
@@ -13,7 +14,7 @@ class BubblewrapBackend(Backend):
             "sandbox.hide",
             "sandbox.protect_git",
             "network",
-            "network.allow",
+            *egress.KEYS,
             "limits.memory",
             "limits.cpus",
             "limits.processes",

@@ -15,16 +15,17 @@ from bashward.backends.bubblewrap.view import (
     Bind,
     View,
     build_view,
+    hosts_mounts,
     mount_arguments,
     passwd_mounts,
     prepare_mount_points,
     with_protection,
 )
-from bashward.egress import PORT, Egress
+from bashward.egress import Egress
 from bashward.errors import BashwardError, SandboxError
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
-from bashward.host.folder import SHARED, publish
+from bashward.host.folder import SHARED
 from bashward.host.workers import file_worker
 from bashward.local.limits import Limiter
 from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
@@ -152,12 +153,12 @@ class Bubblewrap(LocalSandbox):
         if self._protection and self._view:
             self._protection.after_call()
             await self.limiter.after_call(failed, tail)
-            self.egress.after_call()
+            self.egress.after_call(failed, tail)
             guards = Guards(
                 workspace=self.spec.workspace,
                 protected=self._protection.plan.protected,
                 read_only=self._view.read_only,
-                offline="" if self.spec.config.network.allow else NO_NETWORK,
+                offline="" if self.egress.proxied else NO_NETWORK,
                 unprivileged=NO_PRIVILEGES,
                 unshared=self._view.unshared,
             )
@@ -185,10 +186,11 @@ class Bubblewrap(LocalSandbox):
         self._monitor = asyncio.create_task(self._keep_watch())
 
     async def _open_proxy(self) -> None:
-        if self.spec.config.network.allow:
-            from bashward.backends.bubblewrap.namespace import listen_inside
+        if self.egress.enabled:
+            from bashward.backends.bubblewrap.namespace import Namespace
 
-            self.egress.serve(await listen_inside(self._init, PORT))
+            await self.egress.publish(self._shared)
+            await self.egress.attach(Namespace(self._init))
 
     def _lay_out(self) -> tuple[View, list[Bind], str]:
         assert self._protection is not None
@@ -199,8 +201,6 @@ class Bubblewrap(LocalSandbox):
         bash = find_bash(shares.writable)
         self.program = os.path.realpath(program)
         compiled_filter()
-        for name, data in self.egress.files().items():
-            publish(self._shared / name, data)
         view = build_view(shares, self._shared.parent, self.egress.trust_paths)
         binds = with_protection(view.binds, self._protection.prepare(view, repository), self._protection.mask)
         return view, binds, bash
@@ -240,6 +240,7 @@ class Bubblewrap(LocalSandbox):
         prepare_mount_points(self._view, self._owner)
         uid, gid, self._user = _GUEST if self._owner else (os.getuid(), os.getgid(), _user_name())
         binds = [*binds, *passwd_mounts(self._user, uid, gid, self._view.home, self._shared)]
+        binds += hosts_mounts(self._shared)
         with contextlib.ExitStack() as stack:
             argv = [self.program]
             if self._owner:

@@ -68,7 +68,7 @@ class AsBuiltSandbox(ContainerSandbox):
         # Named, since Podman makes a missing folder only then.
         request["WorkingDir"] = self._built.get("WorkingDir") or "/"
         host = request["HostConfig"]
-        del host["CapDrop"]
+        del host["CapDrop"], host["ExtraHosts"]
         host |= {"SecurityOpt": ["label=disable"], "ReadonlyRootfs": False, "Tmpfs": {}}
         if config.network.open:
             host["NetworkMode"] = "default"

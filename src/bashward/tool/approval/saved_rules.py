@@ -1,34 +1,42 @@
 """Allow rules that the user answered "always" to: a TOML file for each workspace, kept outside it."""
 
 import fcntl
-import hashlib
 import json
 import os
-import re
 import tempfile
 import time
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.config import Config, config_directory, guarding
+from bashward.config.places import workspace_label
 from bashward.errors import ConfigError
 from bashward.output import printable
 
-VERSION = 1
+VERSION = 2
+"""It added `hosts`. A file without any is still written as version 1, which older releases read."""
 MAX_FILE_BYTES = 1 << 20
 PATIENCE = 5.0
 
 
+@dataclass(frozen=True, slots=True)
+class Saved:
+    commands: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+
+
 def rules_file(workspace: Path) -> Path:
-    """The hash tells workspaces apart. The name is there for whoever lists the folder."""
-    real = os.path.realpath(workspace)
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", os.path.basename(real))[:40]
-    return config_directory() / "rules" / f"{name}-{hashlib.sha256(os.fsencode(real)).hexdigest()[:32]}.toml"
+    return config_directory() / "rules" / f"{workspace_label(workspace)}.toml"
 
 
 def load_rules(workspace: Path) -> tuple[str, ...]:
+    return load_saved(workspace).commands
+
+
+def load_saved(workspace: Path) -> Saved:
     """Raises ConfigError, naming the file, unless it is absent or wholly sound."""
     file = rules_file(workspace)
     try:
@@ -38,20 +46,21 @@ def load_rules(workspace: Path) -> tuple[str, ...]:
                 raise ConfigError("other users can change it; make it yours, with mode 600")
             return _parse(stream.read(MAX_FILE_BYTES + 1))
     except (FileNotFoundError, NotADirectoryError):
-        return ()
+        return Saved()
     except OSError as error:
         raise ConfigError(f"cannot read the saved rules in {file}: {error.strerror}") from None
     except ConfigError as error:
         raise ConfigError(f"cannot use the saved rules in {file}: {error}") from None
 
 
-def save_rules(workspace: Path, rules: Iterable[str]) -> Path:
+def save_rules(workspace: Path, rules: Iterable[str] = (), *, hosts: Iterable[str] = ()) -> Path:
     """Add to the workspace's rules, and return their file. On ConfigError the file is as it was."""
     file = rules_file(workspace)
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(file.parent):
-            data = _render(workspace, dict.fromkeys([*load_rules(workspace), *rules]))
+            before = load_saved(workspace)
+            data = _render(workspace, Saved((*before.commands, *rules), (*before.hosts, *hosts)))
             _parse(data)  # A file that does not load would stop every later run in this workspace.
             _replace(file, data)
     except OSError as error:
@@ -60,14 +69,20 @@ def save_rules(workspace: Path, rules: Iterable[str]) -> Path:
 
 
 def with_saved_rules(config: Config, workspace: Path) -> Config:
-    """`config` with the workspace's rules added to `policy.allow`, and their file out of commands' reach."""
-    if not (rules := load_rules(workspace)):
+    """`config` with the workspace's rules and hosts allowed, and their file out of commands' reach."""
+    if (saved := load_saved(workspace)) == Saved():
         return config
-    policy = config.policy.model_copy(update={"allow": tuple(dict.fromkeys([*config.policy.allow, *rules]))})
-    return guarding(config.model_copy(update={"policy": policy}), rules_file(workspace))
+    if saved.commands:
+        allow = tuple(dict.fromkeys([*config.policy.allow, *saved.commands]))
+        config = config.model_copy(update={"policy": config.policy.model_copy(update={"allow": allow})})
+    # A saved host adds to a network that the settings ask for, and opens none by itself.
+    if saved.hosts and (config.network.allow or config.network.ask):
+        allow = tuple(dict.fromkeys([*config.network.allow, *saved.hosts]))
+        config = config.model_copy(update={"network": config.network.model_copy(update={"allow": allow})})
+    return guarding(config, rules_file(workspace))
 
 
-def _parse(data: bytes) -> tuple[str, ...]:
+def _parse(data: bytes) -> Saved:
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError("the file may have 1 MB at most")
     try:
@@ -77,23 +92,26 @@ def _parse(data: bytes) -> tuple[str, ...]:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"it is not valid TOML: {error}") from None
     if not table:
-        return ()
-    if table.get("version") != VERSION:
-        raise ConfigError(f"this bashward reads version = {VERSION}, not {table.get('version')!r:.20}")
-    if unknown := sorted(table.keys() - {"version", "workspace", "allow"}):
-        raise ConfigError(f"unknown key {unknown[0]!r:.80}: the keys here are version, workspace, allow")
-    return Config(policy={"allow": table.get("allow", [])}).policy.allow
+        return Saved()
+    if table.get("version") not in (1, VERSION):
+        raise ConfigError(f"this bashward reads version = 1 or {VERSION}, not {table.get('version')!r:.20}")
+    if unknown := sorted(table.keys() - {"version", "workspace", "allow", "hosts"}):
+        raise ConfigError(
+            f"unknown key {unknown[0]!r:.80}: the keys here are version, workspace, allow, hosts"
+        )
+    config = Config(policy={"allow": table.get("allow", [])}, network={"allow": table.get("hosts", [])})
+    return Saved(config.policy.allow, config.network.allow)
 
 
-def _render(workspace: Path, rules: Iterable[str]) -> bytes:
+def _render(workspace: Path, saved: Saved) -> bytes:
     lines = [
         '# Rules that you answered "always" to. Delete a line to be asked again.',
-        f"version = {VERSION}",
+        f"version = {VERSION if saved.hosts else 1}",
         f"workspace = {_quote(printable(os.path.realpath(workspace), keep_newlines=False))}",
-        "allow = [",
-        *(f"    {_quote(rule)}," for rule in rules),
-        "]\n",
     ]
+    for key, rules in {"allow": saved.commands, **({"hosts": saved.hosts} if saved.hosts else {})}.items():
+        lines += [f"{key} = [", *(f"    {_quote(rule)}," for rule in dict.fromkeys(rules)), "]"]
+    lines.append("")
     # Half a surrogate pair becomes an escape that TOML refuses, and so an error rather than another rule.
     return "\n".join(lines).encode(errors="backslashreplace")
 

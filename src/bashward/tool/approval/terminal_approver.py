@@ -29,7 +29,7 @@ class TerminalApprover:
 
     def __call__(self, request: ApprovalRequest) -> Approval:
         with _one_question_at_a_time:
-            if self._is_saved(request.rules):
+            if self._is_saved(request):
                 return Approval(True, by="saved rule", remember=request.rules)
             if not terminal.is_available():
                 return Approval(False, "there is no terminal to ask the user on", by="default (no terminal)")
@@ -45,9 +45,12 @@ class TerminalApprover:
         os.kill(os.getpid(), signal.SIGINT)
         return Approval(False, "the user interrupted the question", by=_user())
 
-    def _is_saved(self, rules: tuple[str, ...]) -> bool:
+    def _is_saved(self, request: ApprovalRequest) -> bool:
         try:
-            return bool(rules) and set(rules) <= set(saved_rules.load_rules(self._workspace))
+            saved = saved_rules.load_saved(self._workspace)
+            return bool(request.rules) and set(request.rules) <= set(
+                saved.hosts if request.host else saved.commands
+            )
         except ConfigError:
             return False  # So the user is asked, and learns of the fault on answering "always".
 
@@ -67,21 +70,23 @@ class _Dialogue:
             # Earlier output may have left concealed text or another character set switched on.
             self._terminal.screen.write("\x1b[0m\x1b(B\x0f")
         self._console.print(render(request, *self._terminal.size))
-        choices = "[y] yes, once  [n] no"
+        # A host is asked about once, so a yes holds until the shell closes.
+        question, yes = ("Connect?", "[y] yes, this run") if request.host else ("Run it?", "[y] yes, once")
+        choices = f"{yes}  [n] no"
         if request.rules:
             rules = ", ".join(f'"{rule}"' for rule in request.rules)
             self._say(f"Always would allow, in this workspace: {rules}")
-            choices = "[y] yes, once  [a] always  [n] no"
+            choices = f"{yes}  [a] always  [n] no"
         while True:
             self._terminal.discard_typing()
-            self._say(f"Run it? {choices}: ", "bold", end="")
+            self._say(f"{question} {choices}: ", "bold", end="")
             word, _, rest = self._terminal.read_line().partition(" ")
             # "yes, but ..." is not a clear yes, so only a no may have more words after it.
             match word.lower().rstrip(",.:"), rest.strip():
                 case "y" | "yes", "":
                     return Approval(True, by=_user())
                 case "a" | "always", "" if request.rules:
-                    self._save(request.rules)
+                    self._save(request)
                     return Approval(True, by=_user(), remember=request.rules)
                 case "n" | "no", reason:
                     return Approval(False, reason or self._ask_why(), by=_user())
@@ -93,9 +98,10 @@ class _Dialogue:
         except EOFError:
             return ""
 
-    def _save(self, rules: tuple[str, ...]) -> None:
+    def _save(self, request: ApprovalRequest) -> None:
+        rules, hosts = ((), request.rules) if request.host else (request.rules, ())
         try:
-            self._say(f"Saved in {saved_rules.save_rules(self._workspace, rules)}", "dim")
+            self._say(f"Saved in {saved_rules.save_rules(self._workspace, rules, hosts=hosts)}", "dim")
         except ConfigError as error:
             self._say(f"Allowed until this shell closes, but not saved: {error}", "red")
 

@@ -35,7 +35,8 @@ def render(request: ApprovalRequest, width: int, height: int) -> Text:
     reasons = list(_reasons(parts, request.decision.reason, width))
     if len(rows) + len(reasons) + _ROWS_OF_QUESTION > height:
         reasons.append(Text(f"The command takes {len(rows):,} rows: scroll up to read it all.", "bold red"))
-    title = Text.assemble(("Approval needed", "bold yellow"), " in ", _one_line(request.directory))
+    heading = "A running command wants the network" if request.host else "Approval needed"
+    title = Text.assemble((heading, "bold yellow"), " in ", _one_line(request.directory))
     return Text("\n").join([Text(), Text("\n    ").join(_fold(title, max(width, 40) - 4)), *rows, *reasons])
 
 

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from bashward.egress.rules import Destination, address_kind
 from bashward.policy import Decision, Verdict
 from bashward.sandbox import Incident
 from bashward.tool.approval.request import Approval, ApprovalRequest
@@ -89,9 +90,7 @@ class HostQuestions:
 
     async def _put(self, host: str, running: _Running) -> str | None:
         assert running.call.approver
-        decision = Decision(
-            Verdict.ASK, f"it connects to {host}, which is not in network.allow", "network.ask"
-        )
+        decision = Decision(Verdict.ASK, _reason(host), "network.ask")
         request = ApprovalRequest(
             running.command, decision, running.directory, running.call.id, (host,), host
         )
@@ -110,3 +109,10 @@ class HostQuestions:
         facts = {"outcome": outcome, "approved_by": str(answer.by) or "approver"}
         self._report(Incident("egress", None, {"host": name.strip("[]"), "port": int(port), **facts}))
         return refusal
+
+
+def _reason(host: str) -> str:
+    name = Destination.parse(host).host
+    kind = address_kind(name) if not isinstance(name, str) else "loopback" if name == "localhost" else ""
+    where = {"loopback": " on this very machine", "private": " on a private network"}.get(kind, "")
+    return f"it connects to {host}{where}, which is not in network.allow"

@@ -110,7 +110,11 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
     if refusal:
         return operation.not_run(refusal)
     try:
-        performed = await operation.perform(proposal)
+        if session.config.network.ask:
+            async with session.hosts.during(call, proposal.command, proposal.directory):
+                performed = await operation.perform(proposal)
+        else:
+            performed = await operation.perform(proposal)
     except (Exception, asyncio.CancelledError, KeyboardInterrupt, SystemExit):
         # Such as the cancellation of every task as the event loop ends. The log has the call already.
         # Not GeneratorExit: a task is collected only after the exit handler has written this record.

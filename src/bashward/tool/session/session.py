@@ -1,6 +1,7 @@
 """What lives as long as one tool: its sandbox, shell, policy and log, and the order of its calls."""
 
 import asyncio
+import contextlib
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bashward.audit import AuditLog, AuditSink
 from bashward.config import Config, config_directory, guarded_files, state_directory
+from bashward.egress.credentials import real_values
 from bashward.errors import AuditError, BashwardError, BashwardWarning, ConfigError
 from bashward.output import Redactor, host_credentials, preload
 from bashward.policy import Decision, Policy, Verdict
@@ -18,6 +20,7 @@ from bashward.shell import Shell, shell_environment
 from bashward.tool.messages.blocks import InvalidInput, check_command
 from bashward.tool.session.call import Call
 from bashward.tool.session.gate import Gate
+from bashward.tool.session.hosts import HostQuestions
 from bashward.tool.session.kept import KeptOutput
 from bashward.tool.session.notices import Notices
 from bashward.tool.session.output import SessionOutput
@@ -48,7 +51,9 @@ class Session:
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
-        self.sandbox = create_sandbox(SandboxSpec(config, folder, private, self._on_incident), backend)
+        self.hosts = HostQuestions(self._on_incident, contextlib.nullcontext)
+        spec = SandboxSpec(config, folder, private, self._on_incident, self.hosts.ask)
+        self.sandbox = create_sandbox(spec, backend)
         if self.sandbox.traits.confined:
             self.log.check_out_of_sight([folder, *config.sandbox.read, *config.sandbox.write])
         policy = Policy(config.policy, self.sandbox.workspace)
@@ -217,6 +222,5 @@ def _secrets(config: Config) -> dict[str, str]:
         warnings.warn(
             f"env.secrets names {', '.join(missing)}, which is not set", BashwardWarning, stacklevel=5
         )
-    return host_credentials(os.environ) | {
-        name: values[name] for name in config.env.secrets if name in values
-    }
+    named = {name: values[name] for name in config.env.secrets if name in values}
+    return host_credentials(os.environ) | named | real_values(config.network.credentials, os.environ)

@@ -1,0 +1,1 @@
+"""`bashward init`: from a look at a project to a config file."""
