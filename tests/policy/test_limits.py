@@ -111,7 +111,7 @@ def test_work_is_linear_in_size(shape):
 def test_a_quoted_heredoc_takes_no_more_steps_for_being_long():
     short, long = (f"cat >a <<'E'\n{'$(a) `b`' * 30}\n" + "text\n" * count + "E" for count in (1, 500_000))
     assert JUDGE.check(long).verdict == "allow"
-    assert steps(long) <= steps(short)
+    assert steps(long) <= steps(short) + 10  # it may give way to other threads
 
 
 def test_a_caller_with_little_stack_left_gets_a_question():

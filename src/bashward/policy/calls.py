@@ -9,7 +9,7 @@ from bashward.policy.decision import Verdict
 from bashward.policy.paths import Glob, within
 from bashward.policy.preset import load_preset
 from bashward.policy.programs.effects import Call
-from bashward.policy.programs.options import count_globals
+from bashward.policy.programs.reading import Reading, read_call, without_globals
 from bashward.policy.review import Review, Span
 from bashward.policy.rules import Match, Rule, RuleSet
 from bashward.policy.values import MARKER, NAME, Argument, is_known
@@ -17,6 +17,9 @@ from bashward.policy.writes import locate
 
 _SYSTEM = ("/bin", "/usr/bin", "/usr/local/bin")
 _SUBCOMMAND = re.compile(r"[a-z]{1,14}(?:[-:][a-z]{1,14}){0,2}")
+_GOAL = re.compile(r"[\w./:-]{1,40}", re.A)
+_FLAG = re.compile(r"-[A-Za-z]{1,3}\d{0,2}|--[a-z-]+")
+_SCRIPT = re.compile(r"\.|\*\w")
 _PROGRAM = re.compile(r"[\w.+/~-]{1,80}")
 
 
@@ -54,16 +57,18 @@ def judge_program(
     book, preset, path = review.book, review.book.preset, call.head.value
     name = path.rpartition("/")[2]
     values = [argument.value for argument in call.arguments]
-    if book.has_stops and _stopped(review, call, name, values, span):
+    if book.has_stops and _stopped(review, name, call.program, values, span):
         return Standing()
-    bare = values[count_globals(values, call.spec) :] if values and values[0][:1] in "-+" else values
+    bare = without_globals(call.program, call.spec, values)
     users = () if book.allow.empty else (*vouched, *_leading(_user_rules(review, path), values, bare))
     if users:
         review.report(span, Verdict.ALLOW, users[0].label, "is allowed")
         return Standing(users)
     questions = _known_as(preset.ask, name, call.program)
+    reading: Reading | None = None
     for rule in _candidates(questions, values) if questions else ():
-        match = rule.covers(values, call.spec)
+        reading = reading or read_call(call.program, values)
+        match = rule.covers(call.program, reading)
         # Values are trusted here, so only an unknown subcommand leaves the rule in doubt.
         applies = match is Match.YES or (match is Match.PERHAPS and _has_unknown_subcommand(rule, bare))
         if applies and not _asks_for_help(bare):
@@ -115,13 +120,14 @@ def _in_environment(review: Review, name: str) -> list[str] | None:
     return [f"{folder}/{name}"] if is_inside and os.path.lexists(f"{folder}/{name}") else None
 
 
-def _stopped(review: Review, call: Call, name: str, values: list[str], span: Span) -> bool:
-    if name.startswith("git-") and _stopped(review, call, "git", [name[4:], *values], span):
+def _stopped(review: Review, name: str, family: str, values: list[str], span: Span) -> bool:
+    if name.startswith("git-") and _stopped(review, "git", "git", [name[4:], *values], span):
         return True
-    stopped = False
+    stopped, reading = False, None
     for verdict, rules in review.book.stops:
-        for rule in _known_as(rules, name, call.program):
-            match = rule.covers(values, call.spec)
+        for rule in _known_as(rules, name, family):
+            reading = reading or read_call(family, values)
+            match = rule.covers(family, reading)
             if match is Match.YES:
                 review.report(span, verdict, rule.label, f"matches the rule `{rule.label}`")
                 return True
@@ -166,7 +172,7 @@ def _all_match(review: Review, paths: list[str] | None, globs: Sequence[Glob]) -
 
 def _has_unknown_subcommand(rule: Rule, bare: list[str]) -> bool:
     names_subcommand = (
-        bool(rule.words) and not rule.words[0].startswith(("-", "**")) and "." not in rule.words[0]
+        bool(rule.words) and not rule.words[0].startswith(("-", "*")) and "." not in rule.words[0]
     )
     return names_subcommand and bool(bare) and not is_known(bare[0]) and not set("/.") & set(bare[0])
 
@@ -179,7 +185,7 @@ def lift_for(call: Call, via: str) -> str:
     """The rule that `Standing.lifts` would take for `via`, if a short one can."""
     values = [argument.value for argument in call.arguments]
     if via == call.program:
-        return _lift(call, values[count_globals(values, call.spec) :], None)
+        return _lift(call, without_globals(call.program, call.spec, values), None)
     return f"{call.program} {via}" if via and values[:1] == [via] and _PROGRAM.fullmatch(via) else ""
 
 
@@ -197,8 +203,13 @@ def _action(program: str, family: str, bare: list[str], asked_by: Rule | None) -
     if not _PROGRAM.fullmatch(program):
         return ""
     dev = load_preset("dev")
+    # Under any preset: a rule for all of make would cover `make deploy` and much else.
+    reading = read_call(family, bare)
+    for rule in (asked_by,) if asked_by else dev.ask.for_program(family):
+        if rule.words and (asked_by or rule.covers(family, reading) is Match.YES):
+            return _action_asked_about(program, family, bare, rule)
     known = [rule.words for rules in (dev.allow, dev.ask) for rule in rules.by_program.get(family, ())]
-    known = [words for words in known if "." not in "".join(words[:1])]
+    known = [words for words in known if not _SCRIPT.search("".join(words[:1]))]
     words: list[str] = []
     for value in bare[:3]:
         depth = len(words)
@@ -206,8 +217,7 @@ def _action(program: str, family: str, bare: list[str], asked_by: Rule | None) -
             len(other) > depth and list(other[:depth]) == words and _SUBCOMMAND.match(other[depth])
             for other in known
         )
-        spelled_by_rule = asked_by is not None and value in asked_by.words
-        if not spelled_by_rule and not (takes_subcommand and _SUBCOMMAND.fullmatch(value)):
+        if not (takes_subcommand and _SUBCOMMAND.fullmatch(value)):
             if value == "-m" and family == "python" and _SUBCOMMAND.fullmatch("".join(bare[1:2])):
                 words += bare[:2]
             elif takes_subcommand and not words:
@@ -215,3 +225,13 @@ def _action(program: str, family: str, bare: list[str], asked_by: Rule | None) -
             break
         words.append(value)
     return " ".join([program, *words])
+
+
+def _action_asked_about(program: str, family: str, bare: list[str], rule: Rule) -> str:
+    """The fewest leading words that `rule` still asks about. Fewer would allow more than was asked."""
+    for count, value in enumerate(bare[:6], 1):
+        if not _GOAL.fullmatch(value) or not (rule.names(value) or _FLAG.fullmatch(value)):
+            break
+        if rule.covers(family, read_call(family, bare[:count])) is Match.YES:
+            return " ".join([program, *bare[:count]])
+    return ""

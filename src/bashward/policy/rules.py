@@ -5,8 +5,7 @@ however the same call is spelled.
 """
 
 import re
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -14,12 +13,11 @@ from functools import partial
 from itertools import takewhile
 
 from bashward.policy.paths import Glob
-from bashward.policy.programs.options import Spec
+from bashward.policy.programs.options import Spec, specs
+from bashward.policy.programs.reading import Option, Reading, is_option, read_call
+from bashward.policy.rule_text import VARIABLE, split_rule
 from bashward.policy.values import MANY, MARKER, is_known, may_be_option, may_equal
 
-MAX_RULE = 1000
-_VARIABLE = re.compile(r"[\w*]+=", re.A)
-_PLAIN_RULE = re.compile(r"[\w.+*-]+(?: [\w.+*:-]+)*|[\w*]+=", re.A)
 _WILDCARD = re.compile(r"[*?]")
 
 
@@ -39,10 +37,12 @@ class Rule:
     unless: tuple[str, ...] = ()
     """Options that make the call harmless."""
     only: frozenset[str] | None = None
-    """If given, the options that may follow, and nothing else. `--name=` takes a value."""
+    """If given, the options that may follow, and nothing else. `--name=` takes a value; `#` is a number."""
 
     key: str = field(init=False)
     """Its first word, if a call must hold that as it is. Most rules are passed over by this alone."""
+    _readings: dict[str, Reading] = field(default_factory=dict, init=False)
+    """Its words as each program that it has met reads them."""
 
     def __post_init__(self) -> None:
         first = self.words[0] if self.words else ""
@@ -56,20 +56,34 @@ class Rule:
             return True
         return all(map(is_known, values[:count])) and _only_options(values[count:], self.only)
 
-    def covers(self, values: Sequence[str], spec: Spec) -> Match:
-        operands = [word for word in self.words if not _is_option(word)]
-        match = _starts_with(values, operands, spec)
-        if match is not Match.NO and any(_is_set(values, option, spec) for option in self.unless):
+    def covers(self, program: str, call: Reading) -> Match:
+        rule = self._read(program)
+        match = _starts_with(call.words, [word for word in rule.words if not is_option(word)], call.program)
+        if match is Match.NO or any(_is_set(call, option) for option in self.unless):
             return Match.NO
-        for option in _single_options(self.words) if match is not Match.NO else ():
-            if not any(_shows(values, name) for name in spec.spellings(option)):
-                if not any(map(may_be_option, values)):
-                    return Match.NO
+        wanted = [(option, call.global_options) for option in rule.global_options]
+        # A long option cannot be mistaken for another, wherever it stands.
+        wanted += [(each, call.options + call.global_options * (len(each.name) > 2)) for each in rule.options]
+        for option, given in wanted:
+            shown = _shows(call, given, option)
+            if shown is Match.NO and not call.unsure:
+                return Match.NO
+            if shown is not Match.YES:
                 match = Match.PERHAPS
         return match
 
     def has_option(self, option: str) -> bool:
-        return option in self.words or option in _single_options(self.words)
+        return option in self.words or any(each.name == option for each in self._read("").options)
+
+    def names(self, word: str) -> bool:
+        """Whether one of its operands or options is `word`, or a pattern for it."""
+        return any(own != "**" and _same_word(word, own) for own in self.words)
+
+    def _read(self, program: str) -> Reading:
+        program = program if program in specs() else ""
+        if program not in self._readings:
+            self._readings[program] = read_call(program, self.words, is_rule=True)
+        return self._readings[program]
 
 
 class RuleSet:
@@ -95,7 +109,7 @@ class RuleSet:
         only: frozenset[str] | None = None,
     ) -> None:
         """Raises ValueError, with advice, for text that is not a rule."""
-        program, *words = _split(text)
+        program, *words = split_rule(text)
         if words[-1:] in (["*"], ["**"]) and program != ">":
             words.pop()
         if by_base_name:
@@ -104,7 +118,7 @@ class RuleSet:
         self.empty = False
         if program == ">":
             self.writes.append((Glob(words[0]), rule))
-        elif _VARIABLE.fullmatch(program):
+        elif VARIABLE.fullmatch(program):
             self.variables.append(rule)
         elif "/" in program:
             self.paths.append((Glob(program), rule))
@@ -124,35 +138,6 @@ class RuleSet:
         return next((rule for rule in self.variables if fnmatchcase(name + "=", rule.program)), None)
 
 
-def _split(text: str) -> list[str]:
-    if len(text) > MAX_RULE:
-        raise ValueError(f"a rule may have {MAX_RULE} characters at most")
-    if _PLAIN_RULE.fullmatch(text):
-        return text.split()
-    if text.lstrip().startswith(">"):
-        words = shlex.split(text.lstrip().lstrip(">"))
-        if len(words) != 1:
-            raise ValueError('a rule for writes is ">" and one glob, such as "> build/**"')
-        return [">", *words]
-    try:
-        words = shlex.split(text)
-    except ValueError:
-        raise ValueError("a quote or backslash in it is not closed") from None
-    if not words or not words[0] or words[0].endswith("/"):
-        raise ValueError('a rule needs a program, as in "git status"')
-    unquoted = re.sub(r"""\\.|'[^']*'|"[^"]*\"""", "", text.strip())
-    if operator := re.search(r"[;&|<>()`$\n]", unquoted):
-        raise ValueError(
-            f'a rule is one program and its leading arguments, as in "git status", without {operator[0]!r}'
-        )
-    # The comma of an option such as `cut -d,` is its value.
-    if "," in words[0] or re.search(r"(?<! -\w),(?: |\Z)", unquoted):
-        raise ValueError('give each rule a string of its own, as in ["git push", "rm"], or quote the comma')
-    if re.match(r"[\w*]+=", words[0]) and (len(words) > 1 or not _VARIABLE.fullmatch(words[0])):
-        raise ValueError('a rule for a variable is its name and "=" alone, such as "PATH="')
-    return words
-
-
 def _same_word(value: str, word: str) -> bool:
     if value == word:
         return True
@@ -161,49 +146,47 @@ def _same_word(value: str, word: str) -> bool:
     return fnmatchcase(value, word) or word == value + ":*"
 
 
-def _is_option(word: str) -> bool:
-    return len(word) > 1 and word[0] == "-"
+def _shows(call: Reading, given: Sequence[Option], wanted: Option) -> Match:
+    """Whether the option is given, in any spelling, and with its value if the rule names one."""
+    names, match = call.spellings(wanted.name), Match.NO
+    for option in given:
+        if "=" in wanted.word and _same_word(option.word, wanted.word):
+            return Match.YES
+        if any(_is_spelling(option, name, call.spec) for name in names):
+            value = option.following if option.value is None else option.value
+            if wanted.value is None or _same_word(value or "", wanted.value):
+                return Match.YES
+            if (
+                value
+                and not is_known(value)
+                and (_WILDCARD.search(wanted.value) or may_equal(value, wanted.value))
+            ):
+                match = Match.PERHAPS
+    # Such as `+main`, which is how `git push` spells "force" for one branch.
+    is_operand = any(_same_word(word, name) for name in names if name[0] != "-" for word in call.words)
+    return Match.YES if is_operand else match
 
 
-def _single_options(words: Iterable[str]) -> Iterator[str]:
-    """`-rf` stands for `-r` and `-f`; a longer word, such as `-delete`, for itself."""
-    for word in filter(_is_option, words):
-        if len(word) <= 4 and word[1:].isalpha():
-            yield from (f"-{letter}" for letter in word[1:])
-        else:
-            yield word
+def _is_spelling(option: Option, name: str, spec: Spec) -> bool:
+    if _same_word(option.name, name) or (len(name) > 2 and _same_word(option.word.partition("=")[0], name)):
+        return True
+    # GNU programs and git take any unique start of a long option.
+    is_start = len(option.name) > 3 and option.name.startswith("--") and name.startswith(option.name)
+    return is_start and not any(option.name in names for names in spec.synonyms)
 
 
-def _shows(values: Sequence[str], option: str) -> bool:
-    """Whether the option may be given, in any spelling."""
-    for value in values:
-        name = value.partition("=")[0]
-        if _same_word(value, option) or name == option:
-            return True
-        if name.startswith("--"):
-            if len(name) > 3 and option.startswith(name):
-                return True
-        elif len(option) == 2 and option[1] in _letters(name):
-            return True
-    return False
-
-
-def _is_set(values: Sequence[str], option: str, spec: Spec) -> bool:
+def _is_set(call: Reading, name: str) -> bool:
     """Whether the option is given for certain: not as another's value, and not taken back."""
-    found = is_value = False
-    for value in takewhile("--".__ne__, values):
-        if value.startswith("--no-d") or value in ("false", f"{option}=false"):
-            return False
-        letters = _letters(value) if len(value) <= 5 else ""
-        flags = list(takewhile(lambda letter: f"-{letter}" not in spec.valued, letters))
-        found |= not is_value and (value in (option, f"{option}=true") or option[1:] in flags)
-        is_value = value in spec.valued or len(flags) == len(letters) - 1
-    return found
-
-
-def _letters(word: str) -> str:
-    bundle = re.match(r"-([A-Za-z0-9]+)", word)
-    return bundle[1] if bundle else ""
+    after_dashes = call.words[call.words.index("--") :] if "--" in call.words else ()
+    if any(word.startswith("--no-d") or word in ("false", f"{name}=false") for word in call.words):
+        return False
+    return any(
+        option.name == name
+        and option.value in (None, "true")
+        and (option.word.startswith(name) if len(name) > 2 else len(option.word) <= 5)
+        and option.word not in after_dashes
+        for option in call.options
+    )
 
 
 def _starts_with(values: Sequence[str], operands: Sequence[str], spec: Spec) -> Match:
@@ -213,7 +196,7 @@ def _starts_with(values: Sequence[str], operands: Sequence[str], spec: Spec) -> 
     for value in values:
         if len(operands) in reached or not reached:
             break
-        if _is_option(value) or (value.startswith("+") and spec.plus_options and 0 in reached):
+        if is_option(value) or (value.startswith("+") and spec.plus_options and 0 in reached):
             if MANY in value:
                 return Match.PERHAPS
             previous = value
@@ -249,8 +232,9 @@ def _only_options(values: Sequence[str], options: frozenset[str]) -> bool:
         name, equals, _ = value.partition("=")
         if may_be_option(value):
             return False
-        if _is_option(value):
-            if name not in options and name + "=" not in options:
+        if is_option(value):
+            is_bundle = name[1:].isalpha() and all(f"-{letter}" in options for letter in name[1:])
+            if not (is_bundle or {name, f"{name}=", re.sub(r"(?<!\d)\d+\Z", "#", name)} & options):
                 return False
             takes_value = not equals and name + "=" in options
         elif takes_value:

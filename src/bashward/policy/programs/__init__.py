@@ -48,6 +48,9 @@ def _by_table(call: Call) -> Iterator[Effect]:
         if spec := specs().get(" ".join([call.program, *(word.value for word in rest[:count])])):
             call = replace(call, arguments=rest[count:], spec=spec)
             break
+    else:
+        if call.spec.commands:
+            yield from _load("launchers.package_tool")(replace(call, arguments=rest))
     yield from _load("launchers.launcher" if call.spec.role else "files.by_table")(call)
 
 

@@ -19,6 +19,10 @@ from bashward.policy.programs.options import SHELL_OPTIONS, Parsed, parse_option
 from bashward.policy.values import ANY, MANY, NAME, Argument, is_known, may_be_option
 
 _UNCLEAR = Concern(Level.UNSEEN, "has arguments that leave unclear which command it runs")
+_SCRIPT_NAMES = frozenset(
+    {"test", "watch", "script", "time", "eval", "export", "source", ".", "read", "sort", "split", "zip", "fc"}
+)
+"""Of a package's scripts more likely than of the programs and builtins that share them."""
 _NODE_VERSION = re.compile(r"v?\d[\d.]*|lts/.+|default|stable")
 _SHELL_FLAGS = re.compile(r"[-+][abcefhilmnpstuvxBCEPTo]+|--(norc|noprofile|login|noediting|verbose)")
 
@@ -63,6 +67,16 @@ def launcher(call: Call) -> Iterator[Effect]:
     elif call.stdin and spec.role == "launcher" and not scripts:
         # With no command, `su`, `sudo -i` and their kind start a shell.
         yield RunsScript(call.stdin)
+
+
+def package_tool(call: Call) -> Iterator[Effect]:
+    """`pnpm TOOL` and `yarn run TOOL` start a package's program, unless the word is their own command."""
+    words = parse_options(call.arguments, call.spec, stop_at_operand=True).operands
+    words = words[2:] if words and words[0].value == "workspace" else words
+    if words and words[0].value in ("run", "exec"):
+        words = parse_options(words[1:], call.spec, stop_at_operand=True).operands
+    if words and is_known(name := words[0].value) and name not in call.spec.commands | _SCRIPT_NAMES:
+        yield Runs(words, lenient=True)
 
 
 def _is_clear(call: Call, parsed: Parsed, command: Sequence[Argument]) -> bool:

@@ -32,6 +32,9 @@ class Spec:
     global_flags: frozenset[str] = frozenset()
     global_valued: frozenset[str] = frozenset()
     synonyms: tuple[frozenset[str], ...] = ()
+    shorthands: tuple[tuple[str, ...], ...] = ()
+    commands: frozenset[str] = frozenset()
+    strict: bool = False
     plus_options: bool = False
     operands: str = ""
     writer: bool = False
@@ -41,6 +44,10 @@ class Spec:
 
     def spellings(self, option: str) -> frozenset[str]:
         return next((names for names in self.synonyms if option in names), frozenset({option}))
+
+    def meaning(self, option: str) -> tuple[str, ...]:
+        """The options that a shorthand stands for; nothing for any other."""
+        return next((names[1:] for names in self.shorthands if names[0] == option), ())
 
     def takes_value(self, option: str) -> bool:
         return option in self.valued or option in self.writes or option in self.runs or option in self.moves
@@ -155,5 +162,6 @@ def specs() -> dict[str, Spec]:
             for key, value in entry.items()
         }
         settings["synonyms"] = tuple(frozenset(group.split()) for group in entry.get("synonyms", ()))
+        settings["shorthands"] = tuple(tuple(group.split()) for group in entry.get("shorthands", ()))
         table |= dict.fromkeys(names.split(", "), Spec(**settings))
     return table

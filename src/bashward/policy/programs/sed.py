@@ -23,6 +23,9 @@ _LAUNCH = Concern(Level.UNSEEN, "runs commands through sed's `e`")
 def inspect(call: Call) -> Iterator[Effect]:
     parsed = parse_options(call.arguments, call.spec)
     scripts, files = parsed.values("-e", "--expression"), parsed.operands
+    if ("-i", None) in parsed.options and len(files) > 1 and not files[0].value:
+        # BSD's spelling, `-i ''`. GNU sed takes the empty word for the script, and so changes nothing.
+        files = files[1:]
     if parsed.unsure or not all(call.spec.knows(name) for name, _ in parsed.options):
         yield UNSURE_OPTION
     if parsed.has("-f", "--file"):
