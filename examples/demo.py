@@ -1,6 +1,6 @@
 """Watch `bashward run` mend a small project. No API key is needed, because the model is scripted.
 
-    python examples/demo.py
+    python examples/demo.py [--backend landlock]
 
 The command, the SDK, the sandbox and every line of output are real. Only the model's replies are written in
 advance, and served on loopback. Run it from a checkout: the scripted server is that of the tests.
@@ -78,7 +78,16 @@ def main():
             }
             environment |= dict.fromkeys(("XDG_CONFIG_HOME", "XDG_STATE_HOME"), f"{folder}/own")
             environment |= server.environment()
-            command = [sys.executable, "-m", "bashward", "run", "--model", "scripted-model", TASK]
+            command = [
+                sys.executable,
+                "-m",
+                "bashward",
+                "run",
+                "--model",
+                "scripted-model",
+                *sys.argv[1:],
+                TASK,
+            ]
             status = subprocess.run(command, cwd=project, env=environment).returncode
         return status or int(server.requests[-1].results[0]["is_error"])
 

@@ -1,0 +1,92 @@
+"""What rules that only add cannot do, and what stands in for it."""
+
+import os
+
+import pytest
+
+from bashward import BashTool, BashwardWarning, Config
+from bashward.errors import ConfigError
+from tests.support.sandboxes import on_host
+
+
+def test_a_file_that_cannot_be_hidden_is_warned_of_and_is_not_staged(open_tool, workspace):
+    on_host(workspace, "git init -q; echo A=1 >.env; echo a >a")
+    with pytest.warns(BashwardWarning, match=r"commands can read .*\.env"), open_tool(workspace) as bash:
+        assert bash.run("git add -A; git ls-files").output == "a\n"
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        ({"sandbox": {"hide": ["key"]}}, r"cannot honour sandbox\.hide"),
+        ({"sandbox": {"read": ["part"]}}, "cannot make .*part read-only"),
+        ({"audit": {"path": "log.jsonl"}}, r"log\.jsonl is bashward's own"),
+    ],
+)
+def test_a_setting_that_it_cannot_keep_is_refused(open_tool, workspace, monkeypatch, sections, words):
+    (workspace / "part").mkdir()
+    monkeypatch.chdir(workspace)
+    with pytest.raises(ConfigError, match=words):
+        open_tool(workspace, **sections).__enter__()
+
+
+def test_our_own_file_is_left_out_of_a_folder_that_is_shared_to_read(workspace, tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir(0o700)
+    (shared / "data").write_text("shown\n")
+    (shared / "config.toml").write_text(
+        f"[sandbox]\nbackend = 'landlock'\nread = ['{shared}']\n[policy]\npreset = 'sandbox-only'\n"
+    )
+    with BashTool(workspace, config=Config.load(shared / "config.toml")) as bash:
+        assert bash.run(f"cat {shared}/data").output == "shown\n"
+        assert "Permission denied" in bash.run(f"cat {shared}/config.toml").output
+        assert "Permission denied" in bash.run(f"echo x >{shared}/data").output
+
+
+def test_a_toolchain_in_a_closed_home_works_and_all_is_as_before_afterwards(open_tool, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    on_host(tmp_path, "mkdir -p home/.nvm/bin home/project; : >home/.nvm/nvm.sh; echo s >home/secret")
+    on_host(
+        home, "echo 'echo works' >.nvm/bin/tool; chmod +x .nvm/bin/tool; echo t >.nvm/.npmrc; chmod 700 ."
+    )
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{home}/.nvm/bin:{os.environ['PATH']}")
+    with open_tool(home / "project") as bash:
+        with open_tool(home / "project"):
+            pass
+        assert bash.run("tool; ~/.nvm/bin/tool; echo new >made").output == "works\nworks\n"
+        assert bash.run(f"cat {home}/secret ~/.nvm/.npmrc").output.count("Permission denied") == 2
+    assert (home.stat().st_mode & 0o777, os.listxattr(home)) == (0o700, [])
+    assert (home / "project/made").stat().st_uid == os.geteuid()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo evil >.git/hooks/pre-commit; git config core.fsmonitor evil",
+        "echo evil >>.git/hooks/pre-push; chmod 0 .git/hooks",
+        "rm -r .git/hooks .git/config; mkdir evil; ln -s ../evil .git/hooks; echo ../evil >.git/commondir",
+        "mv .git old; cp -r old .git; echo evil >.git/hooks/pre-commit",
+        "mv .git old; echo evil >old/hooks/pre-commit\nmv old .git",
+    ],
+)
+def test_gits_hooks_and_config_are_restored_after_each_call(open_tool, workspace, command):
+    on_host(workspace, "git init -q --template=; mkdir .git/hooks; echo true >.git/hooks/pre-push")
+    listing = "ls .git/hooks .git/commondir 2>&1 || :; cat .git/hooks/* .git/config; stat -c %F%a .git/hooks"
+    before = on_host(workspace, listing)
+    with open_tool(workspace) as bash:
+        *_, result = map(bash.run, command.splitlines())
+        assert "is protected (sandbox.protect_git), so the change to it was undone" in result.content
+        assert on_host(workspace, listing) == before
+        assert bash.run("true").content == "[no output]"
+
+
+def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
+    on_host(workspace, "git init -q; mkfifo -m 666 go done")
+    with open_tool(workspace) as bash:
+        on_host(workspace, "git config user.name Mine")
+        assert bash.run("git config user.name").content == "Mine\n"
+        bash.run("(read <go; echo evil >.git/hooks/pre-commit; echo >done) &")
+        on_host(workspace, "echo >go; read <done")
+    assert not (workspace / ".git/hooks/pre-commit").exists()
+    assert [path.read_text() for path in workspace.glob(".git/hooks.refused-*/pre-commit")] == ["evil\n"]
