@@ -18,7 +18,8 @@ def python(bash, program):
 
 def error_of(bash, program):
     """The name of the errno that ends `program`."""
-    wrapped = f"import errno, os, socket\ntry: exec({program!r})\nexcept OSError as e: print(errno.errorcode[e.errno])"
+    wrapped = f"import errno, os, socket\ntry: exec({program!r})\n"
+    wrapped += "except OSError as error: print(errno.errorcode[error.errno])"
     return python(bash, wrapped).output.strip()
 
 
@@ -114,7 +115,7 @@ def test_a_server_of_the_hosts_cannot_be_reached_or_shared(bash, server):
 def test_only_an_allowed_server_is_reached_and_only_through_the_proxy(version, open_tool, workspace, server):
     (workspace / "page").write_text("served\n")
     with serving(workspace) as allowed:
-        place = "{}:{}".format(*allowed.server_address)
+        place = allowed.host
         with open_tool(workspace, network={"allow": [place]}) as bash:
             assert bash.run(f"curl -s http://{place}/page").output == "served\n"
             fetch = f"import urllib.request as u; print(u.urlopen('http://{place}/page').read())"
@@ -156,6 +157,7 @@ async def main():
     with socket.create_connection(("127.0.0.1", port), source_address=("127.0.0.3", 0)) as plain:
         print(plain.getsockname()[0], plain.connect_ex(("127.0.0.1", port)) != 0)
     print(server.sockets[0].getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16))
+    server.close()
 asyncio.run(main())
 print(socket.socket().connect_ex(("127.0.0.1", port)) == 111)
 for _ in range(1200):

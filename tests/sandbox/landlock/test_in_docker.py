@@ -5,7 +5,6 @@ The only options are read-only mounts of this Python and this checkout, which an
 
 import shlex
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -19,13 +18,16 @@ PROJECT = Path(__file__).parents[3]
 
 @pytest.fixture
 def inside(docker_state, docker_dev_image, user):
-    mounts = {PROJECT: "/src", sysconfig.get_path("purelib"): "/packages"}
+    packages = [path for path in sys.path if path.endswith("-packages")]
+    mounts = {path: f"/packages/{index}" for index, path in enumerate(packages)}
+    search = ":".join(["/src/src", *mounts.values()])
+    mounts[PROJECT] = "/src"
     python = "/usr/bin/python3"
     if sys.base_prefix != "/usr":
         mounts[sys.base_prefix], python = "/python", "/python/bin/python3"
     options = [f"--volume={source}:{target}:ro" for source, target in mounts.items()]
     prelude = (
-        "export PYTHONPATH=/src/src:/packages LD_LIBRARY_PATH=/python/lib PYTHONDONTWRITEBYTECODE=1\n"
+        f"export PYTHONPATH={search} LD_LIBRARY_PATH=/python/lib PYTHONDONTWRITEBYTECODE=1\n"
         f'python() {{ {python} "$@"; }}; bashward() {{ python -m bashward "$@"; }}\n'
         'cd "$(mktemp -d)"; exec 2>&1\n'
     )
@@ -40,8 +42,8 @@ def inside(docker_state, docker_dev_image, user):
 def test_the_first_error_has_a_remedy_that_works_and_the_demo_runs(inside, user):
     state = "" if user == "0:0" else "bashward exec pwd; export XDG_STATE_HOME=/tmp/state-1000"
     output = inside(
-        f"{state}\nbashward exec pwd; bashward exec --backend landlock 'echo $((6 * 7))'; bashward cleanup &&\n"
-        "python /src/examples/demo.py --backend landlock"
+        f"{state}\nbashward exec pwd; bashward exec --backend landlock 'echo $((6 * 7))'\n"
+        "bashward cleanup && python /src/examples/demo.py --backend landlock"
     )
     assert ("`export XDG_STATE_HOME=/tmp/state-1000`" in output) == bool(state), output
     for part in ("this is a container", "just tried and starts here", "\n42\n", "Both tests pass"):

@@ -1,14 +1,14 @@
-"""Runs in the qemu guest: meets each limit in a real sandbox, and prints the outcome as a line of JSON."""
+"""Runs in the qemu guest: meets each limit in one persistent shell, and prints the outcome as JSON."""
 
-import asyncio
 import json
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from bashward.config import Config
-from bashward.sandbox import SandboxSpec, create_sandbox
+from bashward import BashTool, Config
+from bashward.local.limits import hierarchy
 
 COMMANDS = {
     "memory": "python3 -c 'b\"x\" * (200 << 20)'; echo status $?",
@@ -31,29 +31,31 @@ def groups():
     return [str(path) for path in Path("/sys/fs/cgroup").rglob(f"bashward-*-{os.getpid()}-*")]
 
 
-async def main(workspace):
-    incidents = []
-    config = Config(limits={"memory": "64M", "processes": 20, "cpus": 0.5})
-    sandbox = create_sandbox(SandboxSpec(config, workspace, (), incidents.append))
-    await sandbox.start()
-    seen = {
-        "guards": [[guard.strength, guard.how] for guard in sandbox.limiter.guards()[:3]],
-        "groups": groups(),
-    }
-    for name, command in COMMANDS.items():
-        await sandbox.before_call()
-        status, output = await sandbox.execute(["bash", "-c", command], max_output=9999, timeout=200)
-        await sandbox.after_call(bool(status), "")
-        seen[name] = output.decode().splitlines()[-1]
-    seen["limits met"] = [incident.facts["limit"] for incident in incidents]
-    seen["alive"] = sandbox.alive
-    await sandbox.close()
+def main(way, workspace):
+    if way == "unmarked":  # as before systemd 251
+        hierarchy._marked_delegated = lambda directory: False
+    limits = {"memory": "64M", "processes": 20, "cpus": 0.5, "timeout": 200}
+    config = Config(limits=limits, policy={"preset": "sandbox-only"}, audit={"enabled": False})
+    with BashTool(workspace, config=config) as bash:
+        guards = bash._session.sandbox.limiter.guards()[:3]
+        seen = {"guards": [[guard.strength, guard.how] for guard in guards], "groups": groups()}
+        bash.run("state=kept")
+        notices = ""
+        for name, command in COMMANDS.items():
+            result = bash.run(command)
+            seen[name] = result.output.splitlines()[-1]
+            notices += " ".join(result.notices)
+        phrases = {"memory": "memory limit of 64M", "processes": "process limit of 20"}
+        seen["limits met"] = [name for name, phrase in phrases.items() if phrase in notices]
+        after_limits = bash.run("echo -n $state").output
+        stopped = bash.run("sleep 100", timeout=2).status
+        seen["state"] = [after_limits, stopped, bash.run("echo -n $state").output]
     for _ in range(100):
         if not groups():
             break
-        await asyncio.sleep(0.1)
-    print("RESULT", json.dumps({"way": sys.argv[1], **seen, "left": groups()}))
+        time.sleep(0.1)
+    print("RESULT", json.dumps({"way": way, **seen, "left": groups()}))
 
 
 with tempfile.TemporaryDirectory() as folder:
-    asyncio.run(main(Path(folder)))
+    main(sys.argv[1], Path(folder))

@@ -14,11 +14,12 @@ pytestmark = [pytest.mark.manual, pytest.mark.timeout(1200)]
 
 HERE = Path(__file__).parent
 PACKAGES = """bashward pydantic pydantic_core annotated_types typing_extensions typing_inspection
-    platformdirs pyseccomp"""
+    platformdirs pyseccomp kingfisher_sdk h11"""
 WAYS = {
     "user": ("--uid=tester", "/user@1000.service/"),
     "root": ("", "/system.slice/bashward-"),
     "delegated": ("--uid=tester --property=Delegate=yes", "/system.slice/delegated.service/bashward-"),
+    "unmarked": ("--uid=tester --property=Delegate=yes", "/system.slice/unmarked.service/bashward-"),
 }
 
 
@@ -53,5 +54,5 @@ def test_each_limit_is_hard_and_nothing_is_left(console, way):
     assert 17 <= int(seen["processes"]) < 20
     assert float(seen["cpu"]) > 1.8
     assert seen["limits met"] == ["memory", "processes"]
-    assert seen["alive"]
+    assert seen["state"] == ["kept", "timed_out", "kept"]
     assert seen["left"] == []

@@ -39,7 +39,7 @@ class View:
         """Whether a refusal names a path outside. One inside is only about that file's mode."""
         refusals = [line[-1000:] for line in output.splitlines() if "ermission denied" in line][-8:]
         paths = _LEADS_OUT.findall("\n".join(refusals))
-        return any(not inside(Path(path), self.writable) for path in paths)
+        return any(not inside(Path(path), [*self.writable, Path("/proc")]) for path in paths)
 
 
 def build_view(spec: SandboxSpec, shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from typing import Literal
 CONTROLLERS = frozenset({"memory", "pids", "cpu"})
 HOST_LEAF = "bashward.host"
 """On cgroup v2 a group with processes cannot have limited children, so the host moves down into this."""
+_ASKING_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,7 @@ def _delegated(mount: Mount) -> CgroupParent | None:
     if not os.access(directory / "cgroup.subtree_control", os.W_OK) or (others and not is_root):
         return None
     # systemd undoes what others set in a group that it has not handed over, which would lift our limits.
-    if _has_systemd() and not _marked_delegated(directory):
+    if _has_systemd() and not (_marked_delegated(directory) or _said_delegated(directory, mount.point)):
         return None
     return CgroupParent("v2", directory, controllers) if controllers else None
 
@@ -124,6 +126,27 @@ def _marked_delegated(directory: Path) -> bool:
         return not {"user.delegate", "trusted.delegate"}.isdisjoint(os.listxattr(directory))
     except OSError:
         return False
+
+
+@functools.cache
+def _said_delegated(directory: Path, top: Path) -> bool:
+    """Before version 251, systemd leaves no mark that an ordinary user can read. So ask it."""
+    if directory.suffix not in (".service", ".scope") or not (program := shutil.which("systemctl")):
+        return False
+    of_user = any(parent.name.startswith("user@") for parent in directory.parents)
+    argv = [program, "--user" if of_user else "--system", "show", "-pDelegate,ControlGroup", "--"]
+    try:
+        answer = subprocess.run(
+            [*argv, directory.name.removeprefix("_")],
+            env={"XDG_RUNTIME_DIR": f"/run/user/{os.geteuid()}"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ASKING_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    wanted = {"Delegate=yes", f"ControlGroup=/{directory.relative_to(top)}"}
+    return wanted <= set(os.fsdecode(answer.stdout).splitlines())
 
 
 def _unescape(field: str) -> str:
