@@ -54,5 +54,5 @@ def test_the_first_error_has_a_remedy_that_works_and_the_demo_runs(inside, user)
 def test_the_guards_hold(inside):
     options = ["-q", "-p", "no:cacheprovider", "--tb=short", "-k", "not v4 and not v6"]
     files = [f"/src/tests/sandbox/landlock/test_{name}.py" for name in ("guards", "limits")]
-    output = inside(f"python -m pytest {shlex.join([*options, *files])}")
+    output = inside(f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest {shlex.join([*options, *files])}")
     assert output.endswith("status 0\n"), output
