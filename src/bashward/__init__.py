@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from bashward.checkpoints.values import Change as Change
+    from bashward.checkpoints.values import ChangeKind as ChangeKind
+    from bashward.checkpoints.values import Checkpoint as Checkpoint
     from bashward.config import Config as Config
     from bashward.errors import BashwardError as BashwardError
     from bashward.errors import BashwardWarning as BashwardWarning
@@ -29,6 +32,9 @@ _MODULES = {
     "BashTool": "tool.sync_tool",
     "BashwardError": "errors",
     "BashwardWarning": "errors",
+    "Change": "checkpoints.values",
+    "ChangeKind": "checkpoints.values",
+    "Checkpoint": "checkpoints.values",
     "Config": "config",
     "Decision": "policy",
     "ProcessResult": "sandbox.program",

@@ -48,7 +48,7 @@ class AuditLog:
     ) -> None:
         self.path = log_path(config)
         self._config = config
-        self._shell = shell
+        self.shell = shell
         self._labels = dict(labels)
         self._sink = sink
         self._writer: Writer | None = None
@@ -139,6 +139,7 @@ class AuditLog:
         content: str,
         output_size: int,
         output_sha256: str | None,
+        changes: Mapping[str, Any] | None = None,
     ) -> None:
         """The answer to the latest unanswered call with that id."""
         numbers = self._unanswered.pop(call_id, [])
@@ -155,7 +156,11 @@ class AuditLog:
             "output_size": output_size,
             "output_sha256": output_sha256 or None,
         }
-        self._write("result", fields)
+        self._write("result", {**fields, **changes} if changes else fields)
+
+    def changed(self, kind: Literal["changed", "undo"], changes: Mapping[str, Any]) -> None:
+        """Files that jobs wrote between calls, or that an undo put back."""
+        self._write(kind, changes)
 
     def output(self, *, call: int | None, text: str, left_out: int = 0) -> None:
         """The next piece of what that call printed, or with None, of what jobs did."""
@@ -229,7 +234,7 @@ class AuditLog:
 
     def _write(self, kind: str, fields: Mapping[str, Any]) -> None:
         record = chain.new_record(kind)
-        record["shell"] = self._shell
+        record["shell"] = self.shell
         record["labels"] = self._labels
         record.update(fields)
         try:

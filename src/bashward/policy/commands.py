@@ -161,6 +161,8 @@ class Commands(ABC):
         for effect in effects:
             review.budget.spend(4)
             self._apply(effect, call, standing, span, lenient)
+        if review.losses:
+            review.losses.note(review, call, effects, span)
 
     def source(self, file: Argument, call: Call, span: Span) -> None:
         """Sourcing a file is running it, unless the user's own rule allows `source`."""

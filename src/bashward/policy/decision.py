@@ -37,3 +37,11 @@ class Decision(_WithSequel):
     reason: str
     rule: str
     parts: tuple[Part, ...] = ()
+
+
+def revised(decision: Decision, reason: str, allowed_by: str = "") -> Decision:
+    """A copy with more to its reason, and which the rule `allowed_by` lets run, if one is named."""
+    verdict, rule = (Verdict.ALLOW, allowed_by) if allowed_by else (decision.verdict, decision.rule)
+    copy = Decision(verdict, f"{decision.reason}; {reason}", rule, decision.parts)
+    object.__setattr__(copy, "_sequel", getattr(decision, "_sequel", None))
+    return copy

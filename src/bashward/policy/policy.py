@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from bashward.config.policy import PolicyConfig
 from bashward.errors import ConfigError
@@ -21,6 +21,9 @@ from bashward.policy.values import Argument
 from bashward.policy.variables import SUBSCRIPTED_CODE
 from bashward.policy.walk import Walker
 from bashward.policy.writes import judge_write
+
+if TYPE_CHECKING:
+    from bashward.policy.losses import Loss
 
 MAX_SUGGESTIONS = 5
 _MAX_REASONS = 3
@@ -62,7 +65,30 @@ class Policy:
         """Judge `command` as run in `directory`, by default the workspace. Runs and starts nothing."""
         if self._allows_all:
             return self._all_allowed()
-        review = self._review(command, directory)
+        return self._walk(self._review(command, directory), directory)
+
+    def losses(self, decision: Decision) -> "list[Loss] | None":
+        """What a command could destroy, if that can be told and its questions are about nothing else."""
+        from bashward.policy.losses import Losses
+
+        sequel = _sequel(decision)
+        if decision.verdict is not Verdict.ASK or sequel is None or sequel.memory is None:
+            return None
+        review = self._review(sequel.command, sequel.directory)
+        review.losses = losses = Losses()
+        again = self._walk(review, sequel.directory)
+        questions = {part for part in again.parts if part.verdict is not Verdict.ALLOW}
+        is_all = again == decision and losses.bounded and questions <= losses.explained
+        return losses.found if is_all else None
+
+    def moved(self, workspace: str) -> Self:
+        """A copy for a copy of the shell, in another workspace."""
+        other = type(self)(self._config, workspace)
+        other._memory = replace(self._memory, jobs={})
+        return other
+
+    def _walk(self, review: Review, directory: str | None) -> Decision:
+        command = review.command
         try:
             if "\0" in command or (not command.isascii() and _NOT_TEXT.search(command)):
                 raise Unreadable("it holds a NUL or a lone surrogate")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from bashward.policy.decision import Part, Verdict
 from bashward.policy.preset import Preset
@@ -11,6 +12,9 @@ from bashward.policy.rules import RuleSet
 from bashward.policy.scope import Memory, Scope
 from bashward.policy.syntax import Budget
 from bashward.policy.values import MARKER
+
+if TYPE_CHECKING:
+    from bashward.policy.losses import Losses
 
 Span = tuple[int, int]
 
@@ -46,6 +50,7 @@ class Review:
         """Reading a function where it is defined: each call will show the paths that are unknown now."""
         self.findings: dict[tuple[int, int, str, str], tuple[Part, str]] = {}
         """Each part, with the allow rule that would lift it. Loops find the same part again."""
+        self.losses: Losses | None = None
         self.may_abort = False
         """This line has an expansion whose failure would skip the rest of it."""
         self.starts_shell_job: bool | None = None

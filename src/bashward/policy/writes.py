@@ -41,7 +41,7 @@ def judge_write(review: Review, value: str, span: Span, by_program: bool = False
         _unknown_path(review, span, "writes to")
     else:
         for path in paths:
-            if rule := _write_rule(book, path):
+            if rule := write_rule(book, path):
                 review.report(span, Verdict.ALLOW, rule, "may write there")
             else:
                 shown = _shown(path, book.workspace)
@@ -79,7 +79,7 @@ def judge_removal(review: Review, target: Argument, recursive: bool, span: Span)
         _unknown_path(review, span, "removes")
         return
     for path in paths:
-        if not _may_remove(book, path, recursive):
+        if not may_remove(book, path, recursive):
             what = "everything in " if recursive and is_known(path) else ""
             why = f"removes {what}{brief(_shown(path, book.workspace))}, which may hold work"
             review.report(span, Verdict.ASK, f"{preset.label}: removals", why)
@@ -94,7 +94,7 @@ def _is_relative(value: str) -> bool:
     return not value.startswith(("/", "~", "..")) or value.startswith(f"/{ANY}")
 
 
-def _write_rule(book: Rulebook, path: str) -> str:
+def write_rule(book: Rulebook, path: str) -> str:
     preset, workspace = book.preset, book.workspace
     if path in _STREAMS:
         return "built in: streams"
@@ -127,9 +127,9 @@ def _is_neighbour(book: Rulebook, path: str) -> bool:
     return False
 
 
-def _may_remove(book: Rulebook, path: str, recursive: bool) -> bool:
+def may_remove(book: Rulebook, path: str, recursive: bool) -> bool:
     preset, workspace = book.preset, book.workspace
-    if not _write_rule(book, path):
+    if not write_rule(book, path):
         return False
     if not within(path, workspace):
         in_scratch = any(within(path, scratch) and path != scratch for scratch in preset.scratch)

@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from bashward.audit import AuditSink
+from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
 from bashward.sandbox import Backend
 from bashward.tool.approval.request import AsyncApprover
 from bashward.tool.base import BashToolBase, check_timeout, new_session
+from bashward.tool.checkpoints import methods
 from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.awaiting import AsyncRunner
@@ -141,6 +143,42 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         return await self._runner.perform(
             lambda call: copy(self._session, call, target, source, inwards=False)
         )
+
+    async def checkpoint(self, label: str = "") -> Checkpoint:
+        """Mark the files as they are now. This and the next four need `checkpoints.enabled`."""
+        return await self._runner.perform(lambda call: methods.checkpoint(self._session, call, label))
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        """The oldest first. There is an automatic one before each call that changed files, and each undo."""
+        return await self._runner.perform(lambda call: methods.checkpoints(self._session, call))
+
+    async def changes(self, since: Checkpoint | int | None = None) -> list[Change]:
+        """What calls and jobs have changed since a checkpoint, or since the tool opened."""
+        return await self._runner.perform(lambda call: methods.changes(self._session, call, since))
+
+    async def diff(self, since: Checkpoint | int | None = None) -> str:
+        """Those changes as a redacted unified diff."""
+        return await self._runner.perform(lambda call: methods.diff(self._session, call, since))
+
+    async def undo(self, to: Checkpoint | int | None = None, *, force: bool = False) -> Undone:
+        """Take back the last call that changed files, or all since `to`. Returns the list of changes made.
+
+        If someone else has changed one of those paths since, it raises and touches nothing, unless `force`.
+        """
+        undone = await self._runner.perform(lambda call: methods.undo(self._session, call, to, force))
+        return methods.warned(undone)
+
+    async def fork(self, directory: str | os.PathLike[str] | None = None) -> "AsyncBashTool":
+        """An open, independent tool on a copy of the files, with this shell's directory and definitions.
+
+        `directory` must be new or empty. Without one, the copy is temporary, and goes when its tool closes.
+        """
+        from bashward.tool.forking import fork
+
+        session = await self._runner.perform(lambda call: fork(self._session, call, directory))
+        tool = AsyncBashTool.__new__(AsyncBashTool)
+        BashToolBase.__init__(tool, AsyncRunner(session, self._runner.approver))
+        return await tool.__aenter__()
 
     async def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
         return tool_result(

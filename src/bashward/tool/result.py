@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from bashward.checkpoints.values import Change
+
 
 class Status(StrEnum):
     EXITED = "exited"
@@ -28,6 +30,8 @@ class Result:
     exit_code: int | None = None
     duration: float = 0.0
     """Seconds, not counting the wait for a turn or an approval."""
+    changes: tuple[Change, ...] = ()
+    """The files that this call changed. Empty unless checkpoints are on."""
 
     @property
     def timed_out(self) -> bool:

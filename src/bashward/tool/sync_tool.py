@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from bashward.audit import AuditSink
+from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
 from bashward.sandbox import Backend
 from bashward.tool.approval.request import Approver
 from bashward.tool.base import BashToolBase, check_timeout, new_session
+from bashward.tool.checkpoints import methods
 from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.blocking import BlockingRunner
@@ -128,6 +130,42 @@ class BashTool(BashToolBase[BlockingRunner]):
         from bashward.tool.copying import copy
 
         return self._runner.perform(lambda call: copy(self._session, call, target, source, inwards=False))
+
+    def checkpoint(self, label: str = "") -> Checkpoint:
+        """Mark the files as they are now. This and the next four need `checkpoints.enabled`."""
+        return self._runner.perform(lambda call: methods.checkpoint(self._session, call, label))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """The oldest first. There is an automatic one before each call that changed files, and each undo."""
+        return self._runner.perform(lambda call: methods.checkpoints(self._session, call))
+
+    def changes(self, since: Checkpoint | int | None = None) -> list[Change]:
+        """What calls and jobs have changed since a checkpoint, or since the tool opened."""
+        return self._runner.perform(lambda call: methods.changes(self._session, call, since))
+
+    def diff(self, since: Checkpoint | int | None = None) -> str:
+        """Those changes as a redacted unified diff."""
+        return self._runner.perform(lambda call: methods.diff(self._session, call, since))
+
+    def undo(self, to: Checkpoint | int | None = None, *, force: bool = False) -> Undone:
+        """Take back the last call that changed files, or all since `to`. Returns the list of changes made.
+
+        If someone else has changed one of those paths since, it raises and touches nothing, unless `force`.
+        """
+        undone = self._runner.perform(lambda call: methods.undo(self._session, call, to, force))
+        return methods.warned(undone)
+
+    def fork(self, directory: str | os.PathLike[str] | None = None) -> "BashTool":
+        """An open, independent tool on a copy of the files, with this shell's directory and definitions.
+
+        `directory` must be new or empty. Without one, the copy is temporary, and goes when its tool closes.
+        """
+        from bashward.tool.forking import fork
+
+        session = self._runner.perform(lambda call: fork(self._session, call, directory))
+        tool = BashTool.__new__(BashTool)
+        BashToolBase.__init__(tool, BlockingRunner(session, self._runner.approver))
+        return tool.__enter__()
 
     def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
         return tool_result(use.id, self._runner.perform(lambda call: self._reject(call, reason), use.id))

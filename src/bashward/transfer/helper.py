@@ -40,9 +40,10 @@ class Helper:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def running(cls, sandbox: Sandbox) -> AsyncIterator["Helper"]:
+    async def running(cls, sandbox: Sandbox, functions: str = "") -> AsyncIterator["Helper"]:
+        """`functions` is bash text that defines more actions."""
         self = cls(sandbox)
-        script = resources.files(__package__).joinpath("helper.bash").read_text()
+        script = functions + resources.files(__package__).joinpath("helper.bash").read_text()
         argv = ["bash", "--norc", "-c", script, "transfer", self._boundary.decode()]
         self._process = await sandbox.spawn(argv, self._receive)
         self._ended = asyncio.ensure_future(self._process.wait())

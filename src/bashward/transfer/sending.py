@@ -180,12 +180,12 @@ def _read_some(waiting: list[_Entry], plan: _Plan) -> tuple[list[bytes], _Entry 
             continue
         if len(content) > _SMALL:
             return arguments, entry
-        arguments += [entry.name, _for_printf(content)]
+        arguments += [entry.name, for_printf(content)]
         size += len(content)
     return arguments, None
 
 
-def _for_printf(content: bytes) -> bytes:
+def for_printf(content: bytes) -> bytes:
     # A variable cannot hold NUL, and bash marks its own quoting with the other two.
     content = content.replace(b"\\", b"\\\\").replace(b"\0", rb"\x00")
     return content.replace(b"\x01", rb"\x01").replace(b"\x7f", rb"\x7f")

@@ -28,7 +28,7 @@ class AsyncRunner:
 
     def __init__(self, session: Session, approver: AsyncApprover | None) -> None:
         self.session = session
-        self._approver = approver
+        self.approver = approver
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def interrupt(self) -> None:
@@ -63,7 +63,7 @@ class AsyncRunner:
                 failures.append(error)
                 call.interrupt()
 
-        call = Call(call_id, self._ask if self._approver else None, show if on_output else None)
+        call = Call(call_id, self._ask if self.approver else None, show if on_output else None)
         task = loop.create_task(work(call))
         try:
             value = await asyncio.shield(task)
@@ -80,12 +80,12 @@ class AsyncRunner:
         return value
 
     async def _ask(self, request: ApprovalRequest) -> Any:
-        assert self._approver is not None
+        assert self.approver is not None
         # A list that is emptied afterwards, since tasks that the approver starts inherit it.
         waiting: list[AsyncRunner] = [self]
         _asking.set(waiting)
         try:
-            answer = self._approver(request)
+            answer = self.approver(request)
             return await answer if inspect.isawaitable(answer) else answer
         finally:
             waiting.clear()

@@ -1,14 +1,15 @@
-"""The path of every call of every tool: validate, judge, approve, log, perform, log."""
+"""The path of every call of every tool: validate, judge, approve, log, checkpoint, perform, log."""
 
 import asyncio
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 from bashward.audit.log import ToolName
 from bashward.errors import AuditError, BashwardWarning, SandboxError
-from bashward.policy import Decision
+from bashward.policy import Decision, Verdict
 from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result, Status, not_run
 from bashward.tool.session.call import Call, Interrupted
@@ -41,6 +42,8 @@ class Performed(Generic[_R]):
     result: _R
     output_size: int = 0
     output_sha256: str = ""
+    changes: Mapping[str, Any] | None = None
+    """For the log."""
 
 
 class Operation(ABC, Generic[_R]):
@@ -104,6 +107,8 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
     session, call = operation.session, operation.call
     if (proposal := await operation.judge()) is None:
         return (await operation.perform(None)).result
+    if session.checkpoints and operation.tool == "bash" and proposal.decision.verdict is Verdict.ASK:
+        proposal = replace(proposal, decision=await session.checkpoints.reconsider(call, proposal.decision))
     refusal = await session.gate.admit(
         call, operation.tool, proposal.command, proposal.directory, proposal.decision
     )
@@ -112,9 +117,9 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
     try:
         if session.config.network.ask:
             async with session.hosts.during(call, proposal.command, proposal.directory):
-                performed = await operation.perform(proposal)
+                performed = await _perform(operation, proposal)
         else:
-            performed = await operation.perform(proposal)
+            performed = await _perform(operation, proposal)
     except (Exception, asyncio.CancelledError, KeyboardInterrupt, SystemExit):
         # Such as the cancellation of every task as the event loop ends. The log has the call already.
         # Not GeneratorExit: a task is collected only after the exit handler has written this record.
@@ -122,6 +127,18 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
         raise
     _log_result(session, call, performed)
     return performed.result
+
+
+async def _perform(operation: Operation[_R], proposal: Proposal) -> Performed[_R]:
+    if (checkpoints := operation.session.checkpoints) is None:
+        return await operation.perform(proposal)
+    if obstacle := await checkpoints.begin_call(proposal.command, proposal.decision):
+        return Performed(operation.not_run(not_run(Status.REFUSED, f"not run: {obstacle}")))
+    performed = await operation.perform(proposal)
+    changes, logged = await checkpoints.finish_call()
+    if not logged:
+        return performed
+    return replace(performed, result=replace(performed.result, changes=changes), changes=logged)
 
 
 def _log_result(session: Session, call: Call, performed: Performed[_R]) -> None:
@@ -135,6 +152,7 @@ def _log_result(session: Session, call: Call, performed: Performed[_R]) -> None:
             content=result.content,
             output_size=performed.output_size,
             output_sha256=performed.output_sha256,
+            changes=performed.changes,
         )
     except AuditError as error:
         warnings.warn(f"a result is missing from the audit log: {error}", BashwardWarning, stacklevel=1)

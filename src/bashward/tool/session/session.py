@@ -12,6 +12,7 @@ from bashward.audit import AuditLog, AuditSink
 from bashward.config import Config, config_directory, guarded_files, state_directory
 from bashward.egress.credentials import real_values
 from bashward.errors import AuditError, BashwardError, BashwardWarning, ConfigError
+from bashward.host.workers import cleaner
 from bashward.output import Redactor, host_credentials, preload
 from bashward.policy import Decision, Policy, Verdict
 from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
@@ -28,6 +29,7 @@ from bashward.tool.session.output_log import OutputLog
 from bashward.tool.session.staging import remove_leftovers
 
 if TYPE_CHECKING:
+    from bashward.tool.checkpoints.keeper import Keeper
     from bashward.tool.session.programs import SessionPrograms
 
 _T = TypeVar("_T")
@@ -47,6 +49,7 @@ class Session:
         folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
         self.config = config
         self.backend = backend
+        self.labels, self.audit_sink = labels, audit_sink
         self.redactor = Redactor(_secrets(config), config.redaction.patterns, config.redaction.keep)
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
@@ -70,6 +73,10 @@ class Session:
         """The running call, then those that wait."""
         self._started = False
         self._programs: SessionPrograms | None = None
+        self.checkpoints: Keeper | None = None
+        """From the start on, if they are enabled."""
+        self.after_close: Callable[[], None] | None = None
+        """Blocking work for when all is closed, such as removing a fork's folder."""
 
     @property
     def started(self) -> bool:
@@ -125,8 +132,14 @@ class Session:
             if self.sandbox.traits.files == "own":
                 workspace = Path(self.sandbox.workspace)
                 self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
+            if self.config.checkpoints.enabled:
+                from bashward.tool.checkpoints.keeper import Keeper
+
+                self.checkpoints = Keeper(self)
+                await self.checkpoints.start(call)
             self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
+            await self._close_checkpoints()
             self.log.close()
             self.shell.close()
             await self.sandbox.close()
@@ -171,6 +184,7 @@ class Session:
                 return
             try:
                 await self._kept.close()
+                await self._close_checkpoints()
                 self.shell.close()
                 await self.sandbox.close()
                 await self._output_log.close()
@@ -182,6 +196,14 @@ class Session:
                 warnings.warn(f"the audit log lacks its last record: {error}", BashwardWarning, stacklevel=1)
             finally:
                 self.log.close()
+            if last := self.after_close:
+                self.after_close = None
+                await cleaner.run(last)
+
+    async def _close_checkpoints(self) -> None:
+        keeper, self.checkpoints = self.checkpoints, None
+        if keeper:
+            await keeper.close()
 
     def _on_incident(self, incident: Incident) -> None:
         if incident.stop and self.on_limit:

@@ -1,0 +1,119 @@
+"""Which paths have their content kept."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable
+
+from bashward.checkpoints import entries
+from bashward.checkpoints.entries import Stamp, join, parents
+from bashward.checkpoints.tree import MAX_DEPTH, MAX_PATH
+from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.hidden import may_hide
+from bashward.workspace.plan import find_hidden
+
+# These hold even where there is no .gitignore, which can take them back.
+_ALWAYS_IGNORED = ("node_modules/", "__pycache__/", ".venv/")
+
+
+class Hidden:
+    """Hidden files and our own, under their own names and under any other."""
+
+    def __init__(self, spec: SandboxSpec, on_host: bool) -> None:
+        self._by_name = may_hide(spec)
+        self.paths = sorted(map(str, (*find_hidden(spec), *spec.private))) if on_host else []
+        self._at_start = {(each.st_ino, each.st_size, each.st_mtime_ns) for each in self._present()}
+
+    def covers(self, path: str, stamp: Stamp) -> bool:
+        mode, size, mtime, _, inode, links = stamp[:6]
+        if self._by_name(path, stat.S_ISDIR(mode)) or (inode, size, mtime) in self._at_start:
+            return True
+        return links > 1 and stat.S_ISREG(mode) and any(each.st_ino == inode for each in self._present())
+
+    def _present(self) -> list[os.stat_result]:
+        found = []
+        for path in self.paths:
+            with contextlib.suppress(OSError):
+                found.append(os.stat(path))
+        return found
+
+
+class Selection:
+    def __init__(self, spec: SandboxSpec, on_host: bool, read: Callable[[str], bytes]) -> None:
+        """`read` gives a file of the workspace, or nothing."""
+        settings, sandbox = spec.config.checkpoints, spec.config.sandbox
+        self._settings = settings
+        self._hidden = Hidden(spec, on_host)
+        self._read = read
+        self._own = _Patterns(settings.ignore)
+        self._files: dict[str, _Patterns] = {}
+        facts = settings, sandbox.hide, sandbox.hide_env_files, self._hidden.paths, on_host
+        self.key = hashlib.sha256(ascii(facts).encode()).hexdigest()
+        """An index that was made with another key says nothing of what this one keeps."""
+
+    def omits(self, path: str, stamp: Stamp, *, known_folder: bool = False) -> str:
+        """Why its content is not kept, or nothing. A folder that has been kept so far stays so."""
+        mode, size = stamp[:2]
+        if self._hidden.covers(path, stamp):
+            return entries.HIDDEN
+        if path == ".git" or path.endswith("/.git"):
+            return entries.GIT
+        if stat.S_ISREG(mode):
+            if size > self._settings.max_file_size:
+                return entries.LARGE
+            is_ignored = size > self._settings.max_ignored_size and self.ignores(path)
+            return entries.IGNORED if is_ignored else ""
+        if stat.S_ISDIR(mode):
+            if len(path) > MAX_PATH or path.count("/") >= MAX_DEPTH:
+                return entries.DEEP
+            return entries.IGNORED if not known_folder and self.ignores(f"{path}/") else ""
+        return "" if stat.S_ISLNK(mode) or stat.S_ISFIFO(mode) else entries.SPECIAL
+
+    def ignores(self, path: str) -> bool:
+        """As git would, but for the user's global file. A folder's path ends in a slash."""
+        if (verdict := self._own.match(path)) is not None:
+            return verdict
+        for folder in (*parents(path.rstrip("/")), ""):
+            if folder not in self._files:
+                self._files[folder] = self._load(folder)
+            if (verdict := self._files[folder].match(path[len(folder) + bool(folder) :])) is not None:
+                return verdict
+        return False
+
+    def notice(self, folder: str, names: list[str]) -> None:
+        """A folder's names, which spare the search for an ignore file that is not there."""
+        if folder and ".gitignore" not in names:
+            self._files[folder] = _NONE
+
+    def forget(self) -> None:
+        """An ignore file may have changed."""
+        self._files.clear()
+
+    def _load(self, folder: str) -> "_Patterns":
+        names = [join(folder, ".gitignore")] if folder else [".git/info/exclude", ".gitignore"]
+        lines = [line for name in names for line in os.fsdecode(self._read(name)).splitlines()]
+        return _Patterns([*(() if folder else _ALWAYS_IGNORED), *(line.lstrip("\ufeff") for line in lines)])
+
+
+class _Patterns:
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._rules: list[tuple[re.Pattern[str], bool]] = []
+        for line in lines:
+            from pathspec import PathSpec
+
+            # Git passes over a pattern that makes no sense, too.
+            with contextlib.suppress(ValueError, re.error):
+                for each in PathSpec.from_lines("gitignore", [line]).patterns:
+                    if each.include is not None and each.regex:
+                        self._rules.insert(0, (each.regex, each.include))
+
+    def match(self, path: str) -> bool | None:
+        for pattern, ignores in self._rules:
+            if pattern.search(path):
+                return ignores
+        return None
+
+
+_NONE = _Patterns(())

@@ -1,0 +1,132 @@
+"""What a command could destroy, where that is all that the policy asks about."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bashward.policy.decision import Part, Verdict
+from bashward.policy.programs.effects import Call, Effect, Removes
+from bashward.policy.programs.options import count_globals, parse_options, specs
+from bashward.policy.review import MAX_QUOTED, Review, Span, brief
+from bashward.policy.values import MARKER, Argument, is_known
+from bashward.policy.writes import locate, may_remove, write_rule
+
+_GIT_LOSSES = (" discards uncommitted changes", " deletes files that git cannot bring back")
+_GIT_COMMANDS = ("restore", "checkout", "switch", "reset", "rm", "clean")
+_PLAIN_GLOB = re.compile(r"[\w./+@,=-]*(?:\*(?!\*)[\w./+@,=-]*)+")
+_THROUGH_A_NAME = re.compile(r"(?<![^/])(?!\.\.?/)[^/]+/\.\.(?![^/])")
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    path: str
+    """Absolute. All that lies in it goes too."""
+    is_glob: bool = False
+    """Its stars match as bash's do by default."""
+    follows_link: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GitDiscard:
+    directory: str
+    paths: tuple[str, ...]
+    """Pathspecs. With none, it is the whole repository."""
+    revisions: tuple[str, ...] = ()
+    """Words that may name a commit whose files it writes."""
+    untracked: bool = False
+    ignored: bool = False
+    staged: bool = False
+    """It overwrites git's index too."""
+
+
+Loss = Removal | GitDiscard
+
+
+@dataclass(slots=True)
+class Losses:
+    """Filled in while a command is judged."""
+
+    found: list[Loss] = field(default_factory=list)
+    explained: set[Part] = field(default_factory=set)
+    bounded: bool = True
+
+    def note(self, review: Review, call: Call, effects: Sequence[Effect], span: Span) -> None:
+        """After a program's call has been judged."""
+        quoted = f"`{brief(review.text[span[0] : min(span[1], span[0] + MAX_QUOTED + 1)])}` "
+        review.budget.spend(len(review.findings))
+        parts = [part for part, _ in review.findings.values() if part.verdict is Verdict.ASK]
+        parts = [part for part in parts if part.reason.startswith(quoted)]
+        if removals := [part for part in parts if part.rule == f"{review.book.preset.label}: removals"]:
+            self.explained.update(removals)
+            for effect in effects:
+                if isinstance(effect, Removes):
+                    self._removal(review, call, effect.target, effect.recursive)
+        elif call.program == "git":
+            if discards := [part for part in parts if part.reason.removeprefix(quoted[:-1]) in _GIT_LOSSES]:
+                self.explained.update(discards)
+                self._git(review, call)
+        elif call.program in ("mv", "ln"):
+            # What is moved or linked may be in the way of a later removal.
+            parsed = parse_options(call.arguments, call.spec)
+            for operand in (
+                parsed.operands if parsed.has("-t", "--target-directory") else parsed.operands[:-1]
+            ):
+                self._removal(review, call, operand, None)
+
+    def _removal(self, review: Review, call: Call, target: Argument, recursive: bool | None) -> None:
+        book, value = review.book, target.value
+        paths = locate(review, value, wary=True)
+        if paths is None or _THROUGH_A_NAME.search(value):
+            self.bounded = False
+            return
+        spelled = review.text[target.word.start : target.word.end]
+        is_glob = bool(_PLAIN_GLOB.fullmatch(spelled)) and MARKER.sub("*", value) == spelled
+        for path in paths:
+            if recursive is not None and may_remove(book, path, recursive):
+                continue
+            self.bounded &= bool(write_rule(book, path))
+            if is_glob:
+                path = MARKER.sub("*", path)
+            elif not is_known(path):
+                path = posixpath.dirname(MARKER.split(path)[0])
+            self.found.append(Removal(path, is_glob, value.endswith(("/", "/.")) or recursive is None))
+
+    def _git(self, review: Review, call: Call) -> None:
+        count = count_globals([argument.value for argument in call.arguments], call.spec)
+        own = parse_options(call.arguments[:count], replace(call.spec, valued=call.spec.global_valued))
+        name, arguments = call.arguments[count].value, call.arguments[count + 1 :]
+        parsed = parse_options(arguments, specs().get(f"git {name}") or specs()["git *"])
+        place = posixpath.join(".", *(folder.value for folder in own.values("-C")))
+        directories = locate(review, place, wary=True) or ()
+        words = [argument.value for argument in arguments]
+        operands = [operand.value for operand in parsed.operands]
+        paths = words[words.index("--") + 1 :] if "--" in words else []
+        if name in ("restore", "rm", "clean"):
+            # `git clean -e PATTERN` takes a value, which would narrow the paths by mistake.
+            paths = [] if parsed.has("-e", "--exclude") else operands
+            revisions = [source.value for source in parsed.values("-s", "--source")]
+        else:
+            revisions = operands[: len(operands) - len(paths)]
+        self.bounded &= (
+            name in _GIT_COMMANDS
+            and all(option in ("-C", "-P", "--no-pager") for option, _ in own.options)
+            and not any(word.startswith("--recurse") for word in words)
+            and bool(directories)
+            and all(map(is_known, (*directories, *revisions)))
+        )
+        if not all(map(is_known, paths)) or any(word.startswith("--pathspec") for word in words):
+            paths = []
+        is_clean = name == "clean"
+        staged = name in ("reset", "switch", "rm") or parsed.has("-S", "--staged", "-f", "--force")
+        for directory in directories:
+            self.found.append(
+                GitDiscard(
+                    directory,
+                    tuple(paths or (["."] if is_clean and not operands else [])),
+                    tuple("@{-1}" if revision == "-" else revision for revision in revisions),
+                    untracked=is_clean and not parsed.has("-X"),
+                    ignored=is_clean and (parsed.has("-x", "-X", "-e", "--exclude") or parsed.unsure),
+                    staged=not is_clean and (staged or (name == "checkout" and bool(revisions))),
+                )
+            )
