@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from bashward.backends.landlock import ruleset
+from tests.support.backends import until
 from tests.support.egress import serving
 
 
@@ -123,6 +124,21 @@ def test_only_an_allowed_server_is_reached_and_only_through_the_proxy(version, o
             assert bash.run(f"curl -s --noproxy '*' http://{place}/page").exit_code == 7
             refused = bash.run(f"curl -s --noproxy '' http://127.0.0.1:{server}/")
             assert f"127.0.0.1:{server} was refused" in refused.content
+
+
+def test_an_allowed_port_of_localhost_needs_no_proxy_and_the_proxy_finds_only_own_servers(
+    open_tool, workspace, server
+):
+    (workspace / "page").write_text("served\n")
+    with (
+        serving(workspace, address="127.0.0.1") as allowed,
+        open_tool(workspace, network={"allow": [f"localhost:{allowed.port}"]}) as bash,
+    ):
+        assert bash.run(f"curl -s --noproxy '*' http://localhost:{allowed.port}/page").output == "served\n"
+        bash.run("python3 -m http.server 0 >log 2>&1 &")
+        port = until(bash, r"grep -m1 -oP 'port \K\d+' log 2>/dev/null").output.strip()
+        assert bash.run(f"curl -s --noproxy '' http://127.0.1.1:{port}/page").output == "served\n"
+        assert "served" not in bash.run(f"curl -s --noproxy '' http://127.0.0.1:{server}/page").output
 
 
 def test_the_hosts_unix_sockets_cannot_be_reached_and_a_commands_own_can(bash, outside, version, monkeypatch):

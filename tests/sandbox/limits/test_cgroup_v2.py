@@ -37,7 +37,7 @@ def console(tmp_path_factory):
     shutil.copy(HERE / "in_guest.py", payload)
     start = "systemd-run --quiet --pipe --wait --unit={0} {1} python3 /payload/in_guest.py {0} 2>&1 | cat"
     lines = [start.format(way, options) for way, (options, _) in WAYS.items()]
-    (payload / "run").write_text("\n".join(["#!/bin/sh", *lines]))
+    (payload / "run").write_text("\n".join(["#!/bin/sh", *lines, "sleep 1"]))
     (payload / "run").chmod(0o755)
     return subprocess.check_output([HERE / "guest.sh", payload], text=True, errors="replace")
 

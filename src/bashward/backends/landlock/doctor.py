@@ -77,7 +77,7 @@ def _guards(sandbox: Landlock, held: set[str]) -> Iterator[Guard]:
     else:
         how = "`kill` is checked, but a program has other ways to signal your processes"
         yield Guard("signals", "none", how, "Linux 6.12 or newer confines them")
-    reach = "their own servers" + (", and network.allow" if sandbox.spec.config.network.allow else "")
+    reach = "their own servers" + (", and network.allow" if sandbox.egress.proxied else "")
     yield seen("network", "loopback udp", f"commands reach only {reach}")
     yield Guard(
         "loopback", "none", "shared: ports can clash, and the host's programs reach commands' servers"

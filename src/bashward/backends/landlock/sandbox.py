@@ -3,18 +3,18 @@
 import contextlib
 import os
 import signal
-import socket
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bashward.backends.landlock import root, ruleset, supervisor
+from bashward.backends.landlock.loopback import Loopback
 from bashward.backends.landlock.restoring import GitRestorer
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
-from bashward.egress import PORT, Egress
+from bashward.egress import Egress
 from bashward.errors import BashwardWarning, SandboxError, StartError
-from bashward.host import fork, linux, procfs
+from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, start_child
 from bashward.host.workers import file_worker
 from bashward.local.limits import Limiter
@@ -49,7 +49,7 @@ class Landlock(TreeSandbox):
         self._restorer: GitRestorer | None = None
         self._exposed = False
         """Whether a command may have run since git's files were last checked."""
-        self._news: socket.socket | None = None
+        self._loopback: Loopback | None = None
 
     @property
     def scratch(self) -> str:
@@ -118,7 +118,7 @@ class Landlock(TreeSandbox):
         self._exposed = jobs_remain
         await self.limiter.after_call(failed, tail)
         self.egress.after_call(failed, tail)
-        for port in self._refused_ports():
+        for port in self._loopback.refused_ports()[:_MOST_NAMED] if self._loopback else ():
             notice = f"network: the server on port {port} is the host's, not the sandbox's (network.allow)"
             self.spec.report(Incident("wall", notice, {"wall": "network", "port": port}))
         guards = Guards(
@@ -150,13 +150,9 @@ class Landlock(TreeSandbox):
         hidden = await file_worker.run(lambda: find_hidden(self.spec))
         settings.overlook(hidden)  # they cannot be hidden, but `git add -A` should not publish them
         await settings.carry_over(view.shares.writable, repository)
-        proxy, their_proxy = fork.private(_channel)
-        self._news, their_news = fork.private(_channel)
-        self._news.setblocking(False)
-        self.egress.serve(_ProxyChannel(fileno=proxy.detach()))
-        with their_proxy, their_news:
-            channels = [their_proxy.fileno(), their_news.fileno()]
-            complaint = await self._connect(lambda link: self._run(view, bash, link, channels))
+        loopback = self._loopback = Loopback()
+        with loopback.far_end as line:
+            complaint = await self._connect(lambda link: self._run(view, bash, link, line.fileno()))
         if complaint is not None:
             raise _explain(complaint)
         assert self._launcher is not None
@@ -166,6 +162,7 @@ class Landlock(TreeSandbox):
         self._top = launchers[0]
         folders = [self._shared.with_name(name) for name in ("tmp", "home")]
         await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
+        await self.egress.attach(loopback)
         self._launcher.prelude = self.limiter.prelude
         if not self._has_run:
             self._warn_of_unhidden(hidden, view)
@@ -199,7 +196,7 @@ class Landlock(TreeSandbox):
         for path in (*folders, *(Path(top) for top, _, _ in os.walk(folders[1]))) if self._owner else ():
             os.chown(path, *self._owner or ())
 
-    def _run(self, view: View, bash: str, link: int, channels: list[int]) -> int:
+    def _run(self, view: View, bash: str, link: int, line: int) -> int:
         """Start the supervisor. This runs on the thread that starts processes."""
         supervising, numbers = supervising_filter(self.version)
         script = [str(self._shared / name) for name in ("init", "pipes")]
@@ -212,7 +209,6 @@ class Landlock(TreeSandbox):
             filters=[compiled_filter(), supervising],
             numbers=numbers,
             socket_folders=None if self.version >= ruleset.UNIX_SOCKETS else list(map(str, view.writable)),
-            proxy_port=PORT if self.egress.proxied else 0,
         )
         loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with (
@@ -220,7 +216,7 @@ class Landlock(TreeSandbox):
             ruleset.ruleset(self.version, view.grants, view.withheld) as rules,
         ):
             os.pwrite(file.fileno(), program, 0)
-            return start_child(argv, loader, [link, link, link, file.fileno(), rules, *channels])
+            return start_child(argv, loader, [link, link, link, file.fileno(), rules, line])
 
     def _warn_of_unhidden(self, hidden: Sequence[Path], view: View) -> None:
         if names := [str(path) for path in hidden if inside(path, view.grants) and path.exists()]:
@@ -244,23 +240,16 @@ class Landlock(TreeSandbox):
         for incident in incidents:
             self.spec.report(incident)
 
-    def _refused_ports(self) -> list[int]:
-        ports = set()
-        with contextlib.suppress(OSError):
-            while self._news and (news := self._news.recv(16)):
-                ports.add(int(news))
-        return sorted(ports)[:_MOST_NAMED]
-
     def _hasten_exit(self, child: int) -> None:
         # A command can stop the launcher from reading its input.
         with contextlib.suppress(ProcessLookupError):
             os.kill(child, signal.SIGHUP)
 
     async def _after_stop(self) -> None:
-        if news := self._news:
-            self._news = None
-            news.close()
         await self.egress.close()
+        if loopback := self._loopback:
+            self._loopback = None
+            await loopback.close()
         await self.limiter.close()
         await self._check_git()
         self._exposed = False
@@ -270,21 +259,6 @@ class Landlock(TreeSandbox):
         if access := self._access:
             self._access = None
             await file_worker.run(access.close)
-
-
-class _ProxyChannel(socket.socket):
-    """To the proxy this is a listening socket. The supervisor sends the connections down it."""
-
-    def accept(self) -> tuple[socket.socket, None]:
-        _, descriptors, _, _ = socket.recv_fds(self, 1, 1)
-        if not descriptors:
-            raise ConnectionAbortedError
-        os.set_inheritable(descriptors[0], False)
-        return socket.socket(fileno=descriptors[0]), None
-
-
-def _channel() -> tuple[socket.socket, socket.socket]:
-    return socket.socketpair(type=socket.SOCK_SEQPACKET)
 
 
 def _explain(complaint: str) -> StartError:

@@ -37,7 +37,7 @@ _MODULES = [
 
 
 def command() -> list[str]:
-    """Its descriptors from 3 on are `program`, the ruleset, and the sockets for the proxy and for news."""
+    """Its descriptors from 3 on are `program`, the ruleset, and the far end of a `Loopback`."""
     return python_command(_LOADER)
 
 

@@ -1,5 +1,6 @@
 """System calls by number, and a command's call that waits for our answer."""
 
+import _socket as socket
 import ctypes
 import errno
 import os
@@ -32,6 +33,16 @@ def read(path: str) -> bytes:
             return file.readall()
     except OSError:
         return b""
+
+
+def send_descriptor(channel: socket.socket, descriptor: int) -> None:
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
+    channel.sendmsg([b"."], [rights], socket.MSG_DONTWAIT)
+
+
+def receive_descriptor(channel: socket.socket) -> tuple[bytes, int | None]:
+    data, rights, _, _ = channel.recvmsg(256, socket.CMSG_SPACE(4))
+    return data, struct.unpack("i", rights[0][2])[0] if rights else None
 
 
 class Call:

@@ -10,11 +10,18 @@ import struct
 import sys
 import time
 
-from bashward.backends.landlock.supervisor.kernel import Call, invoke, read, refusal
+from bashward.backends.landlock.supervisor.kernel import (
+    Call,
+    invoke,
+    read,
+    receive_descriptor,
+    refusal,
+    send_descriptor,
+)
 from bashward.backends.landlock.supervisor.sockets import NotYet, Sockets
 from bashward.backends.landlock.supervisor.tree import allow_on_own, end_all
 
-_RULESET, _PROXY, _NEWS = 4, 5, 6
+_RULESET, _HOST = 4, 5
 _RESTRICT_SELF = 446
 _SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
 _CAPABILITY_VERSION = 0x20080522
@@ -35,9 +42,8 @@ def main(
     filters: list[bytes],
     numbers: dict[str, int],
     socket_folders: list[str] | None,
-    proxy_port: int,
 ) -> None:
-    os.closerange(_NEWS + 1, 1 << 30)
+    os.closerange(_HOST + 1, 1 << 30)
     try:
         _settle(identity, cores)
         ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -51,7 +57,7 @@ def main(
     os.closerange(0, 3)
     try:
         names = {number: name for name, number in numbers.items()}
-        _serve(listener, ended, names, Sockets(socket_folders, proxy_port, _PROXY, _NEWS))
+        _serve(listener, ended, names, Sockets(socket_folders, _HOST))
     finally:
         end_all()
         os._exit(0)
@@ -95,7 +101,7 @@ def _start_launcher(argv: list[str], path: str, filters: list[bytes], seccomp: i
             invoke("syscall", _RESTRICT_SELF, _RULESET, 0)
             _load(seccomp, filters[0], 0)
             listener = _load(seccomp, filters[1], _NEW_LISTENER_AND_WAIT_KILLABLE)
-            theirs.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
+            send_descriptor(theirs, listener)
             os.closerange(3, 1 << 30)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
@@ -105,12 +111,12 @@ def _start_launcher(argv: list[str], path: str, filters: list[bytes], seccomp: i
         finally:
             os._exit(1)
     theirs.close()
-    _, rights, _, _ = ours.recvmsg(1, socket.CMSG_SPACE(4))
+    _, received = receive_descriptor(ours)
     ours.close()
-    if not rights:
+    if received is None:
         os.wait()
         os._exit(1)
-    return int.from_bytes(rights[0][2], sys.byteorder)
+    return received
 
 
 def _load(seccomp: int, code: bytes, flags: int) -> int:
@@ -124,8 +130,8 @@ def _load(seccomp: int, code: bytes, flags: int) -> int:
 
 def _serve(listener: int, ended: int, names: dict[int, str], sockets: Sockets) -> None:
     poller = select.poll()
-    poller.register(listener, select.POLLIN)
-    poller.register(ended, select.POLLIN)
+    for descriptor in (listener, ended, _HOST):
+        poller.register(descriptor, select.POLLIN)
     waiting: list[Call] = []
     swept = time.monotonic()
     while True:
@@ -133,8 +139,10 @@ def _serve(listener: int, ended: int, names: dict[int, str], sockets: Sockets) -
         events = dict(poller.poll(patience))
         if ended in events or events.get(listener, 0) & select.POLLHUP:
             return
+        if _HOST in events and not sockets.answer_host():
+            return
         calls, waiting = waiting, []
-        if events:
+        if listener in events:
             try:
                 calls.append(Call(listener))
             except OSError as error:

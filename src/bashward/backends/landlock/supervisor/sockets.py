@@ -10,7 +10,7 @@ import errno
 import os
 import struct
 
-from bashward.backends.landlock.supervisor.kernel import Call, refusal
+from bashward.backends.landlock.supervisor.kernel import Call, receive_descriptor, refusal, send_descriptor
 from bashward.backends.landlock.supervisor.tree import open_inodes
 
 _MOST_HELD = 512
@@ -26,15 +26,30 @@ class NotYet(Exception):
 
 
 class Sockets:
-    def __init__(self, folders: list[str] | None, proxy_port: int, proxy: int, news: int) -> None:
+    def __init__(self, folders: list[str] | None, host: int) -> None:
         """`folders` hold the Unix sockets that commands may use. None if Landlock sees to that itself."""
         self._folders = None if folders is None else tuple(os.fsencode(f"{path}/") for path in folders)
-        self._proxy_port = proxy_port
-        self._proxy = socket.socket(fileno=proxy)
-        self._news = socket.socket(fileno=news)
+        self._host = socket.socket(fileno=host)
+        self._diverted: dict[tuple[str, int], socket.socket] = {}
+        """The addresses that lead to the host's proxy, and where their connections are sent."""
         self._held: dict[int, socket.socket] = {}
         self._servers: set[int] = set()
         self.needs_sweep = False
+
+    def answer_host(self) -> bool:
+        """One request of loopback.py's. Returns whether the host is still there."""
+        request, answers = receive_descriptor(self._host)
+        if answers is None:
+            return bool(request)
+        verb, host, port = request.decode().split()
+        channel = socket.socket(fileno=answers)
+        if verb == "divert":
+            self._diverted[host, int(port)] = channel
+        if verb == "divert" or ((found := _listeners(int(port))) and found <= self._servers):
+            _tell(channel, b".")
+        if verb != "divert":
+            channel.close()
+        return True
 
     def create(self, call: Call) -> None:
         family, flags, protocol = map(call.integer, range(3))
@@ -104,8 +119,8 @@ class Sockets:
             outcome = self._connect_by_path(held, raw[2:].partition(b"\0")[0], call.thread)
         elif (address := _loopback(held.family, raw)) is None:
             raise refusal(errno.ENETUNREACH)
-        elif address[1] == self._proxy_port != 0:
-            outcome = self._connect_to_proxy(held)
+        elif proxy := self._diverted.get((_plain(address[0]), address[1])):
+            outcome = _connect_to_proxy(held, address[0], proxy)
         else:
             outcome = self._connect_to_server(held, address)
         if outcome in (0, errno.EINPROGRESS):
@@ -138,32 +153,10 @@ class Sockets:
     def _connect_to_server(self, held: socket.socket, address: tuple[str, int]) -> int:
         listeners = _listeners(address[1])
         if listeners - self._servers:
-            self._tell(b"%d" % address[1])
+            _tell(self._host, b"%d" % address[1])
         if not listeners or listeners - self._servers:
             return errno.ECONNREFUSED
         return _connect(held, address)
-
-    def _connect_to_proxy(self, held: socket.socket) -> int:
-        """The proxy has no port, which any user of the machine could reach. It gets the other end from us."""
-        gate = socket.socket()
-        try:
-            gate.bind(("127.0.0.1", 0))
-            gate.listen(8)
-            host = "127.0.0.1" if held.family == socket.AF_INET else "::ffff:127.0.0.1"
-            if (outcome := _start_connecting(held, (host, gate.getsockname()[1]))) != errno.EINPROGRESS:
-                return outcome
-            gate.settimeout(1)
-            accepted, peer = gate._accept()  # type: ignore[attr-defined]
-        finally:
-            gate.close()
-        try:
-            if peer != (held.getsockname()[0].removeprefix("::ffff:"), held.getsockname()[1]):
-                return errno.ECONNREFUSED
-            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", accepted))]
-            self._proxy.sendmsg([b"."], rights, socket.MSG_DONTWAIT)
-        finally:
-            os.close(accepted)
-        return _connect(held, (host, held.getpeername()[1]))
 
     def _connect_by_path(self, held: socket.socket, path: bytes, thread: int) -> int:
         assert self._folders is not None
@@ -178,11 +171,40 @@ class Sockets:
         finally:
             os.close(target)
 
-    def _tell(self, news: bytes) -> None:
-        try:
-            self._news.send(news, socket.MSG_DONTWAIT)
-        except OSError:  # the host has enough to read
-            return
+
+def _tell(channel: socket.socket, news: bytes) -> None:
+    try:
+        channel.send(news, socket.MSG_DONTWAIT)
+    except OSError:  # the host has enough to read, or has stopped waiting
+        return
+
+
+def _connect_to_proxy(held: socket.socket, host: str, proxy: socket.socket) -> int:
+    """Connect it to a port that is open for only this moment, and send the other end to the host."""
+    gate = socket.socket(socket.AF_INET6 if ":" in _plain(host) else socket.AF_INET)
+    try:
+        gate.bind((_plain(host), 0))
+        gate.listen(8)
+        address = host, gate.getsockname()[1]
+        if (outcome := _start_connecting(held, address)) != errno.EINPROGRESS:
+            return outcome
+        gate.settimeout(1)
+        accepted, peer = gate._accept()  # type: ignore[attr-defined]
+    finally:
+        gate.close()
+    try:
+        if peer[:2] != (_plain(held.getsockname()[0]), held.getsockname()[1]):
+            return errno.ECONNREFUSED
+        send_descriptor(proxy, accepted)
+    finally:
+        os.close(accepted)
+    return _connect(held, address)
+
+
+def _plain(host: str) -> str:
+    """The address that a connection to `host` arrives at."""
+    host = host.removeprefix("::ffff:")
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 
 
 def _start_connecting(held: socket.socket, address: tuple[str, int] | bytes) -> int:
