@@ -1,5 +1,7 @@
 """The contract between bashward and a back end. A plug-in imports nothing else; see docs/plugins.md."""
 
+from typing import TYPE_CHECKING
+
 from bashward.config import Config
 from bashward.config.backends import BACKENDS
 from bashward.errors import ConfigError, SandboxError
@@ -8,6 +10,18 @@ from bashward.sandbox.diagnosis import Diagnosis, Guard
 from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.protocol import Incident, Monitor, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
 from bashward.sandbox.registry import create_sandbox
+
+if TYPE_CHECKING:
+    from bashward.sandbox.oneshot import OneShotBackend
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "OneShotBackend":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from bashward.sandbox.oneshot import OneShotBackend
+
+        return OneShotBackend
+
 
 __all__ = [
     "BACKENDS",
@@ -20,6 +34,7 @@ __all__ = [
     "Guard",
     "Incident",
     "Monitor",
+    "OneShotBackend",
     "Process",
     "ProcessInfo",
     "Receiver",

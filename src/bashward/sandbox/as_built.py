@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bashward.errors import SandboxError
 from bashward.sandbox.program import Program, Programs
+from bashward.sandbox.protocol import Sandbox
 
 PROBE = ("bash", "--norc", "-pc", r'printf "%s\0" "$EUID" "$PWD"; exec env -0')
 """Prints what `Image.parse` reads."""
@@ -36,9 +37,9 @@ class Image:
 
 
 async def start_entry_point(
-    programs: Programs, argv: Sequence[str], folder: str, variables: Mapping[str, str]
+    sandbox: Sandbox, argv: Sequence[str], folder: str, variables: Mapping[str, str]
 ) -> None:
     """As one of the application's programs, so that the shell's restarts spare it. Nothing waits for it."""
     detach = Program(["bash", "--norc", "-pc", _DETACH, "bashward", *argv], folder, variables)
-    if (await programs.run(detach, _DETACH_SECONDS)).exit_code != 0:
+    if (await Programs(sandbox).run(detach, _DETACH_SECONDS)).exit_code != 0:
         raise SandboxError(f"sandbox.entry_point: the image has no program {argv[0]!r}")

@@ -16,6 +16,7 @@ from typing import Literal, Protocol
 from bashward.config import Config
 from bashward.errors import SandboxError
 from bashward.host.procfs import ProcessInfo as ProcessInfo
+from bashward.sandbox.remote import Remote
 
 NO_WORKSPACE = Path(os.devnull)
 """Stands for the host's workspace where there is none. Nothing lies in it."""
@@ -61,6 +62,8 @@ class Traits:
     """Orphans go to process 1. Otherwise the parent of what `spawn` starts must adopt them."""
     host_programs: bool = False
     """Commands are the host's own programs, so its locale applies."""
+    most_kept: int | None = None
+    """Where sending data in is slow: the bytes of one call's output that `keep_output` should take."""
 
 
 class Monitor(Protocol):
@@ -98,6 +101,7 @@ class Sandbox(ABC):
 
     traits = Traits()
     monitors: Sequence[Monitor] = ()
+    remote: Remote | None = None
     directory = ""
     """For `after_call`: where the shell stands, and so where the relative paths in its output start."""
 

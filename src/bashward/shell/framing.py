@@ -63,6 +63,11 @@ class EndRecord:
         return "f" in self.flags
 
 
+def report_sign(marker: str) -> bytes:
+    """How the `EndRecord` with this marker begins."""
+    return _OPEN + marker.encode() + b">"
+
+
 class Framer:
     """Splits a stream into output and records. Only the expected marker makes a record."""
 

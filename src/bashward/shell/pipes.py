@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from bashward.sandbox import Process, ProcessInfo, Sandbox
 from bashward.shell import script
-from bashward.shell.framing import Began, EndRecord, Framer
+from bashward.shell.framing import Began, EndRecord, Framer, report_sign
 
 Sink = Callable[[bytes], None]
 BackgroundSink = Callable[[bytes, str], None]
@@ -56,6 +56,8 @@ class BashPipes:
         self._owes_ahead = False
         self._ahead_timer: asyncio.TimerHandle | None = None
         self.sink: Sink = _discard
+        self.sign = b""
+        """What the report of this exchange begins with."""
         self.began = False
         self.report: EndRecord | None = None
         self.dead = True
@@ -90,6 +92,8 @@ class BashPipes:
             if pipe.owner is self:
                 pipe.framer.expect(marker)
         self.sink, self._lingers, self.began, self.report = sink, lingers, False, None
+        self.sign = report_sign(marker)
+        self._expect(self.sign)
         return marker
 
     def send(self, data: bytes) -> None:
@@ -122,6 +126,7 @@ class BashPipes:
     def finish(self) -> None:
         """All further output is from the background."""
         self._foreground, self.sink = None, _discard
+        self._expect(None)
         if self._owes_ahead and not self._ahead_timer:
             # Bash then saves its state. Linux often wakes us on its core, so that would delay the answer.
             self._ahead_timer = asyncio.get_running_loop().call_later(_AHEAD_SECONDS, self.send, b"")
@@ -199,11 +204,16 @@ class BashPipes:
                 pipe.process.release()
                 self._pipes.remove(pipe)
 
+    def _expect(self, sign: bytes | None) -> None:
+        if self._sandbox.remote and self._bash:
+            self._sandbox.remote.expect(self._bash, sign)
+
     def _add(self, pipe: _Pipe) -> None:
         self._pipes.append(pipe)
         self._newest = pipe
 
     def _forget_bash(self) -> None:
+        self._expect(None)
         if self._watcher:
             self._watcher.cancel()
         if self._ahead_timer:
@@ -225,6 +235,7 @@ class BashPipes:
                 self._foreground, self.began = pipe, True
             else:
                 self.report = piece
+                self._expect(None)
                 if not self._lingers:
                     self._foreground = None
                 self.wake()

@@ -62,11 +62,11 @@ class RunningText:
     async def stop(self, *, drains: bool) -> None:
         """End the text and its processes, then run its EXIT trap. Raises SandboxError if they stay."""
         pipes, self.status = self.pipes, _STOPPED
-        await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=drains)
+        await stop_call(self._sandbox, pipes, self.marks, self._elapsed, self.processes, drains=drains)
         if pipes.report and pipes.report.exit_trap_is_due and not self._in_trap and not pipes.dead:
             self._start_trap(_STOPPED)
             await pipes.answer(_TRAP_SECONDS)
-            await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=False)
+            await stop_call(self._sandbox, pipes, self.marks, self._elapsed, self.processes, drains=False)
 
     async def await_substitutions(self) -> None:
         """Bash does not wait for `>(tee log)`, yet what that prints is this text's output."""
@@ -81,8 +81,11 @@ class RunningText:
 
     async def processes(self) -> list[ProcessInfo]:
         table = await self._sandbox.shell_processes()
-        elapsed = None if self.began_at is None else time.monotonic() - self.began_at
-        return processes_of_call(table, self.marks, elapsed)
+        return processes_of_call(table, self.marks, self._elapsed)
+
+    @property
+    def _elapsed(self) -> float | None:
+        return None if self.began_at is None else time.monotonic() - self.began_at
 
     def _start_trap(self, status: int) -> None:
         self._in_trap = True

@@ -69,7 +69,7 @@ def boot(
         library("shell.bash"),
         f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
         ': >"${__bw_files}t"' + (' >"${__bw_files}0" >"${__bw_files}1"' if restore != number else ""),
-        f"__bw_reaper={1 if pid_namespace else '$PPID'}",
+        f"__bw_reaper={1 if pid_namespace else '$PPID'}; __bw_look_for_orphans",
         "__bw_list_functions; __bw_own_functions=${__bw_read[0]-none}",
         # A user's `ulimit -f` must fail the saving of state, not kill the shell.
         "trap '((1))' XFSZ",

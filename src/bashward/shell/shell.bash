@@ -306,7 +306,16 @@ __bw_end() {
 # Whatever a program leaves running when it ends becomes a child of the sandbox's first process.
 __bw_look_for_orphans() {
   builtin mapfile __bw_read <"/proc/$__bw_reaper/task/$__bw_reaper/children" || builtin return 0
-  if [[ ${__bw_read-} != "${__bw_orphans-}" ]]; then __bw_orphans=${__bw_read-} __bw_flags+=o; fi
+  if [[ ${__bw_read-} == "${__bw_orphans-}" ]]; then builtin return 0; fi
+  __bw_orphans=${__bw_read-} __bw_slot=${__bw_read-}
+  # In somebody else's sandbox each exec may be such a child too. There, ours cannot lose their tag.
+  while [[ ${BASHWARD_SANDBOX-} ]]; do
+    if [[ $__bw_slot != *' '* ]]; then builtin return 0; fi
+    builtin mapfile -d '' __bw_read <"/proc/${__bw_slot%% *}/limits" || builtin break
+    if [[ ${__bw_read-} == *" $__bw_tag "* ]]; then builtin break; fi
+    __bw_slot=${__bw_slot#* }
+  done
+  __bw_flags+=o
 }
 
 # One write of less than PIPE_BUF, so that no job's output can land inside it.

@@ -7,9 +7,11 @@ from collections.abc import Awaitable, Callable
 
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.sandbox.remote import Remote, TextToStop
 from bashward.shell import script
 from bashward.shell.pipes import BashPipes
 from bashward.shell.terminating import CONT, KILL, TERM, Terminator
+from bashward.shell.victims import CallMarks
 
 Victims = Callable[[], Awaitable[list[ProcessInfo]]]
 
@@ -19,6 +21,8 @@ _GRACE = 0.5
 _SHELL_GRACE = 1.5
 """Seconds that a shell with nothing to wait for gets to unwind; then as long again to save its state."""
 _GIVE_UP = 10.0
+_FETCH_SECONDS = 120.0
+"""For the output that lies between us and a remote shell's answer."""
 _MAX_LATE_BYTES = 1 << 20
 # How bash reports the processes that we killed: that is our doing, not the command's output.
 _OBITUARY = re.compile(
@@ -29,7 +33,15 @@ _OBITUARY = re.compile(
 )
 
 
-async def stop_call(sandbox: Sandbox, pipes: BashPipes, shell: int, find: Victims, *, drains: bool) -> None:
+async def stop_call(
+    sandbox: Sandbox,
+    pipes: BashPipes,
+    marks: CallMarks,
+    elapsed: float | None,
+    find: Victims,
+    *,
+    drains: bool,
+) -> None:
     """Return once the call's processes are gone and the shell has answered or died. Raises SandboxError."""
     sink, late = pipes.sink, bytearray()
 
@@ -41,11 +53,35 @@ async def stop_call(sandbox: Sandbox, pipes: BashPipes, shell: int, find: Victim
 
     pipes.sink = hold_back
     try:
-        await _sweep(sandbox, pipes, shell, find, Terminator(sandbox, _GRACE, drains=drains))
+        if sandbox.remote:
+            await _sweep_remotely(sandbox.remote, pipes, marks, elapsed, drains)
+        else:
+            await _sweep(sandbox, pipes, marks.shell, find, Terminator(sandbox, _GRACE, drains=drains))
     finally:
         pipes.sink = sink
         obituary = _OBITUARY.search(late)
         sink(bytes(late[: obituary.start()] if obituary else late))
+
+
+async def _sweep_remotely(
+    remote: Remote, pipes: BashPipes, marks: CallMarks, elapsed: float | None, drains: bool
+) -> None:
+    """sandbox/oneshot/processes.bash does what `_sweep` does."""
+    text = TextToStop(
+        shell=marks.shell,
+        tag=marks.tag,
+        tags=marks.tags,
+        older={*marks.older, *marks.spared},
+        elapsed=elapsed,
+        interrupt=script.INTERRUPT,
+        sign=pipes.sign,
+        drains=drains,
+    )
+    if await remote.stop(text):
+        await pipes.answer(_FETCH_SECONDS)
+        if pipes.answered:
+            return
+    raise SandboxError("the command's processes did not end when killed")
 
 
 async def _sweep(

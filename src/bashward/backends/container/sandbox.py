@@ -126,6 +126,7 @@ class ContainerSandbox(ExecSandbox):
             if not self.alive:
                 await super().start()
             await self.egress.start()
+            await self._start_entry_point()
         except BaseException as error:
             if first:
                 with contextlib.suppress(SandboxError):

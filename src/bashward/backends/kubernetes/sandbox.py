@@ -129,6 +129,7 @@ class KubernetesSandbox(ExecSandbox):
         await super().start()
         await self._counters.attach(self._memory_counters)
         await self.egress.start()
+        await self._start_entry_point()
 
     async def _install_proxy_files(self) -> None:
         with tempfile.TemporaryDirectory(prefix="bashward-proxy-") as folder:

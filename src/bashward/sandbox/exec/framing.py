@@ -27,8 +27,8 @@ def frame_input(data: bytes) -> bytes:
 class ReportSplitter:
     """Parts the launcher's reports, each a mark and a line of numbers, from the output around them."""
 
-    def __init__(self) -> None:
-        self.mark = _MARK_START + secrets.token_hex(16).encode()
+    def __init__(self, token: str = "") -> None:
+        self.mark = _MARK_START + (token or secrets.token_hex(16)).encode()
         self._held = b""
 
     def feed(self, data: bytes) -> Iterator[bytes | list[int]]:

@@ -6,15 +6,17 @@ import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from bashward.errors import SandboxError
-from bashward.sandbox.as_built import PROBE, Image, start_entry_point
 from bashward.sandbox.exec import scripts
 from bashward.sandbox.exec.pool import StreamPool
 from bashward.sandbox.exec.session import Control, ExecProcess
 from bashward.sandbox.exec.stream import ExecStream, Receiver
-from bashward.sandbox.program import Programs
 from bashward.sandbox.protocol import NO_WORKSPACE, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
+
+if TYPE_CHECKING:
+    from bashward.sandbox.as_built import Image
 
 HOME = "/home/bashward"
 OUTPUT = "/run/bashward/output"
@@ -53,7 +55,7 @@ class ExecSandbox(Sandbox):
         self._root_pool = StreamPool(self._open_as_root)
         self._image: Image | None = None
         """With `sandbox.as_built`, once it has started."""
-        self._programs = Programs(self)
+        self._entered: Control | None = None
         self._variables: dict[str, str] = {}
         self._attached_at = 0.0
         self._started = False
@@ -113,8 +115,6 @@ class ExecSandbox(Sandbox):
     async def start(self) -> None:
         await self.settled()
         if self._control:
-            if not self._started:
-                await self._start_entry_point()
             self._started = True
             return
         try:
@@ -124,7 +124,6 @@ class ExecSandbox(Sandbox):
             if self.spec.config.sandbox.as_built:
                 await self._probe_image()
             await self.prepare()
-            await self._start_entry_point()
             await self._connection()
         except BaseException:
             with contextlib.suppress(SandboxError):
@@ -148,6 +147,8 @@ class ExecSandbox(Sandbox):
 
     async def _probe_image(self) -> None:
         """The first session still stands where the engine put it."""
+        from bashward.sandbox.as_built import PROBE, Image
+
         printed = bytearray()
         process = await self._launch(
             self._pool, PROBE, lambda data: printed.extend(data[: _MAX_PROBE - len(printed)]), (".", ".")
@@ -160,9 +161,13 @@ class ExecSandbox(Sandbox):
         self._image = Image.parse(bytes(printed))
 
     async def _start_entry_point(self) -> None:
-        if self._image and (argv := self._entry_point()):
+        """For the end of a back end's `start`. A new connection has killed the last one's."""
+        if self._image and self._control is not self._entered and (argv := self._entry_point()):
+            from bashward.sandbox.as_built import start_entry_point
+
             variables = {**self.environment(), **self.spec.config.env.set}
-            await start_entry_point(self._programs, argv, self._image.folder, variables)
+            await start_entry_point(self, argv, self._image.folder, variables)
+            self._entered = self._control
 
     async def _launch(
         self,
@@ -209,11 +214,7 @@ class ExecSandbox(Sandbox):
             raise
 
     async def keep_output(self, name: str, data: bytes | None) -> None:
-        path = f"{OUTPUT}/{name}"
-        argv = ["rm", "-f", "--", path] if data is None else ["bash", "-pc", _KEEP, "bashward", path]
-        status, said = await self.execute(argv, data or b"", max_output=500, timeout=_KEEP_SECONDS)
-        if status:
-            raise SandboxError(f"cannot keep output in {OUTPUT}: {said.decode(errors='replace').strip()}")
+        await keep_file(self, OUTPUT, name, data)
 
     async def close(self) -> None:
         await self._discard("the sandbox was closed")
@@ -324,3 +325,12 @@ class ExecSandbox(Sandbox):
         except SandboxError:
             return False
         return True
+
+
+async def keep_file(sandbox: Sandbox, folder: str, name: str, data: bytes | None) -> None:
+    """`keep_output`, by a process in the sandbox."""
+    path = f"{folder}/{name}"
+    argv = ["rm", "-f", "--", path] if data is None else ["bash", "-pc", _KEEP, "bashward", path]
+    status, said = await sandbox.execute(argv, data or b"", max_output=500, timeout=_KEEP_SECONDS)
+    if status:
+        raise SandboxError(f"cannot keep output in {folder}: {said.decode(errors='replace').strip()}")

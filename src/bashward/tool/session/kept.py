@@ -20,6 +20,8 @@ class KeptOutput:
 
     def __init__(self, sandbox: Sandbox, config: OutputConfig, notify: Callable[[str], None]) -> None:
         self.bytes_per_call = min(config.keep_per_call, config.keep_per_shell)
+        if sandbox.traits.most_kept and "keep_per_call" not in config.model_fields_set:
+            self.bytes_per_call = min(self.bytes_per_call, sandbox.traits.most_kept)
         self._bytes_per_shell = config.keep_per_shell
         self._sandbox = sandbox
         self._notify = notify

@@ -46,7 +46,10 @@ class SessionPrograms:
             await self._prepare(call)
             folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
             program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
-            return await self._logged(call, program, timeout or session.config.limits.timeout)
+            result = await self._logged(call, program, timeout or session.config.limits.timeout)
+            if not (session.busy or session.closed):
+                await session.in_turn(call, self._check_guards)
+            return result
         except Interrupted:
             raise BashwardError("the process was interrupted") from None
         finally:
@@ -68,6 +71,11 @@ class SessionPrograms:
                 return
             await call.wait(lambda: asyncio.sleep(_STARTING_SECONDS))
         await session.in_turn(call, lambda: session.prepare_sandbox(call))
+
+    async def _check_guards(self) -> None:
+        """Some guards act when a call ends. If one is running, its own end will do."""
+        if (sandbox := self._session.sandbox).alive:
+            await sandbox.after_call(False, "")
 
     async def _logged(self, call: Call, program: Program, timeout: float) -> ProcessResult:
         log, redact = self._session.log, self._session.gate.redact

@@ -1,0 +1,178 @@
+"""The shell over a function that runs one command. That function's sandbox is a real one of ours."""
+
+import asyncio
+import random
+import time
+
+import pytest
+
+from bashward import AsyncBashTool, BashTool, BashwardError, TextEditorTool
+from bashward.errors import ConfigError, SandboxError
+from bashward.sandbox import OneShotBackend
+from tests.support.backends import open_config, until
+
+SERVER = "(while echo log; do touch beat; sleep 0.05; done) &"
+
+
+class Cloud:
+    """Somebody else's sandbox. Its exec has no stdin, and adds noise to the output."""
+
+    def __init__(self, tool):
+        self.tool = tool
+        self.commands = []
+
+    def exec(self, command):
+        self.commands.append(command)
+        done = self.tool.run_process(["sh", "-c", command], env={"FROM_TASK": "yes", "token": "theirs"})
+        return b"Welcome!\n" + done.stdout + b"bye"
+
+    def sh(self, script):
+        return self.tool.run_process(["bash", "-c", script]).stdout.decode()
+
+    def open(self, exec=None, **options):
+        return BashTool(None, config=open_config(), backend=OneShotBackend(exec or self.exec, **options))
+
+    def count(self, action):
+        before = len(self.commands)
+        result = action()
+        time.sleep(0.1)
+        return result, len(self.commands) - before
+
+    def leftovers(self):
+        script = "for _ in {1..100}; do pgrep -f '[/]run carry' >/dev/null || break; sleep 0.05; done"
+        return self.sh(script + "; pgrep -fa '[/]run carry'; ls -d /tmp/.bashward*").split()
+
+
+@pytest.fixture
+def cloud(workspace):
+    with BashTool(workspace, config=open_config()) as tool:
+        yield Cloud(tool)
+
+
+def test_a_call_takes_one_exec_and_a_timeout_or_a_restart_at_most_four(cloud, workspace):
+    with cloud.open() as bash:
+        assert bash.workspace is None
+        for command, output in [
+            ("mkdir d; cd d; v=7; f() { echo f$v; }", ""),
+            ("f; echo $PWD $FROM_TASK $token >&2", f"f7\n{workspace}/d yes theirs\n"),
+            ("seq 3 | tail -1; false", "3\n"),
+        ]:
+            result, execs = cloud.count(lambda command=command: bash.run(command))
+            assert (result.output, execs) == (output, 1)
+        for stubborn in ("sleep 60", "while :; do :; done", "bash -c 'trap \"\" TERM; sleep 60'"):
+            result, execs = cloud.count(lambda text=stubborn: bash.run(f"echo a; {text}; v=8", timeout=0.5))
+            assert (result.timed_out, result.output) == (True, "a\n")
+            assert execs <= 4
+        assert bash.run("f; pgrep -c sleep").output == "f7\n0\n"
+        assert bash.run("{ echo early; sleep 60; } | tail -1", timeout=0.5).output == "early\n"
+        bash.run("echo '(sleep 0.3; echo late) &' >daemon")
+        bash.run("bash daemon")
+        assert bash.run("sleep 1").output == ""
+        bash.run("sleep 60 & (setsid env -i sleep 60 &)")
+        assert cloud.count(bash.restart)[1] <= 4
+        assert bash.run('echo "[$v] $PWD"; pgrep -c sleep').output == f"[] {workspace}\n0\n"
+    assert cloud.leftovers() == []
+
+
+def test_it_ends_only_its_own_processes(cloud):
+    cloud.sh("sleep 6001 >/dev/null &")
+    with cloud.open() as other, cloud.open() as bash:
+        other.run("sleep 6002 &")
+        bash.run_process(["bash", "-c", "sleep 6003 &"])
+        bash.run("sleep 6004 &")
+        # A service that the task starts in the middle of a call is as young as the call's own processes.
+        cloud.sh("(until [ -e now ]; do sleep 0.02; done; sleep 6005 &) >/dev/null &")
+        assert bash.run("touch now; sleep 6006", timeout=1).timed_out
+
+        def running():
+            return sorted(int(line[-1]) for line in cloud.sh("pgrep -fa '^sleep 600'").splitlines())
+
+        assert running() == [1, 2, 3, 4, 5]
+        bash.restart()
+        assert running() == [1, 2, 3, 5]
+    assert running() == [1, 5]
+
+
+def test_jobs_can_be_left_for_the_grader(cloud):
+    with cloud.open(keep_jobs=True) as bash:
+        bash.run(SERVER)
+    # Well past the few writes that the relay takes before it notices.
+    beat = "rm -f beat; timeout 5 sh -c 'until [ -e beat ]; do sleep 0.01; done'"
+    assert (
+        cloud.sh(f"for _ in {{1..25}}; do {beat} || exit; done; echo alive; ls -d /tmp/.bashward*")
+        == "alive\n"
+    )
+    assert cloud.sh("pgrep -cf '[/]run carry'") == "0\n"
+
+
+def test_output_files_and_programs_cross_an_exec_with_small_limits(cloud, tmp_path):
+    def narrow(command):
+        assert len(command) <= 20_000
+        printed = cloud.exec(command)
+        return printed if len(printed) < 100_000 else printed[:50_000] + b"[cut]" + printed[-50_000:]
+
+    data = random.Random(0).randbytes(150_000)
+    (tmp_path / "in").write_bytes(data)
+    with cloud.open(narrow, max_command=20_000, directory="/tmp") as bash:
+        bash.upload(tmp_path / "in", "copy")
+        bash.download("/tmp/copy", tmp_path / "out")
+        assert (tmp_path / "out").read_bytes() == data
+        done = bash.run_process(["bash", "-c", "tee /dev/stderr; exit 3"], stdin=data)
+        assert (done.stdout, done.stderr, done.exit_code) == (data, data, 3)
+        assert bash.run("seq 20000").output.endswith("19999\n20000\n")
+        assert bash.run('cat "$BASHWARD_OUTPUT"/* | wc -l').output == "20000\n"
+        TextEditorTool(bash).execute({"command": "create", "path": "new", "file_text": "text"})
+        assert bash.run("cat new").output == "text"
+
+
+def test_an_exec_that_fails_is_repeated_and_the_command_is_not(cloud):
+    failures = []
+
+    def flaky(command):
+        printed = cloud.exec(command)
+        if failures:
+            raise failures.pop()
+        return printed
+
+    with cloud.open(flaky) as bash:
+        failures += [ConnectionError("reset"), TimeoutError()]
+        assert bash.run("echo once >>log; cat log").output == "once\n"
+        assert not failures
+
+
+def test_a_shell_that_was_lost_is_replaced(cloud, monkeypatch):
+    monkeypatch.setattr("bashward.sandbox.oneshot.link.Link._exec.__defaults__", ((0,),))
+    with cloud.open() as bash:
+        bash.run("v=7; sleep 6001 &")
+        assert bash.run("exit_() { kill -9 $$; }; exit_").exit_code == 137
+        assert bash.run("echo $v").output == "7\n"
+        assert "connection to the sandbox broke" in bash.run("rm -rf /tmp/.bashward-*; sleep 1").content
+        assert until(bash, "! pgrep -f '^sleep 6001'").exit_code == 0
+
+
+@pytest.mark.anyio
+async def test_a_coroutine_function_serves_and_a_call_can_be_cancelled(cloud):
+    async def run(command):
+        return (await asyncio.to_thread(cloud.exec, command)).decode()
+
+    async with AsyncBashTool(config=open_config(), backend=OneShotBackend(run)) as bash:
+        call = asyncio.create_task(bash.run("v=7; touch began; sleep 60"))
+        await asyncio.to_thread(cloud.sh, "until [ -e began ]; do sleep 0.02; done")
+        call.cancel()
+        await asyncio.wait([call])
+        assert (await bash.run("echo $v; pgrep -c sleep")).output == "7\n0\n"
+
+
+def test_what_cannot_work_is_named(cloud, monkeypatch):
+    monkeypatch.setattr("bashward.sandbox.oneshot.link.Link._exec.__defaults__", ((),))
+    for function, options, complaint in [
+        (lambda command: 0, {}, "returned int, not the command's stdout"),
+        (lambda command: "sh: bash: not found", {}, "bash: not found"),
+        (None, {"directory": "/nowhere"}, "cannot enter the directory /nowhere"),
+    ]:
+        with pytest.raises(SandboxError, match=complaint):
+            cloud.open(function, **options).__enter__()
+    with pytest.raises(ConfigError, match=r"cannot honour limits\.memory"):
+        BashTool(config=open_config(limits={"memory": "1G"}), backend=OneShotBackend(cloud.exec))
+    with pytest.raises(BashwardError, match="should be a function"):
+        OneShotBackend("docker exec")
