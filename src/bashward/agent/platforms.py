@@ -106,8 +106,8 @@ def platform_of(client: object) -> Platform:
     return next((by_class[name] for name in names if name in by_class), PLATFORMS["anthropic"])
 
 
-def connect(platform: Platform, **options: Any) -> Any:
-    """The platform's sync client, with the credentials that the environment gives."""
+def connect(platform: Platform, *, asynchronous: bool = False, **options: Any) -> Any:
+    """The platform's client, with the credentials that the environment gives."""
     import anthropic
 
     if not hasattr(anthropic, platform.client):
@@ -120,7 +120,7 @@ def connect(platform: Platform, **options: Any) -> Any:
             azure.DefaultAzureCredential(), "https://ai.azure.com/.default"
         )
     try:
-        client = getattr(anthropic, platform.client)(**options)
+        client = getattr(anthropic, "Async" * asynchronous + platform.client)(**options)
     except Exception as error:  # Each cloud's library has exceptions of its own.
         if type(error).__name__ == "InvalidURL":
             raise ConfigError(
