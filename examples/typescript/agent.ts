@@ -69,8 +69,10 @@ async function work(setting: Awaited<ReturnType<Bashward["initialize"]>>, signal
 }
 
 async function undo(): Promise<void> {
-  const paths = (await bashward.undo()).changes.map((change) => change.path).join(", ");
+  const { changes, notes } = await bashward.undo();
+  const paths = changes.map((change) => change.path).join(", ");
   show(paths ? `Took back: ${paths}` : "There is nothing to undo.");
+  notes.forEach((note) => show(`[${note}]`));
   // Otherwise the model would go on as if its change were still there.
   if (paths) messages.push({ role: "user", content: `I undid the latest change to: ${paths}` });
 }

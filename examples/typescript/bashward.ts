@@ -50,7 +50,7 @@ export class Bashward {
     return this.#request({ type: "diff" });
   }
 
-  undo(): Promise<{ changes: Change[] }> {
+  undo(): Promise<{ changes: Change[]; notes: string[] }> {
     return this.#request({ type: "undo" });
   }
 

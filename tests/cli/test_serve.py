@@ -70,6 +70,8 @@ def test_a_client_gets_the_prompt_and_both_tools_and_no_question_unless_it_wants
 
     for message, said in [
         ({"type": "interrupt", "call": "t"}, "interrupt has no field 'call'; it has tool_use_id"),
+        ({"type": "undo", "since": 1}, "undo has no field 'since'; it has to, force"),
+        ({"type": "diff", "since": 10**30}, "checkpoint"),
         ({"type": "initialize", "approvals": "yes"}, "approvals must be true or false"),
         ({"type": "approval", "id": 1, "approved": True}, "the id of an approval_request"),
         ({"type": "interrupt", "tool_use_id": 1}, "must be a string"),
@@ -119,6 +121,26 @@ def test_an_interrupt_ends_the_calls_that_were_sent_before_it_and_no_other(clien
     question = client.ask(bash("touch a"))
     assert client.ask({"type": "interrupt"}) == {"type": "approval_withdrawn", "id": question["id"]}
     assert "interrupted while waiting for approval" in client.read()["content"]
+
+
+def test_diff_and_undo_cover_both_tools_and_spare_a_persons_change(client, workspace):
+    client.ask(edit("create", "f", file_text="one\n"))
+    mark = client.ask({"type": "checkpoint", "label": "half way \udc80"})["checkpoint"]
+    client.ask(bash("echo two >f"))
+    assert client.ask({"type": "diff"})["changes"] == [{"path": "f", "kind": "added"}]
+    assert "-one\n+two\n" in client.ask({"type": "diff", "since": mark})["diff"]
+
+    undone = client.ask({"type": "undo", "id": 7})
+    assert (undone["id"], undone["changes"]) == (7, [{"path": "f", "kind": "modified"}])
+    assert (workspace / "f").read_text() == "one\n"
+    client.ask({"type": "undo", "to": undone["redo"]})
+    assert (workspace / "f").read_text() == "two\n"
+
+    (workspace / "f").write_text("of a person\n")
+    assert client.ask({"type": "undo", "to": mark})["type"] == "error"
+    assert (workspace / "f").read_text() == "of a person\n"
+    client.ask({"type": "undo", "to": mark, "force": True})
+    assert (workspace / "f").read_text() == "one\n"
 
 
 def test_a_signal_ends_it_in_order_while_it_waits_for_an_answer(client):

@@ -76,6 +76,23 @@ def test_a_loop_does_a_task(workspace, name):
     assert audit_records("closed")
 
 
+def test_the_typescript_agent_edits_a_file_gets_an_approval_and_undoes_a_call(workspace):
+    (workspace / "f").write_text("one\n")
+    settings = Path(os.environ["XDG_CONFIG_HOME"], "bashward")
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "config.toml").write_text('[policy]\nask = ["touch"]')
+    calls = edit("str_replace", "f", old_str="one", new_str="two"), bash("touch made")
+    with ModelServer(reply(*calls), reply("Done."), reply(bash("ls")), reply("Seen.")) as server:
+        typed = "y\n/diff\n/undo\nLook again.\n"
+        output = run("typescript/agent.ts", workspace, "Do it.", env=server.environment(), typed=typed)
+    assert str(workspace) in server.requests[0].body["system"]
+    assert all(text in output for text in ("> | touch made", "-one\n+two\n", "Took back: made\n"))
+    assert audit_records("call")[1]["approved_by"] == "serve client"
+    assert [result["is_error"] for result in server.requests[1].results] == [False, False]
+    assert server.requests[3].results[0]["content"].startswith("f\n[")
+    assert (workspace / "f").read_text() == "two\n"
+
+
 @pytest.mark.parametrize("name", WITHOUT_A_MODEL)
 def test_a_client_runs_its_arguments_in_one_shell(workspace, name):
     output = run(name, workspace, r"x='a\b" + "\"c'", 'echo "$x"; exit 3', "git push", typed="n\n")

@@ -14,8 +14,10 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.types import ElicitResult, ErrorData
 
+from bashward import Config
 from bashward.integrations import _mcp
 from tests.integrations.helpers import ASKS, Sleeper, audit_records
+from tests.support.egress import serving
 from tests.support.images import png
 from tests.support.waiting import eventually
 
@@ -32,9 +34,9 @@ def mode(request):
 
 
 @contextlib.asynccontextmanager
-async def connected(workspace, mode, ask=None):
+async def connected(workspace, mode, ask=None, config=ASKS):
     """In this process, which is quicker than stdio and lets a test shorten the waits."""
-    service = _mcp.Service(workspace, ASKS)
+    service = _mcp.Service(workspace, config)
     async with service.bash, Client(service.server, mode=mode, elicitation_callback=ask) as client:
         yield client
 
@@ -178,6 +180,23 @@ async def test_bad_calls_get_error_results(workspace, mode):
         with pytest.raises(MCPError, match="no tool named 'zsh'") as caught:
             await client.call_tool("zsh", {})
         assert caught.value.code == -32602
+
+
+async def test_one_call_can_ask_about_its_command_and_then_about_each_host(workspace, mode):
+    questions = []
+
+    async def ask(context, question):
+        questions.append(question.message)
+        return YES
+
+    config = Config(policy=ASKS.policy, network={"ask": True})
+    with serving(workspace, address="127.0.0.1") as one, serving(workspace, address="127.0.0.1") as two:
+        urls = f"http://{one.host}/hello http://{two.host}/hello"
+        async with connected(workspace, mode, ask, config) as client:
+            answer = await run(client, f"touch a; curl -s --noproxy '' {urls}")
+    assert answer == ("hello from outside\n" * 2, False)
+    assert len(questions) == 3
+    assert f"connects to {two.host}" in " ".join(questions[2].split())
 
 
 async def test_an_image_is_image_content(workspace, mode):

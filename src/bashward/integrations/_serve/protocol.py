@@ -1,8 +1,9 @@
 """The lines of the protocol, apart from the API's own blocks. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from bashward.checkpoints.values import Change
 from bashward.integrations._lines import BadLine
 from bashward.tool.approval.request import Approval, ApprovalRequest
 
@@ -13,6 +14,9 @@ VERSION = 1
 _KINDS = {bool: "true or false", str: "a string", int: "a whole number", list: "a list of strings"}
 _FIELDS: dict[str, Mapping[str, type]] = {
     "initialize": {"approvals": bool, "explicit_schema": bool, "code_execution": bool},
+    "checkpoint": {"label": str},
+    "diff": {"since": int},
+    "undo": {"to": int, "force": bool},
     "interrupt": {"tool_use_id": str},
     "approval": {"approved": bool, "reason": str, "by": str, "remember": list},
 }
@@ -47,6 +51,10 @@ def answering(message: object, answer: Json) -> Json:
 
 def error(message: str) -> Json:
     return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+
+
+def listed(changes: Iterable[Change]) -> list[Json]:
+    return [{"path": change.path, "kind": change.kind.value} for change in changes]
 
 
 def question(number: int, request: ApprovalRequest) -> Json:

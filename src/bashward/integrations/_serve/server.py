@@ -14,6 +14,7 @@ from bashward.integrations._serve.inbox import Inbox, Request
 from bashward.integrations._serve.protocol import Json
 from bashward.tool.approval.request import Approval, ApprovalRequest
 from bashward.tool.base import runner_of
+from bashward.tool.checkpoints import methods
 from bashward.tool.editor import TextEditorTool
 from bashward.tool.messages.blocks import ToolUse, read_block
 from bashward.tool.result import Status, tool_result
@@ -35,6 +36,13 @@ class _Server:
         self.inbox = Inbox(bash.interrupt)
         self._bash = bash
         self._editor = TextEditorTool(bash)
+        self._runner = runner_of(bash)
+        self._handlers: dict[str, Callable[..., Json]] = {
+            "initialize": self._initialize,
+            "checkpoint": self._checkpoint,
+            "diff": self._diff,
+            "undo": self._undo,
+        }
 
     def answer(self, request: Request) -> Json:
         message = request.message
@@ -42,7 +50,7 @@ class _Server:
             if isinstance(message, BadLine):
                 raise message
             if isinstance(message, dict) and (kind := protocol.kind_of(message)):
-                answer: Json = getattr(self, f"_{kind}")(**protocol.fields_of(message))
+                answer = self._handlers[kind](**protocol.fields_of(message))
             else:
                 answer = self._call(request)
         except (BadLine, BashwardError) as error:
@@ -57,10 +65,9 @@ class _Server:
         return result
 
     def _turn_away(self, use: ToolUse) -> Json:
-        runner = runner_of(self._bash)
-        gate, is_edit = runner.session.gate, use.name == self._editor.name
+        gate, is_edit = self._runner.session.gate, use.name == self._editor.name
         reason = "the call was interrupted"
-        result = runner.perform(
+        result = self._runner.perform(
             lambda call: gate.reject(call, "editor" if is_edit else "bash", Status.INTERRUPTED, reason),
             use.id,
         )
@@ -70,7 +77,7 @@ class _Server:
         self, approvals: bool = False, explicit_schema: bool = False, code_execution: bool = False
     ) -> Json:
         # Only now, since a client that has not asked for questions takes each line for an answer.
-        runner_of(self._bash).approver = self._approve if approvals else None
+        self._runner.approver = self._approve if approvals else None
         return {
             "type": "initialized",
             "version": protocol.VERSION,
@@ -78,6 +85,19 @@ class _Server:
             "tools": [tool.to_dict(explicit_schema=explicit_schema) for tool in (self._bash, self._editor)],
             "checkpoints": self._bash.config.checkpoints.enabled,
         }
+
+    def _checkpoint(self, label: str = "") -> Json:
+        return {"type": "checkpoint", "checkpoint": self._bash.checkpoint(label).id}
+
+    def _diff(self, since: int | None = None) -> Json:
+        changes = protocol.listed(self._bash.changes(since))
+        return {"type": "diff", "diff": self._bash.diff(since), "changes": changes}
+
+    def _undo(self, to: int | None = None, force: bool = False) -> Json:
+        # Not the tool's method, which would print the notes as a warning.
+        undone = self._runner.perform(lambda call: methods.undo(self._runner.session, call, to, force))
+        changes, notes = protocol.listed(undone), list(undone.notes)
+        return {"type": "undone", "changes": changes, "notes": notes, "redo": undone.redo or None}
 
     def _approve(self, request: ApprovalRequest) -> Approval:
         return self.inbox.ask(
