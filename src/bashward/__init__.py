@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bashward.tool.async_tool import AsyncBashTool as AsyncBashTool
     from bashward.tool.editor import AsyncTextEditorTool as AsyncTextEditorTool
     from bashward.tool.editor import TextEditorTool as TextEditorTool
+    from bashward.tool.jobs.info import Job as Job
     from bashward.tool.result import Result as Result
     from bashward.tool.result import Status as Status
     from bashward.tool.sync_tool import BashTool as BashTool
@@ -38,6 +39,7 @@ _MODULES = {
     "Config": "config",
     "Decision": "policy",
     "ProcessResult": "sandbox.program",
+    "Job": "tool.jobs.info",
     "Result": "tool.result",
     "Status": "tool.result",
     "TerminalApprover": "tool.approval.terminal_approver",

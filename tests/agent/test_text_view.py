@@ -43,7 +43,7 @@ def test_the_user_sees_what_jobs_printed_between_calls(rig, server, workspace):
 
     job = "(until [ -e go ]; do sleep 0.01; done; echo late; touch said) &"
     server.add(reply(bash(job)), once_it_has_printed, reply("Done."))
-    assert "| now\n[background jobs printed:]\n| late\nexit 1 in" in shown(rig, workspace)
+    assert f"| now\n[background jobs printed:]\n| [from: {job}]\n| late\nexit 1 in" in shown(rig, workspace)
 
 
 @sync_only

@@ -206,14 +206,18 @@ def test_what_jobs_print_later_is_held_apart_and_labelled(shell):
     result = shell.run("echo now; touch go; wait; sleep 0.3; echo end")
     assert result.output == "now\nend\n"
     label, *late = result.content.removeprefix(result.output).splitlines()
-    assert (label, sorted(late)) == ("[background jobs printed:]", ["late0", "late1", "late2"])
+    assert label == "[background jobs printed:]"
+    assert sorted(zip(late[1::2], late[::2], strict=True)) == [
+        (f"late{n}", f"[from: (until [ -e go ]; do sleep 0.02; done; echo late{n}; touch done{n}) &]")
+        for n in range(3)
+    ]
 
 
 def test_a_daemon_that_a_program_leaves_behind_is_labelled_too(shell):
     shell.run("echo '(until [ -e go ]; do sleep 0.02; done; echo late; touch done) &' >start")
     shell.run("bash start")
     result = shell.run("touch go; until [ -e done ]; do sleep 0.02; done; sleep 0.1; echo mine")
-    assert result.content == "mine\n[background jobs printed:]\nlate\n"
+    assert result.content == "mine\n[background jobs printed:]\n[from: bash start]\nlate\n"
 
 
 def test_a_flooding_job_is_not_blocked_and_leaves_room(shell):

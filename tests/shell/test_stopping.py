@@ -40,6 +40,7 @@ def test_a_timeout_ends_the_call_and_keeps_the_shell(shell, text):
     assert result.output == "so far\n" or (text == "yes" and result.output.startswith("so far\ny\n"))
     assert result.notices == (
         "timed out after 0.5 s; the command and its processes were ended; the shell and older jobs are kept",
+        "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`",
     )
     after = shell.run(f'echo "${{PWD##*/}} $v [$hidden]" late* $({SLEEPERS}); kill -0 $job && echo $$')
     assert after.content == f"d 7 [] late* 0\n{pid}"

@@ -101,7 +101,8 @@ def test_a_job_is_drained_while_the_caller_does_something_else(bash, workspace):
     assert (workspace / "done").read_text() == "\n"
     result = bash.run("echo own")
     assert result.output == "own\n"
-    assert result.content.startswith("own\n[background jobs printed:]\n1\n2\n")
+    assert result.content.startswith("own\n[background jobs printed:]\n[from: { until ")
+    assert "&]\n1\n2\n" in result.content
 
 
 @pytest.mark.anyio

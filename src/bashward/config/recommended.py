@@ -6,6 +6,7 @@ from bashward.config.root import Config
 
 RECOMMENDED: dict[str, object] = {
     "checkpoints.enabled": True,
+    "limits.on_timeout": "background",
     "network.ask": True,
 }
 

@@ -61,6 +61,10 @@ class Policy:
         self._memory = _FRESH
         self._allows_all = self._book.preset.allow_all and not self._book.has_stops
 
+    @property
+    def allows_everything(self) -> bool:
+        return self._allows_all
+
     def check(self, command: str, directory: str | None = None) -> Decision:
         """Judge `command` as run in `directory`, by default the workspace. Runs and starts nothing."""
         if self._allows_all:

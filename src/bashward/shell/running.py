@@ -4,12 +4,14 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.shell import script
 from bashward.shell.pipes import BashPipes, Sink
 from bashward.shell.stopping import stop_call
+from bashward.shell.terminating import terminate
 from bashward.shell.victims import CallMarks, processes_of_call
 
 _LINGER_SECONDS = 0.5
@@ -96,9 +98,11 @@ class RunningText:
 class MovedText:
     """A text that goes on as a job, in the bash that was the shell. That bash ends with it."""
 
-    def __init__(self, text: RunningText, release: Callable[[], None]) -> None:
+    def __init__(self, sandbox: Sandbox, text: RunningText, release: Callable[[], None]) -> None:
         text.began_at = None
+        self._sandbox = sandbox
         self._text = text
+        self._ended = asyncio.Event()
         self._release = release
         self._stop_asked = False
 
@@ -115,11 +119,13 @@ class MovedText:
         finally:
             pipes.dismiss()
             self._release()
+            text.marks = replace(text.marks, shell=-1)  # Its id is free for others now.
+            self._ended.set()
         return None
 
-    def stop(self) -> None:
+    async def kill(self) -> None:
+        """End it, and whatever it left running. Raises SandboxError."""
         self._stop_asked = True
         self._text.pipes.wake()
-
-    async def processes(self) -> list[ProcessInfo]:
-        return await self._text.processes()
+        await self._ended.wait()
+        await terminate(self._sandbox, self._text.processes)

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from bashward.sandbox.quoting import quote
 from bashward.shell.stateless import commands_if_stateless
 
 INTERRUPT = 60
@@ -107,6 +108,15 @@ def exit_trap(marker: str, tag: int, status: int) -> bytes:
 def complaint(message: str, status: int) -> str:
     """A line of text that prints `message` and ends the call with `status`."""
     return f"{{ \\__bw_complain {shlex.quote(message)} {status}; }} 3>&2 >/dev/null 2>&1"
+
+
+def helper(name: str, **variables: str | int) -> bytes:
+    """The input of a new bash that runs one of our bash files with these variables."""
+    settings = (
+        b"%b=%b" % (key.encode(), quote(str(value).encode(errors="surrogateescape")))
+        for key, value in variables.items()
+    )
+    return b"%b\n%b\n" % (b" ".join(settings), library(name).encode())
 
 
 def host_code(code: str) -> bytes:

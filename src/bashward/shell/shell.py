@@ -227,7 +227,7 @@ class Shell:
             self.spared.discard(left[0])
             self._numbers_in_use.discard(left[1])
 
-        return MovedText(text, release)
+        return MovedText(self._sandbox, text, release)
 
     async def _part_from_jobs(self) -> None:
         self._in_step = False

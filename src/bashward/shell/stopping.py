@@ -3,24 +3,19 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable
 
 from bashward.errors import SandboxError
-from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.sandbox import Sandbox
 from bashward.sandbox.remote import Remote, TextToStop
 from bashward.shell import script
 from bashward.shell.pipes import BashPipes
-from bashward.shell.terminating import CONT, KILL, TERM, Terminator
+from bashward.shell.terminating import CONT, GIVE_UP, KILL, TERM, TICK, Terminator, Victims
 from bashward.shell.victims import CallMarks
 
-Victims = Callable[[], Awaitable[list[ProcessInfo]]]
-
-_TICK = 0.01
 _GRACE = 0.5
 """Seconds that processes get to clean up (git's lock files, say) before they are killed."""
 _SHELL_GRACE = 1.5
 """Seconds that a shell with nothing to wait for gets to unwind; then as long again to save its state."""
-_GIVE_UP = 10.0
 _FETCH_SECONDS = 120.0
 """For the output that lies between us and a remote shell's answer."""
 _MAX_LATE_BYTES = 1 << 20
@@ -89,12 +84,12 @@ async def _sweep(
 ) -> None:
     start = last_busy = time.monotonic()
     shell_was_asked = False
-    while time.monotonic() - start < _GIVE_UP:
+    while time.monotonic() - start < GIVE_UP:
         if not pipes.answered:
             await sandbox.signal([shell], script.INTERRUPT)
             await sandbox.signal([shell], CONT)
             if not pipes.answered:
-                await pipes.changed(_TICK)
+                await pipes.changed(TICK)
         answered = pipes.answered
         victims = await find()
         if answered and not victims:
@@ -113,5 +108,5 @@ async def _sweep(
                 shell_was_asked = True
                 await sandbox.signal([shell], TERM)
         if answered:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(TICK)
     raise SandboxError("the command's processes did not end when killed")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
@@ -11,6 +11,11 @@ from bashward.sandbox import ProcessInfo, Sandbox
 # Linux's numbers, which the host's own may not be.
 INT, KILL, TERM, CONT = 2, 9, 15, 18
 
+Victims = Callable[[], Awaitable[list[ProcessInfo]]]
+TICK = 0.01
+GIVE_UP = 10.0
+
+_JOB_GRACE = 1.0
 _DRAIN_SECONDS = 0.3
 """How long a reader gets to print, once nothing writes to it any more."""
 _LONGEST_DRAIN = 2.5
@@ -26,6 +31,16 @@ for r; do
     [[ $w != $r && (/proc/$w/fd/1 -ef /proc/$r/fd/0 || /proc/$w/fd/2 -ef /proc/$r/fd/0) ]] && echo $r $w
   done
 done 2>/dev/null"""
+
+
+async def terminate(sandbox: Sandbox, find: Victims) -> None:
+    """Return once `find` finds nothing. Raises SandboxError if they stay."""
+    terminator, deadline = Terminator(sandbox, _JOB_GRACE, drains=True), time.monotonic() + GIVE_UP
+    while victims := await find():
+        if time.monotonic() > deadline:
+            raise SandboxError("its processes did not end when killed")
+        await terminator.step(victims)
+        await asyncio.sleep(TICK)
 
 
 class Terminator:

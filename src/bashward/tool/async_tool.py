@@ -13,6 +13,7 @@ from bashward.sandbox import Backend
 from bashward.tool.approval.request import AsyncApprover
 from bashward.tool.base import BashToolBase, check_timeout, new_session
 from bashward.tool.checkpoints import methods
+from bashward.tool.jobs.info import Job
 from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.awaiting import AsyncRunner
@@ -127,6 +128,14 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         return await self._runner.perform(
             lambda call: self._session.programs.run(call, argv, stdin, cwd, env, user, timeout)
         )
+
+    async def jobs(self) -> list[Job]:
+        """The jobs that run, and the latest that ended. It does not wait for a running call."""
+        return await self._runner.perform(self._jobs)
+
+    async def kill_job(self, number: int) -> Job:
+        """End a job with all its processes. The model's next result says so."""
+        return await self._runner.perform(lambda call: self._kill_job(number))
 
     async def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""

@@ -13,6 +13,7 @@ from bashward.policy import Decision
 from bashward.sandbox import Backend
 from bashward.sandbox.registry import find_backend
 from bashward.tool.bash.operation import BashOperation
+from bashward.tool.jobs.info import Job
 from bashward.tool.messages import definitions
 from bashward.tool.messages.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.tool.result import Result, Status
@@ -76,6 +77,17 @@ class BashToolBase(Generic[_Runner]):
 
     async def _reject(self, call: Call, reason: str) -> Result:
         return await self._session.gate.reject(call, "bash", Status.INVALID, reason)
+
+    async def _jobs(self, call: Call) -> list[Job]:
+        session = self._session
+        return [job.info() for job in session.jobs.table.jobs.values()] if session.has_used_jobs else []
+
+    async def _kill_job(self, number: int) -> Job:
+        if not self._session.has_used_jobs:
+            raise BashwardError(f"there is no job {number}")
+        table = self._session.jobs.table
+        await table.kill(job := table.find(str(number)))
+        return job.info()
 
     async def _start(self, call: Call) -> None:
         await self._session.in_turn(call, lambda: self._session.start(call))

@@ -11,6 +11,7 @@ from bashward.sandbox import Backend
 from bashward.tool.approval.request import Approver
 from bashward.tool.base import BashToolBase, check_timeout, new_session
 from bashward.tool.checkpoints import methods
+from bashward.tool.jobs.info import Job
 from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.blocking import BlockingRunner
@@ -118,6 +119,14 @@ class BashTool(BashToolBase[BlockingRunner]):
         return self._runner.perform(
             lambda call: self._session.programs.run(call, argv, stdin, cwd, env, user, timeout)
         )
+
+    def jobs(self) -> list[Job]:
+        """The jobs that run, and the latest that ended. It does not wait for a running call."""
+        return self._runner.perform(self._jobs)
+
+    def kill_job(self, number: int) -> Job:
+        """End a job with all its processes. The model's next result says so."""
+        return self._runner.perform(lambda call: self._kill_job(number))
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""

@@ -9,6 +9,7 @@ from bashward.host.threads import examine
 from bashward.output import Capture, find_placeholder
 from bashward.policy import Verdict
 from bashward.shell import Outcome
+from bashward.tool.bash.running import RunningCommand
 from bashward.tool.messages.blocks import BashInput, read_input
 from bashward.tool.result import Result, Status
 from bashward.tool.session.call import Call, Interrupted
@@ -71,14 +72,16 @@ class BashOperation(Operation[Result]):
             await self._restart()
             return await self._conclude(None, Status.EXITED, None)
         capture = session.output.new_capture(call.on_output)
+        running = RunningCommand(session, call, proposal.command, self._timeout)
         try:
             if self._request.restart:
                 await self._restart()
             if self._request.restart or proposal.decision.verdict is not Verdict.ALLOW:
                 # An approval can take minutes, in which a hidden file may be replaced or the shell may end.
                 await session.prepare(call, proposal.command, self._timeout)
-            session.gate.policy = session.gate.policy.after(proposal.decision)
-            outcome = await self._run(proposal.command, capture)
+            outcome = await running.run(capture, proposal.decision)
+            self._stopped_by = running.stopped_by
+            self._notices += running.notices if outcome.stopped or outcome.moved else []
         except Interrupted:
             self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True)
         except asyncio.CancelledError:
@@ -96,30 +99,21 @@ class BashOperation(Operation[Result]):
             self._notices.append(
                 f"the command holds {placeholder}, a redaction placeholder and not the real value"
             )
+        if self._request.has_timeout:
+            self._notices.append(
+                f"the timeout field was ignored: this call had {self._timeout:g} s, and "
+                "`job start 'COMMAND'` runs one for longer"
+            )
         return await self._conclude(capture, status, exit_code)
 
     async def _restart(self) -> None:
         await self.session.restart(self.call)
         self._notices.append(_RESTARTED)
 
-    async def _run(self, command: str, capture: Capture) -> Outcome:
-        session = self.session
-        with self.call.interruptible(lambda: self._stop(Status.INTERRUPTED)):
-            timer = asyncio.get_running_loop().call_later(self._timeout, self._stop, Status.TIMED_OUT)
-            session.on_limit = lambda: self._stop(Status.EXITED)
-            try:
-                return await session.shell.run(command, capture.feed)
-            finally:
-                session.on_limit = None
-                timer.cancel()
-
-    def _stop(self, why: Status) -> None:
-        if self._stopped_by is None:
-            self._stopped_by = why
-            self.session.shell.stop()
-
     def _ending(self, outcome: Outcome) -> tuple[Status, int | None]:
         """The status and exit code. Their notice is put first."""
+        if outcome.moved:
+            return Status.RUNNING, None
         if outcome.stopped and self._stopped_by is not Status.EXITED:
             timed_out = self._stopped_by is Status.TIMED_OUT
             cause = f"timed out after {self._timeout:g} s" if timed_out else "interrupted"
@@ -136,13 +130,15 @@ class BashOperation(Operation[Result]):
     ) -> Performed[Result]:
         """Takes the waiting notices and the output of jobs."""
         session = self.session
-        is_error = exit_code != 0 if capture else False
+        is_error = capture is not None and exit_code != 0 and status is not Status.RUNNING
         own = await session.output.finish(capture)
         if own and session.sandbox.alive:
             tail = own.captured.excerpt(_TAIL_CHARS).text if own.captured.size >= _SHORTEST_ERROR else ""
             session.sandbox.directory = session.directory
             await session.sandbox.after_call(is_error, tail)
         background = await session.output.take_background()
+        if session.has_used_jobs:
+            session.shell.notices += session.jobs.after_call()
         self._notices += await session.notices.take(session.shell.notices)
         answer = session.output.compose(own, background, self._notices)
         result = Result(

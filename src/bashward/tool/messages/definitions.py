@@ -10,8 +10,8 @@ BashType = Literal["bash_20250124", "bash_20241022"]
 
 BASH_DESCRIPTION = (
     "Run a command in a persistent bash shell. The directory, variables and background jobs last from one "
-    "call to the next. There is no terminal and no input. Returns stdout and stderr together, then notices "
-    "in square brackets."
+    "call to the next. A command has no terminal and no input; `job --help` shows how to run long or "
+    "interactive ones. Returns stdout and stderr together, then notices in square brackets."
 )
 
 
@@ -66,10 +66,15 @@ def system_prompt(config: Config, workspace: str, enforced: Sequence[str], code_
     lines = [
         f"The bash tool runs commands in one persistent shell, which starts in the workspace, {workspace}.",
         "The directory, variables, functions and background jobs last from call to call. `exit` and `set -e` "
-        "end only the call. There is no terminal and stdin is empty, so nothing can ask for input.",
+        "end only the call. A command has no terminal and its stdin is empty.",
         *enforced,
-        f"A command is ended after {config.limits.timeout:g} seconds. Start servers and longer jobs in the "
-        "background (`job >/tmp/job.log 2>&1 &`) and look at them in later calls.",
+        f"After {config.limits.timeout:g} seconds a command "
+        + ("is ended." if config.limits.on_timeout == "kill" else "goes on in the background, as a job.")
+        + " Run servers and long work as jobs: `job start 'TEXT'`. `job wait N [--for TEXT] [--timeout S]` "
+        "blocks and prints new output until the job ends or TEXT appears, so never poll with sleep. There "
+        "are also `job list`, `job output N [--all]` and `job kill N`. A result says when a job has ended.",
+        "For a debugger, a REPL, a prompt or a watch mode, use `job start --terminal 'TEXT'`, and type with "
+        "`job send N 'LINE' [--for TEXT]` or `job send N --key ctrl-c` (or ctrl-d).",
         f"A result holds {config.output.max_chars} characters at most. Longer output is cut in the middle"
         + (" and saved under $BASHWARD_OUTPUT." if config.output.keep_per_call else "."),
         "Lines in square brackets at the end of a result come from the tool, not from the command.",

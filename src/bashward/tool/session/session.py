@@ -1,7 +1,6 @@
 """What lives as long as one tool: its sandbox, shell, policy and log, and the order of its calls."""
 
 import asyncio
-import contextlib
 import os
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
@@ -27,9 +26,11 @@ from bashward.tool.session.notices import Notices
 from bashward.tool.session.output import SessionOutput
 from bashward.tool.session.output_log import OutputLog
 from bashward.tool.session.staging import remove_leftovers
+from bashward.tool.session.timer import CallTimer
 
 if TYPE_CHECKING:
     from bashward.tool.checkpoints.keeper import Keeper
+    from bashward.tool.jobs.service import Jobs
     from bashward.tool.session.programs import SessionPrograms
 
 _T = TypeVar("_T")
@@ -54,7 +55,8 @@ class Session:
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
-        self.hosts = HostQuestions(self._on_incident, contextlib.nullcontext)
+        self.timer = CallTimer()
+        self.hosts = HostQuestions(self._on_incident, self.timer.paused)
         spec = SandboxSpec(config, folder, private, self._on_incident, self.hosts.ask)
         self.sandbox = create_sandbox(spec, backend)
         if self.sandbox.traits.confined:
@@ -67,12 +69,13 @@ class Session:
         self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
         self._output_log = OutputLog(config.audit, self.log, self.redactor, self.notices.add)
         self.output = SessionOutput(config.output, self.redactor, self._kept, self._output_log)
-        self.shell = Shell(self.sandbox, self.environment, lambda data, _: self.output.on_background(data))
+        self.shell = Shell(self.sandbox, self.environment, self.output.on_background)
         self._turn = asyncio.Lock()
         self._calls: list[Call] = []
         """The running call, then those that wait."""
         self._started = False
         self._programs: SessionPrograms | None = None
+        self._jobs: Jobs | None = None
         self.checkpoints: Keeper | None = None
         """From the start on, if they are enabled."""
         self.after_close: Callable[[], None] | None = None
@@ -93,6 +96,19 @@ class Session:
 
             self._programs = SessionPrograms(self)
         return self._programs
+
+    @property
+    def has_used_jobs(self) -> bool:
+        """Since the last restart."""
+        return self._jobs is not None
+
+    @property
+    def jobs(self) -> "Jobs":
+        if self._jobs is None:
+            from bashward.tool.jobs.service import Jobs
+
+            self._jobs = Jobs(self)
+        return self._jobs
 
     @property
     def directory(self) -> str:
@@ -167,7 +183,10 @@ class Session:
         await self._kept.wait_for_files(call, self.config.limits.timeout / 2)
         self.log.restart(call_id=call.id)
         self.gate.policy = self.gate.fresh_policy
-        await self.shell.restart()
+        try:
+            await self.shell.restart()
+        finally:
+            await self._close_jobs()
 
     def interrupt(self) -> None:
         if self._calls:
@@ -184,6 +203,7 @@ class Session:
                 return
             try:
                 await self._kept.close()
+                await self._close_jobs()
                 await self._close_checkpoints()
                 self.shell.close()
                 await self.sandbox.close()
@@ -205,7 +225,16 @@ class Session:
         if keeper:
             await keeper.close()
 
+    async def _close_jobs(self) -> None:
+        if jobs := self._jobs:
+            self._jobs = None
+            await jobs.close()
+
     def _on_incident(self, incident: Incident) -> None:
+        # The limit spares each bash that we spawned, and a job's would go on to its next command.
+        if incident.facts.get("jobs_killed") and self._jobs:
+            for job in self._jobs.table.jobs.values():
+                self._jobs.table.kill_soon(job, "at the disk limit")
         if incident.stop and self.on_limit:
             self.on_limit()
         self.notices.record(incident)

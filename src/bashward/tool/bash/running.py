@@ -1,0 +1,112 @@
+"""One command in the shell, and what becomes of it when its time is up."""
+
+import contextlib
+import re
+import time
+from typing import TYPE_CHECKING
+
+from bashward.output import Capture
+from bashward.policy import Decision, Verdict
+from bashward.shell import Outcome
+from bashward.tool.result import Status
+from bashward.tool.session.call import Call
+from bashward.tool.session.session import Session
+
+if TYPE_CHECKING:
+    from bashward.tool.jobs.output import JobOutput
+
+_AFTER_WAIT_SECONDS = 2
+"""For a call to end in, after its `job wait` has failed for lack of time."""
+# Each begins with a literal and then looks behind it, which `re` finds far faster than a leading \b.
+_USES_JOB = re.compile(
+    r"""job(?<![\w$./-]job)(?:[ \t]+(?:start|list|output|wait|send|kill|help|-h|--help|["'$])|[ \t]*\Z)"""
+    r"|\A\s*job[ \t;]"
+)
+_ONLY_WAITS = re.compile(r"\s*job[ \t]+(?:wait|send)[ \t](?:[^;&\n]|>&)*\s*")
+_HOW_TO_GO_ON = "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`"
+
+
+class RunningCommand:
+    def __init__(self, session: Session, call: Call, command: str, timeout: float) -> None:
+        self.stopped_by: Status | None = None
+        """Why it is being ended: its time, its caller, or (EXITED) a limit."""
+        self.notices: list[str] = []
+        self._session = session
+        self._call = call
+        self._command = command
+        self._timeout = timeout
+        self._is_waiting = False
+
+    async def run(self, capture: Capture, decision: Decision) -> Outcome:
+        session, command = self._session, self._command
+        if session.has_used_jobs or ("job" in command and _USES_JOB.search(command)):
+            await session.jobs.connect()
+        before, began = session.gate.policy, time.monotonic()
+        session.gate.policy = before.after(decision)
+        output = self._job_output()
+        is_call = True
+
+        def feed_both(data: bytes) -> None:
+            assert output is not None
+            output.add(data)
+            if is_call:
+                capture.feed(data)
+
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._call.interruptible(lambda: self._stop(Status.INTERRUPTED)))
+            if session.has_used_jobs:
+                asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
+                stack.enter_context(session.jobs.during(self._call, asked))
+            session.timer.start(self._timeout, self._on_timeout)
+            session.on_limit = lambda: self._stop(Status.EXITED)
+            try:
+                outcome = await session.shell.run(command, feed_both if output else capture.feed)
+            finally:
+                session.on_limit, is_call = None, False
+                session.timer.cancel()
+
+        if outcome.moved:
+            assert output is not None
+            # The new shell has nothing that this command set.
+            session.gate.policy = before
+            job = await session.jobs.table.adopt(command, outcome.moved, output, time.monotonic() - began)
+            self.notices.append(
+                f"still running after {self._timeout:g} s, so it goes on as job {job.number}: `job wait "
+                f"{job.number}` waits for it and prints the rest, `job kill {job.number}` ends it. The shell "
+                "is as it was before this call; the call's cd and variables, open descriptors and the table "
+                "of `&` jobs stay with the job"
+            )
+        elif outcome.stopped and session.has_used_jobs:
+            session.jobs.abandon_call()
+        if outcome.stopped and self.stopped_by is None:
+            self.stopped_by = Status.TIMED_OUT  # It could not be moved, and the shell says why.
+        return outcome
+
+    def _job_output(self) -> "JobOutput | None":
+        if self._session.config.limits.on_timeout == "kill":
+            return None
+        from bashward.tool.jobs.output import JobOutput
+
+        return JobOutput(self._session.redactor)
+
+    def _on_timeout(self) -> None:
+        session = self._session
+        only_waits = _ONLY_WAITS.fullmatch(self._command) is not None
+        if session.has_used_jobs and not self._is_waiting and (session.jobs.end_waits() or only_waits):
+            self._is_waiting = True
+            session.timer.start(_AFTER_WAIT_SECONDS, self._on_timeout)
+        elif self._is_waiting and (only_waits or session.jobs.keeps_waiting):
+            self._stop(Status.TIMED_OUT)
+        elif session.config.limits.on_timeout == "kill":
+            self._stop(Status.TIMED_OUT, _HOW_TO_GO_ON)
+        elif reason := session.jobs.table.why_full:
+            self._stop(Status.TIMED_OUT, f"it could not go on as a job: {reason}")
+        elif self.stopped_by is None:
+            session.shell.move()
+
+    def _stop(self, why: Status, advice: str | None = None) -> None:
+        if self.stopped_by is None:
+            self.stopped_by = why
+            self.notices += [advice] if advice else []
+            # What has passed a limit gets no more time to print in.
+            self._session.shell.stop(drains=why is not Status.EXITED)

@@ -1,0 +1,1 @@
+"""Background jobs: the host's table of them, and its answers to the `job` command."""

@@ -1,0 +1,157 @@
+"""The host's answers to the `job` command, and what the running call needs to know of them."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Collection, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bashward.errors import AuditError, SandboxError
+from bashward.policy.job_command import USAGE, JobCommand, UsageError, parse
+from bashward.shell.jobs.channel import Channel, Reply, Request
+from bashward.shell.jobs.started import StartedJob
+from bashward.tool.jobs.following import Follower, piece
+from bashward.tool.jobs.keyboard import Refused, type_keys
+from bashward.tool.jobs.table import JobError, JobRecord, JobTable
+from bashward.tool.session.answer import brief
+from bashward.tool.session.call import Call
+
+if TYPE_CHECKING:
+    from bashward.tool.session.session import Session
+
+_REFUSED = 126
+_BETWEEN_WAITS_SECONDS = 0.3
+_NO_TERMINAL = (
+    "job: there is no terminal, since the sandbox lacks a working `script` (util-linux); "
+    "the job has pipes instead, and `job send` still works\n"
+)
+
+
+@dataclass(slots=True)
+class _RunningCall:
+    call: Call
+    approved: Collection[str]
+    waits: int = 0
+    last_waited: float = 0.0
+    is_over: bool = False
+    waited_too_long: bool = False
+
+
+class Jobs:
+    def __init__(self, session: "Session") -> None:
+        self.table = JobTable(session)
+        self._session = session
+        self._channel = Channel(session.sandbox, session.shell, self._answer)
+        self._running: _RunningCall | None = None
+
+    async def connect(self) -> None:
+        """Make `job` work. If that fails the call still runs, since it may be the one that makes room."""
+        try:
+            await self._channel.open()
+        except SandboxError as error:
+            self._session.notices.add(f"`job` is not available: {error}")
+
+    @contextlib.contextmanager
+    def during(self, call: Call, approved: Collection[str]) -> Iterator[None]:
+        """Around a call's command. `approved` are the reasons for which a person was asked about it."""
+        self._running = _RunningCall(call, approved)
+        try:
+            yield
+        finally:
+            self._running = None
+
+    def end_waits(self) -> bool:
+        """The running call is out of time, so its waits fail. True if it was waiting."""
+        if (running := self._running) is None:
+            return False
+        running.is_over = True
+        for job in self.table.jobs.values():
+            job.output.wake()
+        return running.waits > 0 or time.monotonic() - running.last_waited < _BETWEEN_WAITS_SECONDS
+
+    @property
+    def keeps_waiting(self) -> bool:
+        """Whether the running call has begun another wait since `end_waits`."""
+        return self._running is not None and self._running.waited_too_long
+
+    def abandon_call(self) -> None:
+        self._channel.abandon(self._session.shell.tag)
+
+    def after_call(self) -> list[str]:
+        """The news for this result."""
+        gate = self._session.gate
+        gate.policy = gate.policy.with_jobs({str(n): job.is_shell for n, job in self.table.jobs.items()})
+        return self.table.take_news()
+
+    async def close(self) -> None:
+        await self._channel.close()
+        await self.table.close()
+
+    async def _answer(self, request: Request) -> AsyncIterator[Reply]:
+        # A job may use `job` too, and has neither the call's time limit nor its approver.
+        running = self._running if request.tag == self._session.shell.tag else None
+        try:
+            command = parse(request.words)
+            if command.verb in ("wait", "send"):
+                async for reply in self._follow(command, running):
+                    yield reply
+            else:
+                yield await self._at_once(command, request)
+        except UsageError as error:
+            yield Reply(status=2, error=f"job: {error}\n{USAGE}")
+        except (JobError, SandboxError, AuditError) as error:
+            yield Reply(status=_REFUSED if isinstance(error, Refused) else 1, error=f"job: {error}\n")
+
+    async def _at_once(self, command: JobCommand, request: Request) -> Reply:
+        table = self.table
+        if command.verb == "help":
+            return Reply(USAGE, 0)
+        if command.verb == "list":
+            return Reply("".join(map(_row, table.jobs.values())) or "no jobs\n", 0)
+        if command.verb == "start":
+            assert command.text is not None
+            terminal = "--terminal" in command.flags
+            job = await table.start(command.text, request.state_file, terminal=terminal)
+            return Reply(f"job {job.number} started\n", 0, _NO_TERMINAL * (terminal != job.info().terminal))
+        job = table.find(command.job)
+        if command.verb == "kill":
+            had_ended = job.ended is not None
+            await table.kill(job)
+            return Reply(f"job {job.number} had ended already ({job.state})\n" * had_ended, 0)
+        start, end = 0 if "--all" in command.flags else job.output.read_to, job.output.size
+        return piece(job, await job.output.text(start, end, is_last=job.ended is not None), end, 0)
+
+    async def _follow(self, command: JobCommand, running: _RunningCall | None) -> AsyncIterator[Reply]:
+        job, seconds = self.table.find(command.job), command.seconds
+        follower = Follower(job, command.until, seconds, lambda: bool(running and running.is_over))
+        if running:
+            running.waits += 1
+            running.waited_too_long = running.is_over
+        try:
+            if command.verb == "send":
+                call, approved = (running.call, running.approved) if running else (None, ())
+                follower.typed_at = await type_keys(
+                    self._session, self.table, job, command.typed, call, approved
+                )
+                if isinstance(job.process, StartedJob) and job.process.has_terminal:
+                    follower.echo = command.text or ""
+            job.output.watchers.append(follower.watch)
+            async for reply in follower.replies():
+                if reply.status is not None:
+                    break
+                yield reply
+        finally:
+            with contextlib.suppress(ValueError):
+                job.output.watchers.remove(follower.watch)
+            if running:
+                running.waits -= 1
+                running.last_waited = time.monotonic()
+        yield reply
+
+
+def _row(job: JobRecord) -> str:
+    info = job.info()
+    minutes, seconds = divmod(int(info.age), 60)
+    age = f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+    command = "(terminal) " * info.terminal + brief(job.command, 200)
+    return f"job {job.number:<3} {job.state:<9}{age:>7}  {command}\n"
