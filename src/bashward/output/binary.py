@@ -42,7 +42,8 @@ class Binary(NamedTuple):
 
 def without_binary(data: bytes) -> bytes:
     """`data` with a line that says what was left out in the place of each stretch."""
-    pieces, position = [], 0
+    pieces: list[bytes] = []
+    position = 0
     for found in find_binary(data):
         line_end = "\n" if found.start and data[found.start - 1] != 10 else ""
         note = f"{line_end}[{found.end - found.start} bytes of {found.kind} left out; {found.hint}]\n"

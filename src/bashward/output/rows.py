@@ -59,7 +59,7 @@ def _line(line: str, *, ended: bool) -> str:
             return f"{first}\n{note}\n{final}" + "\n" * (line[-1] == "\r")
     elif len(redraws) == len(counts):
         return line
-    pieces = []
+    pieces: list[str] = []
     for frame, shape, following in zip(frames, shapes, frames[1:], strict=False):
         is_blanked = following.isspace() and len(following) >= len(frame.rstrip())
         is_row = shape.strip() not in redraws and not is_blanked and not frame.isspace()

@@ -10,8 +10,8 @@ from bashward.policy.paths import Glob, within
 from bashward.policy.preset import load_preset
 from bashward.policy.programs.effects import Call
 from bashward.policy.programs.reading import Reading, read_call, without_globals
-from bashward.policy.review import Review, Span
-from bashward.policy.rules import Match, Rule, RuleSet
+from bashward.policy.review import Review, Rulebook, Span
+from bashward.policy.rules import Match, Rule, RuleSet, remember
 from bashward.policy.values import MARKER, NAME, Argument, is_known
 from bashward.policy.writes import locate
 
@@ -55,6 +55,11 @@ def judge_program(
 ) -> Standing:
     """`vouched` are the user's rules for a launcher that go on to name this program."""
     book, preset, path = review.book, review.book.preset, call.head.value
+    if (outright := book.outright.get(path)) is None:
+        remember(book.outright, path, outright := _outright(book, path, call.program))
+    if outright:
+        review.report(span, Verdict.ALLOW, outright[0].label, "is allowed")
+        return Standing((), outright)
     name = path.rpartition("/")[2]
     values = [argument.value for argument in call.arguments]
     if book.has_stops and _stopped(review, name, call.program, values, span):
@@ -80,8 +85,9 @@ def judge_program(
     allowed = _known_as(preset.allow, name, call.program if preset.trust_values else name)
     presets = _leading(allowed, values, bare) if usual else ()
     # Only a program that the preset knows is trusted to take `--help` after a subcommand.
-    explains = values in (["--version"], ["--help"], ["version"]) or (
-        not presets and bool(allowed or questions) and not call.spec.role and _asks_for_help(bare)
+    explains = not presets and (
+        values in (["--version"], ["--help"], ["version"])
+        or (bool(allowed or questions) and not call.spec.role and _asks_for_help(bare))
     )
     if presets:
         review.report(span, Verdict.ALLOW, presets[0].label, "is allowed")
@@ -96,6 +102,15 @@ def judge_program(
     else:
         review.report(span, Verdict.ASK, "default", "matches no allow rule", _lift(call, bare, None))
     return Standing((), presets)
+
+
+def _outright(book: Rulebook, name: str, family: str) -> list[Rule]:
+    """The preset's rules for a program such as `ls`, if no rule at all depends on its arguments."""
+    if "/" in name or name != family or name.startswith("git-"):
+        return []
+    allowed = book.preset.allow.for_program(name)
+    has_others = any(rules.for_program(name) for rules in (book.allow, book.ask, book.deny, book.preset.ask))
+    return [] if has_others or any(rule.words or rule.only is not None for rule in allowed) else allowed
 
 
 def _program_paths(review: Review, path: str) -> list[str] | None:
@@ -150,7 +165,7 @@ def _user_rules(review: Review, path: str) -> list[Rule]:
 
 
 def _leading(rules: list[Rule], values: list[str], bare: list[str]) -> list[Rule]:
-    firsts = ("", *bare[:1], *values[:1])
+    firsts = {"", *bare[:1], *values[:1]}
     return [
         rule
         for rule in rules

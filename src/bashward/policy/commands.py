@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from bashward.policy.builtins import BUILTINS
 from bashward.policy.calls import Standing, is_installed, judge_program, lift_for
 from bashward.policy.decision import Verdict
-from bashward.policy.programs import effects_of
+from bashward.policy.programs import effects_of, has_effects
 from bashward.policy.programs.effects import (
     Call,
     Concern,
@@ -24,7 +24,7 @@ from bashward.policy.programs.options import NO_SPEC, specs, without_version
 from bashward.policy.review import Review, Span
 from bashward.policy.rules import Rule
 from bashward.policy.scope import SHELL_INTERNALS, Definition
-from bashward.policy.syntax import parse
+from bashward.policy.syntax import Lines
 from bashward.policy.syntax.nodes import Node, Text, Word
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, Argument, is_known, is_open
 from bashward.policy.variables import judge_assignment, store
@@ -58,13 +58,13 @@ class Commands(ABC):
     def read(self, text: str) -> None:
         """Judge a whole script, which is the review's current text."""
         review, scope = self.review, self.scope
-        lines, error = parse(text, review.budget)
+        lines = Lines(text, review.budget)
         for line in lines:
             defined, review.may_abort = scope.defined, False
             self.run(line)
-            if len(lines) > 1:
+            if lines.several:
                 scope.end_line(defined, review.may_abort)
-        if error:
+        if error := lines.error:
             line_start = text.rfind("\n", 0, max(error.position - 1, 0)) + 1
             review.unseen((max(line_start, error.position - 60), len(text)), f"could not be read: {error}")
             scope.forget_values()
@@ -111,6 +111,11 @@ class Commands(ABC):
         """A command as bash looks it up: an alias, a function, a builtin, a program."""
         scope, head = self.scope, arguments[0]
         name = head.value
+        if head.word.plain and not (
+            self.review.provisional or name in scope.aliases or name in scope.functions
+        ):
+            self.call(arguments, span, stdin)
+            return
         if self.review.provisional and name not in BUILTINS and self._awaits_parameters(arguments):
             return
         if head.word.plain is None and not self._is_named(head):
@@ -138,7 +143,12 @@ class Commands(ABC):
         """A builtin or a program. If `lenient`, it needs no rule of its own."""
         review, head = self.review, arguments[0]
         path = head.value
-        name = path.rpartition("/")[2]
+        if (rules := review.book.outright.get(path)) and not has_effects(path) and path not in BUILTINS:
+            # Most calls, such as those of `ls` or `grep`, need no more than this.
+            review.report(span, Verdict.ALLOW, rules[0].label, "is allowed")
+            self.scope.interruptible |= path not in _INSTANT
+            return
+        name = path.rpartition("/")[2] if "/" in path else path
         if not path.isascii() and not self._can_place(path, name):
             review.unseen(span, _UNKNOWN_PROGRAM)
             return
@@ -149,7 +159,7 @@ class Commands(ABC):
         call = Call(program, arguments[1:], table.get(program, NO_SPEC), head, stdin, self.downloaded)
         if self.piped and self.piped[0] is head.word and review.book.preset.trust_values:
             call.feeder = self.piped[1]
-        effects = list(effects_of(call))
+        effects = [*effects_of(call)]
         wraps = path == "eval" or (
             bool(effects) and Wraps() in effects and name == program and is_installed(path)
         )

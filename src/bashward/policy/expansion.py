@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from bashward.policy.review import Review, Span
+from bashward.policy.scope import MAX_VALUE
 from bashward.policy.syntax import Unreadable
 from bashward.policy.syntax.nodes import (
     Arithmetic,
@@ -237,6 +238,28 @@ class Expander:
             else:
                 pending += reversed(alternatives)
         return done
+
+
+def quoted_argument(review: Review, word: Word) -> Argument | None:
+    """A word that is all quoted text and `"$name"` has nothing to judge or split, and needs no Expander."""
+    text, fragile, scope = "", False, review.scope
+    for piece in word.pieces:
+        if type(piece) is Text and piece.quoted:
+            text += piece.value
+        elif type(piece) is Parameter and piece.quoted and piece.name.isidentifier():
+            if piece.prefix or piece.subscript or piece.operator or len(text) > MAX_VALUE:
+                return None
+            text += scope.value(piece.name)
+            fragile = fragile or (
+                piece.name in scope.memory.variables and scope.is_from_earlier_call(piece.name)
+            )
+        else:
+            return None
+    if not text or text[0] == "~" or MANY in text:
+        return None
+    if len(text) > word.end - word.start + 64:
+        review.budget.spend(len(text))
+    return Argument(text, word, fragile and len(word.pieces) > 1)
 
 
 def _of(word: Word) -> Span:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Self
 
 from bashward.config.policy import PolicyConfig
@@ -195,7 +196,7 @@ def _sequel(decision: Decision) -> _Sequel | None:
 def _decide(review: Review, directory: str | None, memory: Memory | None) -> Decision:
     parts = [part for part, _ in review.findings.values()]
     if len(parts) > 1:
-        parts.sort(key=lambda part: part.start)
+        parts.sort(key=attrgetter("start"))
     stopped = [part for part in parts if part.verdict is not Verdict.ALLOW]
     lifts = []
     if stopped:

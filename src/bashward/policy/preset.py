@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from bashward.policy.paths import Glob
@@ -29,15 +29,6 @@ class Preset:
     scratch: tuple[str, ...]
     disposable: tuple[str, ...]
     setup: RuleSet
-
-
-@dataclass(frozen=True, slots=True)
-class VariableKinds:
-    code: re.Pattern[str]
-    prompts: re.Pattern[str]
-    commands: re.Pattern[str]
-    sensitive: re.Pattern[str]
-    harmless: re.Pattern[str]
 
 
 @cache
@@ -76,10 +67,16 @@ def load_preset(name: str) -> Preset:
     )
 
 
+@lru_cache(maxsize=1024)
+def variable_kinds(name: str) -> frozenset[str]:
+    """The keys of knowledge/variables.toml that list it."""
+    return frozenset(kind for kind, names in _variable_names().items() if names.match(name))
+
+
 @cache
-def variable_kinds() -> VariableKinds:
+def _variable_names() -> dict[str, re.Pattern[str]]:
     data = read_data("knowledge/variables.toml")
-    return VariableKinds(**{kind: any_of(names.split()) for kind, names in data.items() if kind != "version"})
+    return {kind: any_of(names.split()) for kind, names in data.items() if kind != "version"}
 
 
 def any_of(globs: Iterable[str]) -> re.Pattern[str]:

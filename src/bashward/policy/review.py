@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from bashward.policy.decision import Part, Verdict
 from bashward.policy.preset import Preset
 from bashward.policy.programs.effects import Level
-from bashward.policy.rules import RuleSet
+from bashward.policy.rules import Rule, RuleSet
 from bashward.policy.scope import Memory, Scope
 from bashward.policy.syntax import Budget
 from bashward.policy.values import MARKER
@@ -23,21 +23,23 @@ MAX_WHY = 160
 UNSEEN_RULE = "built in: unseen commands"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Rulebook:
     preset: Preset
     allow: RuleSet
     ask: RuleSet
     deny: RuleSet
     workspace: str
+    stops: tuple[tuple[Verdict, RuleSet], ...] = field(init=False)
+    """Those of `deny` and `ask` that have rules."""
+    has_stops: bool = field(init=False)
+    outright: dict[str, list[Rule]] = field(default_factory=dict, init=False)
+    """For each program met so far, the preset's rules that allow it whatever its arguments are."""
 
-    @property
-    def stops(self) -> tuple[tuple[Verdict, RuleSet], ...]:
-        return (Verdict.DENY, self.deny), (Verdict.ASK, self.ask)
-
-    @property
-    def has_stops(self) -> bool:
-        return not (self.ask.empty and self.deny.empty)
+    def __post_init__(self) -> None:
+        both = (Verdict.DENY, self.deny), (Verdict.ASK, self.ask)
+        self.stops = tuple((verdict, rules) for verdict, rules in both if not rules.empty)
+        self.has_stops = bool(self.stops)
 
 
 class Review:
@@ -62,12 +64,15 @@ class Review:
 
     def report(self, span: Span, verdict: Verdict, rule: str, why: str, lift: str = "") -> None:
         start, end = self._pin or (span[0] + self._shift, span[1] + self._shift)
-        quoted = self.text[span[0] : min(span[1], span[0] + MAX_QUOTED + 1)]
-        reason = f"`{brief(quoted)}` {brief(why, MAX_WHY)}"
+        quoted = self.text[span[0] : span[1] if span[1] - span[0] <= MAX_QUOTED else span[0] + MAX_QUOTED + 1]
+        reason = f"`{quoted}` {why}"
+        if len(reason) > MAX_QUOTED or not reason.isprintable():
+            reason = f"`{brief(quoted)}` {brief(why, MAX_WHY)}"
         key = (start, end, rule, reason if verdict is not Verdict.ALLOW or not self._pin else "")
         if key not in self.findings:
             # Many parts can share one long span, and each holds a copy of it.
-            self.budget.spend((end - start) // 16)
+            if end - start > 64:
+                self.budget.spend((end - start) // 16)
             self.findings[key] = Part(self.command[start:end], start, end, verdict, rule, reason), lift
 
     def concern(self, span: Span, level: Level, why: str, lift: str = "") -> None:

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import takewhile
+from typing import TypeVar
 
 from bashward.policy.paths import Glob
 from bashward.policy.programs.options import Spec, specs
@@ -18,6 +19,9 @@ from bashward.policy.programs.reading import Option, Reading, is_option, read_ca
 from bashward.policy.rule_text import VARIABLE, split_rule
 from bashward.policy.values import MANY, MARKER, is_known, may_be_option, may_equal
 
+_T = TypeVar("_T")
+
+_MOST_REMEMBERED = 1000
 _WILDCARD = re.compile(r"[*?]")
 
 
@@ -92,11 +96,12 @@ class RuleSet:
     def __init__(self) -> None:
         self.by_program: dict[str, list[Rule]] = {}
         self.wildcards: list[Rule] = []
-        self._wildcard_starts: tuple[str, ...] = ()
         self.paths: list[tuple[Glob, Rule]] = []
         self.variables: list[Rule] = []
         self.writes: list[tuple[Glob, Rule]] = []
         self.empty = True
+        self._found: dict[str, list[Rule]] = {}
+        """Earlier answers for a program or a variable, since trying each wildcard is slow."""
 
     def add(
         self,
@@ -116,6 +121,7 @@ class RuleSet:
             program = program.rpartition("/")[2]
         rule = Rule(f"{owner}: {text.strip()}", program, tuple(words), why, tuple(unless), only)
         self.empty = False
+        self._found.clear()
         if program == ">":
             self.writes.append((Glob(words[0]), rule))
         elif VARIABLE.fullmatch(program):
@@ -124,24 +130,37 @@ class RuleSet:
             self.paths.append((Glob(program), rule))
         elif _WILDCARD.search(program):
             self.wildcards.append(rule)
-            self._wildcard_starts += (_WILDCARD.split(program)[0].removesuffix(":"),)
         else:
             self.by_program.setdefault(program, []).append(rule)
 
     def for_program(self, name: str) -> list[Rule]:
-        rules = self.by_program.get(name, [])
-        if name.startswith(self._wildcard_starts):
-            return rules + [rule for rule in self.wildcards if _same_word(name, rule.program)]
+        if (rules := self._found.get(name)) is None:
+            rules = self.by_program.get(name, []) + [
+                rule for rule in self.wildcards if _same_word(name, rule.program)
+            ]
+            remember(self._found, name, rules)
         return rules
 
     def for_variable(self, name: str) -> Rule | None:
-        return next((rule for rule in self.variables if fnmatchcase(name + "=", rule.program)), None)
+        # No program's name holds a slash.
+        if (rules := self._found.get(key := f"/{name}")) is None:
+            rules = [rule for rule in self.variables if fnmatchcase(name + "=", rule.program)]
+            remember(self._found, key, rules)
+        return rules[0] if rules else None
+
+
+def remember(answers: dict[str, _T], name: str, answer: _T) -> None:
+    """Commands choose the names, so both their length and their number are bounded."""
+    if len(answers) >= _MOST_REMEMBERED:
+        answers.clear()
+    if len(name) <= 100:
+        answers[name] = answer
 
 
 def _same_word(value: str, word: str) -> bool:
     if value == word:
         return True
-    if not _WILDCARD.search(word) or MANY in value:
+    if ("*" not in word and "?" not in word) or MANY in value:
         return False
     return fnmatchcase(value, word) or word == value + ":*"
 

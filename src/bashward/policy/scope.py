@@ -11,6 +11,7 @@ from bashward.policy.syntax.nodes import Node
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, NAME, join
 
 _V = TypeVar("_V")
+_Before = tuple[frozenset[str], tuple[str, ...], tuple[str, ...]]
 
 MAX_NAMES = 1000
 MAX_VALUE = 4096
@@ -96,7 +97,8 @@ class Scope:
         self._lasting_defined = memory.defined
         self._lasting_traps = memory.traps
         self._branches: list[dict[str, str]] = []
-        self._line: dict[str, str] = {}
+        self._line: dict[str, list[str]] = {}
+        """All that each variable has held on this line."""
         self._forked = False
 
     @property
@@ -125,7 +127,7 @@ class Scope:
             value = ANY
         if self.traps:
             self.since_trap[name] = join(self.since_trap.get(name, old), value)
-        self._line[name] = join(self._line.get(name, old), value)
+        self._line.setdefault(name, [old]).append(value)
         if self._branches:
             branch = self._branches[-1]
             branch[name] = join(branch.get(name, old), value)
@@ -237,22 +239,29 @@ class Scope:
     @contextmanager
     def branch(self) -> Iterator[dict[str, str]]:
         """Commands that may not run, or may stop at any point. Yields the variables that they set."""
-        defined, visited, expected = self.defined, self.visited, self.expected
-        self.visited = self.directories
-        assigned: dict[str, str] = {}
-        self._branches.append(assigned)
+        before = self.enter_branch()
         try:
-            yield assigned
+            yield self._branches[-1]
         finally:
-            self._branches.pop()
-            for name, value in assigned.items():
-                self.assign(name, value)
-            if defined is not self.defined:
-                self.defined &= defined
-            if expected is not self.expected:
-                self.expected = _distinct(expected + self.expected)
-            self.directories = self.visited
-            self.visited = visited if self.visited == visited else _distinct(visited + self.visited)
+            self.leave_branch(before)
+
+    def enter_branch(self) -> _Before:
+        """`branch` in two halves, at a third of its cost."""
+        before = self.defined, self.visited, self.expected
+        self.visited = self.directories
+        self._branches.append({})
+        return before
+
+    def leave_branch(self, before: _Before) -> None:
+        defined, visited, expected = before
+        for name, value in self._branches.pop().items():
+            self.assign(name, value)
+        if defined is not self.defined:
+            self.defined &= defined
+        if expected is not self.expected:
+            self.expected = _distinct(expected + self.expected)
+        self.directories = self.visited
+        self.visited = visited if self.visited == visited else _distinct(visited + self.visited)
 
     @contextmanager
     def subshell(self) -> Iterator[None]:
@@ -275,8 +284,8 @@ class Scope:
         line, self._line = self._line, {}
         if may_abort:
             self.parameters = None
-            for name, value in line.items():
-                self.assign(name, value)
+            for name, values in line.items():
+                self.assign(name, reduce(join, values))
             self.defined &= defined_before
 
     def take_any_moment(self, values: Mapping[str, str]) -> None:

@@ -53,6 +53,8 @@ def is_open(value: str) -> bool:
 
 def may_be_option(value: str) -> bool:
     """Whether a value could turn out to be an option that it does not show."""
+    if value.isascii():
+        return False
     if MANY in value or value.startswith(ANY) or value.lstrip(INHERITED).startswith(("-", ANY)):
         return MANY in value or not is_known(value.partition("=")[0].replace(DIGITS, ""))
     return False
@@ -70,6 +72,8 @@ def join(one: str, other: str) -> str:
     """A value that covers both."""
     if one == other:
         return one
+    if ANY in (one, other):
+        return ANY
     if is_number(one) and is_number(other):
         return DIGITS
     if all(value == INHERITED or is_number(value) for value in (one, other)):

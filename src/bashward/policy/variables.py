@@ -23,7 +23,7 @@ _SWITCH = re.compile(f"[0-9{DIGITS}]*|true|false|yes|no|on|off|never|always", re
 
 def judge_assignment(review: Review, name: str, value: str, span: Span, exported: bool = False) -> bool:
     """Returns whether the value is a command that some program will run, which the caller must judge."""
-    book, kinds = review.book, variable_kinds()
+    book, kinds = review.book, variable_kinds(name)
     attributes = review.scope.attributes.get(name, "")
     if "i" in attributes:
         judge_arithmetic(review, value, span)
@@ -33,22 +33,22 @@ def judge_assignment(review: Review, name: str, value: str, span: Span, exported
         if rule := rules.for_variable(name):
             review.report(span, verdict, rule.label, f"matches the rule `{rule.label}`")
             return False
-    is_command = bool(kinds.commands.match(name))
+    is_command = "commands" in kinds
     if is_command and value in INERT_COMMANDS:
         return False
     lift = f"{name}=" if len(name) <= 80 else ""
     if rule := book.allow.for_variable(name) or _preset_rule(review, name, value):
         review.report(span, Verdict.ALLOW, rule.label, "is allowed")
-    elif kinds.code.match(name):
+    elif "code" in kinds:
         review.unseen(span, "sets a variable that makes bash run other commands")
-    elif kinds.prompts.match(name):
+    elif "prompts" in kinds:
         if not is_known(value) or _PROMPT_CODE.search(value):
             review.unseen(span, "puts commands in a prompt")
     elif is_command:
         review.concern(span, Level.DOUBT, "names a program for others to launch", lift)
-    elif kinds.harmless.match(name):
+    elif "harmless" in kinds:
         pass
-    elif kinds.sensitive.match(name):
+    elif "sensitive" in kinds:
         review.concern(span, Level.RISK, "sets a variable that changes what programs do", lift)
     elif (exported or "x" in attributes) and not (_SWITCH.fullmatch(value) or name.islower()):
         review.concern(span, Level.DOUBT, "passes programs a variable that is not known to be harmless", lift)

@@ -5,7 +5,7 @@ from functools import reduce
 
 from bashward.policy.builtins import BUILTINS
 from bashward.policy.commands import Commands
-from bashward.policy.expansion import Expander
+from bashward.policy.expansion import Expander, quoted_argument
 from bashward.policy.programs.effects import Level
 from bashward.policy.programs.output import printed_by
 from bashward.policy.review import Review
@@ -45,10 +45,11 @@ class Walker(Commands):
     def run(self, nodes: Sequence[Node]) -> None:
         budget = self.review.budget
         for node in nodes:
-            budget.spend(10)
             if isinstance(node, Simple):
+                budget.spend(10 + len(node.words))
                 self._simple(node)
             else:
+                budget.spend(10)
                 budget.descend()
                 self._compound(node)
                 budget.depth -= 1
@@ -95,11 +96,12 @@ class Walker(Commands):
         for word in words:
             if word.plain is not None:
                 arguments.append(Argument(word.plain, word))
+            elif quoted := quoted_argument(self.review, word):
+                arguments.append(quoted)
             elif words[0].plain in DECLARATIONS and _is_assignment(word):
                 arguments.append(Argument(self._declared(word, words), word))
             else:
                 arguments += self._expander.arguments(word)
-        self.review.budget.spend(len(words))
         for assignment in node.assignments:
             self._assignment(assignment, arguments)
         stdin = self._redirect(node.redirects) if node.redirects else None
@@ -132,7 +134,8 @@ class Walker(Commands):
         if isinstance(array, nodes.Array):
             value = self._expander.array(array, name)
         else:
-            value = self._expander.value(node.value)
+            quoted = quoted_argument(self.review, node.value)
+            value = quoted.value if quoted else self._expander.value(node.value)
             value = self.scope.value(name) + value if node.append else value
         if node.subscript or isinstance(array, nodes.Array):
             self.scope.mark(name, "a")
@@ -234,24 +237,34 @@ class Walker(Commands):
         self.run([links[0][1]])
         arrived, at = self.arrived, 1
         while at < len(links):
-            with scope.branch():
-                after_or = links[at][0] == "||"
-                while True:
-                    if self.arrived and not after_or:
-                        scope.move(self.arrived, scope.expected)
-                    if after_or:
-                        with scope.branch():
-                            self.run([links[at][1]])
-                        self.arrived, after_or = (), False
-                    else:
-                        self.run([links[at][1]])
-                    at += 1
-                    if at == len(links) or links[at][0] == "||":
-                        break
+            before = scope.enter_branch()
+            try:
+                at = self._run_of_ands(links, at)
+            finally:
+                scope.leave_branch(before)
         last = links[-1][1]
         exits = isinstance(last, Simple) and bool(last.words) and last.words[0].plain == "exit"
         if arrived and exits and len(links) == 2 and links[1][0] == "||" and "exit" not in scope.functions:
             scope.move(arrived, scope.expected)
+
+    def _run_of_ands(self, links: list[tuple[str, Node]], at: int) -> int:
+        """From the link at `at` up to the next `||`, whose place is returned."""
+        scope = self.scope
+        while True:
+            operator, node = links[at]
+            at += 1
+            is_last = at == len(links) or links[at][0] == "||"
+            if operator == "&&" and self.arrived:
+                scope.move(self.arrived, scope.expected)
+            if operator == "||" and not is_last:
+                with scope.branch():
+                    self.run([node])
+            else:
+                self.run([node])
+            if operator == "||":
+                self.arrived = ()
+            if is_last:
+                return at
 
     def _loop(self, node: nodes.Loop) -> None:
         """Follow the body until another round would find the shell in no new state."""

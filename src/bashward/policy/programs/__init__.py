@@ -36,6 +36,11 @@ _INSPECTORS = {
 }
 
 
+def has_effects(program: str) -> bool:
+    """Whether any arguments could give it some."""
+    return program in _INSPECTORS or program in specs()
+
+
 def effects_of(call: Call) -> Iterable[Effect]:
     if inspector := _INSPECTORS.get(call.program):
         return _load(inspector)(call)

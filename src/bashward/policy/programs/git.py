@@ -17,7 +17,7 @@ from bashward.policy.programs.effects import (
     Writes,
 )
 from bashward.policy.programs.files import table_effects
-from bashward.policy.programs.options import Parsed, count_globals, parse_options, specs
+from bashward.policy.programs.options import Parsed, Spec, count_globals, parse_options, specs
 from bashward.policy.values import ANY, NAME, Argument, is_known
 
 _HARMLESS_SETTING = re.compile(
@@ -44,13 +44,9 @@ _DISCARDS = Concern(Level.RISK, "discards uncommitted changes", "git")
 
 def inspect(call: Call) -> Iterator[Effect]:
     count = count_globals([argument.value for argument in call.arguments], call.spec)
-    own = parse_options(call.arguments[:count], replace(call.spec, valued=call.spec.global_valued))
-    for setting in own.values("-c"):
-        yield from _assignment(setting)
-    for setting in own.values("--config-env"):
-        yield from _setting(setting.value.partition("=")[0], setting.holding(ANY))
-    if own.values("--exec-path"):
-        yield Concern(Level.UNSEEN, "takes git's own programs from another folder")
+    own = parse_options(call.arguments[:count], Spec(valued=call.spec.global_valued)) if count else Parsed()
+    if count:
+        yield from _own_effects(own)
     if count == len(call.arguments):
         return
     subcommand, arguments = call.arguments[count].value, call.arguments[count + 1 :]
@@ -63,6 +59,15 @@ def inspect(call: Call) -> Iterator[Effect]:
         elif effect is not UNSURE_OPTION or subcommand not in _NO_SUCH_OPTIONS:
             yield effect
     yield from _subcommand(subcommand, arguments, parsed)
+
+
+def _own_effects(own: Parsed) -> Iterator[Effect]:
+    for setting in own.values("-c"):
+        yield from _assignment(setting)
+    for setting in own.values("--config-env"):
+        yield from _setting(setting.value.partition("=")[0], setting.holding(ANY))
+    if own.values("--exec-path"):
+        yield Concern(Level.UNSEEN, "takes git's own programs from another folder")
 
 
 def _subcommand(name: str, arguments: Sequence[Argument], parsed: Parsed) -> Iterator[Effect]:

@@ -1,6 +1,7 @@
 """A parser for bash that refuses whatever it could read differently from bash."""
 
-from bashward.policy.syntax.grammar import RESERVED, parse
+from bashward.policy.syntax.grammar import RESERVED
+from bashward.policy.syntax.lines import Lines, parse
 from bashward.policy.syntax.scanner import MAX_DEPTH, Budget, Unreadable
 
-__all__ = ["MAX_DEPTH", "RESERVED", "Budget", "Unreadable", "parse"]
+__all__ = ["MAX_DEPTH", "RESERVED", "Budget", "Lines", "Unreadable", "parse"]

@@ -22,8 +22,7 @@ from bashward.policy.syntax.nodes import (
     Text,
     Word,
 )
-from bashward.policy.syntax.scanner import Budget, Unreadable
-from bashward.policy.syntax.words import PLAIN, WordParser
+from bashward.policy.syntax.words import EASY, PLAIN, WordParser, easy_pieces
 
 DECLARATIONS = frozenset({"declare", "typeset", "local", "export", "readonly"})
 _OPENERS = frozenset({"{", "[[", "if", "while", "until", "for", "select", "case"})
@@ -33,7 +32,10 @@ RESERVED = _OPENERS | _CLOSERS | {"!", "time", "function", "coproc"}
 _BOUNDARY = r"(?=(?:\\\n)*+(?:[ \t\n;&|()]|[<>](?!\()|\Z))"
 _KEYWORD = re.compile(f"(?:{'|'.join(map(re.escape, sorted(RESERVED)))}){_BOUNDARY}")
 _TIME_OPTIONS = re.compile(f"(?:[ \t]+-p{_BOUNDARY})?(?:[ \t]+--{_BOUNDARY})?")
-_ARGUMENT = re.compile(rf"[ \t]+(?!#)({PLAIN})(?=[ \t\n;&|)]|\Z)")
+_WORD = rf"(?!#)(?:({PLAIN}|\[)|({EASY}))(?:([ \t]*+)(?=[\n;|)]|&(?!>)|\Z)|(?=[ \t&]))"
+"""A plain or an easy word; and if it ends its command, the blanks after it."""
+_ARGUMENT = re.compile(rf"[ \t]++{_WORD}")
+_PROGRAM = re.compile(rf"(?![A-Za-z_]\w*+(?:\[|\+?=)){_WORD}", re.A)
 _NAME = re.compile(r"[A-Za-z_]\w*", re.A)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[|\+?=)", re.A)
 _REDIRECT = re.compile(r"(\d++|\{[A-Za-z_]\w*+\}|)(<<<|<<-?|<[&>]|>[&>|]|[<>](?!\())|()(&>>?)", re.A)
@@ -42,28 +44,6 @@ _CONDITION_OPERATOR = re.compile(r"&&|\|\||[()]|[<>](?!\()")
 _EMPTY_BRACKETS = re.compile(r"\([ \t]*\)")
 _COPROCESS_NAME = re.compile(rf"[^ \t\n;&|<>()]+[ \t]*(?=\(|(?<=[ \t]){_KEYWORD.pattern})")
 _ODD_DELIMITER = re.compile(r"^\t|[\n\x01\x7f]")
-
-
-def parse(text: str, budget: Budget) -> tuple[list[list[Node]], Unreadable | None]:
-    """The commands of each line, and the error that ended the reading early, if any.
-
-    Bash runs the lines before a syntax error, so they are returned with it.
-    """
-    lines: list[list[Node]] = [[]]
-    depth, line_start = budget.depth, 0
-    try:
-        parser = Parser(text, budget)
-        while parser.skip_newlines():
-            if not lines[-1]:
-                line_start = parser.at
-            lines[-1].append(parser.statement())
-            char = parser.skip_blanks()
-            if char == "\n":
-                lines.append([])
-    except Unreadable as error:
-        budget.depth, error.line_start = depth, line_start
-        return lines, error
-    return lines, None
 
 
 class Parser(WordParser):
@@ -88,25 +68,26 @@ class Parser(WordParser):
     def statement(self) -> Node:
         """Pipelines joined by `&&` and `||`, with the `;` or `&` after them."""
         node = self._pipeline()
-        if self.at == len(self.text):
+        text = self.text
+        if (operator := text[self.at : self.at + 2]) in ("&&", "||"):
+            node = Chain(links := [("", node)])
+            while operator in ("&&", "||"):
+                self.at += 2
+                self.skip_newlines()
+                links.append((operator, self._pipeline()))
+                operator = text[self.at : self.at + 2]
+        if operator[:1] in "\n)" or operator in (";;", ";&"):
             return node
-        links = [("", node)]
-        while (operator := self.text[self.at : self.at + 2]) in ("&&", "||"):
-            self.at += 2
-            self.skip_newlines()
-            links.append((operator, self._pipeline()))
-        if len(links) > 1:
-            node = Chain(links)
-        if self.take("&"):
-            return Group([node], subshell=True)
-        if not (
-            self._peek(_ARM_END) or self.take(";") or operator[:1] in "\n)" or self._keyword() in _CLOSERS
-        ):
+        if operator[0] in ";&":
+            self.at += 1
+            return node if operator[0] == ";" else Group([node], subshell=True)
+        if self._keyword() not in _CLOSERS:
             raise self.unexpected()
         return node
 
     def _keyword(self) -> str:
-        return self._peek(_KEYWORD)
+        keyword = _KEYWORD.match(self.text, self.at)
+        return keyword[0] if keyword else ""
 
     def _take_keyword(self, keyword: str) -> bool:
         return self._keyword() == keyword and self.take(keyword)
@@ -128,7 +109,8 @@ class Parser(WordParser):
     def _pipeline(self) -> Node:
         give_way()
         prefixed = False
-        while (keyword := self._keyword()) in ("!", "time"):
+        keyword = found[0] if (found := _KEYWORD.match(self.text, self.at)) else ""
+        while keyword in ("!", "time"):
             if self.text.startswith("!(", self.at):
                 raise self.fail("`!(` is a pattern or a subshell, by the shell's options; write `! (`")
             self.at += len(keyword)
@@ -137,8 +119,15 @@ class Parser(WordParser):
             prefixed = True
             if self.skip_blanks() in ";\n":
                 return Group([], subshell=False)
-        commands = [self._command(keyword)]
+            keyword = self._keyword()
+        node = (
+            self._command(keyword) if keyword or self.text[self.at : self.at + 1] == "(" else self._simple()
+        )
+        if not prefixed and self.text[self.at : self.at + 1] != "|":
+            return node
+        commands = [node]
         while self.text.startswith("|", self.at) and not self.text.startswith("||", self.at):
+            give_way()
             self.at += 1
             self.take("&")
             self.skip_newlines()
@@ -175,14 +164,22 @@ class Parser(WordParser):
         return Function(name, self._compound(), self.at)
 
     def _simple(self) -> Node:
-        text = self.text
-        command = Simple(self.at, self.at, [], [], [])
-        words = command.words
+        text, at = self.text, self.at
+        words: list[Word] = []
+        command = Simple(at, at, [], words, [])
         while True:
-            if words and (argument := _ARGUMENT.match(text, self.at)):
-                command.end = self.at = argument.end()
-                words.append(Word(argument.start(1), self.at, [], argument[1]))
-                continue
+            word = (_ARGUMENT if words else _PROGRAM).match(text, at)
+            while word:
+                plain, easy, blanks = word.groups()
+                command.end = at = word.end(2 if easy else 1)
+                words.append(Word(at - len(plain or easy), at, easy_pieces(easy) if easy else [], plain))
+                if blanks is not None:
+                    self.at = at + len(blanks)
+                    return command
+                if len(words) % 256 == 0:
+                    give_way()
+                word = _ARGUMENT.match(text, at)
+            self.at = at
             char = self.skip_blanks()
             if char in "\n;|)":
                 break
@@ -198,7 +195,8 @@ class Parser(WordParser):
                 command.assignments.append(self._assignment(assignment))
             else:
                 words.append(self._argument(words))
-            command.end = self.at
+            command.end = at = self.at
+            give_way()
         if command.end == command.start:
             raise self.unexpected()
         return command

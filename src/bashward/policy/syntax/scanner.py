@@ -94,12 +94,16 @@ class Scanner:
         """Move to the next token, past a comment too, and return its first character."""
         while True:
             char = self.text[self.at : self.at + 1]
-            if char == " " or char == "\t":
+            if char not in " \t#\\" or not char:
+                return char
+            if char == " " and self.text[self.at + 1 : self.at + 2] != " ":
+                self.at += 1
+            elif char == " " or char == "\t":
                 self.match(_BLANKS)
             elif char == "#":
                 end = self.text.find("\n", self.at)
                 self.at = len(self.text) if end < 0 else end
-            elif char != "\\" or not self.skip_continuation():
+            elif not self.skip_continuation():
                 return char
 
     def skip_continuation(self) -> bool:

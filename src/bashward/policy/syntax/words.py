@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 from bashward.policy.syntax.nodes import (
     Arithmetic,
@@ -31,7 +32,39 @@ _BARE_NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]", re.A)
 _SPLIT_NAME = re.compile(r"(?:\\\n)+\w", re.A)
 _BRACED_NAME = re.compile(r"([#!](?=[\w@*]|[#?$!-]\}))?([A-Za-z_]\w*|[0-9]+|[@*#?$!-])", re.A)
 _OPERATOR = re.compile(r":?[-=?+]|##?|%%?|/[/#%]?|\^\^?|,,?|~~?|@[A-Za-z]?(?=\})|\*(?=\})|:")
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+EASY = rf"""(?:[^ \t\n;&|<>()'"\\$`]++|'[^']*+'|\${_NAME}|"(?:[^"\\$`]++|\${_NAME})*+")++"""
+"""A word of nothing but text, quotes and `$name`, as most are. `easy_pieces` reads it in one step."""
+_EASY_WORD = re.compile(EASY + r"(?=[ \t\n;&|)]|\Z)")
+_EASY_PIECE = re.compile(rf"""([^'"$]++)|\$({_NAME})|"([^"]++)"|'([^']*+)'|\"\"""")
+_EASY_NAME = re.compile(rf"\$({_NAME})")
 _INERT = re.compile(r"[^$`\"\\()\[\]}]*")
+
+
+def easy_pieces(source: str) -> list[Piece]:
+    return [*_short_pieces(source)] if len(source) < 40 else _pieces(source)
+
+
+def _pieces(source: str) -> list[Piece]:
+    pieces: list[Piece] = []
+    for bare, name, double, single in _EASY_PIECE.findall(source):
+        if bare:
+            pieces.append(Text(bare, False))
+        elif name:
+            pieces.append(Parameter(name, False))
+        elif "$" not in double:
+            pieces.append(Text(double or single, True))
+        else:
+            is_name = False
+            for part in _EASY_NAME.split(double):
+                if part:
+                    pieces.append(Parameter(part, True) if is_name else Text(part, True))
+                is_name = not is_name
+    return pieces
+
+
+# A script repeats words such as `"$file"`, and no piece is ever changed.
+_short_pieces = lru_cache(maxsize=256)(_pieces)
 
 
 class WordParser(Scanner, ABC):
@@ -50,6 +83,9 @@ class WordParser(Scanner, ABC):
         if not regex and (plain := _PLAIN_WORD.match(text, start)):
             self.at = plain.end()
             return Word(start, self.at, [], plain[0])
+        if not regex and (easy := _EASY_WORD.match(text, start)):
+            self.at = easy.end()
+            return Word(start, self.at, easy_pieces(easy[0]))
         pieces: list[Piece] = []
         while True:
             if run := self.match(_UNQUOTED):

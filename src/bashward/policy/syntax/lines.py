@@ -1,0 +1,44 @@
+"""Reads a script a line at a time, as bash does, so that the tree of a long one is never held whole."""
+
+from collections.abc import Iterator
+
+from bashward.policy.syntax.grammar import Parser
+from bashward.policy.syntax.nodes import Node
+from bashward.policy.syntax.scanner import Budget, Unreadable
+
+
+class Lines:
+    """The commands of each line. Bash runs those before a syntax error, so that ends them quietly."""
+
+    def __init__(self, text: str, budget: Budget) -> None:
+        self._text = text
+        self._budget = budget
+        self.several = False
+        """Whether a line has ended, by the time that it is yielded."""
+        self.error: Unreadable | None = None
+
+    def __iter__(self) -> Iterator[list[Node]]:
+        line: list[Node] = []
+        depth, line_start, ended = self._budget.depth, 0, False
+        try:
+            parser = Parser(self._text, self._budget)
+            # This also reads the heredocs of the line before.
+            while parser.skip_newlines():
+                if ended:
+                    yield line
+                    line = []
+                if not line:
+                    line_start, ended = parser.at, False
+                line.append(parser.statement())
+                if parser.skip_blanks() == "\n":
+                    self.several = ended = True
+        except Unreadable as error:
+            self._budget.depth, error.line_start = depth, line_start
+            self.error = error
+        yield line
+
+
+def parse(text: str, budget: Budget) -> tuple[list[list[Node]], Unreadable | None]:
+    """Every line, and the error that ended the reading early, if any."""
+    lines = Lines(text, budget)
+    return list(lines), lines.error
