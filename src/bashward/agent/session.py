@@ -69,7 +69,7 @@ class Session(Generic[_Bash]):
         facts = shell.system_prompt(code_execution=any(map(runs_code, definitions)))
         setting: Json = {
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "workspace": str(shell.workspace),
+            "workspace": str(shell.workspace or ""),
             "platform": self._platform.name,
             "model": model or self._platform.model,
             # A folder's name need not be UTF-8, and would then fail every request.

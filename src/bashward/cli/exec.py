@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bashward.cli.options import BackendName, ConfigFile, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace, load_config
 from bashward.errors import BashwardError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ _TIMED_OUT, _REFUSED, _INTERRUPTED = 124, 126, 130
 def command(
     commands: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Each is one call.")],
     workspace: Workspace = Path(),
+    no_workspace: NoWorkspace = False,
     config: ConfigFile = None,
     backend: BackendName = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For each call.")] = None,
@@ -41,7 +42,8 @@ def command(
 
         return TerminalApprover(workspace)(request)
 
-    with BashTool(workspace, config=load_config(config, workspace, backend), approver=ask) as bash:
+    settings = load_config(config, workspace, backend)
+    with BashTool(None if no_workspace else workspace, config=settings, approver=ask) as bash:
         for text in commands:
             result = bash.run(text, timeout=timeout)
             # The model needs to be told that there was no output; a shell's user does not.

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 Workspace = Annotated[
     Path, typer.Option("--workspace", "-w", metavar="DIR", help="The folder that commands work in.")
 ]
+NoWorkspace = Annotated[
+    bool, typer.Option("--no-workspace", help="With sandbox.as_built: share no folder, and use the image's.")
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from bashward.config import Config
 from bashward.errors import SandboxError
@@ -192,6 +192,10 @@ class Sandbox(ABC):
     async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         """As `spawn`, for a program that is to change user. The default is all that most can offer."""
         return await self.spawn(argv, on_output)
+
+    async def fork_into(self, other: Self) -> bool:
+        """Have `other`, which has not started, start with a copy of all our files. False if we cannot."""
+        return False
 
     async def shell_processes(self) -> list[ProcessInfo]:
         """`processes`, without those that the application's own programs led to."""

@@ -16,6 +16,7 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner
+from bashward.policy import Policy
 from bashward.tool.checkpoints.waiting import aside, is_on_host, tree_of
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.session import Session
@@ -55,34 +56,43 @@ class _State:
     given: dict[str, str]
     """The variables that the shell started with."""
     directory: str
+    policy: Policy
 
 
 async def fork(session: Session, call: Call, directory: str | os.PathLike[str] | None) -> Session:
     """A started session."""
 
-    async def work() -> Session:
+    undoing = contextlib.AsyncExitStack()
+
+    async def copy() -> tuple[Session, _State]:
         await session.prepare(call)
-        if session.sandbox.traits.files == "own":
-            raise BashwardError("a sandbox without a workspace on the host cannot be forked")
-        state = await _state_of(session)
-        async with contextlib.AsyncExitStack() as undoing:
+        state, folder, remove = await _state_of(session), None, None
+        if session.sandbox.traits.files != "own":
             folder, remove = await cleaner.run(
                 lambda: _make_folder(directory, session.sandbox.spec.workspace)
             )
             undoing.push_async_callback(cleaner.run, remove)
             await _copy(session, call, folder)
-            child = Session(
-                folder, _settings(session.config), session.labels, session.audit_sink, session.backend
+        elif directory is not None:
+            raise BashwardError("this sandbox has no workspace on the host, so its fork takes no directory")
+        child = Session(
+            folder, _settings(session.config), session.labels, session.audit_sink, session.backend
+        )
+        undoing.push_async_callback(child.close)
+        if not await call.wait(lambda: session.sandbox.fork_into(child.sandbox)) and folder is None:
+            raise BashwardError(
+                f"the {session.backend.name!r} back end cannot fork without a workspace on the host"
             )
-            undoing.push_async_callback(child.close)
-            await child.in_turn(call, lambda: _continue_from(session, child, call, state))
-            undoing.pop_all()
-        if directory is None:
-            child.after_close = remove
-        return child
+        child.after_close = remove if directory is None else None
+        return child, state
 
     try:
-        return await session.in_turn(call, work)
+        async with undoing:
+            child, state = await session.in_turn(call, copy)
+            # Out of the first tool's turn, so that many forks can start at once.
+            await child.in_turn(call, lambda: _continue_from(session, child, call, state))
+            undoing.pop_all()
+        return child
     except Interrupted:
         raise BashwardError("the fork was interrupted") from None
     except BashwardError:
@@ -158,7 +168,7 @@ async def _state_of(session: Session) -> _State:
         raise BashwardError(f"the shell did not give its variables, or they pass {_MAX_STATE >> 20}M")
     fields = parts[1].split("\0")
     declarations = dict(zip(fields[::2], fields[1::2], strict=False))
-    return _State(declarations, session.environment(), session.directory)
+    return _State(declarations, session.environment(), session.directory, session.gate.policy)
 
 
 async def _continue_from(parent: Session, child: Session, call: Call, state: _State) -> None:
@@ -190,4 +200,4 @@ async def _continue_from(parent: Session, child: Session, call: Call, state: _St
     ]
     await child.shell.run("\n".join([*lines, "((1))"]), lambda data: None)
     child.gate.fresh_policy = parent.gate.fresh_policy.moved(child.sandbox.workspace)
-    child.gate.policy = parent.gate.policy.moved(child.sandbox.workspace)
+    child.gate.policy = state.policy.moved(child.sandbox.workspace)

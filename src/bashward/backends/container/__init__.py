@@ -2,7 +2,6 @@
 
 from bashward import egress
 from bashward.backends.container import doctor
-from bashward.backends.container.as_built import AsBuiltSandbox
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
@@ -30,7 +29,11 @@ class ContainerBackend(Backend):
     ignores = frozenset({"sandbox.network_enforced"})
 
     def create(self, spec: SandboxSpec) -> Sandbox:
-        return AsBuiltSandbox(spec) if spec.config.sandbox.as_built else ContainerSandbox(spec)
+        if not spec.config.sandbox.as_built:
+            return ContainerSandbox(spec)
+        from bashward.backends.container.as_built import AsBuiltSandbox
+
+        return AsBuiltSandbox(spec)
 
     async def diagnose(self, config: Config) -> Diagnosis:
         return await doctor.diagnose(self, config)

@@ -6,20 +6,33 @@ import dataclasses
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from bashward.backends.container import volumes
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.request import EngineFacts, Identity, Mount
 from bashward.backends.container.sandbox import ContainerSandbox
+from bashward.backends.container.snapshots import Snapshot
 from bashward.errors import ConfigError, SandboxError
 from bashward.host.folder import SHARED, Folder
+from bashward.host.workers import file_worker
 from bashward.sandbox.exec import ExecStream, Receiver
-from bashward.sandbox.protocol import NO_WORKSPACE, SandboxSpec
+from bashward.sandbox.program import Program, Programs
+from bashward.sandbox.protocol import NO_WORKSPACE, Process, SandboxSpec
 from bashward.workspace.explain import Guards
 from bashward.workspace.usage.meter import DiskMeter
 
 _HOSTS = b"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 bashward\n"
+_VOLUMES = """
+set -e; shopt -s dotglob; stash=/.bashward-volumes step=$1; shift
+for volume; do
+    case $step in
+    stash) mkdir -p "$stash$volume" && cp -ax -- "$volume/." "$stash$volume" ;;
+    restore) rm -rf --one-file-system -- "$volume"/* || true; cp -a -- "$stash$volume/." "$volume" ;;
+    esac
+done
+[[ $step == stash ]] || rm -rf "$stash"
+"""
 
 
 class AsBuiltSandbox(ContainerSandbox):
@@ -28,8 +41,82 @@ class AsBuiltSandbox(ContainerSandbox):
         if spec.config.container.tmpfs and "tmpfs" in spec.config.container.model_fields_set:
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
         self._volumes_at_start = 0
+        self._first_hosts = _HOSTS
         self._built: Mapping[str, Any] = {}
         """The image's own settings, as the engine lists them."""
+        self._origin: Snapshot | None = None
+        """What a fork starts from."""
+        self._is_fork = False
+        self._latest: Snapshot | None = None
+        self._latest_at = -1
+        """The count of changes at which `_latest` was taken, if nothing was running then."""
+        self._changes = 0
+
+    async def fork_into(self, other: Self) -> bool:
+        """Forks of one state share one image."""
+        assert isinstance(self._files, _FewFiles)
+        if not self._latest or self._latest_at != self._changes:
+            await self._take_snapshot()
+        assert self._latest
+        other._origin, other._is_fork, other._built = self._latest.hold(), True, self._built
+        other._first_hosts = await file_worker.run(self._files.hosts.read_bytes)
+        return True
+
+    async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        self._changes += 1
+        return await super().spawn(argv, on_output)
+
+    async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        self._changes += 1
+        return await super().spawn_as_root(argv, on_output)
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        self._changes += 1
+        await super().after_call(failed, tail)
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            held, self._latest, self._origin = (self._latest, self._origin), None, None
+            for snapshot in filter(None, held):
+                await snapshot.release()
+
+    async def _take_snapshot(self) -> None:
+        only_the_shell = len(await self.processes()) <= 1
+        snapshot, outdated = Snapshot(self.engine, self._origin), self._latest
+        try:
+            try:
+                await self._move_volumes("stash")
+                changes = self._changes
+                await snapshot.take(self._name or "")
+                unchanged = only_the_shell and changes == self._changes
+            finally:
+                await self._move_volumes("drop")
+        except BaseException:
+            await snapshot.release()
+            raise
+        self._latest, self._latest_at = snapshot, self._changes if unchanged else -1
+        if outdated:
+            await outdated.release()
+
+    async def _move_volumes(self, step: str) -> None:
+        """An image is made without its volumes, so their files travel in a folder of it."""
+        if self._volumes:
+            argv = ["bash", "--norc", "-pc", _VOLUMES, "bashward", step, *self._volumes]
+            done = await Programs(self).run(Program(argv, "/", {}, user="0"), None)
+            if done.exit_code:
+                said = done.stderr.decode(errors="replace").strip()[-300:]
+                raise SandboxError(f"cannot copy the image's volumes for a fork: {said}")
+
+    async def _find_image(self) -> Any:
+        if self._origin:
+            return await self.engine.request("GET", f"/images/{self._origin.image}/json")
+        if self._is_fork:
+            raise SandboxError("this fork's container was removed, and its files with it; fork again")
+        image = await super()._find_image()
+        self._built = image.get("Config") or {}
+        return image
 
     def _variables_of_ours(self) -> Mapping[str, str]:
         return {}
@@ -54,13 +141,13 @@ class AsBuiltSandbox(ContainerSandbox):
     def _settle_in(self, facts: EngineFacts) -> None:
         if not self._files:
             self.identity = Identity(0, 0)
-            self._files = _FewFiles(self.spec, self.identity)
+            self._files = _FewFiles(self.spec, self.identity, self._first_hosts)
 
     async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
         config = self.spec.config
         request = await super()._request(facts, mounts, init)
-        image = await self.engine.request("GET", f"/images/{config.sandbox.image}/json")
-        self._built = image.get("Config") or {}
+        if self._origin:
+            request["Image"] = self._origin.image
         for key in ("User", "Env"):
             del request[key]
         if config.container.user:
@@ -78,6 +165,8 @@ class AsBuiltSandbox(ContainerSandbox):
         [seen] = await self._show(str(SHARED / _FewFiles.SIGN))
         if not seen:
             raise self._unshared()
+        if self._origin:
+            await self._move_volumes("restore")
         self._volumes_at_start = await volumes.size(self.engine, self._name or "", self._volumes)
 
     def _disk_meter(self, folders: Sequence[Path]) -> DiskMeter:
@@ -109,7 +198,7 @@ class _FewFiles(HostFiles):
 
     SIGN = "README"
 
-    def __init__(self, spec: SandboxSpec, identity: Identity) -> None:
+    def __init__(self, spec: SandboxSpec, identity: Identity, first_hosts: bytes) -> None:
         # An empty folder that is never mounted stands in, so that `read` and `write` are guarded as usual.
         self._stand_in = Folder() if spec.workspace == NO_WORKSPACE else None
         if self._stand_in:
@@ -117,7 +206,7 @@ class _FewFiles(HostFiles):
         super().__init__(spec, identity)
         self.scratch = {}
         self.hosts = self.path / "hosts"
-        self.first_hosts = _HOSTS
+        self._first_hosts = first_hosts
 
     def prepare_mounts(self) -> list[Mount]:
         mounts = super().prepare_mounts()
@@ -125,7 +214,7 @@ class _FewFiles(HostFiles):
         sign.write_text("bashward keeps the output that it cut from results here.\n")
         sign.chmod(0o444)
         # Podman would copy in the host's own, with the names of the machines that it knows.
-        self.hosts.write_bytes(self.first_hosts)
+        self.hosts.write_bytes(self._first_hosts)
         self.hosts.chmod(0o644)
         mounts.append(Mount(str(self.hosts), "/etc/hosts", True))
         if not (stand_in := self._stand_in):

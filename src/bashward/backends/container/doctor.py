@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bashward.backends.container import volumes
+from bashward.backends.container import snapshots, volumes
 from bashward.backends.container.address import NoEngine
 from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
@@ -107,6 +107,8 @@ async def cleanup(config: Config) -> list[str]:
         if _is_abandoned(container):
             await remove_container(engine, container["Id"])
             done.append(f"removed the container {container['Names'][0].lstrip('/')}")
+    images = await snapshots.remove_abandoned(engine, _is_abandoned_image)
+    done += [f"removed the image {name}" for name in images]
     done += [f"removed the volume {name}" for name in await volumes.remove_unused(engine)]
     try:
         done += [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
@@ -125,6 +127,12 @@ def _is_abandoned(container: Mapping[str, Any]) -> bool:
     if container["State"] in ("created", "configured", "initialized"):
         return bool(time.time() - container["Created"] > _STARTING_SECONDS)
     return container["State"] in ("exited", "stopped", "dead")
+
+
+def _is_abandoned_image(image: Mapping[str, Any]) -> bool:
+    """It has the labels of the container that it was made from."""
+    alive = _host_is_alive((image.get("Labels") or {}).get(FOLDER_LABEL, ""))
+    return bool(time.time() - image["Created"] > _STARTING_SECONDS) if alive is None else not alive
 
 
 def _host_is_alive(folder: str) -> bool | None:

@@ -227,11 +227,8 @@ class ContainerSandbox(ExecSandbox):
         return "files are kept"
 
     async def create(self, init: Sequence[str]) -> None:
-        config = self.spec.config
-        self.engine = engine = await connect(config)
-        info, image = await asyncio.gather(
-            engine.request("GET", "/info"), ensure_image(engine, config.sandbox.image, config.container)
-        )
+        self.engine = engine = await connect(self.spec.config)
+        info, image = await asyncio.gather(engine.request("GET", "/info"), self._find_image())
         facts = EngineFacts.from_info(info, engine.is_podman)
         await _on_host("prepare the container's files", lambda: self._settle_in(facts))
         assert self._files
@@ -260,6 +257,9 @@ class ContainerSandbox(ExecSandbox):
         except EngineError as error:
             raise self._refusal(error) from None
         self._engine_was_away = False
+
+    async def _find_image(self) -> Any:
+        return await ensure_image(self.engine, self.spec.config.sandbox.image, self.spec.config.container)
 
     def _refusal(self, error: EngineError) -> SandboxError:
         if _NO_BASH.search(error.message):

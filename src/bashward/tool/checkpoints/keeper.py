@@ -45,7 +45,10 @@ class Keeper:
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._sandbox = session.sandbox
-        self._folder = folder_for(session.sandbox.spec.workspace)
+        # A sandbox's own files end with it, and no other tool sees them.
+        self._is_temporary = session.sandbox.traits.files == "own"
+        workspace = session.sandbox.spec.workspace
+        self._folder = folder_for(workspace / session.log.shell if self._is_temporary else workspace)
         self._on_host = is_on_host(session.sandbox)
         self._jobs = Jobs(session.sandbox)
         self._held = contextlib.ExitStack()
@@ -112,6 +115,8 @@ class Keeper:
             self._presence = None
             with contextlib.suppress(OSError):
                 await cleaner.run(self._held.close)
+                if self._is_temporary:
+                    await cleaner.run(lambda: pruning.remove(self._folder))
 
     async def reconsider(self, call: Call, decision: Decision) -> Decision:
         """Allow a call whose only question is the loss of files that the checkpoint holds."""
