@@ -21,7 +21,7 @@ _REFUSED = """
 _ABSENT = ("clone3", "openat2", "io_uring_setup", "io_uring_enter", "io_uring_register")
 _MODE_ARGUMENT = {"chmod": 1, "fchmod": 1, "fchmodat": 2, "creat": 1, "mknod": 1, "mknodat": 2}
 _FLAGS_ARGUMENT = {"open": 1, "openat": 2}  # the mode comes next
-_FCHMODAT2 = 452  # newer than many a libseccomp, and the same on every architecture
+FCHMODAT2 = 452  # newer than many a libseccomp, and the same on every architecture
 _CLONE_NEWUSER = 0x10000000
 _TIOCLINUX = 0x541C
 
@@ -51,7 +51,7 @@ def compiled_filter() -> bytes:
     rules.add_rule(refuse, "clone", has(int(os.uname().machine.startswith("s390")), _CLONE_NEWUSER))
     # The workspace is the host's too, and there a setuid file would run as its owner.
     for bit in (stat.S_ISUID, stat.S_ISGID):
-        for call, argument in (*_MODE_ARGUMENT.items(), (_FCHMODAT2, 2)):
+        for call, argument in (*_MODE_ARGUMENT.items(), (FCHMODAT2, 2)):
             rules.add_rule(refuse, call, has(argument, bit))
         for name, argument in _FLAGS_ARGUMENT.items():
             for flag in (os.O_CREAT, linux.O_TMPFILE):

@@ -10,7 +10,7 @@ import pytest
 
 from bashward.backends.landlock import ruleset
 from tests.support.backends import until
-from tests.support.egress import serving
+from tests.support.egress import make_certificate, serving
 
 
 def python(bash, program):
@@ -49,6 +49,31 @@ def test_files_outside_can_be_neither_read_nor_written(bash, outside):
     assert (os.listdir(outside), (outside / "private").read_text()) == (["private"], "heliotrope\n")
     assert "$TMPDIR" in bash.run("echo x >/tmp/not-for-commands").content
     assert "$TMPDIR" not in bash.run(": >plain; ./plain").content
+
+
+def test_modes_times_and_attributes_change_only_inside(bash, outside):
+    mine = outside / "mine"
+    mine.touch(0o600)
+    os.chown(mine, int(bash.run("id -u").output), -1)
+    before = mine.stat()
+    bash.run(f"ln -sf {mine} to-mine")
+    for change in (
+        "chmod(F, 0)",
+        "utime(F, (1, 1))",
+        "chown(F, -1, os.getgid())",
+        "setxattr(F, 'user.a', b'')",
+    ):
+        for path in (repr(str(mine)), "'to-mine'", "f'/proc/self/fd/{os.open(\"to-mine\", os.O_PATH)}'"):
+            assert error_of(bash, f"os.{change.replace('F', path)}") == "EACCES"
+    assert mine.stat() == before
+    mine.unlink()
+    inside = (
+        "mkdir -p a/b; (cd a; : >b/f; ln -s absent l;"
+        " chmod -R go= .; chown -hR $(id -u) .; touch -hd@7 l b/f);"
+        "cp -a a c; tar c c | tar xC $TMPDIR; stat -c '%a %Y' $TMPDIR/c/{b/f,l}; chmod 600 absent"
+    )
+    lines = bash.run(inside).output.splitlines()
+    assert (lines[:2], "No such file" in lines[2], len(lines)) == (["600 7", "777 7"], True, 3)
 
 
 def test_commands_are_never_root_and_have_their_own_folders(bash):
@@ -124,6 +149,19 @@ def test_only_an_allowed_server_is_reached_and_only_through_the_proxy(version, o
             assert bash.run(f"curl -s --noproxy '*' http://{place}/page").exit_code == 7
             refused = bash.run(f"curl -s --noproxy '' http://127.0.0.1:{server}/")
             assert f"127.0.0.1:{server} was refused" in refused.content
+
+
+def test_a_credential_is_a_placeholder_until_it_passes_the_proxy(open_tool, workspace, monkeypatch):
+    (workspace / "page").write_text("served\n")
+    certificate = make_certificate(workspace.parent)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setenv("DEMO_TOKEN", "made-up-heliotrope")
+    with serving(workspace, certificate=certificate) as site:
+        network = {"allow": [site.host], "credentials": [{"env": "DEMO_TOKEN", "hosts": [site.host]}]}
+        with open_tool(workspace, network=network) as bash:
+            fetch = f'curl -sS -H "Authorization: Bearer $DEMO_TOKEN" https://{site.host}/page'
+            assert bash.run(f"env | grep -c heliotrope; {fetch}").output == "0\nserved\n"
+    assert "Bearer made-up-heliotrope" in str([dict(headers) for *_, headers in site.seen])
 
 
 def test_an_allowed_port_of_localhost_needs_no_proxy_and_the_proxy_finds_only_own_servers(

@@ -18,7 +18,7 @@ _STRONGER = 'use the "bubblewrap" or "container" back end'
 _TRIAL = r"""
 exec 2>/dev/null
 echo >made && echo workspace
-: <"$1" || : >>"$1" || echo outside
+: <"$1" || : >>"$1" || touch -c "$1" || echo outside
 status=$(</proc/self/status)
 [[ $status == *CapEff:?0000000000000000* ]] && echo capabilities
 [[ $status == *NoNewPrivs:?1* ]] && echo no-new-privileges
@@ -89,6 +89,6 @@ def _guards(sandbox: Landlock, held: set[str]) -> Iterator[Guard]:
         yield Guard("git", "none", "hooks and config can be written, but are restored after each call")
     else:
         yield Guard("git", "none", "sandbox.protect_git is false")
-    how = f"any file's size can be seen; the mode and times of user {sandbox.user_id}'s can be changed"
+    how = "any path's size and times can be seen; a read-only file's mode can be changed once it is open"
     yield Guard("metadata", "none", how)
     yield from sandbox.limiter.guards()

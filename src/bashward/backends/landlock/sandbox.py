@@ -208,7 +208,8 @@ class Landlock(TreeSandbox):
             cores=self.limiter.cores(id(self)),
             filters=[compiled_filter(), supervising],
             numbers=numbers,
-            socket_folders=None if self.version >= ruleset.UNIX_SOCKETS else list(map(str, view.writable)),
+            writable=tuple(bytes(path) + b"/" for path in view.writable),
+            landlock_has_unix_sockets=self.version >= ruleset.UNIX_SOCKETS,
         )
         loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with (

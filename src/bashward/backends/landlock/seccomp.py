@@ -7,12 +7,18 @@ import socket
 
 from bashward.backends.landlock import ruleset
 from bashward.host import linux
+from bashward.local.seccomp import FCHMODAT2
 
 # Other programs of the same user keep memory and queues under names that Landlock does not see.
 _SHARED_WITH_THE_HOST = """
     shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
 """.split()  # noqa: SIM905
-_ALWAYS_ASKED = ("socket", "bind", "listen", "connect", "setpriority", "ioprio_set")
+# Older and newer ways to change a file's times or attributes. Programs fall back on those that are checked.
+_UNCHECKED = ("utime", "utimes", "futimesat", 463, 466, 469)  # setxattrat, removexattrat, file_setattr
+_ALWAYS_ASKED = (
+    "socket", "bind", "listen", "connect", "setpriority", "ioprio_set", "chmod", "fchmodat", "chown",
+    "lchown", "fchownat", "setxattr", "lsetxattr", "removexattr", "lremovexattr",
+)  # fmt: skip
 # Their first argument is a process id, or 0 for the caller.
 _AIMED = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
 _SEND_FLAGS_ARGUMENT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
@@ -27,8 +33,8 @@ def supervising_filter(version: int) -> tuple[bytes, dict[str, int]]:
     import pyseccomp as seccomp
 
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
-    for name in _SHARED_WITH_THE_HOST:
-        rules.add_rule(seccomp.ERRNO(errno.ENOSYS), name)
+    for absent in (*_SHARED_WITH_THE_HOST, *_UNCHECKED):
+        rules.add_rule(seccomp.ERRNO(errno.ENOSYS), absent)
     # Fast open connects without `connect`, and Landlock does not see it.
     for name, flags in _SEND_FLAGS_ARGUMENT.items():
         fast_open = seccomp.Arg(flags, seccomp.MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN)
@@ -42,10 +48,13 @@ def supervising_filter(version: int) -> tuple[bytes, dict[str, int]]:
         rules.add_rule(seccomp.NOTIFY, name)
     for name in _AIMED if version >= ruleset.SIGNALS else (*_AIMED, "kill"):
         rules.add_rule(seccomp.NOTIFY, name, seccomp.Arg(0, seccomp.NE, 0))
+    rules.add_rule(seccomp.NOTIFY, FCHMODAT2)
+    rules.add_rule(seccomp.NOTIFY, "utimensat", seccomp.Arg(1, seccomp.NE, 0))  # with a path
     rules.add_rule(seccomp.NOTIFY, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, _TIOCGPTPEER))
 
-    names = (*_ALWAYS_ASKED, *_AIMED, "kill", "ioctl", "seccomp")
+    names = (*_ALWAYS_ASKED, *_AIMED, "kill", "utimensat", "ioctl", "seccomp")
     numbers = {name: seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) for name in names}
+    numbers["fchmodat2"] = FCHMODAT2
     with linux.memory_file("seccomp") as file:
         rules.export_bpf(file)
         return os.pread(file.fileno(), 1 << 20, 0), numbers

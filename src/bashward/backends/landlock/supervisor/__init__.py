@@ -14,6 +14,8 @@ from typing import Any
 
 from bashward.host.child import python_command
 
+_PARTS = ("kernel", "tree", "metadata", "sockets", "main")
+"""Each comes after those that it imports."""
 _LOADER = """
 import marshal, sys
 modules, plan = marshal.load(open(3, "rb"))
@@ -31,9 +33,7 @@ def _code(name: str) -> CodeType:
 
 
 # Read now, before any command runs, in case this package is installed in the workspace.
-_MODULES = [
-    (name, _code(name)) for name in (f"{__name__}.{part}" for part in ("kernel", "tree", "sockets", "main"))
-]
+_MODULES = [(name, _code(name)) for name in (f"{__name__}.{part}" for part in _PARTS)]
 
 
 def command() -> list[str]:

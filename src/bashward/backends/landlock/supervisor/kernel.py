@@ -10,6 +10,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 _RECEIVE, _SEND, _IS_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_LONGEST_PATH = 4096
 _CONTINUE = 1
 _AND_ANSWER = 2
 
@@ -67,6 +68,16 @@ class Call:
             raise refusal(errno.EFAULT) from None
         finally:
             os.close(memory)
+
+    def text(self, index: int) -> bytes:
+        """A read that runs past the end of the caller's memory is only cut short."""
+        text, ended, _ = self.memory(index, _LONGEST_PATH).partition(b"\0")
+        if not ended:
+            raise refusal(errno.ENAMETOOLONG)
+        return text
+
+    def is_null(self, index: int) -> bool:
+        return not self._arguments[index]
 
     def check_waiting(self) -> None:
         invoke("ioctl", self._listener, _IS_WAITING, struct.pack("=Q", self._id))

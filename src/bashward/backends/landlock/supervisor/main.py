@@ -18,6 +18,7 @@ from bashward.backends.landlock.supervisor.kernel import (
     refusal,
     send_descriptor,
 )
+from bashward.backends.landlock.supervisor.metadata import CALLS, change
 from bashward.backends.landlock.supervisor.sockets import NotYet, Sockets
 from bashward.backends.landlock.supervisor.tree import allow_on_own, end_all
 
@@ -41,7 +42,8 @@ def main(
     cores: list[int],
     filters: list[bytes],
     numbers: dict[str, int],
-    socket_folders: list[str] | None,
+    writable: tuple[bytes, ...],
+    landlock_has_unix_sockets: bool,
 ) -> None:
     os.closerange(_HOST + 1, 1 << 30)
     try:
@@ -57,7 +59,8 @@ def main(
     os.closerange(0, 3)
     try:
         names = {number: name for name, number in numbers.items()}
-        _serve(listener, ended, names, Sockets(socket_folders, _HOST))
+        sockets = Sockets(None if landlock_has_unix_sockets else writable, _HOST)
+        _serve(listener, ended, names, sockets, writable)
     finally:
         end_all()
         os._exit(0)
@@ -128,7 +131,9 @@ def _load(seccomp: int, code: bytes, flags: int) -> int:
         raise OSError(f"seccomp refused a filter: {error.strerror}") from None
 
 
-def _serve(listener: int, ended: int, names: dict[int, str], sockets: Sockets) -> None:
+def _serve(
+    listener: int, ended: int, names: dict[int, str], sockets: Sockets, writable: tuple[bytes, ...]
+) -> None:
     poller = select.poll()
     for descriptor in (listener, ended, _HOST):
         poller.register(descriptor, select.POLLIN)
@@ -151,7 +156,7 @@ def _serve(listener: int, ended: int, names: dict[int, str], sockets: Sockets) -
         for call in calls:
             try:
                 call.check_waiting()
-                _answer(call, names[call.number], sockets)
+                _answer(call, names[call.number], sockets, writable)
             except NotYet:
                 waiting.append(call)
             except OSError as error:
@@ -162,9 +167,11 @@ def _serve(listener: int, ended: int, names: dict[int, str], sockets: Sockets) -
             sockets.needs_sweep, swept = bool(events), time.monotonic()
 
 
-def _answer(call: Call, name: str, sockets: Sockets) -> None:
+def _answer(call: Call, name: str, sockets: Sockets, writable: tuple[bytes, ...]) -> None:
     if name in ("socket", "bind", "listen", "connect"):
         getattr(sockets, "create" if name == "socket" else name)(call)
+    elif name in CALLS:
+        change(call, name, writable)
     elif name == "ioctl":
         _open_terminal(call)
     elif name not in _ONE_PROCESS:

@@ -11,14 +11,16 @@ import os
 import struct
 
 from bashward.backends.landlock.supervisor.kernel import Call, receive_descriptor, refusal, send_descriptor
+from bashward.backends.landlock.supervisor.metadata import open_as_caller
 from bashward.backends.landlock.supervisor.tree import open_inodes
 
 _MOST_HELD = 512
 _LONGEST_ADDRESS = 128
 _TYPE = 0xF
-_NETLINK_ROUTE = 0
+_NETLINK_ROUTE, _NETLINK_SOCK_DIAG = 0, 4
 _MAPPED = bytes(10) + b"\xff\xff"
-_LISTENING = b"0A"
+# From linux/inet_diag.h.
+_BY_FAMILY, _DUMP, _LISTENING, _REQUEST_SIZE, _INODE_OFFSET = 20, 0x301, 10, 72, 84
 
 
 class NotYet(Exception):
@@ -26,9 +28,9 @@ class NotYet(Exception):
 
 
 class Sockets:
-    def __init__(self, folders: list[str] | None, host: int) -> None:
+    def __init__(self, folders: tuple[bytes, ...] | None, host: int) -> None:
         """`folders` hold the Unix sockets that commands may use. None if Landlock sees to that itself."""
-        self._folders = None if folders is None else tuple(os.fsencode(f"{path}/") for path in folders)
+        self._folders = folders
         self._host = socket.socket(fileno=host)
         self._diverted: dict[tuple[str, int], socket.socket] = {}
         """The addresses that lead to the host's proxy, and where their connections are sent."""
@@ -45,7 +47,7 @@ class Sockets:
         channel = socket.socket(fileno=answers)
         if verb == "divert":
             self._diverted[host, int(port)] = channel
-        if verb == "divert" or ((found := _listeners(int(port))) and found <= self._servers):
+        if verb == "divert" or self._owns(int(port)):
             _tell(channel, b".")
         if verb != "divert":
             channel.close()
@@ -137,6 +139,12 @@ class Sockets:
         if len(self._servers) > _MOST_HELD:
             self._servers &= _listeners(None)
 
+    def _owns(self, port: int) -> bool:
+        try:
+            return bool(found := _listeners(port)) and found <= self._servers
+        except OSError:
+            return False
+
     def _find(self, call: Call) -> socket.socket | None:
         try:
             link = os.readlink(f"/proc/{call.thread}/fd/{call.integer(0)}")
@@ -151,7 +159,7 @@ class Sockets:
             self._held.pop(_inode(held)).close()
 
     def _connect_to_server(self, held: socket.socket, address: tuple[str, int]) -> int:
-        listeners = _listeners(address[1])
+        listeners = _listeners(address[1]) if address[1] else set()
         if listeners - self._servers:
             _tell(self._host, b"%d" % address[1])
         if not listeners or listeners - self._servers:
@@ -162,7 +170,7 @@ class Sockets:
         assert self._folders is not None
         if not path:  # an abstract name, which may be the desktop's
             return errno.ECONNREFUSED
-        target = os.open(os.path.join(b"/proc/%d/cwd" % thread, path), os.O_PATH)
+        target = open_as_caller(thread, path=path)
         try:
             itself = b"/proc/self/fd/%d" % target
             if not (os.readlink(itself) + b"/").startswith(self._folders):
@@ -248,16 +256,26 @@ def _loopback(family: int, address: bytes) -> tuple[str, int] | None:
 
 
 def _listeners(port: int | None) -> set[int]:
-    """The inodes of all that listen on a port, at any address."""
+    """The inodes of all that listen on a port, at any address. /proc/net/tcp would take milliseconds."""
     found = set()
-    for name in ("tcp", "tcp6") if os.path.exists("/proc/net/tcp6") else ("tcp",):
-        with open(f"/proc/net/{name}", "rb") as table:
-            next(table)
-            for fields in map(bytes.split, table):
-                if fields[3] != _LISTENING:  # those come first, and the rest may be many
+    kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG)
+    try:
+        for family in (socket.AF_INET, socket.AF_INET6):
+            header = struct.pack("=IHH8x", _REQUEST_SIZE, _BY_FAMILY, _DUMP)
+            wanted = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 1 << _LISTENING)
+            kernel.send((header + wanted + (port or 0).to_bytes(2)).ljust(_REQUEST_SIZE, b"\0"))
+            replies = b""
+            while True:
+                replies = replies or kernel.recv(1 << 16)
+                size, kind, outcome = struct.unpack_from("=IH10xi", replies)
+                if kind != _BY_FAMILY:
                     break
-                if port in (None, int(fields[1][-4:], 16)):
-                    found.add(int(fields[9]))
+                found.add(struct.unpack_from("=I", replies, _INODE_OFFSET)[0])
+                replies = replies[(size + 3) & ~3 :]
+            if outcome < 0:
+                raise refusal(-outcome)
+    finally:
+        kernel.close()
     return found
 
 
