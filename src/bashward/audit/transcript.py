@@ -14,6 +14,7 @@ Row = tuple[Style, str]
 
 _MARGIN = " " * len("00:00:00")
 _RECALLED_CHARS = 60
+_MOST_CHANGES = 20
 
 
 def transcript(entries: Iterable[Entry], *, output: bool = True) -> Iterator[Row]:
@@ -51,6 +52,7 @@ def transcript(entries: Iterable[Entry], *, output: bool = True) -> Iterator[Row
         else:
             style, text = _event(entry.kind, entry.record)
             yield style, f"{entry.time:%H:%M:%S} -- {_one_line(text)}"
+            yield from _changes(entry.record)
         previous = entry
     if unanswered:
         yield "output", ""
@@ -89,7 +91,7 @@ def _call(entry: Entry) -> Iterator[Row]:
     for line in rest:
         yield "command", f"{_MARGIN} > {line}"
     verdict, who = record.get("verdict"), record.get("approved_by")
-    if verdict not in (None, "allow"):
+    if verdict not in (None, "allow") or str(record.get("rule")).startswith("checkpoints:"):
         facts = f"{verdict}: {record.get('reason')}"
         if rule := record.get("rule"):
             facts += f" (rule: {rule})"
@@ -102,6 +104,7 @@ def _answer(record: Mapping[str, Any], output: bool) -> Iterator[Row]:
     if output:
         for line in _split(record.get("content")):
             yield "output", f"{_MARGIN} | {line}"
+    yield from _changes(record)
     status, code, duration = record.get("status", "not run"), record.get("exit_code"), record.get("duration")
     if status == "exited":
         summary = "done" if code is None else f"exit {code}"
@@ -115,10 +118,23 @@ def _answer(record: Mapping[str, Any], output: bool) -> Iterator[Row]:
     )
 
 
+def _changes(record: Mapping[str, Any]) -> Iterator[Row]:
+    changes, risky = _as_list(record.get("changes")), _as_list(record.get("host_may_run"))
+    for change in changes[:_MOST_CHANGES]:
+        if isinstance(change, dict):
+            yield "detail", f"{_MARGIN} ~ {_one_line(change.get('kind'))} {_one_line(change.get('path'))}"
+    if len(changes) > _MOST_CHANGES:
+        yield "detail", f"{_MARGIN} ~ and more"
+    for path in risky:
+        yield "trouble", f"{_MARGIN} ! the host may later run {_one_line(path)}"
+
+
 def _event(kind: str, record: Mapping[str, Any]) -> Row:
     match kind:
         case "opened":
             return "detail", f"opened in {record.get('workspace')}, back end {record.get('backend')}"
+        case "changed":
+            return "detail", f"changed by {'a job' if record.get('by') != 'unsure' else 'a job or a person'}"
         case "restart":
             return "detail", "restarted"
         case "job" | "limit" | "egress" | "wall":
@@ -140,6 +156,10 @@ def _recall(call: Entry | None) -> str:
         return "an earlier call"
     command = str(call.record.get("command"))
     return f"$ {_one_line(command[:_RECALLED_CHARS])}{'...' if command[_RECALLED_CHARS:] else ''}"
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

@@ -64,7 +64,9 @@ def within(delta: Delta, label: str, began: float, ended: float) -> Shares:
     def is_own(entry: Entry | None) -> bool:
         if entry is None or entry.is_folder or entry.omitted:
             return True
-        return began - 0.05 <= (entry.ctime / 1e9 or time.time()) <= ended
+        changed = entry.ctime / 1e9 or time.time()
+        # The earlier of the two, since a change of owner moves the one.
+        return began - 0.05 <= changed and min(changed, entry.mtime / 1e9) <= ended
 
     own = {path: pair for path, pair in delta.items() if is_own(pair[1])}
     rest = {path: pair for path, pair in delta.items() if path not in own}

@@ -97,6 +97,9 @@ class History:
             self.steps = [each for each in self.steps if each.number != step.replaces]
         self.steps.append(step)
 
+    def step(self, number: int) -> Step:
+        return next(step for step in reversed(self.steps) if step.number == number)
+
     def checkpoints(self) -> list[Checkpoint]:
         return [checkpoint_of(step) for step in self.steps if step.author not in _NO_CHECKPOINT]
 

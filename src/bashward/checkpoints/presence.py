@@ -17,6 +17,7 @@ class Sighting:
     alive: bool = False
     call: str | None = None
     """The label of the call that is running, or was when the tool died."""
+    call_began: float = 0.0
     jobs: bool = False
     time: float = 0.0
     """When it last gave a sign of life."""
@@ -27,11 +28,11 @@ class Presence:
 
     def __init__(self, folder: Path, tool: int) -> None:
         self._file = fork.private(lambda: os.open(path_of(folder, tool), os.O_RDWR | os.O_CREAT, 0o600))
-        fcntl.flock(self._file, fcntl.LOCK_SH)
+        fcntl.flock(self._file, fcntl.LOCK_EX)
         self.idle(jobs=False)
 
-    def in_call(self, label: str) -> None:
-        self._write(_CALL + label.encode(errors="replace"))
+    def in_call(self, label: str, began: float) -> None:
+        self._write(b"%b%f %b" % (_CALL, began, label.encode(errors="replace")))
 
     def idle(self, jobs: bool) -> None:
         self._write(_JOBS if jobs else _IDLE)
@@ -57,13 +58,15 @@ def look_for(folder: Path, tool: int) -> Sighting:
         with path_of(folder, tool).open("rb") as file:
             state, time, alive = file.read().rstrip(b"\0"), os.fstat(file.fileno()).st_mtime, False
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 alive = True
     except FileNotFoundError:
         return Sighting()
-    call = state[1:].decode(errors="ignore") if state.startswith(_CALL) else None
-    return Sighting(alive, call, state == _JOBS, time)
+    if not state.startswith(_CALL):
+        return Sighting(alive, jobs=state == _JOBS, time=time)
+    began, _, label = state[1:].decode(errors="ignore").partition(" ")
+    return Sighting(alive, label, float(began), time=time)
 
 
 def settle(folder: Path, tool: int) -> None:

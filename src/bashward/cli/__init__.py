@@ -14,7 +14,7 @@ import typer
 
 from bashward.errors import BashwardError
 
-_COMMANDS = ("init", "run", "exec", "serve", "mcp", "check", "doctor", "audit", "cleanup")
+_COMMANDS = ("init", "run", "diff", "undo", "exec", "serve", "mcp", "check", "doctor", "audit", "cleanup")
 _USAGE_ERROR = 2
 
 

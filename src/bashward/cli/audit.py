@@ -33,6 +33,8 @@ class Kind(StrEnum):
     REFUSED = "refused"
     RESTART = "restart"
     JOB = "job"
+    CHANGED = "changed"
+    UNDO = "undo"
     LIMIT = "limit"
     EGRESS = "egress"
     WALL = "wall"

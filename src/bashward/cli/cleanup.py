@@ -1,4 +1,4 @@
-"""`bashward cleanup`: remove the containers and pods that dead hosts left behind."""
+"""`bashward cleanup`: remove what dead hosts left behind, and old checkpoints."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +15,10 @@ def command(
         typer.Option(metavar="NAME", help="Default: the configured one if it can leave anything, else all."),
     ] = None,
 ) -> None:
-    """Remove containers and pods whose host died. Those of running tools stay."""
+    """Remove old checkpoints, and containers and pods whose host died. Those of running tools stay."""
     import asyncio
 
+    from bashward.checkpoints.pruning import clean_up
     from bashward.errors import BashwardError
     from bashward.output.printable import printable
     from bashward.sandbox import Backend
@@ -31,6 +32,8 @@ def command(
 
     names = backends_named(backend)
     settings = load_config(config, Path.cwd())
+    for line in clean_up(settings.checkpoints):
+        typer.echo(printable(f"checkpoints: {line}"))
     chosen = backend or settings.sandbox.backend
     for name in [chosen] if backend or can_leave_things(chosen) else filter(can_leave_things, names):
         try:

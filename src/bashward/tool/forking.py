@@ -27,8 +27,9 @@ _PRINT_STATE = r"""{ (
   __bw_kept=$?
   builtin set +eux
   builtin trap - ERR DEBUG RETURN
-  builtin printf %%s %(marker)s
+  builtin printf %%s %(halves)s
   for __bw_name in %(names)s; do
+    [[ $__bw_name != __bw_* ]] || builtin continue
     builtin printf '%%s\0' "$__bw_name"; builtin declare -p "$__bw_name"; builtin printf '\0'
   done
   while builtin read -r _ _ __bw_name; do
@@ -37,14 +38,14 @@ _PRINT_STATE = r"""{ (
   done <<<"$(builtin declare -F)"
   builtin printf '\0'; builtin alias -p; builtin umask -p; builtin shopt -p
   [[ -o pipefail ]] && builtin echo set -o pipefail
-  builtin printf '\0%%s' %(marker)s
+  builtin printf '\0%%s%%s' %(halves)s
   builtin exit "$__bw_kept"
 ) && ((1)); } 2>/dev/null"""
 _ALL_NAMES = " ".join(
     f'"${{!{letter}@}}"' for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
 )
 _BASHS_OWN = re.compile(
-    r"__bw_.*|BASH(?:OPTS|PID|_(?!ENV$|XTRACEFD$).*)?|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD"
+    r"BASH(?:OPTS|PID|_(?!ENV$|XTRACEFD$).*)?|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD"
     r"|HOSTNAME|LINENO|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_"
 )
 
@@ -161,7 +162,7 @@ def _settings(config: Config) -> Config:
 async def _state_of(session: Session) -> _State:
     marker, printed = os.urandom(16).hex(), bytearray()
     await session.shell.run(
-        _PRINT_STATE % {"marker": marker, "names": _ALL_NAMES},
+        _PRINT_STATE % {"halves": f"{marker[:16]} {marker[16:]}", "names": _ALL_NAMES},
         lambda data: printed.extend(data[: _MAX_STATE - len(printed)]),
     )
     if len(parts := printed.decode(errors="surrogateescape").split(marker)) != 3:

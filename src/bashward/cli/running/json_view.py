@@ -1,11 +1,14 @@
 """A run as JSON Lines, for programs. docs/run.md lists the events."""
 
 import json
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from typing import Any, TextIO
 
 from bashward.agent import events
+from bashward.checkpoints.values import Change
+from bashward.cli.changes import Row
 
 VERSION = 1
 LIVE_CHARS = 1_000_000
@@ -38,6 +41,7 @@ class JsonView:
         if isinstance(event, events.CallFinished):
             names = ("status", "exit_code", "is_error", "duration", "content")
             facts = {name: getattr(event.result, name) for name in names}
+            facts["changes"] = [asdict(change) for change in event.result.changes]
             self._emit(
                 "call_finished", id=event.id, name=event.name, **facts, diff=getattr(event.result, "diff", "")
             )
@@ -52,8 +56,13 @@ class JsonView:
     def notice(self, message: str) -> None:
         self._emit("notice", message=message)
 
-    def finished(self, *, usage: events.Usage, **facts: Any) -> None:
-        self._emit("finished", **facts, usage=asdict(usage))
+    def finished(
+        self, *, usage: events.Usage, changes: Sequence[Change], next_steps: str, **facts: Any
+    ) -> None:
+        self._emit("finished", **facts, usage=asdict(usage), changes=[asdict(change) for change in changes])
+
+    def rows(self, rows: Iterable[Row]) -> None:
+        self.notice("\n".join("".join(text for text, _ in row) for row in rows))
 
     def error(self, message: str) -> None:
         self._emit("error", message=message)

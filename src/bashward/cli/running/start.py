@@ -18,6 +18,7 @@ from bashward.agent.platforms import connect, platform_named
 from bashward.cli.options import load_config
 from bashward.cli.running.json_view import JsonView
 from bashward.cli.running.loading import loading_for_good
+from bashward.cli.running.review import Review, undos_since_last_run
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.tasks import Tasks, at_terminal, read_task
 from bashward.cli.running.text_view import TextView
@@ -107,6 +108,7 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
         if tools := before.get("tools"):
             editor, explicit_schema = editor and len(tools) > 1, "input_schema" in tools[0]
         approver = signals.around(TerminalApprover(workspace), view.asking)
+        news = undos_since_last_run(workspace, config) if options.resume else []
         with client, BashTool(workspace, config=guarding(config, transcript.path), approver=approver) as bash:
             agent = Agent(
                 client,
@@ -128,7 +130,9 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
                 transcript=str(transcript.path),
                 resumed=options.resume,
             )
-            tasks = Tasks(agent, bash, view, signals)
+            review = Review(bash, view)
+            review.tell(news)
+            tasks = Tasks(agent, bash, view, signals, review)
             try:
                 return tasks.work(task)
             finally:

@@ -9,6 +9,7 @@ from bashward import BashTool, Status
 from bashward.agent import Agent, ModelError
 from bashward.agent.events import CallFinished, CallStarted, Finished, Outcome, TurnEnded
 from bashward.cli.running.json_view import JsonView
+from bashward.cli.running.review import HELP, Review
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.text_view import TextView
 from bashward.errors import BashwardError
@@ -33,17 +34,22 @@ class Tasks:
     bash: BashTool
     view: JsonView | TextView
     signals: Signals
+    review: Review
     outcome: str = ""
     """Of the last task."""
+    _next_steps: str = "bashward diff, bashward undo"
 
     def work(self, task: str | None) -> int:
         if task is not None:
             return self._run(task)
         if not at_terminal():
             return self._run(None if self.agent.unfinished else read_task())
+        self._next_steps = "/diff, /undo"
         if self.agent.unfinished:
             self._run(None)
         self.view.notice("Type a task. Ctrl-C stops a command, and again the task. Ctrl-D leaves.")
+        if self.bash.config.checkpoints.enabled:
+            self.view.notice(HELP)
         while not self.signals.terminated:
             try:
                 line = _prompt(editing=isinstance(self.view, TextView))
@@ -54,7 +60,7 @@ class Tasks:
                 continue
             if line is None or line.strip() in _FAREWELLS:
                 return 0
-            if line.strip():
+            if line.strip() and not self.review.obey(line):
                 self._run(line)
         return self.signals.exit_code
 
@@ -63,7 +69,7 @@ class Tasks:
         outcome, message, text, turns = "interrupted", "interrupted", "", 0
         signals.new_task()
         try:
-            events = self.agent.run(task, on_output=self.view.output)
+            events = self.agent.run(self.review.with_news(task), on_output=self.view.output)
             with self.view.working(), contextlib.closing(events):
                 for event in events:
                     signals.stop_command = None
@@ -86,8 +92,17 @@ class Tasks:
         self.outcome = outcome
         code = EXIT_CODES.get(outcome, signals.exit_code)
         usage = self.agent.usage - before
+        changes, risky = self.review.summary()
         self.view.finished(
-            outcome=outcome, exit_code=code, message=message, text=text, turns=turns, usage=usage
+            outcome=outcome,
+            exit_code=code,
+            message=message,
+            text=text,
+            turns=turns,
+            usage=usage,
+            changes=changes,
+            host_may_run=risky,
+            next_steps=self._next_steps,
         )
         return code
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO
 
@@ -11,9 +12,12 @@ import typer
 from rich.cells import chop_cells
 
 from bashward.agent import events
+from bashward.checkpoints.values import Change
+from bashward.cli.changes import STYLES, Row, files
 from bashward.cli.running.pulse import Pulse
 from bashward.cli.running.wrapping import WordWrap
 from bashward.output import printable
+from bashward.tool.checkpoints import reports
 from bashward.tool.result import Result, Status
 
 LIVE_CHARS = 30_000
@@ -26,6 +30,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "good": {"fg": "green"},
     "bad": {"fg": "red"},
     "warning": {"fg": "yellow"},
+    **STYLES,
 }
 _EDITOR = "str_replace_based_edit_tool"
 _WAITING = "waiting for the model"
@@ -114,15 +119,40 @@ class TextView:
     def notice(self, message: str) -> None:
         self._line(message, "quiet", self._err)
 
+    def rows(self, rows: Iterable[Row]) -> None:
+        self._end_line()
+        for row in rows:
+            for text, style in row:
+                self._write(text.removesuffix("\r"), style, self._out, flush=False)
+            self._write("\n", "", self._out, flush=False)
+        self._out.flush()
+
     def resumable(self, command: str) -> None:
         """Left to the terminal to wrap, so that it can be copied."""
         self._write(f"to go on: {printable(command, keep_newlines=False)}\n", "quiet", self._err)
 
-    def finished(self, *, outcome: str, message: str, turns: int, usage: events.Usage, **_: object) -> None:
+    def finished(
+        self,
+        *,
+        outcome: str,
+        message: str,
+        turns: int,
+        usage: events.Usage,
+        changes: Sequence[Change] = (),
+        host_may_run: Sequence[str] = (),
+        next_steps: str = "",
+        **_: object,
+    ) -> None:
         self._end_line(after_ctrl_c=outcome == "interrupted")
         self._write("\n", "", self._err)
         if message:
             self._line(f"bashward: {message}", "warning" if outcome == "interrupted" else "bad", self._err)
+        if changes:
+            self._line(
+                f"{files(len(changes))} changed: {reports.summary(changes)} ({next_steps})", "", self._err
+            )
+        if host_may_run:
+            self._line(reports.told_of_risks(host_may_run), "warning", self._err)
         if turns or usage.total:
             self.notice(
                 f"{turns} turn{'s' * (turns != 1)} in {_duration(time.monotonic() - self._began)}; "
@@ -168,6 +198,9 @@ class TextView:
         for notice in result.notices:
             if notice != f"exit code {result.exit_code}":
                 self._line(f"[{notice}]", "warning" if result.is_error else "quiet")
+        # The editor's title and diff have said it already.
+        if result.changes and (name == "bash" or len(result.changes) > 1):
+            self._line(reports.summary(result.changes, 3), "warning")
         if result.status not in (Status.REFUSED, Status.INVALID):
             status += f" in {_duration(result.duration)}"
         mark, style = (self._cross, "bad") if result.is_error else (self._tick, "good")

@@ -156,7 +156,7 @@ class Keeper:
         self._command, self._label, self._began = command, shorten(first_line, _MAX_LABEL), time.time()
         self._plain_globs = self._plain_globs and not _CHANGES_GLOBS.search(command)
         assert self._presence
-        self._presence.in_call(self._label)
+        self._presence.in_call(self._label, self._began)
         self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
         return None
 
@@ -228,7 +228,7 @@ class Keeper:
         others = by(Author.UNSURE if self._jobs else Author.PERSON)
         undone = await self._aside(lambda: recorder.undo(*recorder.plan(to, force), others))
         if undone.redo:
-            step = next(step for step in reversed(recorder.history.steps) if step.number == undone.redo)
+            step = recorder.history.step(undone.redo)
             self._tell(step, undone.notes)
             await self._log("undo", step.delta)
         return undone

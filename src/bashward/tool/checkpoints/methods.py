@@ -10,6 +10,7 @@ from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.session import Session
 
 if TYPE_CHECKING:
+    from bashward.checkpoints.entries import Delta
     from bashward.tool.checkpoints.diff import FileDiff
     from bashward.tool.checkpoints.keeper import Keeper
 
@@ -30,6 +31,10 @@ async def checkpoints(session: Session, call: Call) -> list[Checkpoint]:
 
 async def changes(session: Session, call: Call, since: object) -> list[Change]:
     return await _in_turn(session, call, lambda keeper: keeper.changes(since))
+
+
+async def delta(session: Session, call: Call, since: object) -> "Delta":
+    return await _in_turn(session, call, lambda keeper: keeper.delta(since))
 
 
 async def diffs(session: Session, call: Call, since: object) -> "list[FileDiff]":

@@ -24,6 +24,10 @@ def told_of_undo(changes: Sequence[Change]) -> str:
     return f"the user took back changes to the workspace, which {summary(changes, 4, undone=True)}"
 
 
+def told_of_risks(paths: Sequence[str]) -> str:
+    return f"your machine or CI may later run these, outside the sandbox: {some(paths)}"
+
+
 def log_fields(delta: Delta, redact: Callable[[str], str]) -> dict[str, Any]:
     def fit(paths: list[str]) -> list[str]:
         texts = [os.fsencode(path).decode(errors="backslashreplace") for path in paths[:MAX_LOGGED]]
