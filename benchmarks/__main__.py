@@ -12,7 +12,7 @@ PARTS = ("calls", "stages", "starts", "growth", "shells")
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measure bashward on its defaults.")
-    parser.add_argument("part", nargs="?", choices=PARTS, help="default: each in turn")
+    parser.add_argument("part", nargs="?", choices=(*PARTS, "episodes"), help="default: all but the last")
     parser.add_argument("--shells", type=int, default=300, metavar="N", help="for the part of that name")
     options = parser.parse_args()
     if options.part is None:
