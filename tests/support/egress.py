@@ -55,6 +55,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             self.rfile.read()
             self.server.left.set()
             self.close_connection = True
+        elif self.path == "/events":
+            self.raw(b"HTTP/1.0 200 OK\r\n\r\n")
+            self.server.left.wait(60)
         elif self.path == "/upgrade":
             self.raw(b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: shout\r\n\r\n")
             self.wfile.write(self.rfile.read().upper())
@@ -141,10 +144,13 @@ def make_certificate(folder):
 class Proxy:
     """`names` is the whole DNS: a name gives a list of loopback addresses, or is a function that does."""
 
-    def __init__(self, allow, *, names=None, environ=None, real_resolver=False):
+    def __init__(
+        self, allow, *, names=None, environ=None, real_resolver=False, credentials=(), ask_host=None
+    ):
         self.incidents, self.looked_up, self.loop_errors = [], [], []
         self._names = names or {}
-        spec = SandboxSpec(Config(network={"allow": allow}), Path("/"), (), self.incidents.append)
+        config = Config(network={"allow": allow, "credentials": credentials, "ask": bool(ask_host)})
+        spec = SandboxSpec(config, Path("/"), (), self.incidents.append, ask_host)
         resolver = {} if real_resolver else {"resolver": self._resolve}
         self.egress = Egress(spec, environ=environ or {}, **resolver)
 

@@ -219,6 +219,24 @@ def test_connections_beyond_the_bound_wait_their_turn(server, monkeypatch):
         assert all(answer.result().endswith("outside\n") for answer in answers)
 
 
+@pytest.mark.parametrize("tunnel", [False, True])
+def test_clients_that_abandon_quiet_answers_do_not_use_up_the_proxy(server, monkeypatch, tunnel):
+    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 3)
+    opening = f"CONNECT {server.host} HTTP/1.0\r\n\r\nGET " if tunnel else f"GET http://{server.host}"
+    with Proxy([server.host]) as proxy, proxy.connect() as patient:
+        patient.sendall(f"GET http://{server.host}/events HTTP/1.0\r\n\r\n".encode())
+        assert b"200 OK" in patient.recv(1000)
+        for _ in range(3):
+            with proxy.connect() as client, client.makefile("rb") as answer:
+                client.sendall(f"{opening}/events HTTP/1.0\r\n\r\n".encode())
+                for _ in range(1 + tunnel):
+                    while answer.readline().strip():
+                        pass
+        assert proxy.curl(f"http://{server.host}/hello").stdout == HELLO
+        server.left.set()
+        assert patient.recv(1) == b""  # it was not the one to go, or it would have been reset
+
+
 def test_closing_ends_open_tunnels_and_leaves_no_descriptor(tmp_path):
     before = set(os.listdir("/proc/self/fd"))
     with socket.create_server((ADDRESS, 0)) as listener:

@@ -1,17 +1,15 @@
 """Real tools in a real sandbox, through the proxy, to servers on loopback."""
 
 import contextlib
-import io
 import json
 import os
 import subprocess
-import tarfile
-import zipfile
 
 import pytest
 
 from bashward import BashTool, Config
 from tests.support.egress import make_certificate, serving
+from tests.support.registries import MANIFEST, add_npm_package, add_wheel
 
 HELLO = "hello from outside\n"
 
@@ -76,33 +74,18 @@ def test_git_clones(allowing, server, site):
 
 
 def test_pip_installs(allowing, server, site):
-    (site / "demo").mkdir()
-    with zipfile.ZipFile(site / "demo/demo-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("demo.py", "installed")
-        wheel.writestr("demo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1\n")
-        wheel.writestr(
-            "demo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr("demo-1.dist-info/RECORD", "")
+    add_wheel(site)
     install = f"/usr/bin/python3 -m pip install -q --disable-pip-version-check -i {server.url} -t lib demo"
     result = allowing(server.host).run(f"PIP_CONFIG_FILE=/dev/null {install} && cat lib/demo.py")
     assert result.output.endswith("installed"), result.content
 
 
 def test_npm_installs(allowing, server, site):
-    manifest = {"name": "demo", "version": "1.0.0"}
-    with tarfile.open(site / "demo.tgz", "w:gz") as package:
-        entry = tarfile.TarInfo("package/package.json")
-        entry.size = len(text := json.dumps(manifest).encode())
-        package.addfile(entry, io.BytesIO(text))
-    versions = {"1.0.0": {**manifest, "dist": {"tarball": f"{server.url}/demo.tgz"}}}
-    (site / "demo").write_text(
-        json.dumps({"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": versions})
-    )
+    add_npm_package(site, server.url)
     options = "--prefix . --no-audit --no-update-notifier --fetch-retries 0"
     install = f"npm install {options} --registry {server.url} demo"
     result = allowing(server.host).run(f"{install} && cat node_modules/demo/package.json")
-    assert result.output.endswith(json.dumps(manifest)), result.content
+    assert result.output.endswith(json.dumps(MANIFEST)), result.content
 
 
 @pytest.mark.parametrize(
