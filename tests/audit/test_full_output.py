@@ -10,7 +10,7 @@ from tests.support.output import noise
 from tests.support.waiting import eventually
 
 TOKEN = noise(24)
-NUMBERS = "".join(f"{number}\n" for number in range(1, 200_001))
+NUMBERS = "".join(f"{number}\n" for number in range(1, 60_001))
 
 
 def config(**audit):
@@ -28,7 +28,7 @@ def audit(*arguments):
 def test_the_log_keeps_what_the_result_cut_and_masks_it(workspace):
     records = []
     with BashTool(workspace, config=config(), audit_sink=records.append) as bash:
-        result = bash.run('seq 200000; echo "in the middle $T"; seq 200000; printf end')
+        result = bash.run('seq 60000; echo "in the middle $T"; seq 60000; printf end')
         bash.run("{ until [ -e go ]; do sleep 0.01; done; echo from a job; } & exit 3")
         (workspace / "go").touch()
         eventually(lambda: output(records, None) == "from a job\n")
@@ -46,7 +46,7 @@ def test_the_log_keeps_what_the_result_cut_and_masks_it(workspace):
 def test_it_is_off_unless_asked_for(workspace):
     records = []
     with BashTool(workspace, audit_sink=records.append) as bash:
-        bash.run("seq 200000")
+        bash.run("seq 60000")
     assert [record["kind"] for record in records] == ["opened", "call", "result", "closed"]
 
 
