@@ -64,6 +64,8 @@ FORMS = r"""
     Ocp-Apim-Subscription-Key: @
     Authorization: ApiKey @
     Your API key: @
+    bad token api_token: @
+    {"cache_key": "https://example.com/?api_key=@"}
 """
 
 
@@ -109,6 +111,8 @@ ORDINARY = f"""
     PWD=/tmp/tmpx8f3ks9d author: jQ8xZk2Lw9 tokenizer=gpt2Bpe50k MAX_TOKENS=40960000
     postgres://postgres:postgres@localhost:5432/test mysql://root:root@db/app amqp://guest:guest@rabbit/
     mongodb://root:example@mongo:27017/ postgresql://shop:shop@127.0.0.1/shop POSTGRES_PASSWORD=postgres
+    image: acme/auth:{HASH} auth-service: {HASH} token: 0x{HASH} AUTH0_DOMAIN=dev-x8k2p9q7.auth0.com
+    password: blahblahblah KEY_CONST "\\x73\\x65\\x72\\x76"
     curl -u admin:admin http://localhost:3000 pip install sk-learn-extra-compatibility-layer
 """
 
@@ -131,6 +135,7 @@ def test_kept_values_are_never_masked():
     kept, other, github = noise(20), noise(21), "ghp_" + noise(36)
     redactor = Redactor({"T": kept}, [r"ACME-\d+"], keep=[kept, github, "ACME-1", other[:8]])
     text = f"TOKEN={kept} {github} ACME-1 https://a:{kept}@example.com curl -u a:{kept} example.com\n"
+    text += f"mongodb://app:{github}@db.acme.io:27017/\n"
     assert redactor.redact(text) == (text, 0)
     assert redactor.redact(f"TOKEN={other} ACME-12")[1] == 2
 

@@ -20,6 +20,10 @@ def _check_pattern(value: str) -> str:
     # Such a slip would match nothing, and so hide nothing, without a word.
     if value != value.strip() or ", " in value:
         raise ValueError('should be one path with no blanks around it; list several as [".env", "*.pem"]')
+    if odd := next((char for char in value if not char.isprintable()), None):
+        raise ValueError(
+            f"holds the invisible character U+{ord(odd):04X}; type it again, or match that with ?"
+        )
     return value
 
 

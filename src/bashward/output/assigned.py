@@ -30,6 +30,7 @@ _STEMS = (
     b"jwt",
 )
 _AFTER_STEM = rb"""
+    (?!orization:[ ](?:bearer|basic|token)[ ])                          # credentials.py has those
     [\w-]{0,40}+ (?P<closer> \\?["'`]\]? | \] | )
     (?P<sign>
         [ \t]{0,40}+ (?: :[ ]&?(?:str|string)[ ]= | => | [:?]?= | : )
@@ -65,15 +66,16 @@ _ABOUT_A_SECRET = frozenset(
     re.split(
         " ",
         "id ids uid uuid guid hash hashed digest sha md checksum fingerprint thumbprint name names url uri "
-        "endpoint host file path dir type kind arn ref version prefix suffix pattern regex re format chars "
-        "charset alphabet address algorithm header field label etag commit rev revision public pub",
+        "endpoint domain host file path dir type kind arn ref version prefix suffix pattern regex re "
+        "format chars charset alphabet address algorithm header field label etag commit "
+        "rev revision public pub",
     )
 )
 """After the word that says secret, these make it the name of something else."""
 _NOT_A_SECRET = re.compile(
     r"\$(?:\d\w?|argon2\w*|apr1|scrypt|y)\$|sha\d{1,3}[-:=]|pbkdf2|h1:|.{0,20}://|[~.]{1,2}/"
 )
-_TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[wsd][+*]|a-z|0-9")
+_TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[wsd][+*]|a-z|0-9|\\x\w\w\\x")
 _CODE = re.compile(r"[!*&@-]*[A-Za-z_$]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)*[!?]?")
 _STARTS_LINE = re.compile(r"(?:\A|[\n\t:])[ +#>-]*(?:export |ENV )?\Z")
 _REST_OF_LINE = re.compile(r"""[^\s"'`]{1,128}+(?<![,;({\[\\])(?=[ \t]*+(?:[\r\n#]|\Z))""")
@@ -103,12 +105,7 @@ def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
     """`lowered` is `text` in lower case, with one byte for each character."""
     for stem in _STEMS:
         if stem in lowered:
-            for match in _after(stem, _AFTER_STEM, re.VERBOSE).finditer(lowered):
-                give_way()
-                if span := _judge(text, match):
-                    yield span
-                    if match["list"]:
-                        yield from _further_elements(text, span.end)
+            yield from _find_after(stem, text, lowered)
     if b"cookie" in lowered:
         for match in _COOKIES.finditer(lowered):
             give_way()
@@ -120,6 +117,23 @@ def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
             for match in _after(program, option + rb"""["']?([^\s"']{8,128}+)""", 0).finditer(lowered):
                 if _is_secret(text[match.start(1) : match.end(1)]):
                     yield Span(*match.span(1), _PLACEHOLDER)
+
+
+def _find_after(stem: bytes, text: str, lowered: bytes) -> Iterator[Span]:
+    search, position, end = _after(stem, _AFTER_STEM, re.VERBOSE).search, 0, 0
+    give_way()
+    while match := search(lowered, position):
+        is_inner = match.start() < end
+        position = end = match.end()
+        if span := _judge(text, match):
+            yield span
+            if match["list"]:
+                yield from _further_elements(text, span.end)
+            continue
+        give_way()
+        # A value such as a URL can hold a name and value of its own. Looking only once keeps this linear.
+        if not is_inner:
+            position = match.end("sign")
 
 
 @cache
@@ -166,7 +180,8 @@ def _is_secret(value: str) -> bool:
     if len(value) < 8:
         return False
     if value.isalnum():
-        return is_random(value)
+        # 0x and 40 digits is the public address of an account or a token on a blockchain.
+        return is_random(value) and not (len(value) == 42 and value.startswith("0x"))
     return not (_NOT_A_SECRET.match(value) or _TEMPLATE.search(value) or is_stand_in(value)) and is_random(
         value
     )
@@ -184,6 +199,8 @@ def _read_place(lead: str, rest: str, sign: bytes) -> tuple[_Name, bool, str]:
     is_phrase = before.endswith(" ") and _SECRET_KEY.search(before[-14:-1].lower() + name.lower())
     if sign.isspace() and not (name[0] == "-" or name.isupper() or name == "password"):
         kind = _Name.VAGUE  # As likely prose or a table as a setting.
+    elif sign == b":" and before.endswith("/"):
+        kind = _Name.VAGUE  # An image and its tag.
     elif is_in_query or is_phrase:
         kind = _Name.SECRET
     is_aws = name.lower().endswith("secret_access_key")
@@ -203,6 +220,8 @@ def _kind(name: str) -> _Name:
         if word.endswith(("key", "keys", "token")) and qualifier in _PUBLIC_KINDS:
             break
         if _SAYS_SECRET.fullmatch(word) or _SECRET_KEY.search(word):
+            if word in ("auth", "jwt", "pass", "pat") and at < len(words) - 1:
+                return _Name.VAGUE  # `auth-service` is seldom a secret, unlike `TOKEN_PROD`.
             return _Name.OTHER if name in ("PWD", "pat") or qualifier == "hashed" else _Name.SECRET
         if word in ("key", "keys"):
             return _Name.SECRET if qualifier else _Name.VAGUE

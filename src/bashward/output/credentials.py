@@ -96,13 +96,15 @@ def find_credentials(text: str) -> Iterator[Span]:
         for match in _URL_TOKEN.finditer(text):
             if _looks_random(match[1]):
                 yield Span(*match.span(1), _TOKEN_PLACEHOLDER)
+    bearers = set()
     if "earer" in text or "EARER" in text:
         for match in _BEARER.finditer(text):
             if _looks_random(match[1]):
+                bearers.add(match.start(1))
                 yield Span(*match.span(1), _TOKEN_PLACEHOLDER)
     if "uthorization" in text or "UTHORIZATION" in text:
         for match in _AUTHORIZATION.finditer(text):
-            if not is_stand_in(match[1]) and not is_words(match[1]):
+            if match.start(1) not in bearers and not is_stand_in(match[1]) and not is_words(match[1]):
                 yield Span(*match.span(1), _TOKEN_PLACEHOLDER)
     if "-" in text:
         for match in _API_KEY_HEADER.finditer(text):
@@ -141,4 +143,4 @@ def find_cut_off_credential(text: str) -> Iterator[Span]:
 
 def _looks_random(value: str) -> bool:
     """Tells a token from the word in "Bearer authentication" or "Bearer YOUR_ACCESS_TOKEN"."""
-    return len(set(value)) > 3 and not is_words(value)
+    return not is_words(value) and len(set(value)) > 3

@@ -50,6 +50,8 @@ def _is_generated(value: str) -> bool:
     enough = 0.35 * len(value) if len(value) > 11 else 4
     if odd >= enough or is_hex(value):
         return True
+    if len(set(lowered)) < min(len(value) / 2, 10):
+        return False
     for at, pair in enumerate(pairwise(lowered)):
         if pair not in _COMMON and classes[at : at + 2] in (b"aa", b"AA", b"Aa"):
             odd += 1

@@ -55,6 +55,11 @@ class Redactor:
             others += _paced(find_private_keys(text))
             placed = _paced(find_credentials(text))
             assigned = _paced(find_assigned(text, data.lower()))
+            if self._keep:  # So that no rule masks the whole of a URL for the sake of such a password.
+                placed = [
+                    span._replace(placeholder="") if text[span.start : span.end] in self._keep else span
+                    for span in placed
+                ]
             others += [span for span in placed if span.placeholder]
             # In this order, so that a token is named after its service where that is known.
             others += _paced(find_tokens(text, data, settled=placed + assigned))

@@ -10,7 +10,7 @@ import re
 
 from bashward.errors import SandboxError
 from bashward.host.threads import examine
-from bashward.policy.syntax import RESERVED, Budget, parse
+from bashward.policy.syntax import RESERVED, Budget, Lines
 from bashward.sandbox import Sandbox
 from bashward.shell import script
 
@@ -49,5 +49,7 @@ async def vetted(sandbox: Sandbox, command: str) -> str:
 def _first_unreadable_line(text: str) -> int | None:
     if (plain := _PLAIN_WORDS.fullmatch(text)) and plain[1] not in RESERVED:
         return None
-    _, error = parse(text, Budget(len(text)))
-    return None if error is None else error.line_start
+    lines = Lines(text, Budget(len(text)))
+    for _ in lines:
+        pass
+    return None if lines.error is None else lines.error.line_start
