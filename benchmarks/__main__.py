@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("calls", "stages", "starts", "growth", "policy", "redaction", "shells")
+PARTS = ("calls", "stages", "starts", "growth", "checkpoints", "policy", "redaction", "shells")
 
 
 def main() -> int:
