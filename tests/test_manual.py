@@ -44,3 +44,9 @@ def test_every_link_leads_to_a_file_and_a_heading():
             broken.append(f"{page.name}: {target}")
     assert len(links) > 20
     assert broken == []
+
+
+def test_the_readmes_settings_load(tmp_path):
+    [text] = re.findall(r"```toml\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "config.toml").write_text(text)
+    assert "pypi.org" in bashward.Config.load(tmp_path / "config.toml").network.allow

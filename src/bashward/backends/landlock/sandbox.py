@@ -134,7 +134,7 @@ class Landlock(TreeSandbox):
         if failed and "rotocol not supported" in tail:
             self.spec.report(Incident("wall", "commands have no UDP or raw sockets", {"wall": "network"}))
         refused = "Permission denied" in tail or "Operation not permitted" in tail
-        if refused and self._access and await file_worker.run(self._access.lend):
+        if refused and self._access and await file_worker.run(self._access.lend) > 0:
             self.spec.report(
                 Incident("wall", "files that the host had added were not writable; they are now")
             )
