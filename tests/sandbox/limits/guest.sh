@@ -54,9 +54,7 @@ UNIT
 fi
 
 mke2fs -q -t ext4 -d "$payload" "$scratch/payload.img" 200M >&2
-# The secret scanner needs instructions that the default CPU lacks.
-timeout 900 qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nodefaults -nographic -no-reboot \
-    -nic none -serial stdio \
+timeout 900 qemu-system-x86_64 -accel tcg -m 1024 -nodefaults -nographic -no-reboot -nic none -serial stdio \
     -kernel "$cache/guest.kernel" \
     -append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 loglevel=1 panic=-1 init=/lib/systemd/systemd
              systemd.unit=payload.service systemd.show_status=false' \

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from bashward import BashTool, Config
 from bashward.local.limits import hierarchy
@@ -32,6 +33,9 @@ def groups():
 
 
 def main(way, workspace):
+    # On an emulated CPU the secret scanner takes minutes to compile its rules.
+    scanner = SimpleNamespace(scan=lambda data: [])
+    sys.modules["kingfisher_sdk"] = SimpleNamespace(Rules=tuple, Scanner=lambda rules: scanner)
     if way == "unmarked":  # as before systemd 251
         hierarchy._marked_delegated = lambda directory: False
     limits = {"memory": "64M", "processes": 20, "cpus": 0.5, "timeout": 200}

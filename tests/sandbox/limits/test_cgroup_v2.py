@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.manual, pytest.mark.timeout(1200)]
 
 HERE = Path(__file__).parent
 PACKAGES = """bashward pydantic pydantic_core annotated_types typing_extensions typing_inspection
-    platformdirs pyseccomp kingfisher_sdk h11"""
+    platformdirs pyseccomp h11"""
 WAYS = {
     "user": ("--uid=tester", "/user@1000.service/"),
     "root": ("", "/system.slice/bashward-"),
