@@ -15,6 +15,7 @@ from benchmarks.measuring import print_table
 
 PACKAGES = ("anthropic", "pydantic", "rich", "pip", "botocore", "cryptography", "kubernetes_asyncio", "mcp")
 _SIZE = 1 << 20
+_BASE32 = str.maketrans("0189", "2345")
 _random = random.Random(0)
 
 
@@ -37,6 +38,9 @@ LINES: dict[str, Callable[[], str]] = {
     "URLs with passwords, masked": lambda: f"postgres://app:{letters(16)}@db.example.com/app",
     "curl with a header, masked": lambda: f"curl -H 'Authorization: Bearer {letters(32)}' example.com",
     "cookies, masked": lambda: f"Cookie: theme=dark; sid={letters(32)}",
+    "JSON web tokens, masked": lambda: f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOi{letters(40)}.{letters(43)}",
+    "AWS key ids, masked": lambda: f"id AKIA7{letters(15).upper().translate(_BASE32)}",
+    "key=<40 hex digits>, in base64": lambda: base64.b64encode(f"miss key={digest(20)} ".encode()).decode(),
     "base64": lambda: base64.b64encode(_random.randbytes(57)).decode(),
     "the word key": lambda: "key " * 20,
 }

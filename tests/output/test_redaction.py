@@ -137,6 +137,15 @@ def test_a_service_token_is_masked_wherever_it_stands(layout, token):
     assert re.sub(r"\[REDACTED:[\w-]+\]", "{}", redact(layout.format(token))) == layout
 
 
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("lead", ["", "?>", "a ~~~"])
+def test_a_service_token_is_masked_in_base64(encode, lead):
+    harmless, encoded = (encode(f"{lead} {each}\n".encode()).decode() for each in ("words " * 9, GITHUB))
+    assert redact(f"a: {harmless}\nb: {encoded}\nc: {harmless}") == (
+        f"a: {harmless}\nb: [REDACTED:github-pat]\nc: {harmless}"
+    )
+
+
 def test_each_half_of_an_aws_key_is_masked_alone():
     key_id = "AKIA" + "7" + noise(15, string.ascii_uppercase + "234567")
     assert redact(f"id {key_id}") == "id [REDACTED:aws-access-token]"

@@ -103,15 +103,17 @@ class _Name(Enum):
 
 def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
     """`lowered` is `text` in lower case, with one byte for each character."""
-    for stem in _STEMS:
-        if stem in lowered:
-            yield from _find_after(stem, text, lowered)
+    cookies = set()
     if b"cookie" in lowered:
         for match in _COOKIES.finditer(lowered):
             give_way()
             for cookie in _COOKIE.finditer(text, *match.span(1)):
                 if _is_secret(cookie[1]):
+                    cookies.add(cookie.start(1))
                     yield Span(*cookie.span(1), _PLACEHOLDER)
+    for stem in _STEMS:
+        if stem in lowered:
+            yield from _find_after(stem, text, lowered, cookies)
     for program, option in _SHORT_OPTIONS.items():
         if program in lowered:
             for match in _after(program, option + rb"""["']?([^\s"']{8,128}+)""", 0).finditer(lowered):
@@ -119,12 +121,14 @@ def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
                     yield Span(*match.span(1), _PLACEHOLDER)
 
 
-def _find_after(stem: bytes, text: str, lowered: bytes) -> Iterator[Span]:
+def _find_after(stem: bytes, text: str, lowered: bytes, masked: set[int]) -> Iterator[Span]:
     search, position, end = _after(stem, _AFTER_STEM, re.VERBOSE).search, 0, 0
     give_way()
     while match := search(lowered, position):
         is_inner = match.start() < end
         position = end = match.end()
+        if masked and match.end("sign") in masked:
+            continue
         if span := _judge(text, match):
             yield span
             if match["list"]:
@@ -143,10 +147,9 @@ def _after(literal: bytes, pattern: bytes, flags: int) -> re.Pattern[bytes]:
 
 def _judge(text: str, match: re.Match[bytes]) -> Span | None:
     stem = match.start()
-    lead = text[stem - 40 if stem > 40 else 0 : stem].rpartition("=")[2]
-    kind, starts_line, placeholder = _read_place(
-        lead[lead.rfind("\n") :] if "\n" in lead else lead, text[stem : match.start("closer")], match["sign"]
-    )
+    # Only what bears on the name is passed on, so that lines which repeat it are read once.
+    lead = text[stem - 40 if stem > 40 else 0 : stem].rpartition("\n")[2].rpartition("=")[2]
+    kind, starts_line, placeholder = _read_place(lead, text[stem : match.start("closer")], match["sign"])
     if kind is _Name.OTHER:
         return None
     start, end = match.span(match.lastindex or 0)

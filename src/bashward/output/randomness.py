@@ -20,7 +20,6 @@ _HEX = re.compile(
     r"(?:0x)?(?=[\d-]*+[a-fA-F])(?=[a-fA-F-]*+\d)(?:[0-9a-fA-F]{12,}+|(?:[0-9a-fA-F]{4,12}+-?){4,}+)"
 )
 _PART = re.compile(r"[A-Za-z0-9+]{16,}")
-_MADE_UP = re.compile(r"12345|abcdef|example|xxxxxx|\*\*\*")
 _SAMPLE = 48
 
 
@@ -42,7 +41,13 @@ def is_random(value: str) -> bool:
 def _is_generated(value: str) -> bool:
     """Counts the neighbours that words seldom have. Random letters and digits have them 3 times in 4."""
     lowered = value.lower()
-    if _MADE_UP.search(lowered):
+    if (
+        "12345" in lowered
+        or "abcdef" in lowered
+        or "example" in lowered
+        or "xxxxxx" in lowered
+        or "***" in value
+    ):
         return False
     classes = value.encode().translate(_CLASSES)
     caseless = classes.lower()

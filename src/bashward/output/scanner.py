@@ -16,6 +16,7 @@ from bashward.errors import BashwardError
 from bashward.host import fork
 from bashward.host.pacing import give_way
 from bashward.output.credentials import is_stand_in, is_stock_login, is_words
+from bashward.output.encoded import Decoded
 from bashward.output.randomness import is_hex, is_random
 from bashward.output.spans import Span, placeholder_for
 
@@ -33,7 +34,7 @@ _FEW = 12
 """Matches in one block. Kingfisher takes up to 0.2 ms for each, and 0.2 ms for the rest of the block."""
 _VAGUE_NAMES = (b"key", b"secret", b"token", b"access")
 _THEN_LONG_VALUE = rb"""[ \t\w.-]{0,20}+[\s'"]{0,3}+[=>:|?,]{1,4}+[`'"\s=]{0,5}+[a-z0-9/+=]{30}"""
-_PREFIX = re.compile(rb"[A-Za-z]{2,12}[_-]|[A-Z]{2}[A-Za-z]{2}")
+_PREFIX = re.compile(rb"[A-Za-z]{2,12}[_-]|[A-Z]{2}[A-Za-z]{2}|eyJ")
 # Kingfisher's hidden findings are the other halves of credentials. Some are secrets, but not these.
 _PUBLIC_HALF = re.compile(
     r".*-(?:id|public-key|url|host|domain|name|username|repository|address)(?:\.\d+)?",
@@ -78,7 +79,7 @@ def _load(loaded: "Future[None]") -> None:
     try:
         import kingfisher_sdk
 
-        _scanner = kingfisher_sdk.Scanner(kingfisher_sdk.Rules())
+        _scanner = kingfisher_sdk.Scanner(kingfisher_sdk.Rules(), base64=False)
     except BaseException as error:  # A Rust panic is not an Exception.
         problem = f"cannot load the secret rules of kingfisher-secret-scanner: {error}"
         loaded.set_exception(BashwardError(f"{problem}; reinstall that package"))
@@ -107,6 +108,7 @@ def find_tokens(text: str, data: bytes, settled: Sequence[Span]) -> Iterator[Spa
             yield from alike
         found = list(_find_in_block(block, text, offset))
         yield from found
+        yield from _find_encoded(block, offset)
         if len(found) > 4 * _FEW:
             kinds |= _common_kinds(found, data)
 
@@ -140,7 +142,7 @@ def _take_alike(block: bytes, offset: int, kinds: dict[tuple[bytes, int], str]) 
     """Further tokens of those kinds, and the block without them."""
     rest, spans = bytearray(block), []
     for (prefix, length), placeholder in kinds.items():
-        for match in re.finditer(rb"%b[\w-]{%d}(?![\w.-])" % (prefix, length - len(prefix)), block):
+        for match in re.finditer(rb"%b[\w.-]{%d}(?![\w-]|\.\w)" % (prefix, length - len(prefix)), block):
             start, end = match.span()
             if not block[max(start - 1, 0) : start].isalnum() and is_random(match[0].decode()):
                 spans.append(Span(offset + start, offset + end, placeholder))
@@ -160,6 +162,17 @@ def _find_in_block(data: bytes, text: str, offset: int) -> Iterator[Span]:
     spaced = data.translate(_PUNCTUATION).replace(b". ", b"  ").replace(b".\n", b" \n")
     if spaced != data:
         yield from _find(spaced, text, offset, respaced=True)
+
+
+def _find_encoded(data: bytes, offset: int) -> Iterator[Span]:
+    """Kingfisher could decode it, but would then meet text that has not been thinned out."""
+    decoded = Decoded(data)
+    for finding in _scan(_without_vague_names(decoded.data)) if decoded.data else ():
+        start, end = finding.location["start_offset"], finding.location["end_offset"]
+        is_key = finding.rule_id.endswith(".private-key")
+        if is_key or _is_secret(finding, decoded.data[start:end].decode(), respaced=False):
+            for first, last in decoded.sources(start, end):
+                yield Span(offset + first, offset + last, _placeholder(finding.rule_id))
 
 
 def _without_vague_names(data: bytes) -> bytes:
@@ -208,8 +221,6 @@ def _is_secret(finding: "Finding", value: str, *, respaced: bool) -> bool:
     # These rules take any long value after the word "key", a commit's hash included.
     if not finding.visible and _AFTER_ANY_KEY.search(rule) and is_hex(value):
         return False
-    if finding.is_base64_encoded:
-        return True
     # This rule takes whatever lies between two headers, a parser's source included. See keys.py.
     if rule.endswith(".private-key"):
         return False
