@@ -238,3 +238,24 @@ def test_cut_output_can_be_read(shell):
     assert "\n50000\n" not in result.content
     path = result.content.split("saved in ")[1].split("]")[0]
     assert shell.run(f"sed -n 50000p {path}").content == "50000\n"
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+def test_state_is_saved_only_after_a_text_that_may_have_changed_it(shell):
+    shell.run("f() { v=function; }; shopt -s expand_aliases")
+    saves = 'tail -qn 1 "$__bw_files"[01]'
+    before = shell.run(saves).output
+    shell.run("ls -l | grep -E 'a|b=' 2>&1 && echo \"$HOME\" $(date)")
+    assert shell.run(saves).output == before
+    changes = [
+        "f", "true; v=1", "echo ${v:=2}", "echo $((v=3))", "echo $[v=4]", "printf -v v 5", ">x read v <<<6",
+        "for v in 7; do :; done", "\\declare v=8", "c=let", "$c v=9", 'echo "${a[v=10]}"', "echo {v}>x",
+        "echo a\\\\; v=11", "echo 'a' # '\nv=12 # '", "! v=13", "alias a=v=14", "a",
+    ]  # fmt: skip
+    for change in changes:
+        shell.run("unset v")
+        shell.run(change)
+        live = shell.run("echo $v").output
+        assert live != "\n" or change.startswith(("c=", "alias"))
+        shell.run("kill -9 $$")
+        assert shell.run("echo $v").output == live, change

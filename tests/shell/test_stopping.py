@@ -85,3 +85,35 @@ def test_a_timeout_at_any_moment_leaves_the_next_call_alone(shell):
     for step in range(1, 25):
         shell.run("f() { :; }; f; x=$(echo a); echo first", timeout=step * 0.0002)
         assert shell.run(f"echo {step}").content == f"{step}\n"
+
+
+def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell):
+    text = (
+        "trap 'echo bye' EXIT; sh -c 'echo b; echo a; sleep 400; echo never' 2>&1 | sort | tail; echo never"
+    )
+    assert shell.run(text, timeout=1).output == "a\nb\nbye\n"
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bash -c '(trap \"\" TERM; echo a; sleep 400) | tail'",
+        "while :; do echo a; sleep 400; done | { cat | tail; touch late; }",
+        "sleep 401 & yes | (echo a; exec sleep 400) | tail",
+        "(echo a; sleep 400) | tail | sh -c 'cat; touch late'",
+        "trap 'echo a; sleep 400; touch late' EXIT; sleep 400",
+    ],
+)
+def test_what_gets_time_to_print_is_ended_all_the_same(shell, text):
+    assert shell.run(text, timeout=0.2).output == "a\n"
+    assert shell.run(f"ls; jobs; {SLEEPERS}").content == "0\n"
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+def test_a_call_that_is_stopped_at_any_moment_leaves_nothing_in_jobs(shell):
+    shell.run("sleep 300 &")
+    for step in range(1, 30):
+        text = ["sleep 400 | cat | cat", "(exit 3) & sleep 400 | cat & wait"][step % 2]
+        assert shell.run(text, timeout=step * 0.0002).timed_out
+        assert shell.run("jobs").content.split() == ["[1]+", "Running", "sleep", "300", "&"], step

@@ -52,7 +52,8 @@ class BashPipes:
         self._watcher: asyncio.Task[None] | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._foreground: _Pipe | None = None
-        self._lingers = False
+        self.lingers = False
+        """Whether the output of this exchange goes on past its report."""
         self._owes_ahead = False
         self._ahead_timer: asyncio.TimerHandle | None = None
         self.sink: Sink = _discard
@@ -91,7 +92,7 @@ class BashPipes:
         for pipe in self._pipes:
             if pipe.owner is self:
                 pipe.framer.expect(marker)
-        self.sink, self._lingers, self.began, self.report = sink, lingers, False, None
+        self.sink, self.lingers, self.began, self.report = sink, lingers, False, None
         self.sign = report_sign(marker)
         self._expect(self.sign)
         return marker
@@ -153,6 +154,13 @@ class BashPipes:
                 while not self.answered:
                     await self.changed()
         return self.report
+
+    async def catch_up(self) -> None:
+        """After the report of an exchange that lingers: wait for what has been written since."""
+        if (report := self.report) and not self.dead:
+            self.send(script.ping(self.open(self.sink)))
+            await self.answer(_HOLDER_SECONDS)
+            self.report, self.began = report, True
 
     async def take_new_pipe(self, tag: int, others: Sequence[ProcessInfo]) -> None:
         """Leave the present pipe to the jobs that hold it, so that they cannot write into later calls.
@@ -236,7 +244,7 @@ class BashPipes:
             else:
                 self.report = piece
                 self._expect(None)
-                if not self._lingers:
+                if not self.lingers:
                     self._foreground = None
                 self.wake()
 

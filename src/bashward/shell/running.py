@@ -15,7 +15,6 @@ from bashward.shell.terminating import terminate
 from bashward.shell.victims import CallMarks, processes_of_call
 
 _LINGER_SECONDS = 0.5
-_PING_SECONDS = 10
 _TRAP_SECONDS = 1.5
 """How long the EXIT trap of a text that was stopped may take."""
 _STOPPED = 130
@@ -74,12 +73,10 @@ class RunningText:
         """Bash does not wait for `>(tee log)`, yet what that prints is this text's output."""
         if not (self._lingers and self.pipes.report):
             return
-        report, deadline = self.pipes.report, time.monotonic() + _LINGER_SECONDS
+        deadline = time.monotonic() + _LINGER_SECONDS
         while time.monotonic() < deadline and await self.processes():
             await asyncio.sleep(0.005)
-        self.pipes.send(script.ping(self.pipes.open(self._sink)))
-        await self.pipes.answer(_PING_SECONDS)
-        self.pipes.report = report
+        await self.pipes.catch_up()
 
     async def processes(self) -> list[ProcessInfo]:
         table = await self._sandbox.shell_processes()

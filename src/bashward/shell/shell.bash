@@ -66,13 +66,13 @@ __bw_in_exit_trap() {
   ((__bw_slot != 213)) && __bw_code=$__bw_slot
 }
 
-# The host answers this command. It writes the client, jobs/client.bash, when a text first names it.
+# The host answers this command. It writes the client, jobs/client.bash, when a text names it.
 job() {
   { builtin local __bw_job_options=$- -; builtin set +aeuvx; } 2>/dev/null
   if [[ -s $__bw_jobs/client ]]; then
     builtin source "$__bw_jobs/client"
   else
-    builtin printf 'job: not available here; run it once in a command of its own, as in: job list\n' >&2
+    builtin printf 'job: not available, since the text of this call does not name it; put `job list;` in front\n' >&2
     builtin return 125
   fi
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bashward.errors import SandboxError
-from bashward.sandbox import Sandbox
+from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.shell import script
 from bashward.shell.framing import EndRecord
 from bashward.shell.groups import Groups
@@ -89,6 +89,10 @@ class Shell:
     def has_jobs(self) -> bool:
         """False only if nothing is known to have run in the background since the last call."""
         return self._left_jobs or bool(self._older or self.spared)
+
+    def is_own(self, process: ProcessInfo) -> bool:
+        """Whether it is the shell or the helper of `job`, and so no background work."""
+        return process.pid == self._pid or process.tag == self._first_tag
 
     def new_job_tag(self) -> int:
         self._jobs_tagged += 1

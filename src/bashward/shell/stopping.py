@@ -40,13 +40,24 @@ async def stop_call(
     """Return once the call's processes are gone and the shell has answered or died. Raises SandboxError."""
     sink, late = pipes.sink, bytearray()
 
+    def pass_on() -> None:
+        obituary = _OBITUARY.search(late)
+        sink(bytes(late[: obituary.start()] if obituary else late))
+        late.clear()
+
     def hold_back(data: bytes) -> None:
+        if pipes.report:
+            pass_on()
+            pipes.sink = sink
+            sink(data)
+            return
         late.extend(data)
         if len(late) > _MAX_LATE_BYTES:
             sink(bytes(late[:-4096]))
             del late[:-4096]
 
-    pipes.sink = hold_back
+    # The shell answers when its own children are gone. The tail of a pipeline in a script prints after that.
+    pipes.sink, pipes.lingers = hold_back, pipes.lingers or drains
     try:
         if sandbox.remote:
             await _sweep_remotely(sandbox.remote, pipes, marks, elapsed, drains)
@@ -54,8 +65,9 @@ async def stop_call(
             await _sweep(sandbox, pipes, marks.shell, find, Terminator(sandbox, _GRACE, drains=drains))
     finally:
         pipes.sink = sink
-        obituary = _OBITUARY.search(late)
-        sink(bytes(late[: obituary.start()] if obituary else late))
+        pass_on()
+    if drains:
+        await pipes.catch_up()
 
 
 async def _sweep_remotely(

@@ -22,5 +22,7 @@
   } <&4 &
   wait -n
   kill -KILL "$relay" "$!"
+  : >client
+  wait
   exit
 }

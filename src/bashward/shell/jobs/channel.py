@@ -16,6 +16,7 @@ from bashward.shell import script
 from bashward.shell.shell import Shell
 
 _START_SECONDS = 15
+_END_SECONDS = 1
 _KEEP_ALIVE_SECONDS = 5
 _MAX_LINE = 4096
 _MAX_REQUEST = 4 << 20
@@ -111,6 +112,13 @@ class Channel:
         """The call with this tag was stopped, and its uses of `job` with it."""
         for pid in [pid for pid, client in self._clients.items() if client.tag == tag]:
             self._drop(self._clients[pid])
+
+    async def hang_up(self) -> None:
+        """End the broker, and wait a little for it to go."""
+        if self._broker and self._ended:
+            self._broker.close_input()
+            await asyncio.wait([self._ended], timeout=_END_SECONDS)
+            await self.close()
 
     async def close(self) -> None:
         for client in self._clients.values():

@@ -5,18 +5,23 @@
 # ID.STEP, status, stderr, stdout and ID.STEP again, each ended by a NUL. No status means that more follows.
 __bw_asked=$((${__bw_asked-0} + 1))
 builtin local REPLY __bw_id=$BASHPID.$__bw_asked __bw_file=$__bw_jobs/$BASHPID __bw_step=0 __bw_word __bw_at \
-  __bw_kind __bw_reply __bw_waited __bw_pause
+  __bw_from __bw_block __bw_kind __bw_reply __bw_waited __bw_pause
 if [[ ${1-} == start ]] && ! { __bw_print_state && builtin declare -f; } >|"$__bw_file.state"; then
   builtin printf 'job: cannot save the state of the shell for the job\n' >&2
   builtin return 125
 fi
+# Bytes are many times quicker than characters, and each cut takes time for the whole of what is cut.
+builtin local LC_ALL=C 2>/dev/null || ((1))
 {
   for __bw_word; do
-    __bw_word=${__bw_word//'%'/%25}
-    __bw_word=${__bw_word//$'\n'/%0A} __bw_kind=word
-    for ((__bw_at = 0; __bw_at == 0 || __bw_at < ${#__bw_word}; __bw_at += 900)); do
-      builtin printf '%s %s %s\n' "$__bw_id" "$__bw_kind" "${__bw_word:__bw_at:900}"
-      __bw_kind=more
+    __bw_kind=word
+    for ((__bw_from = 0; __bw_from == 0 || __bw_from < ${#__bw_word}; __bw_from += 63000)); do
+      __bw_block=${__bw_word:__bw_from:63000}
+      for ((__bw_at = 0; __bw_at == 0 || __bw_at < ${#__bw_block}; __bw_at += 900)); do
+        REPLY=${__bw_block:__bw_at:900} REPLY=${REPLY//'%'/%25}
+        builtin printf '%s %s %s\n' "$__bw_id" "$__bw_kind" "${REPLY//$'\n'/%0A}"
+        __bw_kind=more
+      done
     done
   done
   builtin printf '%s ask %s\n' "$__bw_id" "$__bw_tag"

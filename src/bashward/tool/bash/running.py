@@ -39,8 +39,9 @@ class RunningCommand:
 
     async def run(self, capture: Capture, decision: Decision) -> Outcome:
         session, command = self._session, self._command
-        if session.has_used_jobs or ("job" in command and _USES_JOB.search(command)):
-            await session.jobs.connect()
+        names_job = "job" in command and _USES_JOB.search(command)
+        if names_job or session.has_used_jobs:
+            await session.jobs.connect(command if names_job else None)
         before, began = session.gate.policy, time.monotonic()
         session.gate.policy = before.after(decision)
         output = self._job_output()
@@ -76,8 +77,10 @@ class RunningCommand:
                 "is as it was before this call; the call's cd and variables, open descriptors and the table "
                 "of `&` jobs stay with the job"
             )
-        elif outcome.stopped and session.has_used_jobs:
-            session.jobs.abandon_call()
+        elif session.has_used_jobs:
+            if outcome.stopped:
+                session.jobs.abandon_call()
+            await session.jobs.rest()
         if outcome.stopped and self.stopped_by is None:
             self.stopped_by = Status.TIMED_OUT  # It could not be moved, and the shell says why.
         return outcome

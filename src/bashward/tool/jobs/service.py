@@ -1,6 +1,7 @@
 """The host's answers to the `job` command, and what the running call needs to know of them."""
 
 import contextlib
+import re
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from bashward.errors import AuditError, SandboxError
 from bashward.policy.job_command import USAGE, JobCommand, UsageError, parse
 from bashward.shell.jobs.channel import Channel, Reply, Request
 from bashward.shell.jobs.started import StartedJob
+from bashward.shell.running import MAY_DETACH
 from bashward.tool.jobs.following import Follower, piece
 from bashward.tool.jobs.keyboard import Refused, type_keys
 from bashward.tool.jobs.table import JobError, JobRecord, JobTable
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _REFUSED = 126
 _BETWEEN_WAITS_SECONDS = 0.3
+_DEFINES = re.compile(r"\(\s*\)\s*[{(]|function\s|alias\s|trap\s")
 _NO_TERMINAL = (
     "job: there is no terminal, since the sandbox lacks a working `script` (util-linux); "
     "the job has pipes instead, and `job send` still works\n"
@@ -43,9 +46,17 @@ class Jobs:
         self._session = session
         self._channel = Channel(session.sandbox, session.shell, self._answer)
         self._running: _RunningCall | None = None
+        self._may_be_used_unseen = False
+        """A function or a plain background job may use `job` in a call that does not name it."""
 
-    async def connect(self) -> None:
-        """Make `job` work. If that fails the call still runs, since it may be the one that makes room."""
+    async def connect(self, command: str | None) -> None:
+        """Make `job` work, for a `command` that names it or for what came before.
+
+        If that fails the call still runs, since it may be the one that makes room.
+        """
+        self._may_be_used_unseen |= bool(command and (_DEFINES.search(command) or MAY_DETACH.search(command)))
+        if command is None and not self._needs_channel:
+            return
         try:
             await self._channel.open()
         except SandboxError as error:
@@ -77,8 +88,12 @@ class Jobs:
     def abandon_call(self) -> None:
         self._channel.abandon(self._session.shell.tag)
 
-    def after_call(self) -> list[str]:
-        """The news for this result."""
+    async def rest(self) -> None:
+        """After a call. A sandbox in which nothing else runs needs no watching, so the helper goes too."""
+        if not self._needs_channel:
+            await self._channel.hang_up()
+
+    def take_news(self) -> list[str]:
         gate = self._session.gate
         gate.policy = gate.policy.with_jobs({str(n): job.is_shell for n, job in self.table.jobs.items()})
         return self.table.take_news()
@@ -86,6 +101,10 @@ class Jobs:
     async def close(self) -> None:
         await self._channel.close()
         await self.table.close()
+
+    @property
+    def _needs_channel(self) -> bool:
+        return self._may_be_used_unseen or self.table.running > 0
 
     async def _answer(self, request: Request) -> AsyncIterator[Reply]:
         # A job may use `job` too, and has neither the call's time limit nor its approver.

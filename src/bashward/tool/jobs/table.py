@@ -77,9 +77,12 @@ class JobTable:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
+    def running(self) -> int:
+        return sum(job.ended is None for job in self.jobs.values()) + self._starting
+
+    @property
     def why_full(self) -> str | None:
-        running = sum(job.ended is None for job in self.jobs.values()) + self._starting
-        if running < self._limits.jobs:
+        if self.running < self._limits.jobs:
             return None
         return f"the limit on running jobs, {self._limits.jobs}, is reached; end one with `job kill N`"
 

@@ -1,0 +1,54 @@
+"""Process groups are as at a terminal."""
+
+import time
+
+import pytest
+
+from tests.support.backends import until
+
+on_one = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+
+
+def test_kill_ends_a_whole_job_and_a_script_only_its_own(shell):
+    shell.run("sh -c 'sleep 400 & echo $! >pid; wait' & older=$!")
+    until(shell, "[ -s pid ]")
+    shell.run("""echo "trap 'kill 0' EXIT; sleep 400 & echo \\$! >own" >dev.sh; bash dev.sh""")
+    until(shell, "! ps -o stat= $(<own) | grep -qv Z")
+    assert shell.run("kill -0 $older $(<pid) && kill %1").exit_code == 0
+    until(shell, "! ps -o stat= $(<pid) | grep -qv Z")
+
+
+@on_one
+@pytest.mark.parametrize("kill", ["kill 0", "kill -9 0", "kill -- -$$", "trap - TERM; kill -s TERM 0"])
+def test_in_a_call_kill_0_means_the_jobs_of_that_call(shell, kill):
+    shell.run("sleep 300 & older=$!")
+    assert shell.run(f"trap '{kill}' EXIT; sleep 400 & own=$!").notices == ()
+    assert shell.run("wait $own; echo $(($? > 128)); kill -0 $older; type -t kill").output.endswith(
+        "1\nbuiltin\n"
+    )
+
+
+@on_one
+def test_a_command_that_dies_of_sigint_ends_the_text_and_not_the_shell(shell):
+    pid = shell.run("echo $$").output
+    assert shell.run("sh -c 'kill -INT $$'; echo never").content == "[exit code 130]"
+    assert shell.run("echo $$").content == pid
+
+
+@on_one
+def test_what_job_control_would_break_still_works(shell):
+    assert (
+        shell.run("setsid sleep 400 & sleep 0.1; ps -o comm= $!; setsid false").content
+        == "sleep\n[exit code 1]"
+    )
+    assert "m" in shell.run("echo $-").output
+    shell.run("shopt -s lastpipe")
+    assert shell.run("echo a | read x; echo $x").content == "a\n"
+
+
+@on_one
+def test_a_job_that_was_killed_is_not_reported_in_the_next_call(shell):
+    shell.run("sleep 400 & job=$!; (sleep 0.05; kill $job; sleep 0.05; touch killed) &")
+    while not (shell.workspace / "killed").exists():
+        time.sleep(0.01)
+    assert shell.run("ls\nwait $job").content == "killed\n[exit code 143]"
