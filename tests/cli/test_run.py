@@ -341,3 +341,11 @@ def test_a_closed_stdout_is_an_error_and_the_model_is_not_asked(server):
     assert done.returncode == 2
     assert "is closed" in done.stderr.splitlines()[-1]
     assert not server.requests
+
+
+def test_a_slow_command_is_moved_and_shown_as_still_running(run, server, tmp_path):
+    (config := tmp_path / "config.toml").write_text("limits.timeout = 0.2")
+    server.add(reply(bash("sleep 400")), reply("Done."))
+    done = run("--config", str(config), "go")
+    assert "moved to the background in" in done.stdout
+    assert re.search(r"job 1 has run for .*, and ends when bashward does: sleep 400", done.stderr)

@@ -117,13 +117,14 @@ def test_an_echo_is_not_an_answer(shell):
     ("text", "status", "says"),
     [("job", 2, "usage"), ("job frob", 2, "no subcommand 'frob'"), ("job wait 7", 1, "no job 7"),
      ("job kill %1", 1, "`kill` and `wait`"), ("job wait 1 --timeout soon", 2, "number of seconds"),
-        f"job start '{GATE}; printf \"1%%\\r99%%\\e[m\\n\"; seq 300000; echo mid; seq 300000'"
+     ("job send 1 --key f13", 2, "the keys are"), ("job start", 2, "needs the text"),
+     ("job --help", 0, "usage"), ("timeout 9 job wait 1", 127, "function of the shell"),
      ("job send 1 x", 1, "has ended (exit 0)"), ("job wait 1 --for x", 0, "ended before it printed")],
 )  # fmt: skip
 def test_a_mistake_is_explained(shell, text, status, says):
     shell.run("job start true; job wait 1")
     result = shell.run(text)
-    assert (result.exit_code, says in result.output) == (status, True), result.content
+    assert (result.exit_code, says in result.content) == (status, True), result.content
 
 
 def test_job_works_in_a_rearranged_shell(shell):
@@ -214,3 +215,13 @@ def test_without_script_a_job_gets_pipes_and_says_so(backend, workspace):
 def test_a_timeout_field_is_said_to_be_ignored(shell):
     result = shell.execute({"command": "echo a", "timeout": 600_000})
     assert result.content.startswith("a\n[the timeout field was ignored: this call had 40 s")
+
+
+def test_a_start_that_is_interrupted_leaves_no_unknown_process(shell):
+    for step in range(1, 7):
+        starting = threading.Timer(step * 0.004, shell.interrupt)
+        starting.start()
+        shell.run("job start exec sleep 400; sleep 0.2")
+        starting.join()
+        until(shell, "(($(job list | grep -c running) == $(pgrep -c sleep)))")
+        shell.restart()

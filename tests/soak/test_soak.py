@@ -26,7 +26,7 @@ class Session:
 
     def __init__(self, bash, rng, name):
         self.bash, self.rng, self.name = bash, rng, name
-        self.count = self.calls = 0
+        self.count = self.calls = self.jobs = 0
         self.steps = collections.Counter()
 
     async def run(self, text, **options):
@@ -75,7 +75,15 @@ class Session:
         self.calls += 1
         text = f"echo {self.name}; {self.rng.choice(STUCK)}; count=-1"
         result = await self.bash.run(text, timeout=self.rng.uniform(0.0001, 0.02))
-        assert (result.status, result.output in ("", f"{self.name}\n")) == (Status.TIMED_OUT, True), result
+        if self.bash.config.limits.on_timeout == "kill":
+            assert (result.status, result.output in ("", f"{self.name}\n")) == (Status.TIMED_OUT, True), (
+                result
+            )
+            return
+        self.jobs += 1
+        assert (result.status, f"as job {self.jobs}:" in result.content) == (Status.RUNNING, True), result
+        _, rest = await self.run(f"job kill {self.jobs}; job output {self.jobs}")
+        assert result.output + rest in ("", f"{self.name}\n"), result
 
     async def cancellation(self):
         self.calls += 1
@@ -86,10 +94,10 @@ class Session:
             await call
 
     async def restart(self):
-        await self.run("(setsid sleep 600 &)")
+        await self.run(self.rng.choice(["(setsid sleep 600 &)", "job start --terminal sleep 600"]))
         self.calls += 1
         assert not (await self.bash.restart()).is_error
-        self.count = 0
+        self.count = self.jobs = 0
 
     async def killed_shell(self):
         result, _ = await self.run("kill -9 $$")
@@ -104,12 +112,31 @@ class Session:
         assert re.search("disk limit|No space left", result.content), result
         assert (await self.run(f"rm {place}/fill*"))[0].exit_code == 0
 
+    async def job(self):
+        status = self.rng.randrange(3)
+        self.jobs += 1
+        text = f"job start 'echo $count; exit {status}' >/dev/null; job wait {self.jobs}"
+        result, rest = await self.run(text)
+        assert (rest, result.exit_code) == (f"{self.count}\n", status), result
+        assert f"job {self.jobs} ended with exit code {status}" in result.content
+
+    async def terminal(self):
+        self.jobs += 1
+        job, ending = self.jobs, self.rng.choice(["send {} --key ctrl-c", "send {} --key ctrl-d", "kill {}"])
+        await self.run("job start --terminal 'exec tr a b'")
+        result, rest = await self.run(f"job send {job} a{job} --for b{job}")
+        assert (rest.split(), result.exit_code) == ([f"a{job}", f"b{job}"], 0), result
+        result, _ = await self.run(f"job {ending.format(job)}; job wait {job}")
+        assert re.search(rf"job {job} (ended|was killed)", result.content), result
+
     async def go_on(self, calls):
         weights = {
             self.ordinary: 80,
             self.early_ending: 5,
             self.timeout: 3,
             self.cancellation: 4,
+            self.job: 2,
+            self.terminal: 1,
             self.flood: 2,
             self.refusal: 2,
             self.restart: 2,
@@ -146,16 +173,19 @@ def belongings():
 
 
 async def soak(folder, seed, calls):
-    config = Config(
-        policy={"preset": "sandbox-only", "deny": ["shred"]},
-        limits={"disk": "16M", "memory": "128M", "timeout": 60},
-        audit={"path": folder / "audit.jsonl"},
-    )
+    configs = [
+        Config(
+            policy={"preset": "sandbox-only", "deny": ["shred"]},
+            limits={"disk": "16M", "memory": "128M", "timeout": 60, "on_timeout": action},
+            audit={"path": folder / "audit.jsonl"},
+        )
+        for action in ("kill", "background")
+    ]
     async with contextlib.AsyncExitStack() as stack:
         sessions = []
         for number in range(SHELLS):
             (workspace := folder / f"shell{number}").mkdir(parents=True)
-            bash = AsyncBashTool(workspace, config=config, approver=lambda request: True)
+            bash = AsyncBashTool(workspace, config=configs[number % 2], approver=lambda request: True)
             rng = random.Random(f"{seed} {number}")
             sessions.append(Session(await stack.enter_async_context(bash), rng, workspace.name))
         async with asyncio.TaskGroup() as group:

@@ -82,10 +82,6 @@ class Shell:
         return range(self._first_tag, self._tag + 1)
 
     @property
-    def pid(self) -> int:
-        return self._pid
-
-    @property
     def has_jobs(self) -> bool:
         """False only if nothing is known to have run in the background since the last call."""
         return self._left_jobs or bool(self._older or self.spared)

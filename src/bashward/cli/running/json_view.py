@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from bashward.agent import events
 from bashward.checkpoints.values import Change
 from bashward.cli.changes import Row
+from bashward.tool.jobs.info import Job
 
 VERSION = 1
 LIVE_CHARS = 1_000_000
@@ -57,9 +58,16 @@ class JsonView:
         self._emit("notice", message=message)
 
     def finished(
-        self, *, usage: events.Usage, changes: Sequence[Change], next_steps: str, **facts: Any
+        self,
+        *,
+        usage: events.Usage,
+        changes: Sequence[Change],
+        jobs: Sequence[Job],
+        next_steps: str,
+        **facts: Any,
     ) -> None:
-        self._emit("finished", **facts, usage=asdict(usage), changes=[asdict(change) for change in changes])
+        lists = {"changes": list(map(asdict, changes)), "jobs": list(map(asdict, jobs))}
+        self._emit("finished", **facts, usage=asdict(usage), **lists)
 
     def rows(self, rows: Iterable[Row]) -> None:
         self.notice("\n".join("".join(text for text, _ in row) for row in rows))

@@ -100,6 +100,7 @@ class Tasks:
             text=text,
             turns=turns,
             usage=usage,
+            jobs=[job for job in self.bash.jobs() if job.running],
             changes=changes,
             host_may_run=risky,
             next_steps=self._next_steps,

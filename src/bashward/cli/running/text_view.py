@@ -18,7 +18,9 @@ from bashward.cli.running.pulse import Pulse
 from bashward.cli.running.wrapping import WordWrap
 from bashward.output import printable
 from bashward.tool.checkpoints import reports
+from bashward.tool.jobs.info import Job
 from bashward.tool.result import Result, Status
+from bashward.tool.session.answer import brief
 
 LIVE_CHARS = 30_000
 LAST_LINES = 20
@@ -139,6 +141,7 @@ class TextView:
         turns: int,
         usage: events.Usage,
         changes: Sequence[Change] = (),
+        jobs: Sequence[Job] = (),
         host_may_run: Sequence[str] = (),
         next_steps: str = "",
         **_: object,
@@ -151,6 +154,9 @@ class TextView:
             self._line(
                 f"{files(len(changes))} changed: {reports.summary(changes)} ({next_steps})", "", self._err
             )
+        for job in jobs:
+            facts = f"job {job.number} has run for {_duration(job.age)}, and ends when bashward does"
+            self._line(f"{facts}: {brief(job.command)}", "", self._err)
         if host_may_run:
             self._line(reports.told_of_risks(host_may_run), "warning", self._err)
         if turns or usage.total:

@@ -150,7 +150,7 @@ class Channel:
                 self._serve(pid, client)
         elif kind == b"ask":
             client.tag = int(text) if text.isdigit() else 0
-            client.replies = self._replies(pid, client)
+            client.replies = self._replies(client)
             self._serve(pid, client)
         elif kind != b"next" and sum(each.size for each in self._clients.values()) <= _MAX_REQUEST:
             if kind == b"word" or not client.words:
@@ -170,17 +170,19 @@ class Channel:
             ]
             for old in oldest:
                 self._drop(self._clients.pop(old))
-            self._put("-", " ".join(f"{old} {old}.state" for old in oldest))
+            self._put("-", " ".join(f"{old} {old}.*" for old in oldest))
         client = self._clients[pid] = _Client(name)
         return client
 
-    async def _replies(self, pid: int, client: _Client) -> AsyncIterator[Reply]:
+    async def _replies(self, client: _Client) -> AsyncIterator[Reply]:
         words = [unquote_to_bytes(bytes(word)).decode(errors="surrogateescape") for word in client.words]
         too_long, client.words, client.size = client.size > _MAX_REQUEST, [], 0
         if too_long:
             yield Reply(status=2, error="job: the arguments are too long; the limit is 4 MB\n")
             return
-        async for reply in self._handler(Request(words, client.tag, f"{self._folder}/{pid}.state")):
+        async for reply in self._handler(Request(words, client.tag, f"{self._folder}/{client.name}")):
+            if reply.status and words[:1] == ["start"]:
+                self._put(client.name, "")  # A job that starts removes the file itself.
             yield reply
 
     def _serve(self, pid: int, client: _Client) -> None:

@@ -6,7 +6,7 @@
 __bw_asked=$((${__bw_asked-0} + 1))
 builtin local REPLY __bw_id=$BASHPID.$__bw_asked __bw_file=$__bw_jobs/$BASHPID __bw_step=0 __bw_word __bw_at \
   __bw_from __bw_block __bw_kind __bw_reply __bw_waited __bw_pause
-if [[ ${1-} == start ]] && ! { __bw_print_state && builtin declare -f; } >|"$__bw_file.state"; then
+if [[ ${1-} == start ]] && ! { __bw_print_state && builtin declare -f; } >|"$__bw_jobs/$__bw_id"; then
   builtin printf 'job: cannot save the state of the shell for the job\n' >&2
   builtin return 125
 fi

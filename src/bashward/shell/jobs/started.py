@@ -65,6 +65,9 @@ class StartedJob:
         waits = [asyncio.ensure_future(each) for each in (ready.wait(), process.wait())]
         try:
             await asyncio.wait(waits, timeout=_START_SECONDS, return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            process.release()
+            raise
         finally:
             for wait in waits:
                 wait.cancel()

@@ -9,7 +9,8 @@
     echo '__bw_sets=${__bw_sets/monitor/interactive-comments}; __bw_adopt'
     echo '[[ $(builtin declare -f exit) != *__bw_unwind* ]] || builtin unset -f exit'
     echo '[[ $__bw_job_options != *[au]* ]] || builtin set "-${__bw_job_options//[!au]/}"'
-    echo 'builtin printf "" >|"$1"; builtin set --; [[ -t 0 ]] && __bw_code=terminal || __bw_code=pipe'
+    printf '%q -f -- "$1"\n' "$(type -P rm)"
+    echo 'builtin set --; [[ -t 0 ]] && __bw_code=terminal || __bw_code=pipe'
     echo 'builtin printf "%s %s %s %s." "$__bw_marker" "$__bw_first" "$$" "$__bw_code"'
   } >>"$state" || exit
   printf -v job 'exec -c -a bash %q --norc -c %q bash %q' "$BASH" \

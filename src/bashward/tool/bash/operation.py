@@ -81,7 +81,7 @@ class BashOperation(Operation[Result]):
                 await session.prepare(call, proposal.command, self._timeout)
             outcome = await running.run(capture, proposal.decision)
             self._stopped_by = running.stopped_by
-            self._notices += running.notices if outcome.stopped or outcome.moved else []
+            self._notices += running.notices
         except Interrupted:
             self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True)
         except asyncio.CancelledError:

@@ -23,6 +23,11 @@ _USES_JOB = re.compile(
     r"|\A\s*job[ \t;]"
 )
 _ONLY_WAITS = re.compile(r"\s*job[ \t]+(?:wait|send)[ \t](?:[^;&\n]|>&)*\s*")
+_LAUNCHES_JOB = re.compile(r"(?:timeout|xargs|nohup|env|watch|sh -c)\s[^;&|\n]{0,80}?(?<![\w-])job\s")
+_IS_A_FUNCTION = (
+    "`job` is a function of the shell, so no program can run it; `job wait` has its own --timeout"
+)
+_NOT_FOUND = 127
 _HOW_TO_GO_ON = "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`"
 
 
@@ -36,6 +41,7 @@ class RunningCommand:
         self._command = command
         self._timeout = timeout
         self._is_waiting = False
+        self._advice: str | None = None
 
     async def run(self, capture: Capture, decision: Decision) -> Outcome:
         session, command = self._session, self._command
@@ -81,6 +87,10 @@ class RunningCommand:
             if outcome.stopped:
                 session.jobs.abandon_call()
             await session.jobs.rest()
+        if outcome.exit_code == _NOT_FOUND and names_job and _LAUNCHES_JOB.search(command):
+            self.notices.append(_IS_A_FUNCTION)
+        if outcome.stopped and self._advice:
+            self.notices.append(self._advice)
         if outcome.stopped and self.stopped_by is None:
             self.stopped_by = Status.TIMED_OUT  # It could not be moved, and the shell says why.
         return outcome
@@ -109,7 +119,6 @@ class RunningCommand:
 
     def _stop(self, why: Status, advice: str | None = None) -> None:
         if self.stopped_by is None:
-            self.stopped_by = why
-            self.notices += [advice] if advice else []
+            self.stopped_by, self._advice = why, advice
             # What has passed a limit gets no more time to print in.
             self._session.shell.stop(drains=why is not Status.EXITED)

@@ -1,11 +1,11 @@
 """What may have been running between two calls, and the signs of what it wrote."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from bashward.checkpoints.authors import Signs
 from bashward.errors import SandboxError
-from bashward.sandbox import Sandbox
+from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.sandbox.protocol import with_descendants
 
 _MOST_PROCESSES = 200
@@ -32,8 +32,10 @@ class Jobs:
     def __bool__(self) -> bool:
         return bool(self._commands)
 
-    async def after_call(self, command: str, shell: int, may_have_left_some: bool) -> bool:
-        """Whether the call left jobs. `shell` is the process that is none."""
+    async def after_call(
+        self, command: str, is_shell: Callable[[ProcessInfo], bool], may_have_left_some: bool
+    ) -> bool:
+        """Whether the call left jobs. `is_shell` tells the processes that are none."""
         if not (self._commands or may_have_left_some):
             return False
         try:
@@ -45,7 +47,7 @@ class Jobs:
         self._commands = {
             each.pid: known.get(each.pid) or tags.get(each.tag, command)
             for each in table
-            if each.pid != shell
+            if not is_shell(each)
         }
         return command in self._commands.values() and command not in known.values()
 

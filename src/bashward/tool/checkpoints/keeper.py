@@ -167,7 +167,7 @@ class Keeper:
         self._beat.cancel()
         self._beat = None
         shell, label, began, ended = self._session.shell, self._label, self._began, time.time()
-        left_jobs = await self._jobs.after_call(self._command, shell.pid, shell.has_jobs)
+        left_jobs = await self._jobs.after_call(self._command, shell.is_own, shell.has_jobs)
 
         def by_time(delta: Delta) -> authors.Shares:
             return authors.within(delta, label, began, ended)

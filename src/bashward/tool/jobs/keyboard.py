@@ -1,5 +1,6 @@
 """The guards on what is typed into a job: the log has all of it, and the policy judges what a shell gets."""
 
+import contextlib
 import re
 import shlex
 import time
@@ -13,7 +14,7 @@ from bashward.policy.job_command import EDITS_LINE, as_script, is_shell
 from bashward.policy.review import UNSEEN_RULE
 from bashward.shell.jobs.started import StartedJob
 from bashward.tool.jobs.table import JobError, JobRecord, JobTable
-from bashward.tool.session.call import Call
+from bashward.tool.session.call import Call, Interrupted
 
 if TYPE_CHECKING:
     from bashward.tool.session.session import Session
@@ -33,10 +34,20 @@ async def type_keys(
     table: JobTable,
     job: JobRecord,
     keys: str,
-    call: Call | None,
+    call: Call,
     approved: Collection[str],
 ) -> int:
     """Returns the size of the output just before. `approved` are reasons that `call` was asked about."""
+    async with table.keyboard:
+        try:
+            return await _type_keys(session, table, job, keys, call, approved)
+        except Interrupted:
+            raise Refused("not run: its call has ended") from None
+
+
+async def _type_keys(
+    session: "Session", table: JobTable, job: JobRecord, keys: str, call: Call, approved: Collection[str]
+) -> int:
     process = job.process
     if job.ended is not None:
         raise JobError(f"job {job.number} has ended ({job.state})")
@@ -60,7 +71,7 @@ async def _judge(
     job: JobRecord,
     process: StartedJob,
     keys: str,
-    call: Call | None,
+    call: Call,
     approved: Collection[str],
 ) -> None:
     """A shell anywhere in the job counts, since it reads whatever the program in front leaves unread."""
@@ -95,17 +106,14 @@ async def _judge(
     job.unfinished_line = _last_line(line)
 
 
-async def _admit(
-    session: "Session", call: Call | None, command: str, directory: str, decision: Decision
-) -> None:
-    # A call of its own, so that the running one can still be interrupted.
-    asking, began = Call(call.id, call.approver) if call else Call(), time.perf_counter()
-    with session.timer.paused():
-        refusal = await session.gate.admit(asking, "bash", command, directory, decision)
+async def _admit(session: "Session", call: Call, command: str, directory: str, decision: Decision) -> None:
+    began = time.perf_counter()
+    with session.timer.paused() if call.approver else contextlib.nullcontext():
+        refusal = await session.gate.admit(call, "bash", command, directory, decision)
     if refusal:
         raise Refused(refusal.notices[0])
     session.log.result(
-        call_id=asking.id,
+        call_id=call.id,
         status="exited",
         exit_code=None,
         duration=time.perf_counter() - began,

@@ -32,7 +32,8 @@ _NO_TERMINAL = (
 
 @dataclass(slots=True)
 class _RunningCall:
-    call: Call
+    asking: Call
+    """For questions about typed input. The call itself must stay free to be interrupted."""
     approved: Collection[str]
     waits: int = 0
     last_waited: float = 0.0
@@ -65,11 +66,13 @@ class Jobs:
     @contextlib.contextmanager
     def during(self, call: Call, approved: Collection[str]) -> Iterator[None]:
         """Around a call's command. `approved` are the reasons for which a person was asked about it."""
-        self._running = _RunningCall(call, approved)
+        asking = Call(call.id, call.approver)
+        self._running = _RunningCall(asking, approved)
         try:
             yield
         finally:
-            self._running = None
+            self._running = asking.approver = None
+            asking.interrupt()
 
     def end_waits(self) -> bool:
         """The running call is out of time, so its waits fail. True if it was waiting."""
@@ -148,7 +151,7 @@ class Jobs:
             running.waited_too_long = running.is_over
         try:
             if command.verb == "send":
-                call, approved = (running.call, running.approved) if running else (None, ())
+                call, approved = (running.asking, running.approved) if running else (Call(), ())
                 follower.typed_at = await type_keys(
                     self._session, self.table, job, command.typed, call, approved
                 )

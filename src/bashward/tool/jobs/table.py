@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bashward.errors import AuditError, BashwardError, SandboxError
 from bashward.policy import Decision
@@ -17,6 +18,8 @@ from bashward.tool.session.answer import brief
 
 if TYPE_CHECKING:
     from bashward.tool.session.session import Session
+
+_T = TypeVar("_T")
 
 _MOST_ENDED = 32
 _TERMINATED = 143
@@ -69,12 +72,14 @@ class JobRecord:
 class JobTable:
     def __init__(self, session: "Session") -> None:
         self.jobs: dict[int, JobRecord] = {}
+        self.keyboard = asyncio.Lock()
+        """Held from when input is judged until it is typed."""
         self._session = session
         self._limits = session.config.limits
         self._last_number = 0
         self._starting = 0
         self._unannounced: list[JobRecord] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
     def running(self) -> int:
@@ -98,6 +103,9 @@ class JobTable:
 
     async def start(self, text: str, state_file: str, *, terminal: bool) -> JobRecord:
         """Raises JobError, SandboxError or AuditError."""
+        return await self._whole(self._start(text, state_file, terminal))
+
+    async def _start(self, text: str, state_file: str, terminal: bool) -> JobRecord:
         session = self._session
         if reason := self.why_full:
             raise JobError(reason)
@@ -130,7 +138,7 @@ class JobTable:
         """End it with all its processes, also those that it left behind. Raises SandboxError."""
         if job.ended is None and job.killed_for is None:
             job.killed_for = reason
-        await job.process.kill()
+        await self._whole(job.process.kill())
         await job.done.wait()
 
     def kill_soon(self, job: JobRecord, reason: str) -> None:
@@ -138,7 +146,7 @@ class JobTable:
             with contextlib.suppress(SandboxError):
                 await self.kill(job, reason)
 
-        self._keep(asyncio.create_task(kill()))
+        self._keep(kill())
 
     def take_news(self) -> list[str]:
         ended, self._unannounced = self._unannounced, []
@@ -149,20 +157,26 @@ class JobTable:
         self._session.log.incident(kind="job", notice=None, facts={"job": number, "event": event, **facts})
 
     async def close(self) -> None:
-        """Their processes have been ended."""
+        """Stop following them. The caller ends their processes, and then calls `release`."""
         for job in self.jobs.values():
             if job.ended is None:
                 job.killed_for = job.killed_for or ""
                 self._end(job, None)
-            self._release(job)
+            if job.lifetime:
+                job.lifetime.cancel()
         for task in self._tasks:
             task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
 
+    def release(self) -> None:
+        """Not before they are gone: a job would take the end of its input as its cue to go on."""
+        for job in self.jobs.values():
+            self._release(job)
+
     def _add(self, job: JobRecord) -> JobRecord:
         self.jobs[job.number] = job
-        self._keep(asyncio.create_task(self._watch(job)))
+        self._keep(self._watch(job))
         if seconds := self._limits.job_lifetime:
             reason = f"at the limit of {seconds:g} s on a job's lifetime"
             left = job.began + seconds - time.monotonic()
@@ -198,9 +212,14 @@ class JobTable:
         except AuditError as error:
             self._session.notices.add(f"an event is missing from the audit log: {error}")
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
+    async def _whole(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """It is finished even if the call that asked is stopped, so that no job is half started or killed."""
+        return await asyncio.shield(self._keep(work))
+
+    def _keep(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task
 
 
 def _news(job: JobRecord) -> str:

@@ -1,9 +1,10 @@
 """What lives as long as one tool: its sandbox, shell, policy and log, and the order of its calls."""
 
 import asyncio
+import contextlib
 import os
 import warnings
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -183,10 +184,8 @@ class Session:
         await self._kept.wait_for_files(call, self.config.limits.timeout / 2)
         self.log.restart(call_id=call.id)
         self.gate.policy = self.gate.fresh_policy
-        try:
+        async with self._ending_jobs():
             await self.shell.restart()
-        finally:
-            await self._close_jobs()
 
     def interrupt(self) -> None:
         if self._calls:
@@ -203,10 +202,10 @@ class Session:
                 return
             try:
                 await self._kept.close()
-                await self._close_jobs()
                 await self._close_checkpoints()
-                self.shell.close()
-                await self.sandbox.close()
+                async with self._ending_jobs():
+                    self.shell.close()
+                    await self.sandbox.close()
                 await self._output_log.close()
                 await self.notices.logged()
                 if self._started:
@@ -225,10 +224,17 @@ class Session:
         if keeper:
             await keeper.close()
 
-    async def _close_jobs(self) -> None:
-        if jobs := self._jobs:
-            self._jobs = None
-            await jobs.close()
+    @contextlib.asynccontextmanager
+    async def _ending_jobs(self) -> AsyncIterator[None]:
+        """Around what ends every process."""
+        jobs, self._jobs = self._jobs, None
+        try:
+            if jobs:
+                await jobs.close()
+            yield
+        finally:
+            if jobs:
+                jobs.table.release()
 
     def _on_incident(self, incident: Incident) -> None:
         # The limit spares each bash that we spawned, and a job's would go on to its next command.
