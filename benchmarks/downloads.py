@@ -17,7 +17,7 @@ from bashward.sandbox import ExecSandbox
 from bashward.tool.base import runner_of
 from benchmarks.measuring import in_turns, own_status, print_table, runner
 
-_MB = 200
+_MB, _PART_MB = 200, 5
 _ADDRESS = "127.0.0.2"
 _ROUNDS = 5
 
@@ -65,10 +65,11 @@ def _serving(certificate: Path | None = None) -> Iterator[str]:
 
 class _Answer:
     def __init__(self) -> None:
-        self.came = asyncio.Event()
+        self.parts = asyncio.Semaphore(0)
 
     def output(self, data: bytes) -> None:
-        self.came.set()
+        for _ in data:
+            self.parts.release()
 
     def stderr(self, data: bytes) -> None:
         pass
@@ -81,19 +82,19 @@ def _bare_exec_stream(bash: BashTool, sandbox: ExecSandbox) -> Callable[[], obje
     """The session is opened once, so that only the bytes are timed."""
     loop = runner_of(bash)._loop
     assert loop
-    answer, block = _Answer(), bytes(1_000_000)
-    script = (
-        f"while read -rn1; do dd bs=256K count={_MB}MB iflag=count_bytes,fullblock of=/dev/null; echo; done"
-    )
+    answer, block = _Answer(), bytes(_PART_MB * 1_000_000)
+    swallow = f"dd bs=256K count={len(block)} iflag=count_bytes,fullblock of=/dev/null"
+    script = f"while read -rn1; do {swallow}; echo; done"
     stream = asyncio.run_coroutine_threadsafe(sandbox.open(["bash", "-c", script], answer), loop).result()
 
     async def send() -> None:
-        answer.came.clear()
-        stream.write(b".")
-        for _ in range(_MB):
-            stream.write(block)
-            await asyncio.sleep(0)
-        await answer.came.wait()
+        # One part travels while the next waits: a stream queues without bound, and a long queue is slow.
+        parts = _MB // _PART_MB
+        for part in range(parts + 2):
+            if part >= 2:
+                await answer.parts.acquire()
+            if part < parts:
+                stream.write(b"." + block)
 
     return lambda: asyncio.run_coroutine_threadsafe(send(), loop).result()
 

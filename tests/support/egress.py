@@ -55,6 +55,18 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             self.rfile.read()
             self.server.left.set()
             self.close_connection = True
+        elif self.path == "/chunks":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            for piece in (
+                b"1",
+                b";a=b\r\n<\r",
+                b"\n%x\r\n" % 10**6,
+                b"0\n" * 500_000,
+                b"\r\n0\r\nX: 1\r\n",
+                b"\r\n",
+            ):
+                self.wfile.write(piece)
+                time.sleep(0.01)
         elif self.path == "/events":
             self.raw(b"HTTP/1.0 200 OK\r\n\r\n")
             self.server.left.wait(60)

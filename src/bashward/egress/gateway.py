@@ -145,8 +145,8 @@ class Egress:
             self._forward(inside, port)
 
     def after_call(self, failed: bool = False, tail: str = "") -> None:
-        if failed and self.proxied:
-            self._reports.explain(tail, self._allowlist)
+        if tail and self.proxied:
+            self._reports.explain(failed, tail, self._allowlist)
         self._reports.next_call()
 
     async def close(self) -> None:

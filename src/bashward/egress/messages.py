@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
@@ -19,6 +20,7 @@ _HOP_BY_HOP = {
     b"proxy-authorization",
     b"proxy-authenticate",
 }
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;[^\n]*)?\r?\n")
 _FRAMING = {b"content-length", b"transfer-encoding"}
 
 
@@ -107,14 +109,45 @@ async def _download(
     if paired and (ends_at_close or server.http.our_state is h11.MUST_CLOSE):
         headers.append((b"Connection", b"close"))
     await client.send(h11.Response(status_code=answer.status_code, reason=answer.reason, headers=headers))
-    if bodiless or ends_at_close or b"transfer-encoding" in framing:
+    # h11 copies each byte several times, so it passes on only a body whose framing has to change.
+    chunked = b"transfer-encoding" in framing
+    if bodiless or ends_at_close or (chunked and client.http.their_http_version == b"1.0"):
         while isinstance(event := await server.receive(), h11.Data):
             await client.send(event)
         await client.send(h11.EndOfMessage())
         server.release()
-    elif await copy(server.release(), client.wire, size := int(framing[b"content-length"])) < size:
-        raise ConnectionResetError("the answer was cut short")
+    elif chunked:
+        await _copy_chunks(server.release(), client.wire)
+    else:
+        await _copy_exactly(server.release(), client.wire, int(framing[b"content-length"]))
     return None
+
+
+async def _copy_exactly(source: Wire, sink: Wire, size: int) -> None:
+    if await copy(source, sink, size) < size:
+        raise ConnectionResetError("the answer was cut short")
+
+
+async def _copy_chunks(source: Wire, sink: Wire) -> None:
+    """A chunked body as it is. Only its sizes are read, to know where it ends."""
+    held, in_trailer = b"", False
+    while len(held) <= _MOST_HEAD_BYTES and (more := await source.read()):
+        data, at = held + more, 0
+        while end := data.find(b"\n", at) + 1:
+            line, at = data[at:end], end
+            if in_trailer and not line.strip():
+                source.unread(data[at:])
+                await sink.write(data[:at])
+                return
+            if not in_trailer:
+                if not (size := _CHUNK_SIZE.fullmatch(line)):
+                    raise ConnectionResetError("the answer's chunks are malformed")
+                in_trailer = not int(size[1], 16)
+                at += 0 if in_trailer else int(size[1], 16) + len(b"\r\n")
+        held = data[at:]
+        await sink.write(data[:at])
+        await _copy_exactly(source, sink, max(at - len(data), 0))
+    raise ConnectionResetError("the answer was cut short")
 
 
 async def _upload(client: Peer, server: Peer, give_up: Callable[[], object]) -> None:

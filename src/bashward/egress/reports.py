@@ -5,18 +5,13 @@ from collections.abc import Callable
 
 from bashward.egress.rules import Allowlist, Destination
 from bashward.sandbox.protocol import Incident
+from bashward.workspace.explain import _OFFLINE as OFFLINE
+from bashward.workspace.explain import _lines_with as complaints
 
 MOST_NOTICES = 5
 MOST_RECORDS = 200
-# Plain searches come first: most failures have nothing to do with the network, and must stay cheap.
-_NO_ROUTE = (
-    "not resolve host", "n't resolve host", "ailure in name resolution", "ailure resolving",
-    "etwork is unreachable", "EAI_AGAIN", "ENOTFOUND", "ENETUNREACH", "unable to resolve host",
-    "UnknownHostException", "UnresolvedAddressException", "dial tcp: lookup", "not translate host name",
-    "unable to look up", "ame or service not known",
-)  # fmt: skip
 _NO_LISTENER = ("onnection refused", "ECONNREFUSED", "n't connect to server", "not connect to server")
-_LOOPBACK = re.compile(r"\b127(?:\.\d{1,3}){3}\b")
+_LOOPBACK = re.compile(r"\b127(?:\.\d{1,3}){3}\b|localhost|::1")
 _IGNORED = (
     "network: this program seems to have ignored the proxy in $https_proxy, which is the only way out, even "
     "to an allowed host; give it that HTTP proxy, or `bashward-connect HOST PORT` as its proxy command"
@@ -50,12 +45,13 @@ class Reports:
             self._told.add(text)
             self._report(Incident("egress", f"network: {text}", {"outcome": "trouble"}))
 
-    def explain(self, tail: str, allowlist: Allowlist) -> None:
-        """For a command that failed: say so if it reads as though it went around the proxy."""
-        around = any(phrase in tail for phrase in _NO_ROUTE)
-        if not around and any(phrase in tail for phrase in _NO_LISTENER):
-            # An allowed address of the host's loopback is, without the proxy, the sandbox's own.
-            around = any(allowlist.names(text) for text in set(_LOOPBACK.findall(tail)) - {"127.0.0.1"})
+    def explain(self, failed: bool, tail: str, allowlist: Allowlist) -> None:
+        """Say so if a command's output reads as though it went around the proxy."""
+        around = bool(complaints(tail, OFFLINE, failed))
+        if refusals := complaints(tail, _NO_LISTENER, failed):
+            # Without the proxy, an allowed address of the host's loopback is the sandbox's own.
+            allowed, named = allowlist.loopback_beyond_localhost(), _LOOPBACK.findall(refusals)
+            around |= bool(allowed.intersection(named) if named else allowed)
         if around and not self._notices:
             self._report(Incident("wall", _IGNORED, {"wall": "network"}))
 

@@ -85,6 +85,11 @@ class Allowlist:
             for port in rule.ports or ()
         ]
 
+    def loopback_beyond_localhost(self) -> set[str]:
+        """The loopback addresses that rules name, and that only the proxy leads to."""
+        firsts = (rule.host.network_address for rule in self._rules if not isinstance(rule.host, str))
+        return {str(address) for address in firsts if address.is_loopback} - {"127.0.0.1", "::1"}
+
     @property
     def opens_loopback(self) -> bool:
         return any(

@@ -80,8 +80,22 @@ def test_an_answer_that_comes_after_the_client_gave_up_still_counts(asking, serv
     assert len(bash.requests) == 1
 
 
-def test_nobody_is_asked_between_calls_or_without_end(asking, workspace, server, monkeypatch):
+def test_a_job_that_connects_between_calls_is_asked_about_in_the_next(asking, workspace, server):
+    bash = asking(True)
+    fetch = f"curl -sv {server.host}/hello >said 2>trace"
+    bash.run(f": >trace; (until [[ -e go ]]; do sleep 0.02; done; {fetch}) &")
+    (workspace / "go").touch()
+    while "> GET" not in (workspace / "trace").read_text():
+        time.sleep(0.02)
+    assert (bash.requests, server.seen) == ([], [])
+    assert bash.run("wait; cat said").output == HELLO
+
+
+def test_a_job_does_not_wait_for_ever_and_a_call_does_not_ask_without_end(
+    asking, workspace, server, monkeypatch
+):
     monkeypatch.setattr(hosts, "MOST_QUESTIONS", 2)
+    monkeypatch.setattr(hosts, "_NEXT_CALL_SECONDS", 0.1)
     bash = asking(False)
     bash.run(f"(until [[ -e go ]]; do sleep 0.02; done; curl -s {server.host} >part; mv part said) &")
     (workspace / "go").touch()

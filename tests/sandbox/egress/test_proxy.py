@@ -160,6 +160,28 @@ def test_a_cut_answer_does_not_look_whole(proxy, server, version):
     assert proxy.curl(version, f"http://{server.host}/cut").returncode in (18, 56)
 
 
+@pytest.mark.parametrize("version", ["--http1.1", "--http1.0"])
+def test_a_chunked_answer_ends_where_it_should_however_it_is_split(proxy, server, version):
+    done = proxy.curl(version, f"http://{server.host}/chunks", f"http://{server.host}/hello")
+    assert done.stdout == b"<" + b"0\n" * 500_000 + HELLO
+
+
+@pytest.mark.parametrize(
+    ("tail", "failed", "told"),
+    [
+        ('psql: error: could not translate host name "db.test" to address', True, True),
+        ("ConnectionRefusedError: [Errno 111] Connection refused", True, True),
+        ("nc: connect to 127.0.0.2 port 5 (tcp) failed: Connection refused", False, True),
+        ("nc: connect to localhost port 5 (tcp) failed: Connection refused", True, False),
+        ("Error: connect ECONNREFUSED 127.0.0.1:3000", True, False),
+        ('    raise OSError("Network is unreachable")', False, False),
+    ],
+)
+def test_a_client_that_went_around_the_proxy_is_told_so(proxy, tail, failed, told):
+    proxy.egress.after_call(failed, tail)
+    assert ("ignored the proxy" in str(proxy.notices)) is told
+
+
 def test_an_upgraded_connection_becomes_a_stream(proxy, server):
     head = f"GET http://{server.host}/upgrade HTTP/1.1\r\nHost: x\r\n"
     head += "Connection: Upgrade\r\nUpgrade: shout\r\n\r\n"

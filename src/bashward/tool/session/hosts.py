@@ -16,6 +16,7 @@ from bashward.tool.session.call import Call, Interrupted
 
 MOST_QUESTIONS = 20
 """In one call. A command must not be able to wear the user down."""
+_NEXT_CALL_SECONDS = 30
 _MAX_REASON = 300
 _UNLISTED = "it is not in network.allow"
 
@@ -36,53 +37,68 @@ class HostQuestions:
 
     def __init__(
         self, report: Callable[[Incident], None], pause: Callable[[], AbstractContextManager[object]]
-    ):
+    ) -> None:
         self._report = report
         self._pause = pause
         self._running: _Running | None = None
+        self._answerable = asyncio.Event()
+        """Clear between the calls of a tool that has an approver, when waiting may help."""
+        self._answerable.set()
         self._answers: dict[str, str | None] = {}
-        self._turn = asyncio.Lock()
         self._question: asyncio.Task[str | None] | None = None
 
     @contextlib.asynccontextmanager
     async def during(self, call: Call, command: str, directory: str) -> AsyncIterator[None]:
         """If the command ends first, the call waits for the answer: the user is reading the question."""
         self._running = _Running(call, command, directory)
+        self._answerable.set()
         try:
             yield
-            self._running = None
+            self._end(call)
             if question := self._question:
                 with contextlib.suppress(Interrupted):
                     await call.wait(lambda: asyncio.wait([question]))
         finally:
-            self._running = None
+            self._end(call)
             if self._question:
                 self._question.cancel()
 
+    def _end(self, call: Call) -> None:
+        self._running = None
+        if call.approver:
+            self._answerable.clear()
+
     async def ask(self, host: str) -> str | None:
         """Why "name:port" may not be reached, or None if it may."""
-        if host in self._answers:
-            return self._answers[host]
-        async with self._turn:
-            if self._question:  # its connection has left
+        deadline = asyncio.get_running_loop().time() + _NEXT_CALL_SECONDS
+        while host not in self._answers:
+            if self._question:
                 await asyncio.wait([self._question])
-            if host in self._answers:
-                return self._answers[host]
-            if (running := self._running) is None:
-                return f"{_UNLISTED}, and the user can be asked only while a call runs"
-            if running.call.approver is None:
+            elif self._running:
+                return await self._ask_now(host, self._running)
+            elif self._answerable.is_set():
                 return f"{_UNLISTED}, and there is nobody to ask"
-            if running.asked >= MOST_QUESTIONS:
-                return f"{_UNLISTED}, and one call may ask about {MOST_QUESTIONS} hosts at most"
-            running.asked += 1
-            question = self._question = asyncio.create_task(self._put(host, running))
-            question.add_done_callback(self._answered)
-            await asyncio.wait([question])
-            return (
-                "the call was interrupted before the user answered"
-                if question.cancelled()
-                else question.result()
-            )
+            else:
+                # A job connects between calls, and the next one usually comes within seconds.
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await self._answerable.wait()
+                except TimeoutError:
+                    return f"{_UNLISTED}, and the user can be asked only while a call runs"
+        return self._answers[host]
+
+    async def _ask_now(self, host: str, running: _Running) -> str | None:
+        if running.call.approver is None:
+            return f"{_UNLISTED}, and there is nobody to ask"
+        if running.asked >= MOST_QUESTIONS:
+            return f"{_UNLISTED}, and one call may ask about {MOST_QUESTIONS} hosts at most"
+        running.asked += 1
+        question = self._question = asyncio.create_task(self._put(host, running))
+        question.add_done_callback(self._answered)
+        await asyncio.wait([question])
+        return (
+            "the call was interrupted before the user answered" if question.cancelled() else question.result()
+        )
 
     def _answered(self, question: object) -> None:
         if self._question is question:
