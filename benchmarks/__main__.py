@@ -7,13 +7,14 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("calls", "stages", "starts", "growth", "checkpoints", "policy", "redaction", "shells")
+PARTS = ("calls", "stages", "starts", "growth", "checkpoints", "policy", "redaction", "downloads", "shells")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measure bashward on its defaults.")
     parser.add_argument("part", nargs="?", choices=(*PARTS, "episodes"), help="default: all but the last")
     parser.add_argument("--shells", type=int, default=300, metavar="N", help="for the part of that name")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="for downloads: a container or a pod")
     options = parser.parse_args()
     if options.part is None:
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
@@ -26,7 +27,8 @@ def main() -> int:
         workspace.mkdir()
         part = import_module(f"benchmarks.{options.part}")
         print(f"\n{part.__doc__}\n", flush=True)
-        part.measure(workspace, *[options.shells] * (options.part == "shells"))
+        extra = {"shells": [options.shells], "downloads": [options.config]}
+        part.measure(workspace, *extra.get(options.part, ()))
     return 0
 
 
