@@ -53,6 +53,10 @@ def measure(workspace: Path) -> None:
             old()
         compare("echo hi, early and after 10,000 calls", echo, old, 100)
 
+        holder = tool("holder")
+        runner(holder, f"large=$({LINES} 10M)")()
+        compare("echo hi, beside a variable of 10 MB", echo, runner(holder, "echo hi"), 100)
+
         for number in range(50_000):
             (folder := workspace / "full" / str(number // 100)).mkdir(parents=True, exist_ok=True)
             (folder / str(number)).touch()

@@ -176,3 +176,22 @@ def test_what_cannot_work_is_named(cloud, monkeypatch):
         BashTool(config=open_config(limits={"memory": "1G"}), backend=OneShotBackend(cloud.exec))
     with pytest.raises(BashwardError, match="should be a function"):
         OneShotBackend("docker exec")
+
+
+def test_jobs_work_and_nothing_is_polled_once_they_have_ended(cloud):
+    config = open_config(limits={"on_timeout": "background"})
+    with BashTool(None, config=config, backend=OneShotBackend(cloud.exec, max_wait=1)) as bash:
+        assert bash.run("echo a; until [ -e go ]; do sleep 0.02; done; exit 3", timeout=1).output == "a\n"
+        assert bash.run("touch go; job wait 1").exit_code == 3
+        assert bash.run("job start --terminal tr a b >/dev/null; job send 2 a --for b").output.endswith(
+            "a\nb\n"
+        )
+        assert "job 2 was killed" in bash.run("job kill 2").content
+        assert cloud.count(lambda: time.sleep(1.2))[1] == 0
+    assert cloud.leftovers() == []
+
+
+def test_a_job_can_outlive_the_tool(cloud):
+    with cloud.open(keep_jobs=True) as bash:
+        bash.run("job start 'while echo log; do touch beat; sleep 0.05; done'; job wait 1 --for log")
+    assert cloud.sh("sleep 0.3; rm beat; sleep 0.3; ls") == "beat\n"

@@ -29,7 +29,9 @@ def test_a_job_has_the_state_of_the_moment_and_changes_none(shell):
 def test_text_of_any_size_and_kind_arrives_whole_and_is_in_no_argv(shell):
     line = "%41 %25 \\n é世 'q' \t $x\n"
     shell.run(f"IFS= read -rd '' t <<'END'\nwc -c <<'E'\n{line * 9000}E\npgrep -fc 'wc -c [<]'\nEND")
-    assert shell.run('job start "$t" >&-; job wait 1').output.endswith(f"{len(line.encode()) * 9000}\n0\n")
+    assert shell.run('job start "$t" >/dev/null; job wait 1').output.endswith(
+        f"{len(line.encode()) * 9000}\n0\n"
+    )
 
 
 def test_each_job_has_its_own_output_in_pipelines_too(shell):
