@@ -64,6 +64,8 @@ def on_host(folder, script):
     names = {
         f"GIT_{who}_{what}": "t@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
     }
+    # While root lends its files to a container, they seem to be another user's.
+    names |= {"GIT_CONFIG_PARAMETERS": "'safe.directory=*'"}
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **names}
     done = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True

@@ -7,6 +7,7 @@ from bashward.config.root import Config
 RECOMMENDED: dict[str, object] = {
     "checkpoints.enabled": True,
     "limits.on_timeout": "background",
+    "sandbox.hide_env_files": True,
     "network.ask": True,
 }
 

@@ -74,6 +74,7 @@ def boot(
         "__bw_list_functions; __bw_own_functions=${__bw_read[0]-none}",
         # A user's `ulimit -f` must fail the saving of state, not kill the shell.
         "trap '((1))' XFSZ",
+        "export SHELL=$BASH",
         *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         f"cd -- {shlex.quote(directory)}; unset OLDPWD",
         # A command that dies of SIGINT then ends the text, as at a terminal, and not the shell.

@@ -10,11 +10,12 @@ import re
 import stat
 import unicodedata
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bashward.errors import SandboxError, with_cause
 from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.env_files import NOT_THE_USERS, is_env_file
+from bashward.workspace.hidden import begins_with
 from bashward.workspace.plan import find_hidden, trace
 from bashward.workspace.repository import config_files, find_repository, hook_paths
 
@@ -107,8 +108,11 @@ class Rules:
         self._submodules: set[_Key] = set()
         self._repositories: set[_Key] = set()
         self._would_be_repositories: set[_Key] = set()
-        for path in find_hidden(spec):
+        self._hides_env_files = settings.hide_env_files
+        shown: set[Path] = set()
+        for path in find_hidden(spec, shown):
             self._keep_secret(path, HIDDEN)
+        self._committed = set(map(_key, shown))
         for path in spec.private:
             # A workspace may lie in the state folder, and is no secret for that.
             if not spec.workspace.is_relative_to(os.path.realpath(path)):
@@ -163,11 +167,13 @@ class Rules:
     def _against_touching(self, key: _Key, folder: bool) -> str | None:
         if reason := _covering(key, self._secret):
             return reason
-        if key[: len(self._workspace)] != self._workspace:
+        if key[: len(self._workspace)] != self._workspace or key in self._committed:
             return None
         inside = key[len(self._workspace) :]
+        if self._hides_env_files and not folder and inside and is_env_file(inside[-1]):
+            return HIDDEN if NOT_THE_USERS.isdisjoint(inside) else None
         if self._hides_folders:
-            hidden = any(pattern and _begins_with(inside, pattern) for pattern in self._patterns)
+            hidden = any(pattern and begins_with(inside, pattern) for pattern in self._patterns)
         else:
             hidden = not folder and inside in self._patterns
         return HIDDEN if hidden else None
@@ -208,11 +214,3 @@ def _covering(key: _Key, guarded: dict[_Key, str]) -> str | None:
 
 def _shaped_like_a_repository(names: set[str]) -> bool:
     return "head" in names and ("commondir" in names or {"objects", "refs"} <= names)
-
-
-def _begins_with(parts: _Key, pattern: _Key) -> bool:
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_begins_with(parts[start:], pattern[1:]) for start in range(len(parts) + 1))
-    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _begins_with(parts[1:], pattern[1:])

@@ -32,6 +32,7 @@ _QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
 _WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
 # A comment, a line of a diff, or one that grep or `cat -n` has numbered.
 _LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
+_WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
 _WHY = {
     "hide": "is hidden from commands (sandbox.hide)",
@@ -135,14 +136,17 @@ def _refusal(lines: str, guards: Guards, here: Path, read_only: bool) -> Iterato
     if not named and (copy := _SED_COPY.search(lines)):
         beside = [each for each in paths if each.path.parent == here / copy[1] and each.shape == "file"]
         named = beside if len(beside) == 1 else []
+    for config in [each.path / "config" for each in named if each.kind == "mirrored"]:
+        if _DENIED[0] in lines and mentions(lines, config, workspace):
+            yield _wall("git", f"{config} takes changes through `git config` (sandbox.protect_git)", config)
     if not any(phrase in lines for phrase in _BUSY):
-        named = [each for each in named if each.kind != "pinned"]
+        named = [each for each in named if each.kind not in _WRITABLE]
     if not named and read_only:
         named = [each for each in paths if each.path == workspace]
     if named:
         found = max(named, key=lambda each: len(each.path.parts))
         why = _WHY[found.reason]
-        if found.kind == "pinned":
+        if found.kind in _WRITABLE:
             key = why[why.rindex(" (") :] if why.endswith(")") else ""
             why = f"cannot be moved or removed: it holds a protected file{key}"
         yield _wall(found.reason, f"{found.path} {why}", found.path)

@@ -1,24 +1,12 @@
 """Which names `sandbox.hide` and `sandbox.hide_env_files` cover."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from bashward.sandbox.protocol import SandboxSpec
-
-_NOT_SECRET = frozenset(
-    {"example", "examples", "sample", "samples", "template", "tmpl", "tpl", "dist", "default", "defaults",
-     "schema", "j2", "md", "ts", "js", "py"}
-)  # fmt: skip
-
-
-def is_env_file(name: str) -> bool:
-    """`.env` and its siblings, but not the examples and templates that they are copied from."""
-    if not name.startswith(".env") or name[4:5] not in ("", ".", "-", "_"):
-        return False
-    return _NOT_SECRET.isdisjoint(re.split(r"[._-]", name.lower()))
+from bashward.workspace.env_files import is_env_file
 
 
 def may_hide(spec: SandboxSpec) -> Callable[[str, bool], bool]:

@@ -6,7 +6,7 @@ This reads the file system and changes nothing. Any back end can turn the result
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -14,11 +14,13 @@ from typing import Literal
 from bashward.config import config_directory, state_directory
 from bashward.errors import ConfigError
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.workspace.repository import Repository, config_files, hook_paths
+from bashward.workspace.env_files import EnvFiles
+from bashward.workspace.git_index import committed, tracked
+from bashward.workspace.repository import Checkout, Repository, config_files, find_repository, hook_paths
 
-Kind = Literal["pinned", "read-only", "hidden"]
-Reason = Literal["hide", "private", "credential", "git", "read"]
-_STRENGTH: tuple[Kind, ...] = ("pinned", "read-only", "hidden")
+Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
+Reason = Literal["hide", "env", "private", "credential", "git", "read"]
+_STRENGTH: tuple[Kind, ...] = ("pinned", "mirrored", "read-only", "hidden")
 _MAX_LINKS = 40
 _SHELL_SYNTAX = re.compile(r"\{[^{}]*,[^{}]*\}|^\$\{?\w+\}?/")
 
@@ -32,6 +34,8 @@ class ProtectedPath:
     kind: Kind
     shape: Literal["file", "folder", "link"]
     reason: Reason
+    source: Path | None = None
+    """The copy of what is mirrored, or the host's own folder for a part of it that is shared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,8 @@ class Plan:
     """What commands must not create. Make each, empty, and plan again: only what exists can be mounted on."""
     forbidden: list[Path] = field(default_factory=list)
     """What must not exist, and cannot be stood in for by an empty file."""
+    steering: set[Path] = field(default_factory=set)
+    """Included config files and folders of hooks that lie in a mirrored git folder. Some may not exist."""
     watched: set[Path] = field(default_factory=set)
     """The plan holds for as long as none of these appears, changes or goes."""
 
@@ -78,6 +84,8 @@ def find_shares(spec: SandboxSpec, repository: Repository | None) -> Shares:
     if repository and not inside(repository.common, writable):
         only_read = spec.workspace in readable or repository.common in readable
         (readable if only_read else writable).append(repository.common)
+    if repository and (top := repository.checkouts[0].tree) and os.path.isfile(top / ".git"):
+        readable += [] if inside(top, [*writable, *readable]) else [top / ".git"]
     private = [trace(path)[1] for path in spec.private]
     if spec.workspace in private:
         raise ConfigError(f"the workspace {spec.workspace} is a folder of bashward's own: choose another")
@@ -107,15 +115,25 @@ def plan_protection(
     *,
     credentials: Iterable[Path] = (),
     git_config: bool = True,
+    hidden: Mapping[Path, Reason] | None = None,
+    mirrored: Sequence[Repository] = (),
+    source: set[Path] | None = None,
 ) -> Plan:
-    """The protected paths for `hide`, `protect_git` and our own files. Git's config can be left open."""
+    """The protected paths for `hide`, `protect_git` and our own files.
+
+    The hooks and config of `repository` are made read-only, though its config can be left open. Those of the
+    `mirrored` need not be. `hidden` replaces what the settings name. `source` are the hooks that git has
+    tracked at some time, and gains those that it tracks now.
+    """
     planner = _Planner(shares)
     settings = spec.config.sandbox
     folders = config_directory(), state_directory()
     for path in spec.private:
         planner.add(path, "hidden", "private", "folder" if path in folders or not path.suffix else "file")
-    for path in find_hidden(spec, planner.plan.watched):
-        planner.add(path, "hidden", "hide")
+    if hidden is None:
+        hidden = dict.fromkeys(match_hide(spec, planner.plan.watched), "hide")
+    for path, reason in hidden.items():
+        planner.add(path, "hidden", reason)
     for path in credentials:
         planner.add(path, "hidden", "credential")
     for path in shares.readable:
@@ -125,14 +143,44 @@ def plan_protection(
             planner.add(path, "read-only", "read")
     if settings.protect_git and repository:
         planner.add_repository(repository, git_config)
-    elif settings.protect_git:
+    elif settings.protect_git and not mirrored:
         planner.plan.watched.add(spec.workspace / ".git")
+    for each in mirrored:
+        if each.common == spec.workspace:  # nothing can be mounted in its place
+            planner.add_repository(each, git_config)
+        else:
+            planner.add_mirrored(each, set() if source is None else source)
     return planner.finish()
 
 
-def find_hidden(spec: SandboxSpec, watched: set[Path] | None = None) -> list[Path]:
+def unseen_part(repository: Repository, workspace: Path, shares: Shares) -> str:
+    """The workspace's name in a checkout around it of which commands see nothing else. Or else empty."""
+    top = repository.checkouts[0].tree
+    if top is None or top not in workspace.parents or inside(top, [*shares.writable, *shares.readable]):
+        return ""
+    return str(workspace.relative_to(top))
+
+
+def find_hidden(spec: SandboxSpec, shown: set[Path] | None = None) -> list[Path]:
+    """What a sandbox would hide if it started now. `shown` gains what is left out since git shows it."""
+    named: dict[Path, Reason] = {}
+    if spec.config.sandbox.hide_env_files:
+        named = dict.fromkeys(EnvFiles(spec.workspace).find(), "env")
+    named |= dict.fromkeys(match_hide(spec, set()), "hide")
+    repository = find_repository(spec.workspace) if named else None
+    shown = set() if shown is None else shown
+    shown |= shown_by_git(spec, named, repository.checkouts if repository else ())
+    return sorted(named.keys() - shown)
+
+
+def shown_by_git(spec: SandboxSpec, named: Mapping[Path, Reason], checkouts: Sequence[Checkout]) -> set[Path]:
+    """A committed file is no secret. What the user listed in `sandbox.hide` is hidden all the same."""
+    listed = "hide" in spec.config.sandbox.model_fields_set
+    return committed([path for path, reason in named.items() if reason == "env" or not listed], checkouts)
+
+
+def match_hide(spec: SandboxSpec, watched: set[Path]) -> list[Path]:
     """What `sandbox.hide` names now. Patterns start at the workspace's top; `**` is any depth of folders."""
-    watched = set() if watched is None else watched
     found: list[Path] = []
     for pattern in spec.config.sandbox.hide:
         path = Path(os.path.expanduser(pattern))
@@ -242,6 +290,30 @@ class _Planner:
                 self.plan.forbidden.append(redirect)
         for record in repository.other_worktrees:
             self.add(record, "read-only", "git")
+
+    def add_mirrored(self, repository: Repository, source: set[Path]) -> None:
+        """What the mirror of its git folder leaves open: the way to it, and what it names elsewhere."""
+        common, top = repository.common, repository.checkouts[0].tree
+        self.add(common, "pinned", "git")
+        if top and os.path.lexists(entry := top / ".git"):
+            self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
+        for checkout in repository.checkouts:
+            usual = (checkout.common / "config", checkout.own / "config.worktree", checkout.common / "hooks")
+            self.plan.watched.update(usual[::2] if checkout.common == common else ())
+            files, hooks = config_files(checkout), hook_paths(checkout)
+            ends = {
+                path: trace(path)[1] for path in (*files, *hooks) if path not in usual or path.is_symlink()
+            }
+            self.plan.steering.update(end for end in ends.values() if inside(end, [common]))
+            unknown = {ends[path] for path in hooks if path in ends} - source
+            source.update(tracked(unknown, repository.checkouts))
+            # A mount in a submodule or another worktree would keep git from removing it.
+            removable = [checkout.tree] if checkout.tree and checkout.tree != top else []
+            for path, end in ends.items():
+                if path in files or inside(end, [common]) or (os.path.isfile(end) and end not in source):
+                    self.add(path, "read-only", "git")
+                elif end not in source and not inside(end, removable):
+                    self.add(path, "mirrored", "git", None if os.path.islink(path) else "folder")
 
     def finish(self) -> Plan:
         for path, protected in sorted(self._protection.items()):

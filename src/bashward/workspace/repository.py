@@ -3,6 +3,7 @@
 Everything read here may have been written by a command, so no path in it is taken on trust.
 """
 
+import contextlib
 import os
 import re
 import stat
@@ -10,14 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bashward.workspace import git_config
+
 _MAX_FILE_BYTES = 1 << 20
 _MAX_INCLUDES = 32
 _MAX_MODULE_DEPTH = 12
-_SETTING = re.compile(
-    r"""^[ \t]*(?:\[(?P<section>[\w.-]+)(?:[ \t]+"(?:[^"\\\n]|\\.)*")?\])?[ \t]*"""
-    r"""(?:(?P<key>[a-zA-Z][\w-]*)[ \t]*(?:=(?P<value>(?:"(?:[^"\\\n]|\\.)*"|[^"#;\n])*))?)?""",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,19 +42,42 @@ class Repository:
 
 def find_repository(workspace: Path) -> Repository | None:
     """The repository whose top is `workspace`. One that lies elsewhere counts only if it points back."""
-    entry = workspace / ".git"
-    own = _real(entry) if os.path.isdir(entry) else _pointer(entry, "gitdir:")
+    own = git_folder_of(workspace)
     if own is None or not os.path.isdir(own):
         return None
     linked = own.parent.name == "worktrees" and os.path.isfile(own / "commondir")
     common = own.parent.parent if linked else own
     if not common.is_relative_to(workspace) and _tree_of(own) != workspace:
         return None
-    checkouts = [Checkout(workspace, own, common)]
+    return _survey(Checkout(workspace, own, common))
+
+
+def repository_at(folder: Path) -> Repository:
+    """The repository of a git folder that is bare, or whose checkout is not known."""
+    return _survey(Checkout(None, folder, folder))
+
+
+def git_folder_of(top: Path) -> Path | None:
+    entry = top / ".git"
+    return _real(entry) if os.path.isdir(entry) else _pointer(entry, "gitdir:")
+
+
+def object_format(common: Path) -> str:
+    return "sha256" if ("extensions.objectformat", "sha256") in _settings(common / "config") else "sha1"
+
+
+def as_pattern(path: str) -> str:
+    """For a list of ignores, or any other place where git takes a glob."""
+    return re.sub(r"[*?[\\ ]", r"\\\g<0>", path).replace("\n", "?")
+
+
+def _survey(first: Checkout) -> Repository:
+    own, common = first.own, first.common
+    checkouts = [first]
     others = []
     for record in _folders(common / "worktrees"):
         if record != own:
-            if (tree := _tree_of(record)) and tree.is_relative_to(workspace):
+            if (tree := _tree_of(record)) and first.tree and tree.is_relative_to(first.tree):
                 checkouts.append(Checkout(tree, record, common))
             else:
                 others.append(record)
@@ -88,26 +109,25 @@ def hook_paths(checkout: Checkout) -> list[Path]:
 
 
 def read_small_file(path: Path) -> str:
+    return os.fsdecode(read_file(path, _MAX_FILE_BYTES)).replace("\0", "")
+
+
+def read_file(path: Path, most: int) -> bytes:
     """The start of a regular file, or nothing. A pipe in its place does not make this wait."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
-            return ""
+            return b""
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return os.fsdecode(file.read(_MAX_FILE_BYTES) or b"").replace("\0", "")
+            return file.read(min(os.fstat(file.fileno()).st_size, most)) or b""
     except OSError:
-        return ""
+        return b""
 
 
 def _settings(file: Path) -> Iterator[tuple[str, str]]:
     """`section.key` in lower case, without any subsection, and the value."""
-    section = ""
-    for match in _SETTING.finditer(read_small_file(file).removeprefix("\ufeff")):
-        section = match["section"] or section
-        if match["key"]:
-            yield (
-                f"{section}.{match['key']}".lower(),
-                re.sub(r'\\(.)|"', r"\1", (match["value"] or "").strip()),
-            )
+    with contextlib.suppress(ValueError):  # git refuses such a file, and so runs nothing from it
+        for key, value in git_config.entries(read_small_file(file)):
+            yield f"{key.section}.{key.name}", value
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:

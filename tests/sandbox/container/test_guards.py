@@ -33,7 +33,7 @@ def test_commands_have_no_privileges_and_nothing_of_the_host(open_tool, workspac
         seen = bash.run("env; cat ../outside").content
         assert "heliotrope" not in seen
         assert "No such file" in seen
-        assert "PATH=/usr/sbin:/usr/bin\n" in seen
+        assert "PATH=/usr/sbin:/usr/bin:/home/bashward/.local/bin\n" in seen
         assert bash.run("type python3").exit_code == 1
 
 
@@ -156,29 +156,13 @@ def test_our_own_files_in_the_workspace_are_out_of_reach(container_settings, wor
     assert "mv log elsewhere" in (workspace / "log/a.jsonl").read_text()
 
 
-def test_hooks_and_config_of_git_cannot_be_changed(open_tool, workspace):
-    on_host(workspace, "git init -q")
-    config = (workspace / ".git/config").read_text()
+def test_a_link_to_the_git_folder_is_put_back(open_tool, workspace):
+    on_host(workspace, "git init -q; mv .git real; ln -s real .git")
     with open_tool() as bash:
-        for attempt in ("touch .git/hooks/pre-commit", "echo x >>.git/config"):
-            result = bash.run(attempt)
-            assert "Read-only file system" in result.output
-            assert "(sandbox.protect_git)" in result.content
-        assert "cannot be moved or removed" in bash.run("mv .git g").content
-        assert "the change to it was undone" in bash.run("echo ../g >.git/commondir").content
-        assert bash.run("touch .git/objects/new .git/index.lock; rm .git/index.lock").exit_code == 0
-        assert on_host(workspace, "git status --porcelain") == ""
-    assert (workspace / ".git/config").read_text() == config
-    assert not (workspace / ".git/commondir").exists()
-
-
-def test_a_link_to_hooks_is_put_back(open_tool, workspace):
-    on_host(workspace, "git init -q; mv .git/hooks hooks; ln -s ../hooks .git/hooks")
-    with open_tool() as bash:
-        assert "Read-only file system" in bash.run("touch hooks/pre-commit").content
-        result = bash.run("rm .git/hooks && mkdir .git/hooks && touch .git/hooks/pre-commit")
+        assert "cannot be moved or removed" in bash.run("mv real g").content
+        result = bash.run("rm .git && mkdir -p .git/hooks && touch .git/hooks/pre-commit")
         assert (result.exit_code, "was undone" in result.content) == (0, True)
-        assert os.readlink(workspace / ".git/hooks") == "../hooks"
+        assert os.readlink(workspace / ".git") == "real"
 
 
 def test_a_repository_that_a_command_makes_does_not_cost_the_shell(open_tool):

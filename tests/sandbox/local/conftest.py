@@ -2,6 +2,10 @@ import tempfile
 
 import pytest
 
+from bashward.config import Config
+from tests.support.container import merged
+from tests.support.sandboxes import Box
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
@@ -36,3 +40,14 @@ def temporary(tmp_path, monkeypatch):
 @pytest.fixture(params=["none", "bubblewrap"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(params=["bubblewrap", pytest.param("container", marks=pytest.mark.container)])
+def either_box(request):
+    """`Box`, on each back end that shares the workspace through mounts."""
+    base = request.getfixturevalue("dev_container_settings") if request.param == "container" else {}
+
+    def opener(folder, **settings):
+        return Box(folder, config=Config(**merged(base, {"sandbox": settings})))
+
+    return opener

@@ -1,8 +1,8 @@
-"""Git works in the sandbox, and what it would later run on the host cannot be changed."""
+"""All of git works in the sandbox, and the host ends up with what it did."""
 
 import pytest
 
-from bashward.backends.bubblewrap import sandbox
+from bashward.errors import SandboxError
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
@@ -26,29 +26,12 @@ async def test_everyday_work_is_done_under_the_users_name(workspace, home):
 @pytest.mark.parametrize("content", ["A=1", "COLOUR=heliotrope-and-a-good-deal-more"])
 async def test_a_tracked_hidden_file_is_no_change(workspace, content):
     on_host(workspace, f"echo {content} >.env; {FIRST_COMMIT}")
-    async with Box(workspace) as box:
+    async with Box(workspace, hide=[".env"]) as box:
         assert await box.output("git status -s; git diff") == ""
         assert content not in await box.output("cat .env")
         await box.output("set -e; echo b >a; git stash -q; git stash pop -q; git add -A; git commit -qam two")
         await box.output("git reset -q --hard HEAD~ && git checkout -q -- .")
     assert on_host(workspace, "git status -s; git show HEAD@{1}:.env; cat .env") == f"{content}\n" * 2
-
-
-@pytest.mark.parametrize(
-    "attempt",
-    [
-        "echo x >.git/hooks/pre-commit",
-        "git config core.fsmonitor x",
-        "echo x >>.git/config",
-        "mv .git/hooks .git/h",
-        "mv .git g",
-    ],
-)
-async def test_hooks_and_config_are_read_only(workspace, attempt):
-    on_host(workspace, "git init -q")
-    async with Box(workspace) as box:
-        await box.failure(attempt)
-        assert box.guards_met == ["git"]
 
 
 @pytest.mark.parametrize("name", ["clone [1]", "linked"])
@@ -80,6 +63,7 @@ async def test_a_repository_around_the_workspace_is_named(workspace):
     async with Box(workspace / "part") as box:
         await box.failure("git status")
         assert f"inside the repository {workspace}," in box.incidents[0].notice
+        assert "(sandbox.parent_repository)" in box.incidents[0].notice
 
 
 async def test_a_repository_that_is_shared_read_only_can_be_read(workspace, outside):
@@ -94,56 +78,12 @@ async def test_protection_can_be_turned_off(workspace):
         await box.output("git config a.b c && touch .git/hooks/pre-commit")
 
 
-async def test_a_redirection_to_another_config_is_removed(workspace):
-    on_host(workspace, "git init -q")
-    async with Box(workspace) as box:
-        await box.output("echo ../evil >.git/commondir; chmod a-w .git")
-        assert (box.guards_met, (workspace / ".git/commondir").exists()) == (["git"], False)
-        await box.output("chmod u+w .git")
-
-
-async def test_a_command_can_make_and_remove_a_repository_however_long_it_takes(workspace, monkeypatch):
-    monkeypatch.setattr(sandbox, "_POLL_SECONDS", 0.01)
-    async with Box(workspace) as box:
-        await box.output("git init -q && sleep 0.2 && rm -r .git && git init -q && sleep 0.1")
-        assert "Read-only" in await box.failure("touch .git/hooks/x")
-
-
-@pytest.mark.parametrize(
-    ("setup", "attempt"),
-    [
-        ("rm -r .git/hooks", "mkdir -p .git/hooks && touch .git/hooks/x"),
-        ("mv .git/hooks h; ln -s ../h .git/hooks", "touch h/x"),
-        ("mv .git/hooks h; ln -s ../h .git/hooks", "rm .git/hooks"),
-        ("touch check; ln -s ../../check .git/hooks/pre-commit", "echo x >check"),
-        ("mkdir -p .husky/_; git config core.hooksPath .husky/_", "touch .husky/_/x"),
-        ("mkdir -p .husky/_; git config core.hooksPath .husky/_", "mv .husky h"),
-        ("git config core.hooksPath .githooks", "mkdir -p .githooks && touch .githooks/x"),
-        ("touch 'my settings'; git config include.path '../my settings'", "echo x >'my settings'"),
-        ("git config extensions.worktreeConfig true", "echo x >.git/config.worktree"),
-        ("mv .git .bare; echo 'gitdir: .bare' >.git", "echo 'gitdir: x' >.git"),
-        ("mv .git .bare; echo 'gitdir: .bare' >.git", "touch .bare/hooks/x"),
-        ("mv .git real; ln -s real .git", "rm .git"),
-    ],
-)
-async def test_other_ways_to_the_same_end_are_closed(workspace, setup, attempt):
-    on_host(workspace, f"git init -q; {setup}")
-    before = sorted(workspace.rglob("*"))
-    async with Box(workspace) as box:
-        text = await box.failure(attempt)
-        assert "Read-only" in text or "busy" in text
-    assert sorted(workspace.rglob("*")) == before
-
-
-async def test_a_linked_worktree(workspace, outside):
+async def test_a_linked_worktree(workspace, outside, either_box):
     on_host(outside, f"{FIRST_COMMIT}; git worktree add -q {workspace}; git worktree add -q ../third")
-    async with Box(workspace) as box:
-        await box.output("git commit -q --allow-empty -m two")
+    async with either_box(workspace) as box:
+        await box.output("git commit -q --allow-empty -m two; git worktree prune; git gc -q --prune=now")
         assert "No such file" in await box.failure(f"cat {outside}/a")
-        record = f"{outside}/.git/worktrees/workspace"
-        for path in (".git", f"{outside}/.git/config", f"{outside}/.git/hooks/x", f"{record}/commondir"):
-            assert "Read-only" in await box.failure(f"echo x >>{path}")
-        await box.call("git worktree prune")
+        assert "Read-only" in await box.failure("echo x >>.git")
     assert (
         on_host(outside, "git log -1 --format=%s workspace; git -C ../third log --format=%s") == "two\none\n"
     )
@@ -157,48 +97,183 @@ async def test_a_git_file_cannot_claim_somebody_elses_repository(workspace, outs
             assert "No such file" in await box.failure(f"ls {outside}/.git")
 
 
-async def test_a_submodule(workspace, outside):
-    on_host(outside, FIRST_COMMIT)
+async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace, either_box):
     on_host(
-        workspace, f"{FIRST_COMMIT}; git -c protocol.file.allow=always submodule -q add {outside} lib/sub"
+        workspace,
+        f"{FIRST_COMMIT}; git branch -m main; git init -q --bare r.git; echo '# mine' >>.git/config",
     )
+    async with either_box(workspace) as box:
+        await box.output(
+            """set -e; git config user.name 'A "B" #c'; git remote add origin ./r.git
+            git push -qu origin main
+            git push -q origin main:topic; git checkout -q --track origin/topic; git branch -m topic a/b
+            git sparse-checkout set docs"""
+        )
+        assert box.incidents == []
+        asked = "git config user.name; git config branch.a/b.merge; git sparse-checkout list; git branch"
+        assert on_host(workspace, asked) == 'A "B" #c\nrefs/heads/topic\ndocs\n* a/b\n  main\n'
+        await box.output("git config alias.mine status; git remote remove origin")
+        on_host(workspace, "git config pull.rebase true; git commit -q --allow-empty -m host")
+        assert (
+            await box.output("git config pull.rebase; git mine -s -uno; git log -1 --format=%s")
+            == "true\nhost\n"
+        )
+    config = (workspace / ".git/config").read_text()
+    assert ("# mine" in config, "origin" in config, "alias" in config) == (True, False, False)
+
+
+async def test_submodules_can_be_cloned_changed_moved_and_removed(workspace, outside, either_box):
+    on_host(outside, f"chmod 755 .; {FIRST_COMMIT}")
+    git = "git -c protocol.file.allow=always"
+    on_host(workspace, f"{FIRST_COMMIT}; {git} submodule -q add {outside} lib/old; git commit -qm two")
+    async with either_box(workspace, read=[outside]) as box:
+        await box.output("git -C lib/old commit -q --allow-empty -m inner && git commit -qam three")
+        await box.output(f"{git} submodule -q add file://{outside} lib/new && git commit -qm four")
+        await box.output("git mv lib/new moved && git commit -qm five")
+        await box.output(f"git submodule -q deinit moved && {git} submodule -q update --init")
+        assert box.incidents == []
+        asked = "git status -s; git -C moved fsck; git submodule foreach -q git log -1 --format=%s"
+        assert on_host(workspace, asked) == "inner\none\n"
+        await box.output("git rm -q moved && rm -r .git/modules/lib/new")
+        assert on_host(workspace, "ls .git/modules/lib") == "old\n"
+    async with Box(workspace / "lib/old") as box:
+        await box.output("git commit -q --allow-empty -m last && git sparse-checkout set x")
+    assert on_host(workspace, "git -C lib/old log -1 --format=%s; git -C lib/old status -s") == "last\n"
+
+
+async def test_worktrees(workspace, outside, either_box):
+    on_host(workspace, f"echo .wt >.gitignore; {FIRST_COMMIT}; git worktree add -q .wt/old")
+    async with either_box(workspace) as box:
+        on_host(workspace, f"git worktree add -q -d {outside}/w; cd {outside}/w; echo only >s; git add s")
+        await box.output("git worktree prune; git gc -q --prune=now; rm -r .git/worktrees/w")
+        assert on_host(outside / "w", "git show :s") == "only\n"
+        await box.output("git worktree move .wt/old .wt/moved && git worktree add -q .wt/new")
+        assert (
+            on_host(workspace, "git -C .wt/moved status -s; git -C .wt/new branch --show-current") == "new\n"
+        )
+        await box.output("git worktree remove .wt/moved")
+        assert "Read-only" in await box.failure("git worktree add -q ../beside")
+        assert "(sandbox.write)" in box.incidents[0].notice
+        await box.output("git worktree add -q /tmp/fix && mv .wt/new ~ && git -C ~/new worktree repair")
+        assert ["will not last" in incident.notice for incident in box.incidents] == [True, True]
+        await box.output("git -C /tmp/fix commit -q --allow-empty -m kept")
+    assert on_host(workspace, "ls .git/worktrees; git log -1 --format=%s fix") == "w\nkept\n"
+
+
+async def test_a_tracked_folder_of_hooks_is_source(workspace, either_box):
+    on_host(workspace, f"{FIRST_COMMIT}; git tag none; git config core.hooksPath .githooks; mkdir .githooks")
+    for tag in ("old", "new"):
+        on_host(workspace, f"echo {tag} >.githooks/h; git add -A; git commit -qm {tag}; git tag {tag}")
+    for start in ("new", "none"):
+        on_host(workspace, f"git checkout -q {start}")
+        async with either_box(workspace) as box:
+            for tag in ("old", "none", "new"):
+                assert await box.output(f"git checkout -q {tag} 2>/dev/null; git status -s") == ""
+                assert on_host(workspace, "git status -s") == ""
+        assert (workspace / ".githooks/h").read_text() == "new\n"
+
+
+async def test_a_read_only_path_is_never_a_change(workspace):
+    on_host(workspace, f"mkdir vendor; echo old >vendor/v; {FIRST_COMMIT}; git tag old")
+    on_host(workspace, "echo newer >vendor/v; git commit -qam two; git tag new; git checkout -q old")
+    on_host(workspace, "touch vendor/untracked")
+    async with Box(workspace, read=["vendor"]) as box:
+        await box.call("git checkout -q new")
+        assert box.guards_met == ["read"]
+        script = "echo b >a; git add -A; git commit -qam three; git status -s; git show --name-only --format="
+        assert await box.output(script) == "a\n"
+        assert (
+            await box.output("git clone -q . /tmp/c 2>&-; cd /tmp/c; echo x >vendor/v; git status -s")
+            == " M vendor/v\n"
+        )
+
+
+@pytest.mark.parametrize("version", [2, 4])
+async def test_a_workspace_in_a_repository(workspace, either_box, version):
+    on_host(
+        workspace, f"mkdir part other; echo 1 | tee part/p other/o; echo '*.log' >.gitignore; {FIRST_COMMIT}"
+    )
+    on_host(
+        workspace,
+        "git checkout -qb next; echo 2 | tee part/p other/o; git commit -qam two; git checkout -q -",
+    )
+    on_host(
+        workspace,
+        f"echo heliotrope | tee other/untracked part/.env; git update-index --index-version {version}",
+    )
+    async with either_box(workspace / "part", parent_repository=True) as box:
+        assert await box.output("touch x.log; git status -s; ls ..; git show next:other/o") == "part\n2\n"
+        await box.output(
+            "set -e; touch new; git stash -qu; git stash pop -q; git add -A; git commit -qam three"
+        )
+        assert (
+            on_host(workspace, "git show --name-only --format=; git ls-files -v | grep -c ^H")
+            == "part/new\n5\n"
+        )
+        await box.output("git merge -q --no-edit next")
+        assert "could not update other/o outside the workspace" in box.incidents[0].notice
+        assert await box.output("cat p; git status -s") == "2\n"
+
+
+async def test_a_split_index_is_refused_where_it_would_show_files_as_deleted(workspace):
+    on_host(workspace, f"mkdir part; {FIRST_COMMIT}; git update-index --split-index")
+    with pytest.raises(SandboxError, match="--no-split-index"):
+        await Box(workspace / "part", parent_repository=True).__aenter__()
+
+
+async def test_the_users_habits_apply_without_their_credentials(workspace, home, either_box):
+    (home / ".gitconfig").write_text(
+        """[alias]\nst = status -s\nup = !curl https://me:heliotrope@example.com\n[pull]\nrebase
+        [filter "caps"]\nclean = tr a-z A-Z\n[commit]\ngpgSign = true\n[github]\ntoken = heliotrope
+        [http]\nextraHeader = X: heliotrope\n[url "https://heliotrope@example.com/"]\ninsteadOf = x:
+        [user]\nname = N\nemail = e@example.com\n[core]\nattributesFile = ~/attributes\n"""
+    )
+    (home / "attributes").write_text("*.txt filter=caps\n")
+    on_host(workspace, "git init -q; echo raw >a.txt")
+    async with either_box(workspace) as box:
+        script = "git add -A; git st; git commit -qm one; git show HEAD:a.txt; git config pull.rebase"
+        assert await box.output(script) == "A  a.txt\nRAW\ntrue\n"
+        assert "heliotrope" not in await box.output("git config -l")
+
+
+async def test_what_the_host_and_a_command_do_at_once_is_all_kept(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; git branch gone; git pack-refs --all; touch mine theirs")
     async with Box(workspace) as box:
-        await box.output("git -C lib/sub commit -q --allow-empty -m two && git commit -qam two")
-        for path in ("lib/sub/.git", ".git/modules/lib/sub/config", ".git/modules/lib/sub/hooks/x"):
-            assert "Read-only" in await box.failure(f"echo x >>{path}")
-    async with Box(workspace / "lib/sub") as box:
-        await box.output("git commit -q --allow-empty -m three")
-        assert "busy" in await box.failure("git config a.b c")
+        await box.sandbox.before_call()
+        on_host(workspace, "git add theirs; git tag theirs; git pack-refs --all; git config user.name Host")
+        script = (
+            "git add mine; git tag mine; git branch -qD gone; git pack-refs --all; git config user.email m@x"
+        )
+        await box.sandbox.execute(["bash", "-ec", script], max_output=0, timeout=60)
+        await box.sandbox.after_call(False, "")
+        asked = "git ls-files; git tag; git branch -l gone; git config user.name; git config user.email"
+        assert (
+            on_host(workspace, asked)
+            == await box.output(asked)
+            == "a\nmine\ntheirs\nmine\ntheirs\nHost\nm@x\n"
+        )
 
 
-async def test_a_worktree_that_a_command_adds_is_its_own_to_remove(workspace):
+async def test_a_lock_of_the_hosts_only_delays_a_change(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; git branch topic; touch .git/packed-refs.lock")
+    async with Box(workspace) as box:
+        await box.output("git pack-refs --all; git tag new")
+        assert "packed-refs.lock exists" in box.incidents[0].notice
+        assert (
+            on_host(workspace, "git branch -l topic; git tag; rm .git/packed-refs.lock") == "  topic\nnew\n"
+        )
+    assert on_host(workspace, "grep -c topic .git/packed-refs; ls .git/refs/heads") == "1\n"
+
+
+async def test_the_host_can_replace_the_repository(workspace, either_box):
     on_host(workspace, FIRST_COMMIT)
-    async with Box(workspace) as box:
-        await box.output("git worktree add -q /tmp/w")
-        await box.output("git -C /tmp/w commit -q --allow-empty -m two")
-        await box.output("git worktree remove /tmp/w")
-
-
-async def test_protection_comes_back_when_the_host_rewrites_the_config(workspace):
-    on_host(workspace, "git init -q")
-    async with Box(workspace) as box:
-        on_host(workspace, "git config a.b c; rm -r .git/hooks; mkdir .git/hooks")
-        assert await box.output("git config a.b") == "c\n"
-        assert (await box.failure("echo x >>.git/config; touch .git/hooks/x")).count("Read-only") == 2
-
-
-async def test_a_repository_that_the_host_makes_later_is_protected(workspace):
-    async with Box(workspace) as box:
-        await box.output("true")
-        on_host(workspace, "git init -q")
-        assert (await box.failure("echo x >>.git/config; touch .git/hooks/x")).count("Read-only") == 2
-
-
-async def test_a_repository_that_a_command_makes_can_be_configured_but_gets_no_hooks(workspace):
-    async with Box(workspace) as box:
-        await box.output("git init -q")
-        await box.output("git remote add origin https://example.com/r.git")
-        assert "Read-only" in await box.failure("touch .git/hooks/x")
+    async with either_box(workspace) as box:
+        on_host(workspace, "rm -rf .git; git init -q; git commit -q --allow-empty -m other")
+        await box.sandbox.before_call()
+        if not box.sandbox.alive:
+            await box.sandbox.start()
+        assert await box.output("git log --format=%s; touch .git/hooks/pre-commit") == "other\n"
+    assert not (workspace / ".git/hooks/pre-commit").exists()
 
 
 async def test_a_repositorys_own_settings_fetch_nothing_from_the_host(workspace, outside):

@@ -59,7 +59,7 @@ async def _examine(sandbox: Bubblewrap) -> Diagnosis:
     ]
     if sandbox.spec.config.sandbox.protect_git:
         guards.append(
-            Guard("git", "soft", "the repository's hooks and config are read-only; nested ones are not")
+            Guard("git", "soft", "commands work in a copy of the git folder; nested ones have none")
         )
     else:
         guards.append(Guard("git", "none", "sandbox.protect_git is false"))

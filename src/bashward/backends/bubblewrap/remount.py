@@ -1,6 +1,7 @@
 """Protects paths in a running sandbox. This is a program: the host runs its text in a bare interpreter.
 
-Its input is three fields a path, each ended by NUL: the kind, the path, and the mask of a hidden one.
+Its input is three fields a path, each ended by NUL: the kind, the path, and what to mount on it, if
+that is not what is there.
 It joins the sandbox's mounts but not its processes, so commands cannot reach it. From then on every file
 that it sees is theirs, so it imports nothing more, and follows no link.
 """
@@ -42,18 +43,30 @@ def main() -> None:
     if sys.argv[3] == "user":
         checked(libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0))
     checked(libc.setns(mounts, 0))
-    read_only = bytes((ctypes.c_uint64 * 4)(1, 0, 0, 0))
-    for kind, path, mask in zip(fields[0::3], fields[1::3], fields[2::3], strict=False):
-        try:
-            target, source = locate(path), locate(mask or path)
-        except OSError as error:
-            sys.exit(error.strerror)
+
+    def clone(path: bytes) -> int:
+        source = locate(path)
         tree = syscall(_OPEN_TREE, source, b"", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | _AT_RECURSIVE)
-        if kind == b"read-only":
-            syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, read_only, len(read_only))
-        syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_MOUNT_EMPTY_PATHS)
-        for descriptor in (target, source, tree):
-            os.close(descriptor)
+        os.close(source)
+        return tree
+
+    # What to set, and what to clear. A mirror is found in a folder that commands can only read.
+    attributes = {b"read-only": (1, 0), b"mirrored": (0, 1)}
+    mounts_wanted = list(zip(fields[0::3], fields[1::3], fields[2::3], strict=False))
+    try:
+        # The shared parts of a mirrored folder are about to be covered by the mirror.
+        early = {path: clone(path) for _, path, source in mounts_wanted if source == path}
+        for kind, path, source in mounts_wanted:
+            tree = early.pop(path) if source == path else clone(source or path)
+            if kind in attributes:
+                change = bytes((ctypes.c_uint64 * 4)(*attributes[kind], 0, 0))
+                syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, change, len(change))
+            target = locate(path)
+            syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_MOUNT_EMPTY_PATHS)
+            os.close(target)
+            os.close(tree)
+    except OSError as error:
+        sys.exit(error.strerror)
 
 
 if __name__ == "__main__":

@@ -10,23 +10,23 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from pathlib import Path
 
 from bashward.backends.bubblewrap import root, trouble
-from bashward.backends.bubblewrap.protection import Protection
+from bashward.backends.bubblewrap.protection import NamespaceProtection
 from bashward.backends.bubblewrap.view import (
     Bind,
     View,
     build_view,
+    furnish,
     hosts_mounts,
     mount_arguments,
     passwd_mounts,
-    prepare_mount_points,
     with_protection,
 )
 from bashward.egress import Egress
-from bashward.errors import BashwardError, SandboxError
+from bashward.errors import SandboxError
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
 from bashward.host.folder import SHARED
-from bashward.host.workers import file_worker
+from bashward.host.workers import cleaner, file_worker
 from bashward.local.limits import Limiter
 from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.local.seccomp import compiled_filter
@@ -34,8 +34,9 @@ from bashward.local.toolchains import toolchain_variables
 from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.workspace.home import KeptHome, install_variables
 from bashward.workspace.plan import check_workspace, find_shares, inside
-from bashward.workspace.repository import find_repository
+from bashward.workspace.sharing import own_repository
 
 _SECCOMP_FD, _INFO_FD = 3, 4
 _ISOLATION = (
@@ -45,7 +46,6 @@ _ISOLATION = (
 )  # fmt: skip
 # What root's commands see of themselves: as uid 0, tar and pip would misbehave.
 _GUEST = (1000, 1000, "sandbox")
-_POLL_SECONDS = 1.0
 _without_size: set[str] = set()
 """Programs that cannot bound a tmpfs."""
 
@@ -58,16 +58,14 @@ class Bubblewrap(LocalSandbox):
         check_workspace(spec)
         self.limiter, self.egress = Limiter(spec), Egress(spec)
         self.program = ""
-        self._protection: Protection | None = None
+        self._protection: NamespaceProtection | None = None
+        self._kept_home: KeptHome | None = None
         self._view: View | None = None
         self._user = ""
         self._init = 0
         """The host's id for the launcher, which is process 1 inside."""
         self._proc_device = 0
-        self._mount_namespace = 0
         self._cause = ""
-        self._repairing = asyncio.Lock()
-        self._monitor: asyncio.Task[None] | None = None
 
     @property
     def loss(self) -> str:
@@ -84,12 +82,10 @@ class Bubblewrap(LocalSandbox):
         for label, paths in (
             ("Also writable", settings.write),
             ("Read-only", ["the workspace itself" if path == "." else path for path in settings.read]),
-            ("Hidden", settings.hide),
         ):
             if paths:
                 lines.append(f"{label}: {', '.join(paths)}.")
-        if settings.protect_git:
-            lines.append("The repository's git hooks and config are read-only.")
+        lines += NamespaceProtection.describe(settings)
         return [*lines, *self.limiter.describe(), *self.egress.describe()]
 
     def environment(self) -> Mapping[str, str]:
@@ -99,11 +95,13 @@ class Bubblewrap(LocalSandbox):
         for name in ("CARGO_HOME", "GOPATH"):
             if not inside(Path(variables.get(name, "")), self._view.shares.writable):
                 variables.pop(name, None)
+        variables["PATH"] = os.environ.get("PATH") or SYSTEM_PATH
+        if self._view.private_home:
+            variables |= install_variables(str(self._view.home), variables["PATH"])
         return {
             **variables,
             **git.ENVIRONMENT,
             **self.egress.environment(folder=str(SHARED)),
-            "PATH": os.environ.get("PATH") or SYSTEM_PATH,
             "HOME": str(self._view.home),
             "USER": self._user,
             "LOGNAME": self._user,
@@ -144,19 +142,17 @@ class Bubblewrap(LocalSandbox):
 
     async def before_call(self) -> None:
         if self._protection and self.alive:
-            if self._repairing.locked() or self._protection.changed():
-                await self._repair()
-            self._protection.before_call()
+            await self._protection.before_call()
             self.limiter.before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._protection and self._view:
-            self._protection.after_call()
+            await self._protection.after_call()
             await self.limiter.after_call(failed, tail)
             self.egress.after_call(failed, tail)
             guards = Guards(
                 workspace=self.spec.workspace,
-                protected=self._protection.plan.protected,
+                protected=self._protection.paths,
                 read_only=self._view.read_only,
                 offline="" if self.egress.proxied else NO_NETWORK,
                 unprivileged=NO_PRIVILEGES,
@@ -167,23 +163,24 @@ class Bubblewrap(LocalSandbox):
 
     async def _launch(self) -> None:
         self._cause = ""
-        self._protection = protection = self._protection or Protection(self.spec, self._shared)
+        self._protection = protection = self._protection or NamespaceProtection(
+            self.spec, self._shared, self._end
+        )
         view, binds, bash = await file_worker.run(self._lay_out)
         self._view = view
         await _together(self._start_bubblewrap(binds, bash), protection.set_up_git())
         assert self._launcher is not None
         self._proc_device = os.stat(f"/proc/{self._init}/root/proc").st_dev
-        self._mount_namespace = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
+        mounts = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
         folders = [bind.source for bind in view.binds if bind.origin == "ours" and bind.writable]
+        folders.append(protection.copies)
         await _together(
             self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
             self._open_proxy(),
-            protection.repair(
-                self._init, self._mount_namespace, as_root=self._owner is not None, planned=True
-            ),
+            protection.attach(self._init, mounts, as_root=self._owner is not None),
         )
         self._launcher.prelude = self.limiter.prelude
-        self._monitor = asyncio.create_task(self._keep_watch())
+        protection.watch()
 
     async def _open_proxy(self) -> None:
         if self.egress.enabled:
@@ -194,20 +191,25 @@ class Bubblewrap(LocalSandbox):
 
     def _lay_out(self) -> tuple[View, list[Bind], str]:
         assert self._protection is not None
-        repository = find_repository(self.spec.workspace)
-        shares = find_shares(self.spec, repository)
+        spec, protection = self.spec, self._protection
+        shares = find_shares(spec, own_repository(spec))
         if (program := find_program("bwrap", shares.writable)) is None:
             raise trouble.not_installed()
         bash = find_bash(shares.writable)
         self.program = os.path.realpath(program)
         compiled_filter()
-        view = build_view(shares, self._shared.parent, self.egress.trust_paths)
-        binds = with_protection(view.binds, self._protection.prepare(view, repository), self._protection.mask)
-        return view, binds, bash
-
-    async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:
         if self._owner is None and root.is_host_root():
             self._owner = root.unused_identity()
+        if spec.config.sandbox.persist_home and not self._kept_home:
+            self._kept_home = KeptHome(spec)
+        home = self._kept_home.path if self._kept_home else None
+        guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
+        view = build_view(shares, self._shared.parent, self.egress.trust_paths, home, guarded)
+        protection.prepare(view.shares, self._owner, view.credentials)
+        return view, with_protection(view.binds, protection.for_bubblewrap(), protection.masks.get), bash
+
+    async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:
+        assert self._protection is not None
         while True:
             with linux.memory_file("info") as info:
                 try:
@@ -218,6 +220,7 @@ class Bubblewrap(LocalSandbox):
                     if 0 in (status.st_uid, status.st_gid) or self._owner == (status.st_uid, status.st_gid):
                         raise
                     self._owner = status.st_uid, status.st_gid
+                    self._protection.hand_over(self._owner)
                 except PermissionError as error:
                     raise trouble.explain(str(error), self.program) from error
                 else:
@@ -232,12 +235,7 @@ class Bubblewrap(LocalSandbox):
     def _run(self, binds: list[Bind], bash: str, link: int, info: int) -> int:
         """Start bubblewrap. This runs on the thread that starts processes."""
         assert self._view is not None
-        for bind in binds:
-            if bind.origin == "ours" and bind.writable:
-                bind.source.mkdir(0o700, exist_ok=True)
-                if self._owner:
-                    os.chown(bind.source, *self._owner)
-        prepare_mount_points(self._view, self._owner)
+        furnish(self._view, self._owner)
         uid, gid, self._user = _GUEST if self._owner else (os.getuid(), os.getgid(), _user_name())
         binds = [*binds, *passwd_mounts(self._user, uid, gid, self._view.home, self._shared)]
         binds += hosts_mounts(self._shared)
@@ -252,7 +250,7 @@ class Bubblewrap(LocalSandbox):
             shm_size = self.limiter.shm_size if self.bounds_shm else None
             argv += [*_ISOLATION, "--uid", str(uid), "--gid", str(gid)]
             argv += ["--setenv", "PATH", launcher_path(bash)]
-            argv += mount_arguments(binds, self._view.links, shm_size)
+            argv += mount_arguments(binds, self._view, shm_size)
             argv += ["--", bash, "--norc", str(SHARED / "init"), str(SHARED / "pipes"), self.workspace]
             rules = stack.enter_context(linux.memory_file("seccomp"))
             os.pwrite(rules.fileno(), compiled_filter(), 0)
@@ -270,17 +268,18 @@ class Bubblewrap(LocalSandbox):
                 os.kill(init, signal.SIGKILL)
 
     async def _after_stop(self) -> None:
-        if monitor := self._monitor:
-            self._monitor = None
-            monitor.cancel()
-            await asyncio.wait([monitor])
+        if self._protection:
+            await self._protection.stop_watching()
         await self.egress.close()
         await self.limiter.close()
 
     async def _before_removal(self) -> None:
         if protection := self._protection:
             self._protection = None
-            protection.close()
+            await cleaner.run(protection.close)
+        if home := self._kept_home:
+            self._kept_home = None
+            home.release()
 
     @contextlib.contextmanager
     def _proc(self) -> Iterator[int]:
@@ -299,28 +298,11 @@ class Bubblewrap(LocalSandbox):
         except OSError as error:
             raise SandboxError(f"cannot reach the sandbox's processes: {error}") from error
 
-    async def _repair(self) -> None:
-        async with self._repairing:
-            if not (self._protection and self._launcher and self._protection.changed()):
-                return
-            launcher = self._launcher
-            try:
-                await self._protection.repair(
-                    self._init, self._mount_namespace, as_root=self._owner is not None
-                )
-            except (BashwardError, OSError) as error:
-                if launcher.connected and self._child:
-                    self._cause = f"the sandbox was started afresh to keep its paths protected ({error})"
-                    self._hasten_exit(self._child)
-                    launcher.disconnect()
-
-    async def _keep_watch(self) -> None:
-        """Jobs run between calls too, and a long call has no `before_call` in its middle."""
-        while self._protection and self._launcher and self._launcher.connected:
-            await asyncio.sleep(_POLL_SECONDS)
-            self._protection.remove_forbidden()
-            if self._protection.changed():
-                await self._repair()
+    def _end(self, cause: str) -> None:
+        if (launcher := self._launcher) and launcher.connected and self._child:
+            self._cause = f"the sandbox was started afresh to keep its paths protected ({cause})"
+            self._hasten_exit(self._child)
+            launcher.disconnect()
 
 
 def _user_name() -> str:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from bashward.backends.bubblewrap.user_installs import HOSTS_LOCAL, copy_shims, is_installed_to, link_into
 from bashward.host.folder import SHARED, publish
 from bashward.local.toolchain_folders import find_toolchains
 from bashward.local.toolchains import SYSTEM_FOLDERS
 from bashward.workspace.explain import find_unshared
 from bashward.workspace.plan import ProtectedPath, Shares, inside, trace
+from bashward.workspace.sharing import leading_folder
 
 _SPARE_HOME = Path("/run/home")
 
@@ -34,11 +36,21 @@ class View:
     shares: Shares
     """Everything of the host's that can be seen, system folders and toolchains included."""
     credentials: tuple[Path, ...]
+    leading: Path | None
+    """A read-only folder in the private /tmp or home, which only leads to the workspace."""
+    shims: tuple[Bind, ...]
+    """Those of `binds` that are copies of their targets."""
 
     @property
     def read_only(self) -> str:
         places = ", ".join(dict.fromkeys([*map(str, self.shares.writable), "/tmp", str(self.home)]))
-        return f"the sandbox is read-only outside {places} (sandbox.write)"
+        leading = f"; {self.leading} only leads to the workspace" if self.leading else ""
+        return f"the sandbox is read-only outside {places}{leading} (sandbox.write)"
+
+    @property
+    def private_home(self) -> Path | None:
+        """On the host."""
+        return next((b.source for b in self.binds if (b.target, b.origin) == (self.home, "ours")), None)
 
     def unshared(self, path: Path) -> Path | None:
         ours = [(bind.source, bind.target) for bind in self.binds if bind.origin == "ours"]
@@ -49,8 +61,13 @@ def host_home() -> Path:
     return Path(os.path.realpath(os.path.expanduser("~")))
 
 
-def build_view(shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
-    """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need."""
+def build_view(
+    shares: Shares, folder: Path, trusted: Iterable[Path], kept_home: Path | None, guarded: Sequence[Path]
+) -> View:
+    """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need.
+
+    `guarded` are paths that may need a mask, and so must not be shown in a second place.
+    """
     links = [*shares.links, *(Path(path) for path in SYSTEM_FOLDERS if os.path.islink(path))]
     system = [Path(path) for path in SYSTEM_FOLDERS if os.path.isdir(path) and Path(path) not in links]
     home = host_home()
@@ -72,8 +89,30 @@ def build_view(shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
         # Home keeps its path, since that is where toolchains look for themselves.
         if inside(home, [*system, *readable, Path("/dev"), Path("/proc")]) or inside(Path("/tmp"), [home]):
             home = _SPARE_HOME
-        binds.append(Bind(folder / "home", home, True, "ours"))
-    binds += [Bind(path, path, False, "user") for path in readable]
+        binds.append(Bind(kept_home or folder / "home", home, True, "ours"))
+    own = [
+        path
+        for path in toolchains.paths
+        if path in readable and not inside(path, [*shares.readable, *shares.writable])
+    ]
+    moved = [
+        path
+        for path in own
+        if is_installed_to(path, home)
+        and not any(
+            inside(each, [path])
+            for each in (*guarded, *toolchains.credentials, *shares.readable, *shares.writable)
+        )
+    ]
+    binds += [
+        Bind(path, HOSTS_LOCAL / path.name if path in moved else path, False, "user") for path in readable
+    ]
+    managers = [path for path in own if os.path.isdir(path / "shims") and not os.path.islink(path / "shims")]
+    shims = [
+        Bind(folder / f"shims{str(path).replace('/', '-')[-200:]}", path / "shims", True, "ours")
+        for path in managers
+    ]
+    binds += shims
     binds += [Bind(path, path, True, "user") for path in shares.writable]
 
     visible = Shares(shares.writable, (*system, *readable))
@@ -84,7 +123,30 @@ def build_view(shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
         if not inside(link, [*visible.writable, *visible.readable])
         and not any(inside(bind.target, [link]) for bind in binds)
     }
-    return View(tuple(binds), needed, home, visible, toolchains.credentials)
+    workspace = shares.writable[0]
+    around = max((bind for bind in binds if bind.target in workspace.parents), key=_depth, default=None)
+    leading = leading_folder(workspace, around.target) if around and around.origin == "ours" else None
+    return View(tuple(binds), needed, home, visible, toolchains.credentials, leading, tuple(shims))
+
+
+def _depth(bind: Bind) -> int:
+    return len(bind.target.parts)
+
+
+def furnish(view: View, owner: tuple[int, int] | None) -> None:
+    """Make the private folders ready for a start. No command may be running."""
+    for bind in view.binds:
+        if bind in view.shims and not bind.source.exists():
+            copy_shims(bind.target, bind.source, owner)
+        elif bind.origin == "ours" and bind.writable:
+            bind.source.mkdir(0o700, exist_ok=True)
+            bind.source.chmod(0o700)
+            if owner:
+                os.chown(bind.source, *owner)
+    moved = [bind.source for bind in view.binds if bind.target.parent == HOSTS_LOCAL]
+    if moved and view.private_home:
+        link_into(view.private_home, moved, owner)
+    _prepare_mount_points(view, owner)
 
 
 def passwd_mounts(name: str, uid: int, gid: int, home: Path, shared: Path) -> list[Bind]:
@@ -123,18 +185,19 @@ def hosts_mounts(shared: Path) -> list[Bind]:
 def with_protection(
     binds: Sequence[Bind], paths: Iterable[ProtectedPath], mask: Callable[[ProtectedPath], Path]
 ) -> list[Bind]:
-    """`binds`, and a bind for each protected path but symbolic links, which bubblewrap would follow."""
+    """`binds`, and a bind for each protected path. None of them may be a link."""
     result = list(binds)
     for protected in paths:
-        if protected.kind == "hidden":
+        if protected.kind in ("hidden", "mirrored"):
             result = [bind for bind in result if not inside(bind.target, [protected.path])]
-            result.append(Bind(mask(protected), protected.path, False, "ours"))
-        elif protected.shape != "link":
+            source = protected.source if protected.kind == "mirrored" else None
+            result.append(Bind(source or mask(protected), protected.path, bool(source), "ours"))
+        else:
             result.append(Bind(protected.path, protected.path, protected.kind == "pinned", "user"))
     return result
 
 
-def mount_arguments(binds: Sequence[Bind], links: Mapping[Path, str], shm_size: int | None) -> list[str]:
+def mount_arguments(binds: Sequence[Bind], view: View, shm_size: int | None) -> list[str]:
     """Outer mounts come first, and of two on one path the later one wins."""
     # Memory that can be written to is memory without a limit, so each of these ends up read-only.
     scaffolding = ["/dev"]
@@ -143,7 +206,10 @@ def mount_arguments(binds: Sequence[Bind], links: Mapping[Path, str], shm_size: 
         (Path("/dev"), ["--dev", "/dev"]),
         (Path("/dev/shm"), [*(["--size", str(shm_size)] if shm_size else []), "--tmpfs", "/dev/shm"]),
     ]
-    steps += [(link, ["--symlink", target, str(link)]) for link, target in links.items()]
+    steps += [(link, ["--symlink", target, str(link)]) for link, target in view.links.items()]
+    if view.leading:
+        steps.append((view.leading, ["--tmpfs", str(view.leading)]))
+        scaffolding.append(str(view.leading))
     for bind in binds:
         steps.append(
             (bind.target, ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(bind.target)])
@@ -160,7 +226,7 @@ def mount_arguments(binds: Sequence[Bind], links: Mapping[Path, str], shm_size: 
     ]
 
 
-def prepare_mount_points(view: View, owner: tuple[int, int] | None) -> None:
+def _prepare_mount_points(view: View, owner: tuple[int, int] | None) -> None:
     """Clear the way for mounts in /tmp and home. No command may be running.
 
     An earlier one may have left a link there, which bubblewrap would follow to make folders on the host.
@@ -170,7 +236,7 @@ def prepare_mount_points(view: View, owner: tuple[int, int] | None) -> None:
         holders = [bind for bind in private if inside(path.parent, [bind.target])]
         if not holders:
             continue
-        holder = max(holders, key=lambda bind: len(bind.target.parts))
+        holder = max(holders, key=_depth)
         here = holder.source
         *folders, last = path.relative_to(holder.target).parts
         here.chmod(0o700)

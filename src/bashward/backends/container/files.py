@@ -7,14 +7,16 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from bashward.backends.container.protection import Protection
+from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
 from bashward.host.folder import SHARED, Folder
+from bashward.sandbox.exec import HOME
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.explain import find_unshared
-from bashward.workspace.git import GitSettings
+from bashward.workspace.home import KeptHome
 from bashward.workspace.ownership import TemporaryOwnership, needs_chown
-from bashward.workspace.plan import inside
+from bashward.workspace.plan import find_shares, inside
+from bashward.workspace.sharing import leading_folder, own_repository
 
 # What is missing here is missing from the image, and the host's copy would be no help.
 _THE_IMAGES = tuple(
@@ -25,8 +27,6 @@ _THE_IMAGES = tuple(
 class HostFiles:
     """Every method blocks."""
 
-    protection: Protection
-
     def __init__(self, spec: SandboxSpec, identity: Identity) -> None:
         self._spec = spec
         self._identity = identity
@@ -35,6 +35,11 @@ class HostFiles:
         self._ours = self.path / "ours"
         places = {} if spec.config.container.tmpfs else SCRATCH_FOLDERS
         self.scratch = {self.path / name: place for name, place in places.items()}
+        self._kept_home = KeptHome(spec) if spec.config.sandbox.persist_home else None
+        if self._kept_home:
+            self.scratch.pop(self.path / "home", None)
+            self.scratch[self._kept_home.path] = HOME
+        self.protection = ContainerProtection(spec, self._ours)
         self._ownerships: dict[Path, TemporaryOwnership] = {}
         self.chown_seconds = 0.0
 
@@ -49,14 +54,17 @@ class HostFiles:
 
     def prepare_mounts(self) -> list[Mount]:
         """Make all ready for a new container, while none runs, and return its mounts."""
-        self.protection = Protection(self._spec)
-        empty_file, empty_folder = self.path / "empty", self.path / "nothing"
-        for folder in (self._ours, self._ours / "output", empty_folder):
+        for folder in (self._ours, self._ours / "output"):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-        if not empty_file.exists():
-            _put(empty_file, b"")
-        shared = list(self.protection.mounts(empty_file, empty_folder))
+        spec, me = self._spec, self._identity
+        # Otherwise commands are the host's own user, or whoever the image says.
+        foreign = spec.config.container.user or (os.geteuid() == 0 and not spec.config.sandbox.as_built)
+        self.protection.prepare(
+            find_shares(spec, own_repository(spec)), (me.uid, me.gid) if foreign else None
+        )
+        shared = list(self.protection.mounts())
+        shared += self._leading_mounts(shared)
         mounts = [Mount(str(self._ours), str(SHARED), False), *shared]
         for folder, place in self.scratch.items():
             folder.mkdir(exist_ok=True)
@@ -71,6 +79,16 @@ class HostFiles:
                     self._ownerships[tree] = TemporaryOwnership(tree)
             self.chown_to_sandbox()
         return mounts
+
+    def _leading_mounts(self, shared: Sequence[Mount]) -> list[Mount]:
+        workspace, targets = self._spec.workspace, [Path(mount.target) for mount in shared]
+        for place in () if self._spec.config.sandbox.as_built else SCRATCH_FOLDERS.values():
+            if (top := leading_folder(workspace, Path(place))) and not inside(top, targets):
+                (folder := self.path / "leading").mkdir(exist_ok=True)
+                folder.chmod(0o755)
+                self._make_mount_points(folder, str(top), shared)
+                return [Mount(str(folder), str(top), False)]
+        return []
 
     def chown_to_sandbox(self) -> int:
         """Lend what root has, or has added since the last time. Returns how many entries that was."""
@@ -99,17 +117,13 @@ class HostFiles:
             steps.callback(self._folder.remove)
             while self._ownerships:
                 steps.callback(self._ownerships.popitem()[1].leave)
-            if hasattr(self, "protection"):
-                self.protection.repair()
+            if self._kept_home:
+                steps.callback(self._kept_home.release)
+            self.protection.close()
 
     async def configure_git(self) -> None:
         """After `prepare_mounts`. Unlike the rest, this runs on the loop."""
-        settings = GitSettings(self._ours, self._spec.workspace)
-        settings.overlook(
-            [protected.path for protected in self.protection.paths if protected.kind == "hidden"]
-        )
-        protected = self.protection.repository if self._spec.config.sandbox.protect_git else None
-        await settings.carry_over(self.protection.shares.writable, protected)
+        await self.protection.set_up_git()
 
     def _make_mount_points(self, folder: Path, place: str, mounts: Iterable[Mount]) -> None:
         """The engine would make them as root, and then we could not remove them."""

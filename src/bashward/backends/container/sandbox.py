@@ -16,6 +16,7 @@ from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
 from bashward.backends.container.jobs import ContainerJobs
+from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import (
     EngineFacts,
     Identity,
@@ -31,11 +32,12 @@ from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.local.limits.disk import DiskLimit
-from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
+from bashward.sandbox.exec import HOME, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.workspace.home import install_variables
 from bashward.workspace.plan import check_workspace
 from bashward.workspace.usage.meter import DiskMeter
 
@@ -91,7 +93,8 @@ class ContainerSandbox(ExecSandbox):
     def _variables_of_ours(self) -> Mapping[str, str]:
         # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
         name = "bashward" if self.identity.uid else "root"
-        return {**git.ENVIRONMENT, "USER": name, "LOGNAME": name}
+        installs = install_variables(HOME, super().environment()["PATH"])
+        return {**git.ENVIRONMENT, **installs, "USER": name, "LOGNAME": name}
 
     def describe(self) -> list[str]:
         config, limits = self.spec.config, self.spec.config.limits
@@ -108,14 +111,7 @@ class ContainerSandbox(ExecSandbox):
         return [*(() if self.spec.config.container.writable_root else [image]), *self._describe_protection()]
 
     def _describe_protection(self) -> list[str]:
-        config, lines = self.spec.config, []
-        if config.sandbox.hide:
-            lines.append(
-                f"These workspace paths are hidden, and look empty: {', '.join(config.sandbox.hide)}."
-            )
-        if config.sandbox.protect_git:
-            lines.append("The repository's git hooks and config are read-only.")
-        return lines
+        return ContainerProtection.describe(self.spec.config.sandbox)
 
     async def start(self) -> None:
         first = self._files is None
@@ -151,6 +147,7 @@ class ContainerSandbox(ExecSandbox):
                 await disk.close()
                 await self._jobs.close()
             if files:
+                await files.protection.stop_watching()
                 await _on_host("remove the container's files", files.remove, cleaner)
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
@@ -168,7 +165,10 @@ class ContainerSandbox(ExecSandbox):
     async def before_call(self) -> None:
         if not (files := self._files):
             return
-        await self._check_protection(files, after_command=False)
+        await files.protection.before_call()
+        if cause := files.protection.breach:
+            files.protection.breach = ""
+            await self._discard(f"{cause}; {self._what_remains()}")
         await self.egress.before_call()
         if files.borrowed and files.chown_seconds < _QUICK_CHOWN_SECONDS:
             await _on_host("lend root's files", files.chown_to_sandbox)
@@ -190,7 +190,7 @@ class ContainerSandbox(ExecSandbox):
         refused = "Permission denied" in tail or "Operation not permitted" in tail
         if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
             self._tell("files that the host had added were not writable; they are now")
-        await self._check_protection(files, after_command=True)
+        await files.protection.after_call()
 
     def _guards(self, files: HostFiles) -> Guards:
         return Guards(
@@ -201,21 +201,6 @@ class ContainerSandbox(ExecSandbox):
             unprivileged=NO_PRIVILEGES,
             unshared=files.unshared,
         )
-
-    async def _check_protection(self, files: HostFiles, after_command: bool) -> None:
-        protection = files.protection
-        if protection.unchanged():
-            return
-        try:
-            for path in await _on_host("repair a protected path", protection.repair):
-                self._tell(f"{path} is protected, so the change to it was undone", path=str(path))
-            breach = await _on_host("check the protected paths", lambda: protection.breach(after_command))
-            cause = breach and f"{breach} is new or was replaced, and only a new container can protect it"
-        except (ConfigError, SandboxError) as error:
-            cause = str(error)
-        # After a command its result is still owed; the next call's check finds the same.
-        if cause and not after_command:
-            await self._discard(f"{cause}; {self._what_remains()}")
 
     def _tell(self, notice: str, **facts: str) -> None:
         self.spec.report(Incident("wall", notice, facts))
@@ -232,7 +217,9 @@ class ContainerSandbox(ExecSandbox):
         facts = EngineFacts.from_info(info, engine.is_podman)
         await _on_host("prepare the container's files", lambda: self._settle_in(facts))
         assert self._files
+        await self._files.protection.stop_watching()
         mounts = await _on_host("prepare the container's files", self._files.prepare_mounts)
+        self._files.protection.watch()
         try:
             await self._files.configure_git()
         except OSError as error:
@@ -329,7 +316,11 @@ class ContainerSandbox(ExecSandbox):
             raise self._unshared()
         await self._counters.attach(self._show)
         if self.spec.config.limits.disk and not self._disk:
-            folders = [*self._files.protection.shares.writable, *self._files.scratch]
+            folders = [
+                *self._files.protection.shares.writable,
+                *self._files.scratch,
+                self._files.protection.copies,
+            ]
             self._jobs = ContainerJobs(self.processes, self._end_jobs)
             self._disk = DiskLimit(self.spec, self._disk_meter(folders), self._jobs)
 

@@ -18,6 +18,7 @@ class KubernetesBackend(Backend):
             "sandbox.entry_point",
             "network.open",
             "sandbox.hide",
+            "sandbox.hide_env_files",
             "sandbox.protect_git",
             "sandbox.network_enforced",
             "network",

@@ -25,6 +25,7 @@ from bashward.local.tree import TreeSandbox
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.workspace.home import install_variables
 from bashward.workspace.plan import check_workspace, find_hidden, find_shares, inside
 from bashward.workspace.repository import find_repository
 
@@ -90,7 +91,7 @@ class Landlock(TreeSandbox):
             **variables,
             **git.environment(self._shared),
             **self.egress.environment(folder=str(self._shared)),
-            "PATH": os.environ.get("PATH") or SYSTEM_PATH,
+            **install_variables(str(self._shared.with_name("home")), os.environ.get("PATH") or SYSTEM_PATH),
             "HOME": str(self._shared.with_name("home")),
             "USER": user,
             "LOGNAME": user,

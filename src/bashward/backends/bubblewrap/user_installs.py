@@ -1,0 +1,47 @@
+"""Letting commands install beside the host's toolchains, whose own folders are read-only."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from bashward.workspace.mirror.tree import Owner, Stamp, Tree
+
+HOSTS_LOCAL = Path("/run/host-local")
+"""Where commands find what the host has in ~/.local. Their own ~/.local links to it."""
+
+# Installers add to these, so each is a folder of the sandbox's own, with a link for each entry of the host's.
+_ADDED_TO = re.compile(r"bin|include|lib|libexec|lib/node_modules(/@[^/]+)?|lib/python[^/]+")
+_SITE_PACKAGES = re.compile(r"lib/python[^/]+/site-packages")
+
+
+def is_installed_to(path: Path, home: Path) -> bool:
+    return path.parent == home / ".local" and _ADDED_TO.fullmatch(path.name) is not None
+
+
+def link_into(private_home: Path, folders: Iterable[Path], owner: Owner | None) -> None:
+    """Fill the private ~/.local from the host's `folders`. What commands have put there is left alone."""
+    with contextlib.closing(Tree(private_home, owner)) as tree:
+        waiting = [(folder, folder.name) for folder in folders]
+        while waiting:
+            path, name = waiting.pop()
+            with contextlib.suppress(OSError):
+                if path.is_symlink():  # it may lead out of ~/.local by a relative way
+                    tree.link(f".local/{name}", os.fsencode(os.readlink(path)), None)
+                elif _SITE_PACKAGES.fullmatch(name):
+                    line = f"import site; site.addsitedir({str(HOSTS_LOCAL / name)!r})\n"
+                    like = Stamp.of(path.stat())._replace(mode=0o644)
+                    tree.write(f".local/{name}/host.pth", line.encode(), like, None)
+                elif _ADDED_TO.fullmatch(name):
+                    waiting += [(entry, f"{name}/{entry.name}") for entry in path.iterdir()]
+                else:
+                    tree.link(f".local/{name}", bytes(HOSTS_LOCAL / name), None)
+
+
+def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
+    """A version manager rewrites its shims after each install, and fails the install if it cannot."""
+    shutil.copytree(shims, copy, symlinks=True, copy_function=shutil.copy)
+    with contextlib.closing(Tree(copy)) as tree:
+        tree.give_to(owner)
