@@ -86,7 +86,8 @@ def parse(words: Sequence[str]) -> JobCommand:
     verb = "help" if words and words[0] in ("--help", "-h") else words[0] if words else ""
     if verb not in _OPTIONS:
         raise UsageError(f"there is no subcommand {verb[:40]!r}" if verb else "name a subcommand")
-    command, operands, rest = JobCommand(verb), [], list(reversed(words[1:]))
+    command, rest = JobCommand(verb), list(reversed(words[1:]))
+    operands: list[str] = []
     while rest:
         word = rest.pop()
         name, equals, value = word.partition("=")

@@ -115,7 +115,8 @@ def _command(name: str, arguments: Sequence[Argument]) -> Iterator[Effect]:
 
 def _split_options(arguments: Sequence[Argument], valued: str) -> tuple[dict[str, Argument], list[Argument]]:
     """As getopt does. Each `-e` gets a key of its own."""
-    options, rest = {}, list(arguments)
+    options: dict[str, Argument] = {}
+    rest = list(arguments)
     while rest and rest[0].value.startswith("-") and rest[0].value != "-":
         word = rest.pop(0)
         if word.value == "--":

@@ -8,6 +8,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from bashward.errors import SandboxError
@@ -67,12 +68,12 @@ class Channel:
         self._shell = shell
         self._handler = handler
         self._broker: Process | None = None
-        self._ended: asyncio.Task[int | None] | None = None
+        self._ended: asyncio.Future[Any] | None = None
         self._pid = 0
         self._unread = b""
         self._clients: dict[int, _Client] = {}
         """By process id, oldest first."""
-        self._tasks: set[asyncio.Future[Reply]] = set()
+        self._tasks: set[asyncio.Future[Any]] = set()
 
     @property
     def _folder(self) -> str:
@@ -83,7 +84,7 @@ class Channel:
         if self._ended and not self._ended.done():
             return
         await self.close()
-        greeting: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        greeting: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
         def on_output(data: bytes) -> None:
             *lines, rest = (self._unread + data).split(b"\n")

@@ -60,7 +60,12 @@ class StartedJob:
                 self._on_output(bytes(said[found.end() :]))
 
         process = self._process = await self._sandbox.spawn(script.ARGV, on_output)
-        settings = {"state": state_file, "text": text, "tag": self.tag, "marker": marker}
+        settings: dict[str, str | int] = {
+            "state": state_file,
+            "text": text,
+            "tag": self.tag,
+            "marker": marker,
+        }
         process.write(script.helper("jobs/starter.bash", terminal="1" * terminal, **settings))
         waits = [asyncio.ensure_future(each) for each in (ready.wait(), process.wait())]
         try:
