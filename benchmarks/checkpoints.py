@@ -69,7 +69,7 @@ def measure(workspace: Path) -> None:
     ):
         for label, command in [
             ("a call that changes nothing", "echo hi"),
-            ("a call that changes one file", "echo $RANDOM$RANDOM >>part7/package350/module17500.py"),
+            ("a call that changes one file", "echo $RANDOM$RANDOM >>part17/package350/module17500.py"),
         ]:
             times = in_turns({"on": runner(on, command), "off": runner(off, command)}, 300)
             row(label, times["on"], "checkpoints off", times["off"], 2)

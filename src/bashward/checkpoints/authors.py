@@ -1,4 +1,4 @@
-"""Who changed a file when no call was running. The kernel does not say, so this goes by signs. Pure.
+"""Who changed a file when no call was running. The kernel does not say, so this goes by signs.
 
 Where the signs leave a doubt, the answer is one that an undo leaves alone.
 """
@@ -6,7 +6,7 @@ Where the signs leave a doubt, the answer is one that an undo leaves alone.
 import fnmatch
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from bashward.checkpoints.entries import Delta, Entry, parents, split
@@ -14,9 +14,18 @@ from bashward.checkpoints.history import Author
 
 Shares = list[tuple[Author, str, Delta]]
 
+_MAX_TEXT = 100_000
 _WORD = re.compile(r"""[^\s;&|<>()'"`=/,]+""")
-_VARIABLE = re.compile(r"\$\{[^}]*\}|\$\w*|\{[^}]*\}")
-_LONE_SLEEP = re.compile(r"(?:^|(?<=[;\n])|(?<=[^&]&))\s*sleep [\w.]+\s*&(?!&)")
+_SCRIPT = re.compile(
+    r"(?<![\w./-])(?:\./)*([\w/-]{1,200}\.(?:sh|bash|py|m?js|rb|pl))\b|(?<![\w./])\./([\w/-]{1,200})"
+)
+_VARIABLE = re.compile(r"\$?\{[^{}\s]{0,40}\}|\$\w*")
+_REDIRECTED = re.compile(r">\|?\s*([^\s;&|]+)")
+_WRITES = re.compile(
+    r"\b(?:rm|rmdir|unlink|mv|cp|ln|tee|touch|truncate|chmod|dd|mkdir|remove|rmtree|write\w*|append\w*)\b"
+    r"""|\s(?:-o|-p?i|--output|--write|--fix)\b|,\s*["'][wa]b?["']"""
+)
+_ONLY_SLEEPS = re.compile(r"(?:^|(?<=[;\n])|(?<=[^&]&)) ?sleep [\w.]+ ?&(?!&)")
 _DETACHES = re.compile(r"&(?<![&>|<]&)(?![&>])|setsid|nohup|\bjob\b")
 
 
@@ -28,34 +37,44 @@ class Signs:
     """The commands whose jobs have all ended."""
     running: Collection[str]
     open_files: Collection[str]
+    """Those that a running job has open for writing."""
     wrote: bool
     """A running job has written something, if only to a pipe."""
-    wrote_files: bool
 
 
-def between_calls(delta: Delta, signs: Signs, is_ignored: Callable[[str], bool]) -> Shares:
-    ended = [text for text in signs.ended if not _only_sleeps(text)]
-    names = _names([*ended, *signs.running])
-    named = {
-        path
-        for path, pair in delta.items()
-        if any(names(split(each)[1]) for each in (path, *(() if all(pair) else parents(path))))
-    }
-    certain = {
-        path for path in delta if path in signs.open_files or (path in named and (ended or signs.wrote))
-    }
-    implied = {parent for path in certain for parent in parents(path)}
-    could_write = bool(ended) or signs.wrote_files
-    shares: dict[Author, Delta] = {Author.PERSON: {}, Author.UNSURE: {}, Author.JOB: {}}
-    for path, (before, after) in delta.items():
-        is_folder = any(entry and entry.is_closed_folder for entry in (before, after))
-        is_likely = is_folder or is_ignored(path) or (not certain and (ended or not before))
-        if path in certain or (path in implied and not before) or (could_write and is_likely):
-            author = Author.JOB
-        else:
-            author = Author.UNSURE if could_write or path in named else Author.PERSON
-        shares[author][path] = before, after
-    return [(author, "what jobs wrote", share) for author, share in shares.items()]
+def between_calls(
+    delta: Delta, signs: Signs, is_ignored: Callable[[str], bool], read: Callable[[str], bytes]
+) -> Shares:
+    """A job's is what it has open, what its command or script writes by name, and new ignored files."""
+    texts = [text[:_MAX_TEXT] for text in (*signs.ended, *signs.running) if not _only_sleeps(text)]
+    was_active = signs.wrote or not all(map(_only_sleeps, signs.ended))
+    scripts = {first or second for text in texts for first, second in _SCRIPT.findall(text)}
+    texts += [read(path)[:_MAX_TEXT].decode(errors="replace") for path in sorted(scripts)[:10]]
+    is_mentioned = _names(texts)
+    # A job that only reads a file names it too, and a person may well be editing that one.
+    commands = [command for text in texts for command in re.split(r"[;&|\n]", text)]
+    is_written = _names(
+        each if _WRITES.search(each) else " ".join(_REDIRECTED.findall(each)) for each in commands
+    )
+
+    def is_named(path: str) -> bool:
+        before, after = delta.get(path, (None, None))
+        return bool(before or after) and (is_written if before else is_mentioned)(split(path)[1])
+
+    def is_jobs(path: str) -> bool:
+        before, after = delta[path]
+        if any(map(is_named, (path, *(() if before and after else parents(path))))):
+            return was_active or not (after and after.size)  # those take no write
+        is_closed = any(entry and entry.is_closed_folder for entry in (before, after))
+        return was_active and (is_closed or (not before and is_ignored(path)))
+
+    own = {path for path in delta if path in signs.open_files or is_jobs(path)}
+    own |= {parent for path in own for parent in parents(path) if parent in delta and not delta[parent][0]}
+    rest = {path: pair for path, pair in delta.items() if path not in own}
+    return [
+        (Author.UNSURE if was_active else Author.PERSON, "", rest),
+        (Author.JOB, "what jobs wrote", {path: pair for path, pair in delta.items() if path in own}),
+    ]
 
 
 def within(delta: Delta, label: str, began: float, ended: float) -> Shares:
@@ -74,11 +93,11 @@ def within(delta: Delta, label: str, began: float, ended: float) -> Shares:
 
 
 def _only_sleeps(text: str) -> bool:
-    rest, count = _LONE_SLEEP.subn(";", text)
+    rest, count = _ONLY_SLEEPS.subn(";", text)
     return bool(count) and not _DETACHES.search(rest)
 
 
-def _names(texts: Collection[str]) -> Callable[[str], bool]:
-    words = {word for text in texts for word in _WORD.findall(_VARIABLE.sub("*", text[:100_000]))}
+def _names(texts: Iterable[str]) -> Callable[[str], bool]:
+    words = {word for text in texts for word in _WORD.findall(_VARIABLE.sub("*", text))}
     globs = [word for word in words if 0 < word.count("*") < 4 and word.strip("*.")][:100]
     return lambda name: name in words or any(fnmatch.fnmatchcase(name, glob) for glob in globs)

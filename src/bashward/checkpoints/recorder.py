@@ -41,6 +41,8 @@ def explained(folder: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         is_damaged = type(error) is sqlite3.DatabaseError
         advice = "; remove that folder to start afresh" if is_damaged else ""
+        if "I/O" in str(error):
+            advice = "; perhaps the disk is full"
         raise StoreError(f"cannot use the checkpoints in {folder}: {error}{advice}") from None
     except BashwardError:
         raise

@@ -12,7 +12,7 @@ _MOST_PROCESSES = 200
 _EXAMINE = r"""
 for pid; do
     while read -r name count; do
-        [[ $name == wchar: || $name == write_bytes: ]] && printf '%s %s %s\0' "$pid" "$name" "$count"
+        [[ $name == wchar: ]] && printf '%s %s\0' "$pid" "$count"
     done <"/proc/$pid/io"
     for file in "/proc/$pid/fd"/*; do
         [[ -f $file ]] && { read -r _ && read -r _ flags; } <"/proc/$pid/fdinfo/${file##*/}" &&
@@ -27,7 +27,8 @@ class Jobs:
         self._sandbox = sandbox
         self._commands: dict[int, str] = {}
         """Each process that outlived a call, and that call's command."""
-        self._counts: dict[tuple[bytes, bytes], bytes] = {}
+        self._counts: dict[bytes, bytes] = {}
+        """The bytes that each had written when we last looked."""
 
     def __bool__(self) -> bool:
         return bool(self._commands)
@@ -69,14 +70,14 @@ class Jobs:
         top = os.fsencode(self._sandbox.workspace).rstrip(b"/") + b"/"
         records = printed.split(b"\0")[:-1]
         rows = (record.split(b" ") for record in records if not record.startswith(b"/"))
-        counts = {(row[0], row[1]): row[2] for row in rows if len(row) == 3}
-        grown = {key[1] for key, count in counts.items() if count != self._counts.get(key, b"0")}
+        counts = {row[0]: row[1] for row in rows if len(row) == 2}
+        # One without a count has ended just now, or the kernel keeps none.
+        wrote = any(counts.get(b"%d" % pid) != self._counts.get(b"%d" % pid, b"0") for pid in pids)
         self._counts = counts
         running = {command for pid, command in self._commands.items() if pid in pids}
         return Signs(
             ended=set(self._commands.values()) - running,
             running=running,
             open_files={os.fsdecode(record[len(top) :]) for record in records if record.startswith(top)},
-            wrote=bool(grown),
-            wrote_files=b"write_bytes:" in grown,
+            wrote=wrote,
         )

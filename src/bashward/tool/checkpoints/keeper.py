@@ -239,7 +239,7 @@ class Keeper:
 
         def by_signs(delta: Delta) -> authors.Shares:
             signs = asyncio.run_coroutine_threadsafe(self._jobs.signs(), loop).result()
-            return authors.between_calls(delta, signs, recorder.selection.ignores)
+            return authors.between_calls(delta, signs, recorder.selection.ignores, recorder.tree.small_file)
 
         blame = self._overdue or (by_signs if self._jobs else by(Author.PERSON))
         steps = await self._record(blame, self._looked, thorough=thorough, asks_sandbox=blame is by_signs)

@@ -1,0 +1,141 @@
+"""A call whose only question is a loss that can be undone runs unasked. Every other still asks."""
+
+import pytest
+
+from bashward import BashTool, Config, Status, Verdict
+from tests.support.checkpoints import git, picture, ran, repository, settings, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:undo")
+CAPS = {"max_file_size": "4K"}
+BIG = "x" * 5000
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    top = tmp_path_factory.mktemp("project")
+    repository(top, {"a": "one\n", "src/b": "two\n", "asset": BIG, ".gitignore": "data/\n*.log\n"})
+    write(
+        top, {"a": "edited\n", "src/new": "new\n", "scratch/x/y": "y\n", "run.log": "log\n", "data/set": "d"}
+    )
+    (top / "link").symlink_to("data")
+    records = []
+    with BashTool(top, config=settings(checkpoints=CAPS), audit_sink=records.append) as tool:
+        yield tool, top, records
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf scratch",
+        "cd src && rm -r ../scratch/x; cd ..",
+        "rm -rf s*",
+        "rm src/*",
+        "rm -r link",
+        "mv src/new scratch/ && rm -r scratch",
+        "find scratch -type f -delete",
+        "git restore a",
+        "git restore .",
+        "git checkout -- a",
+        "git checkout HEAD -- .",
+        "git -C src clean -fd",
+        "git clean -fd",
+        "git reset --hard",
+    ],
+)
+def test_a_covered_loss_runs_unasked_and_can_be_undone(project, command):
+    tool, top, records = project
+    before = picture(top)
+    assert tool.check(command).verdict is Verdict.ASK
+    assert ran(tool, command).changes
+    call = [record for record in records if record["kind"] == "call"][-1]
+    assert (call["verdict"], call["rule"]) == ("allow", "checkpoints: can be undone")
+    assert call["reason"].endswith("; the checkpoint holds all that it could destroy")
+    tool.undo()
+    assert picture(top) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "gap"),
+    [
+        ("rm -rf data", "data (ignored"),
+        ("rm -r data/inner", "data (ignored"),
+        ("rm -rf *", "asset (larger than checkpoints.max_file_size)"),
+        ("rm -rf .", ".git (git's own records)"),
+        ("rm -rf link/", "link (a link"),
+        ("cd link && rm -r inner", "link (a link"),
+        ("mv asset scratch/ && rm -r scratch", "asset (larger"),
+        ("git clean -fdx", "data (ignored"),
+        ("rm -rf scratch && git push", None),
+        ("rm -rf scratch .git", None),
+        ("rm -rf ../other", None),
+        ('rm -rf "$(cat list)"', None),
+        ("rm -rf link/../x", None),
+        ("git stash drop", None),
+        ("git --work-tree=data checkout -- .", None),
+        ("git reset --hard $(cat commit)", None),
+        ("git branch -D main", None),
+    ],
+)
+def test_any_other_asks_and_says_what_is_not_covered(project, command, gap):
+    tool, top, _ = project
+    before, result = picture(top), tool.run(command)
+    assert (result.status, picture(top)) == (Status.REFUSED, before)
+    assert "this needs approval" in result.content
+    assert (
+        f"the checkpoint does not cover {gap}" in result.content
+        if gap
+        else "checkpoint" not in result.content
+    )
+
+
+def test_git_is_asked_what_it_would_discard(workspace):
+    repository(workspace, {"a": "one\n", "asset": BIG, "vendor/v": "v\n"})
+    write(workspace, {".gitignore": "vendor/\n"})
+    asked = []
+    with BashTool(workspace, config=settings(checkpoints=CAPS), approver=asked.append) as tool:
+
+        def gap(command):
+            assert tool.run(command).status is Status.REFUSED
+            return asked.pop().decision.reason.partition("does not cover ")[2]
+
+        write(workspace, {"asset": BIG + "edited", "vendor/v": "patched\n"})
+        assert gap("git restore asset").startswith("asset (larger")
+        assert gap("git checkout -- vendor").startswith("vendor (ignored")
+        ran(tool, "git restore a")
+        git(workspace, "commit", "-qam", "second")
+        assert gap("git reset --hard HEAD~").startswith("asset (larger")
+        ran(tool, "echo staged >a; git add a; echo later >a")
+        assert gap("git reset --hard") == "a (its staged version is only in git's index)"
+        ran(tool, "git restore a")
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [{"ask": ["rm"]}, {"ask": ["> scratch/**"]}, {"deny": ["rm -r"]}, {"preset": "read-only"}],
+)
+def test_the_users_own_rules_win(workspace, policy):
+    write(workspace, {"scratch/x": ""})
+    with BashTool(workspace, config=settings(policy=policy)) as tool:
+        assert tool.run("rm -r scratch").status is Status.REFUSED
+
+
+def test_a_hidden_file_or_a_star_that_takes_dots_is_not_covered(workspace):
+    repository(workspace, {"a": "", "conf/b": ""})
+    write(workspace, {"conf/key": "secret"})
+    with BashTool(workspace, config=settings(sandbox={"hide": ["conf/key"]})) as tool:
+        assert "conf/key (hidden" in tool.run("rm -r conf").content
+        assert ".git (git's" in tool.run("shopt -s dotglob; rm -r *").content
+
+
+def test_without_checkpoints_it_asks_as_before(workspace):
+    with BashTool(workspace, config=Config()) as tool:
+        assert tool.run("rm -r scratch").status is Status.REFUSED
+
+
+def test_it_holds_on_every_back_end(backend, workspace):
+    write(workspace, {"scratch/x": "x\n", "big/file": BIG})
+    with BashTool(workspace, config=settings(backend, checkpoints=CAPS)) as tool:
+        ran(tool, "rm -r scratch")
+        assert "does not cover big/file" in tool.run("rm -r big").content
+        tool.undo()
+        assert ran(tool, "cat scratch/x").output == "x\n"

@@ -1,0 +1,220 @@
+"""The store stays within its bounds, and outlasts a kill and a full disk."""
+
+import logging
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from bashward import BashwardError, Config
+from bashward.checkpoints import pruning
+from bashward.checkpoints.store import FILE, folder_for
+from bashward.config.checkpoints import CheckpointsConfig
+from bashward.tool.checkpoints import waiting
+from bashward.tool.checkpoints.last_tool import last_tool
+from tests.support.checkpoints import listed, open_tool, picture, ran, write
+
+pytestmark = pytest.mark.filterwarnings("ignore:undo")
+PROJECT = Path(__file__).parents[2]
+FILES = {f"d{number % 3}/e{number % 2}/f{number}": f"content {number}\n" for number in range(12)} | {
+    "top": "t"
+}
+
+# The host kills itself at its Nth step on the files or the store, counted from the start of one phase.
+DYING_HOST = """
+import os, signal, sys, threading
+from tests.support.checkpoints import open_tool
+
+workspace, wanted, left, phase = sys.argv[1], sys.argv[2], int(sys.argv[3]), "opening"
+STEPS = {"execute", "executescript", "rename", "unlink", "mkdir", "rmdir", "write", "fchmod", "pwrite"}
+
+def count(frame, event, function):
+    global left
+    if event == "c_return" and phase == wanted and function.__name__ in STEPS:
+        if "/checkpoints/" in frame.f_code.co_filename and (left := left - 1) == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+threading.setprofile(count)
+with open_tool(workspace) as tool:
+    phase = "call"
+    tool.run("rm -r d0; echo x >d0; rm top; mkdir top; echo y >top/z; mv d1 moved; chmod 555 d2/e0")
+    phase = "undo"
+    tool.undo()
+"""
+
+
+def undo_from_outside(workspace, to=None):
+    with last_tool(workspace, Config()) as tool:
+        return tool.undo(*tool.plan(to, force=False))
+
+
+def kills(count):
+    rng = random.Random(count)
+    steps = {"opening": 30, "call": 14, "undo": 65}
+    phases = ["opening", "call", "undo", "call", "undo", "undo"]
+    return [(phase, rng.randint(1, steps[phase])) for phase in (phases * count)[:count]]
+
+
+@pytest.mark.parametrize(
+    "moments", [kills(6), pytest.param(kills(120), marks=[pytest.mark.manual, pytest.mark.timeout(1800)])]
+)
+def test_after_a_kill_at_any_moment_the_undo_can_be_done(tmp_path, moments):
+    for number, (phase, step) in enumerate(moments):
+        write(workspace := tmp_path / str(number), FILES)
+        before = picture(workspace)
+        argv = [sys.executable, "-c", DYING_HOST, workspace, phase, str(step)]
+        assert subprocess.run(argv, cwd=PROJECT).returncode == -signal.SIGKILL, (phase, step)
+        if phase == "opening":
+            with open_tool(workspace) as tool:
+                ran(tool, "rm -r d1")
+        assert undo_from_outside(workspace).notes == (), (phase, step)
+        assert picture(workspace) == before, (phase, step)
+        with sqlite3.connect(folder_for(workspace) / FILE) as database:
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        database.close()
+
+
+def test_a_call_that_was_running_at_the_kill_is_undone_and_later_edits_are_not(workspace):
+    write(workspace, {"a": "one\n", "b": "two\n"})
+    script = "import sys; from tests.support.checkpoints import *; open_tool(sys.argv[1]).run(sys.argv[2])"
+    argv = [sys.executable, "-c", script, workspace, "rm a; echo >new; sleep 60"]
+    with subprocess.Popen(argv, cwd=PROJECT) as host:
+        while not (workspace / "new").exists():
+            assert host.poll() is None
+            time.sleep(0.02)
+        with pytest.raises(BashwardError, match="a call is running"):
+            undo_from_outside(workspace)
+        host.kill()
+    time.sleep(1.6)
+    write(workspace, {"b": "mine\n"})
+    assert listed(undo_from_outside(workspace)) == {"a": "added", "new": "deleted"}
+
+
+def test_a_full_disk_loses_nothing_and_the_undo_can_be_repeated(tmp_path):
+    script = """
+        import contextlib, os, pathlib, sys, pytest
+        from bashward import BashTool, BashwardError
+        from tests.support.checkpoints import *
+
+        disk, room = map(pathlib.Path, sys.argv[1:])
+
+        @contextlib.contextmanager
+        def full(place):
+            with contextlib.suppress(OSError), open(place / "filler", "wb", 0) as filler:
+                while filler.write(bytes(4096)):
+                    pass
+            yield
+            os.remove(place / "filler")
+
+        os.environ["XDG_STATE_HOME"] = str(disk)
+        write(workspace := room / "workspace", {"a": "one", "d/big": os.urandom(300_000), "keep/x": "x"})
+        before = picture(workspace)
+        config = settings(sandbox={"backend": "none"}, audit={"enabled": False})
+        with BashTool(workspace, config=config) as tool:
+            with full(disk):
+                assert ran(tool, "head -c 99999 /dev/urandom >a").changes == ()
+                refused = tool.run("rm -r keep").content
+                assert "there is no checkpoint" in refused and "disk is full" in refused, refused
+                with pytest.raises(BashwardError, match="disk is full"):
+                    tool.undo()
+            assert "not recorded yet" in ran(tool, "rm -r d").content
+            with full(room), pytest.raises(BashwardError, match="half way: No space left"):
+                tool.undo()
+            tool.undo()
+            tool.undo()
+        assert picture(workspace) == before
+    """
+    mounts = []
+    for name in ("disk", "room"):
+        (tmp_path / name).mkdir()
+        mounts += ["--size", str(4 << 20), "--tmpfs", tmp_path / name]
+    python = [sys.executable, "-c", textwrap.dedent(script), tmp_path / "disk", tmp_path / "room"]
+    ended = subprocess.run(
+        ["bwrap", "--dev-bind", "/", "/", *mounts, *python], cwd=PROJECT, capture_output=True
+    )
+    assert ended.returncode == 0, ended.stderr.decode()
+
+
+def test_the_oldest_calls_are_pruned_to_keep_the_size(workspace):
+    with open_tool(workspace, checkpoints={"max_store_size": "2M"}) as tool:
+        ran(tool, "echo >first")
+        for _ in range(20):
+            earlier = picture(workspace)
+            ran(tool, "head -c 300000 /dev/urandom >data")
+        assert (tool.undo().notes, picture(workspace)) == ((), earlier)
+        assert listed(tool.changes()) == {"data": "added", "first": "added"}
+        with pytest.raises(BashwardError, match="checkpoint 4 was pruned"):
+            tool.undo(4)
+    assert sum(path.stat().st_size for path in folder_for(workspace).iterdir()) < 2.2 * 2**20
+    assert listed(undo_from_outside(workspace, to=1)) == {"data": "deleted", "first": "deleted"}
+
+
+def test_what_does_not_fit_is_named(workspace):
+    write(workspace, {name: os.urandom(700_000) for name in "ab"})
+    with open_tool(workspace, checkpoints={"max_store_size": "1M"}) as tool:
+        ran(tool, "rm a b")
+        undone = tool.undo()
+    assert len(undone) == 1
+    assert undone.notes[0].endswith("(no room within checkpoints.max_store_size)")
+
+
+def test_old_stores_go_and_those_in_use_stay(tmp_path):
+    def age(workspace):
+        for path in folder_for(workspace).iterdir():
+            os.utime(path, (1, 1))
+
+    old, recent, used, gone, swept = places = [
+        tmp_path / name for name in ("old", "recent", "used", "gone", "swept")
+    ]
+    for place in places:
+        place.mkdir()
+        open_tool(place).__enter__().close()
+    age(swept)
+    with open_tool(used):
+        assert not folder_for(swept).exists()
+        age(old), age(used), gone.rmdir()
+        lines = sorted(line.rpartition(" (")[0] for line in pruning.clean_up(CheckpointsConfig()))
+    assert lines == [f"pruned 1 earlier run in {used}", f"removed those of {gone}", f"removed those of {old}"]
+    assert [place for place in places if folder_for(place).exists()] == [recent, used]
+
+
+def test_a_newer_or_damaged_store_is_a_plain_error(workspace):
+    open_tool(workspace).__enter__().close()
+    database = sqlite3.connect(file := folder_for(workspace) / FILE)
+    database.execute("PRAGMA user_version = 2")
+    database.close()
+    with pytest.raises(BashwardError, match="need a newer bashward"):
+        open_tool(workspace).run("true")
+    file.write_bytes(b"rubbish" * 1000)
+    with pytest.raises(BashwardError, match="remove that folder"):
+        open_tool(workspace).run("true")
+    assert list(pruning.clean_up(CheckpointsConfig())) == [f"removed the damaged store {file.parent}"]
+
+
+def test_a_long_first_checkpoint_shows_progress(workspace, monkeypatch, caplog):
+    write(workspace, {"a": "", "b": ""})
+    for name in ("_QUIET_SECONDS", "_REDRAW_SECONDS", "_LOG_SECONDS"):
+        monkeypatch.setattr(waiting, name, 0)
+    with caplog.at_level(logging.INFO, "bashward.checkpoints"), open_tool(workspace):
+        assert "first checkpoint: 1 of 2 files" in caplog.messages
+
+
+@pytest.mark.kubernetes
+def test_from_a_pod_only_what_changed_is_fetched(kubernetes_settings, workspace, monkeypatch):
+    from bashward.transfer.helper import Helper
+
+    write(workspace, {f"d{number % 10}/f{number}": os.urandom(10_000) for number in range(300)})
+    sizes, receive = [], Helper._receive
+    monkeypatch.setattr(Helper, "_receive", lambda self, data: (sizes.append(len(data)), receive(self, data)))
+    with open_tool(workspace, kubernetes_settings) as tool:
+        assert sum(sizes) < 100_000
+        sizes.clear()
+        assert listed(ran(tool, "echo more >>d1/f1").changes) == {"d1/f1": "modified"}
+        assert 10_000 < sum(sizes) < 22_000
