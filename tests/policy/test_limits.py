@@ -151,3 +151,11 @@ def test_any_text_gets_a_well_formed_decision(text):
         if rules := judge.suggest(decision):
             assert judge.allowing(rules).check(text).verdict == "allow"
         assert judge.after(decision).check("git push").verdict != "allow"
+
+
+def test_a_long_line_is_judged_as_one_though_it_is_read_in_parts():
+    filler = "ls; " * 200
+    assert JUDGE.check(f"cat <<E; {filler}\n$(git push -f)\nE").verdict == "deny"
+    # The failing expansion skips the rest of its line, so `d` may still be `src`.
+    assert JUDGE.check(f"d=src\necho ${{x?}}; {filler} d=/tmp/x\nrm -r $d").verdict == "ask"
+    assert JUDGE.check(f"d=src\necho $x; {filler} d=/tmp/x\nrm -r $d").verdict == "allow"

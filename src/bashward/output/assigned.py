@@ -115,7 +115,7 @@ def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
         if stem in lowered:
             yield from _find_after(stem, text, lowered, cookies)
     for program, option in _SHORT_OPTIONS.items():
-        if program in lowered:
+        if program in lowered and (b" -p" in lowered or b" -a " in lowered):
             for match in _after(program, option + rb"""["']?([^\s"']{8,128}+)""", 0).finditer(lowered):
                 if _is_secret(text[match.start(1) : match.end(1)]):
                     yield Span(*match.span(1), _PLACEHOLDER)

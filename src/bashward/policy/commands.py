@@ -59,10 +59,13 @@ class Commands(ABC):
         """Judge a whole script, which is the review's current text."""
         review, scope = self.review, self.scope
         lines = Lines(text, review.budget)
+        starts_line = True
         for line in lines:
-            defined, review.may_abort = scope.defined, False
+            if starts_line:
+                defined, review.may_abort = scope.defined, False
             self.run(line)
-            if lines.several:
+            starts_line = not lines.goes_on
+            if starts_line and lines.several:
                 scope.end_line(defined, review.may_abort)
         if error := lines.error:
             line_start = text.rfind("\n", 0, max(error.position - 1, 0)) + 1

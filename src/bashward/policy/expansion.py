@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
+from bashward.host.pacing import give_way
 from bashward.policy.review import Review, Span
 from bashward.policy.scope import MAX_VALUE
 from bashward.policy.syntax import Unreadable
@@ -116,6 +117,7 @@ class Expander:
     def _piece(self, piece: Piece, span: Span) -> str:
         if isinstance(piece, Text):
             return piece.value
+        give_way()
         self._review.budget.descend()
         value = self._expansion(piece, span)
         self._review.budget.depth -= 1

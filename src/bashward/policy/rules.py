@@ -13,6 +13,7 @@ from functools import partial
 from itertools import takewhile
 from typing import TypeVar
 
+from bashward.host.pacing import give_way
 from bashward.policy.paths import Glob
 from bashward.policy.programs.options import Spec, specs
 from bashward.policy.programs.reading import Option, Reading, is_option, read_call
@@ -169,6 +170,7 @@ def _shows(call: Reading, given: Sequence[Option], wanted: Option) -> Match:
     """Whether the option is given, in any spelling, and with its value if the rule names one."""
     names, match = call.spellings(wanted.name), Match.NO
     for option in given:
+        give_way()
         if "=" in wanted.word and _same_word(option.word, wanted.word):
             return Match.YES
         if any(_is_spelling(option, name, call.spec) for name in names):
@@ -213,6 +215,7 @@ def _starts_with(values: Sequence[str], operands: Sequence[str], spec: Spec) -> 
     reached = {0: Match.YES}
     previous = ""
     for value in values:
+        give_way()
         if len(operands) in reached or not reached:
             break
         if is_option(value) or (value.startswith("+") and spec.plus_options and 0 in reached):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from bashward.host.pacing import give_way
 from bashward.policy.programs.effects import (
     UNSURE_OPTION,
     Call,
@@ -49,6 +50,7 @@ def _awk_effects(program: Argument) -> Iterator[Effect]:
     brackets: list[str] = []
     printing_at: int | None = None
     while token := _AWK_TOKEN.match(text, at):
+        give_way()
         word, at = token[0], token.end()
         if word[0] in " \t#" or word == "\\\n":
             continue

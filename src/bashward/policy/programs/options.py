@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bashward.host.pacing import give_way
 from bashward.policy.values import MANY, Argument, may_be_option
 
 SHELL_OPTIONS = frozenset(
@@ -86,6 +87,7 @@ def parse_options(arguments: Sequence[Argument], spec: Spec, stop_at_operand: bo
     parsed = Parsed()
     rest = iter(arguments)
     for argument in rest:
+        give_way()
         value = argument.value
         parsed.unsure |= may_be_option(value)
         # If an option that the table lacks has taken this word as its value, what follows is no value.

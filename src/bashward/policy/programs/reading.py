@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bashward.host.pacing import give_way
 from bashward.policy.programs.options import NO_SPEC, Spec, count_globals, specs
 from bashward.policy.values import MANY, may_be_option
 
@@ -51,6 +52,7 @@ def read_call(program: str, values: Sequence[str], *, is_rule: bool = False) -> 
     reading, path, at = Reading(top, top), program, 0
     before_operands, may_be_value = True, False
     while at < len(values):
+        give_way()
         word, spec = values[at], reading.spec
         at += 1
         reading.words.append(word)

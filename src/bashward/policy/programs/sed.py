@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from bashward.host.pacing import give_way
 from bashward.policy.programs.effects import UNSURE_OPTION, Call, Concern, Effect, Level, Writes
 from bashward.policy.programs.options import parse_options
 from bashward.policy.values import DIGITS, is_known
@@ -52,6 +53,7 @@ class _Script:
 
     def effects(self) -> Iterator[Effect]:
         while self._skip(_SEPARATORS) or self._at < len(self._text):
+            give_way()
             if self._at == len(self._text):
                 return
             self._address()

@@ -6,28 +6,36 @@ from bashward.policy.syntax.grammar import Parser
 from bashward.policy.syntax.nodes import Node
 from bashward.policy.syntax.scanner import Budget, Unreadable
 
+_MOST_HELD = 64
+
 
 class Lines:
-    """The commands of each line. Bash runs those before a syntax error, so that ends them quietly."""
+    """The commands of each line. Bash runs those before a syntax error, so that ends them quietly.
+
+    A very long line comes in several parts, since a large tree makes the garbage collector stall all threads.
+    """
 
     def __init__(self, text: str, budget: Budget) -> None:
         self._text = text
         self._budget = budget
         self.several = False
         """Whether a line has ended, by the time that it is yielded."""
+        self.goes_on = False
+        """Whether the last part that was yielded is not the end of its line."""
         self.error: Unreadable | None = None
 
     def __iter__(self) -> Iterator[list[Node]]:
         line: list[Node] = []
-        depth, line_start, ended = self._budget.depth, 0, False
+        depth, line_start, ended = self._budget.depth, 0, True
         try:
             parser = Parser(self._text, self._budget)
             # This also reads the heredocs of the line before.
             while parser.skip_newlines():
-                if ended:
+                if line and (ended or (len(line) >= _MOST_HELD and not parser.heredocs)):
+                    self.goes_on = not ended
                     yield line
                     line = []
-                if not line:
+                if ended:
                     line_start, ended = parser.at, False
                 line.append(parser.statement())
                 if parser.skip_blanks() == "\n":
@@ -35,6 +43,7 @@ class Lines:
         except Unreadable as error:
             self._budget.depth, error.line_start = depth, line_start
             self.error = error
+        self.goes_on = False
         yield line
 
 

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from functools import lru_cache
 
+from bashward.host.pacing import give_way
 from bashward.policy.syntax.nodes import (
     Arithmetic,
     Array,
@@ -33,8 +34,8 @@ _SPLIT_NAME = re.compile(r"(?:\\\n)+\w", re.A)
 _BRACED_NAME = re.compile(r"([#!](?=[\w@*]|[#?$!-]\}))?([A-Za-z_]\w*|[0-9]+|[@*#?$!-])", re.A)
 _OPERATOR = re.compile(r":?[-=?+]|##?|%%?|/[/#%]?|\^\^?|,,?|~~?|@[A-Za-z]?(?=\})|\*(?=\})|:")
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
-EASY = rf"""(?:[^ \t\n;&|<>()'"\\$`]++|'[^']*+'|\${_NAME}|"(?:[^"\\$`]++|\${_NAME})*+")++"""
-"""A word of nothing but text, quotes and `$name`, as most are. `easy_pieces` reads it in one step."""
+EASY = rf"""(?:[^ \t\n;&|<>()'"\\$`]++|'[^']*+'|\${_NAME}|"(?:[^"\\$`]++|\${_NAME}){{0,32}}+"){{1,32}}+"""
+"""A short word of nothing but text, quotes and `$name`, as most are. `easy_pieces` reads it in one step."""
 _EASY_WORD = re.compile(EASY + r"(?=[ \t\n;&|)]|\Z)")
 _EASY_PIECE = re.compile(rf"""([^'"$]++)|\$({_NAME})|"([^"]++)"|'([^']*+)'|\"\"""")
 _EASY_NAME = re.compile(rf"\$({_NAME})")
@@ -88,6 +89,7 @@ class WordParser(Scanner, ABC):
             return Word(start, self.at, easy_pieces(easy[0]))
         pieces: list[Piece] = []
         while True:
+            give_way()
             if run := self.match(_UNQUOTED):
                 pieces.append(Text(run, False))
             char = text[self.at : self.at + 1]
@@ -189,6 +191,7 @@ class WordParser(Scanner, ABC):
         text, opened = self.text, self.at - 1
         pieces: list[Piece] = []
         while True:
+            give_way()
             if run := self.match(_DOUBLE_QUOTED if closer else _HEREDOC):
                 pieces.append(Text(run, True))
             char = text[self.at : self.at + 1]
