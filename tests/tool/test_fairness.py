@@ -13,6 +13,7 @@ from bashward import AsyncBashTool
 from bashward.host.pacing import give_way
 from bashward.output import Captured, Redactor
 from bashward.policy import Policy
+from bashward.shell import vetting
 from tests.support.backends import open_config
 from tests.support.output import noise
 
@@ -73,6 +74,19 @@ def test_commands_that_are_slow_to_judge_delay_nobody_and_stop_when_abandoned(ru
         await hold.until_threads(0)
 
     run(4, test)
+
+
+def test_the_check_of_a_long_commands_syntax_heeds_the_timeout(run, monkeypatch):
+    hold = Hold(monkeypatch, vetting, "_first_unreadable_line")
+
+    async def test(tool):
+        result = await tool.run("touch ran #" + "x" * 20_000, timeout=0.2)
+        assert result.status == "timed_out"
+        await hold.until_threads(0)
+        hold.released.set()
+        assert (await tool.run("ls")).output == ""
+
+    run(1, test)
 
 
 def test_the_real_policy_gives_way(run):

@@ -13,7 +13,7 @@ from bashward.shell.framing import EndRecord
 from bashward.shell.groups import Groups
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
 from bashward.shell.running import MAY_DETACH, MovedText, RunningText
-from bashward.shell.vetting import vetted
+from bashward.shell.vetting import vetted_unless
 from bashward.shell.victims import CallMarks
 
 _BOOT_SECONDS = 30
@@ -110,7 +110,9 @@ class Shell:
 
     async def run(self, command: str, sink: Sink) -> Outcome:
         """Run `command` to its end, or until `stop`. Call `prepare` first."""
-        command = await vetted(self._sandbox, command)
+        if (sound := await vetted_unless(lambda: self._stop_asked, self._sandbox, command)) is None:
+            return Outcome(None, stopped=True)
+        command = sound
         told = len(self.notices)
         outcome = await self._attempt(command, sink)
         if outcome is None:

@@ -5,8 +5,10 @@ an unclosed `$(` version 5.2 corrupts its heap. So a line that our own parser ca
 first shown to a bash that runs nothing.
 """
 
+import asyncio
 import contextlib
 import re
+from collections.abc import Callable
 
 from bashward.errors import SandboxError
 from bashward.host.threads import examine
@@ -20,7 +22,24 @@ _PARSE_ONE = ("bash", "-c", "bash --norc -n -t -O extglob && wc -c")
 _COMPLAINT = re.compile(r"bash: line \d+: ")
 _MOST_DOUBTS = 8
 _SECONDS = 5
+_QUICK_CHARS = 16_000
+_LOOK_SECONDS = 0.02
 _MAX_MESSAGE = 1 << 16
+
+
+async def vetted_unless(is_stopped: Callable[[], bool], sandbox: Sandbox, command: str) -> str | None:
+    """As `vetted`, or None if the call is stopped meanwhile. Megabytes take seconds to read."""
+    if len(command) < _QUICK_CHARS:
+        return await vetted(sandbox, command)
+    vetting = asyncio.create_task(vetted(sandbox, command))
+    try:
+        while not vetting.done():
+            if is_stopped():
+                return None
+            await asyncio.wait([vetting], timeout=_LOOK_SECONDS)
+        return vetting.result()
+    finally:
+        vetting.cancel()
 
 
 async def vetted(sandbox: Sandbox, command: str) -> str:
