@@ -83,7 +83,7 @@ class Dialer:
             own = self._own_addresses(destination.host)
             if self.inside and (wire := await connect_inside(self.inside, own, destination.port)):
                 return Outbound(wire, inside=True)
-            await self._require_leave(destination, NoServer if own else Refused)
+            await self._require_permission(destination, NoServer if own else Refused)
         upstream = self._routes.upstream(destination, tunnel=tunnel)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -114,7 +114,7 @@ class Dialer:
             return LOCALHOST if host in ("localhost", self.hostname) or host.endswith(".localhost") else ()
         return [host] if host.is_loopback else LOCALHOST if host.is_unspecified else ()
 
-    async def _require_leave(self, destination: Destination, unlisted: type[Refused]) -> None:
+    async def _require_permission(self, destination: Destination, unlisted: type[Refused]) -> None:
         host = destination.host
         kind = "public" if isinstance(host, str) else address_kind(host)
         listed = self._allowlist.lists(destination)

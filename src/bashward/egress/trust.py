@@ -61,7 +61,7 @@ class Trust:
         """Blocks."""
         if self._certificates is None:
             built_in = ssl.get_default_verify_paths().openssl_cafile
-            self._certificates = _read(map(Path, (*SYSTEM_BUNDLES, built_in, *self.paths)))
+            self._certificates = _read([*map(Path, (*SYSTEM_BUNDLES, built_in)), *self.paths])
         return self._certificates
 
     async def context(self) -> ssl.SSLContext:

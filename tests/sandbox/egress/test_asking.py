@@ -10,6 +10,7 @@ from bashward import Approval, AsyncBashTool, BashTool, Config, TerminalApprover
 from bashward.cli.options import load_config
 from bashward.config.recommended import with_recommended
 from bashward.egress.dial import Refused
+from bashward.egress.rules import Destination
 from bashward.tool.approval import saved_rules
 from bashward.tool.session import hosts
 from tests.support.backends import open_config, until
@@ -136,14 +137,12 @@ def test_a_yes_to_a_name_opens_no_private_address(server):
 
 @pytest.mark.anyio
 async def test_link_local_addresses_are_never_asked_about():
-    from bashward.egress.rules import Destination
-
     async def ask(host):
         pytest.fail("asked")
 
     dialer = Proxy([], ask_host=ask).egress._dialer
     with pytest.raises(Refused, match="not in network"):
-        await dialer._require_leave(Destination.parse("[fe80::1234]:1"), Refused)
+        await dialer._require_permission(Destination.parse("[fe80::1234]:1"), Refused)
 
 
 def test_a_saved_host_is_honoured_beside_rules_of_version_1(workspace, server, tmp_path):

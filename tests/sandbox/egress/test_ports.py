@@ -9,10 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from bashward import BashTool, Config
+from bashward.egress import relayed
 from bashward.errors import ConfigError, SandboxError
 from tests.support.backends import open_config, until
 from tests.support.container import merged
-from tests.support.egress import serving
+from tests.support.egress import make_certificate, serving
 from tests.support.registries import TOKEN, GuardedHandler
 
 HELLO = "hello from outside\n"
@@ -178,9 +179,22 @@ def test_a_port_that_is_taken_or_leads_both_ways_is_refused(workspace):
 
 @pytest.mark.container
 def test_an_image_without_perl_or_python_is_refused(container_settings, workspace, monkeypatch):
-    from bashward.egress import relayed
-
     monkeypatch.setattr(relayed, "_START", b"PATH=/nowhere\n" + relayed._START)
     config = Config(**merged(container_settings, {"network": {"allow": ["127.0.0.3:1"]}}))
     with pytest.raises(SandboxError, match="cannot run the network's relay: it has neither perl nor python3"):
         BashTool(workspace, config=config).run("true")
+
+
+@pytest.mark.container
+def test_python_relays_a_credential_over_tls_in_an_image_as_built(
+    dev_container_settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(relayed, "_START", b"perl() { false; }\n" + relayed._START)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate := make_certificate(tmp_path)))
+    monkeypatch.setenv("DEPLOY", TOKEN)
+    with serving(tmp_path, handler=GuardedHandler, certificate=certificate) as server:
+        network = {"allow": [server.host], "credentials": [{"env": "DEPLOY", "hosts": [server.host]}]}
+        config = Config(**merged(dev_container_settings, {"network": network, "sandbox": {"as_built": True}}))
+        with BashTool(None, config=config) as bash:
+            assert "python3" in bash.run("pgrep -ax bashward-relay").output
+            assert bash.run(f"curl -sS -u me:$DEPLOY https://{server.host}/hello").content == HELLO

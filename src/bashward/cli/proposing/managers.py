@@ -21,6 +21,7 @@ from urllib.parse import urljoin, urlsplit
 from bashward.cli.proposing.findings import Findings, destination_of, is_private
 from bashward.config.hosts import parse_host
 from bashward.egress.rules import Destination, address_kind
+from bashward.egress.trust import SYSTEM_BUNDLES
 from bashward.egress.upstream import Routes
 from bashward.errors import ConfigError
 from bashward.host.child import find_program
@@ -66,6 +67,7 @@ class Managers:
             self._found(str(url), f"npm's {key}", "npm_config_registry" if key == "registry" else "")
             if key != "registry":
                 self._findings.note(f"Your npm has {key}; commands see it only in the project's .npmrc.")
+        self._authorities(str(settings.get("cafile") or ""), "npm_config_cafile")
         return bool(registries)
 
     def _pnpm(self) -> bool:
@@ -101,12 +103,30 @@ class Managers:
             if default := re.search(r"--index-url<url>[^(]*\(default(https?://[^)]+)\)", usage):
                 self._found(default[1], "pip's default index")
                 indexes.append(default[1])
-        for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"):
-            if urls := self._environment.get(variable):
-                self._found(urls, f"${variable}", variable)
+        self._uv()
+        self._authorities(settings.get("cert", ""), "PIP_CERT")
         for index in indexes:
             self._follow_index(index)
         return bool(indexes)
+
+    def _uv(self) -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            folder = Path(self._environment.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+            settings = tomllib.loads((folder / "uv/uv.toml").read_text(encoding="utf-8-sig"))
+            for index in [{"url": settings.get("index-url"), "default": True}, *settings.get("index", ())]:
+                if url := index.get("url"):
+                    self._found(
+                        str(url), "uv.toml", "UV_DEFAULT_INDEX" if index.get("default") else "UV_INDEX"
+                    )
+        for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL"):
+            if urls := self._environment.get(variable):
+                self._found(urls, f"${variable}", variable)
+
+    def _authorities(self, path: str, variable: str) -> None:
+        if path and path not in SYSTEM_BUNDLES and variable not in self._environment:
+            self._findings.note(
+                f"Export {variable}={path} for bashward, so that commands trust your mirror too."
+            )
 
     def _follow_index(self, index: str) -> None:
         """An index may keep its files on another host, which only its pages tell."""

@@ -59,7 +59,10 @@ class ProjectFile:
 
 def find_files(workspace: Path) -> list[ProjectFile]:
     """Nearest first. No link is followed."""
-    kinds = [(re.compile("|".join(map(fnmatch.translate, names.split()))), *rest) for names, *rest in _FILES]
+    kinds = [
+        (re.compile("|".join(map(fnmatch.translate, names.split()))), manager, pattern)
+        for names, manager, pattern in _FILES
+    ]
     found, folders = [], [(workspace, 0)]
     for folder, depth in folders:
         for entry in _entries(folder):
@@ -73,7 +76,7 @@ def find_files(workspace: Path) -> list[ProjectFile]:
                     folders.append((Path(entry.path), depth + 1))
             elif entry.is_file(follow_symlinks=False):
                 name = f"requirements-{entry.name}" if folder.name == "requirements" else entry.name
-                found += [ProjectFile(Path(entry.path), *rest) for names, *rest in kinds if names.match(name)]
+                found += [ProjectFile(Path(entry.path), *kind[1:]) for kind in kinds if kind[0].match(name)]
     return found
 
 
