@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from bashward.egress.rules import Allowlist, Destination
 from bashward.sandbox.protocol import Incident
-from bashward.workspace.explain import _OFFLINE as OFFLINE
-from bashward.workspace.explain import _lines_with as complaints
+from bashward.workspace.explain import OFFLINE, complaints
 
 MOST_NOTICES = 5
 MOST_RECORDS = 200

@@ -16,10 +16,11 @@ _DENIED = ("ermission denied",)
 _UNSEEN = ("o such file or directory", "does not appear to be a git repository", "Directory nonexistent")
 _NO_REPOSITORY = ("not a git repository (or any",)
 _NO_LFS = ("git-lfs: not found", "git-lfs: command not found")
-_OFFLINE = (
+OFFLINE = (
     "not resolve host", "ailure in name resolution", "ailure resolving", "etwork is unreachable", "EAI_AGAIN",
     "ENOTFOUND", "ENETUNREACH", "unable to resolve host", "n't resolve host",
-    "UnknownHostException", "dial tcp: lookup",
+    "UnknownHostException", "UnresolvedAddressException", "dial tcp: lookup", "not translate host name",
+    "ame or service not known",
 )  # fmt: skip
 _UNPRIVILEGED = ("sudo: ", "are you root", "must be superuser", "superuser privilege", "not permitted")
 _PRIVILEGE = re.compile(
@@ -71,7 +72,7 @@ def explain(tail: str, guards: Guards, *, failed: bool, directory: str = "") -> 
         return
 
     def lines(*tables: Sequence[str]) -> str:
-        return _lines_with(tail, [phrase for table in tables for phrase in table if phrase in tail], failed)
+        return complaints(tail, [phrase for table in tables for phrase in table], failed)
 
     here = Path(directory) if directory else guards.workspace
     denied = _DENIED if guards.denies else ()
@@ -87,7 +88,7 @@ def explain(tail: str, guards: Guards, *, failed: bool, directory: str = "") -> 
         yield _wall("unshared", f"{notice} (sandbox.parent_repository)", top)
     if lines(_NO_LFS):
         yield _wall("git", "the user's git settings need git-lfs, which the sandbox does not have")
-    if guards.offline and lines(_OFFLINE):
+    if guards.offline and lines(OFFLINE):
         yield _wall("network", guards.offline)
     if guards.unprivileged and _PRIVILEGE.search(lines(_UNPRIVILEGED)):
         yield _wall("privileges", guards.unprivileged)
@@ -97,8 +98,9 @@ def _wall(name: str, notice: str, path: Path | None = None) -> Incident:
     return Incident("wall", notice, {"wall": name, "path": str(path)} if path else {"wall": name})
 
 
-def _lines_with(tail: str, phrases: Sequence[str], failed: bool) -> str:
-    if not phrases:
+def complaints(tail: str, phrases: Sequence[str], failed: bool) -> str:
+    """The lines of `tail` that have one of `phrases`, and seem to be errors."""
+    if not (phrases := [phrase for phrase in phrases if phrase in tail]):
         return ""
     return "\n".join(
         line[-1000:]
