@@ -4,6 +4,7 @@ import asyncio
 import os
 import stat
 import subprocess
+import time
 
 import pytest
 
@@ -237,6 +238,32 @@ def test_hidden_files_never_reach_the_store_which_commands_cannot_reach(workspac
     assert b"plain-content" in stored()
     assert b"-secret" not in stored()
     assert not any(path.stat().st_mode & 0o077 for path in (stores_folder(), *stores_folder().rglob("*")))
+
+
+def test_a_hidden_file_that_a_call_made_is_removed_unless_a_person_has_filled_it_in(tool, workspace):
+    ran(tool, "cp a .env")
+    assert tool.diff().endswith("Not shown: hidden, so never copied\n")
+    assert listed(tool.undo()) == {".env": "deleted"}
+    ran(tool, "cp a .env")
+    write(workspace, {".env": "KEY=mine"})
+    with pytest.raises(BashwardError, match=r"changed \.env since"):
+        tool.undo()
+
+
+def test_the_log_may_lie_in_the_workspace(workspace):
+    with open_tool(workspace, audit={"path": workspace / "audit.jsonl"}) as tool:
+        assert listed(ran(tool, "echo >a").changes) == {"a": "added"}
+        assert [each.label for each in tool.checkpoints()] == ["opened", "before echo >a"]
+
+
+@pytest.mark.parametrize("rules", [".gitignore", ".git/info/exclude"])
+def test_a_later_tool_follows_new_ignore_rules(workspace, rules):
+    write(workspace, {"a/b/old/x": "x", "a/b/new/x": "x", rules: "old/\n"})
+    time.sleep(0.05)  # or the files would be too young for their times to be trusted
+    open_tool(workspace).__enter__().close()
+    write(workspace, {rules: "new/\n"})
+    with open_tool(workspace) as tool:
+        assert listed(ran(tool, "rm a/b/*/x").changes) == {"a/b/old/x": "deleted"}
 
 
 def test_the_diff_is_redacted_and_git_can_apply_it(workspace, tmp_path):

@@ -100,7 +100,7 @@ def visible(delta: Mapping[str, Pair]) -> list[Change]:
             ):
                 changes.append(Change(path, ChangeKind.MODIFIED))
         elif after:
-            if path not in implied and not after.is_closed_folder and after.omitted not in (GIT, HIDDEN):
+            if path not in implied and not after.is_closed_folder and after.omitted != GIT:
                 changes.append(Change(path, ChangeKind.ADDED))
         elif before and path not in implied and not (before.omitted and is_bytecode(path)):
             changes.append(Change(path, ChangeKind.DELETED))

@@ -74,9 +74,12 @@ class Recorder:
         with self._scanning(hurry=False):
             fitting = [tool for tool in store.tools() if tool.facts["key"] == self.selection.key]
             self.index = Index(store, fitting[-1].manifest if fitting else "")
-            scan = self._scan(self.tree.hints(thorough=True), hurry=False, first=True)
+            hints = self.tree.hints(thorough=True)
+            facts = {**facts, "key": self.selection.key, "excluded": self.selection.excluded()}
+            has_new_rules = bool(fitting) and fitting[-1].facts["excluded"] != facts["excluded"]
+            scan = self._scan(hints, hurry=False, first=True, has_new_rules=has_new_rules)
             self.index.update(scan.updates, scan.fingerprints)
-            self.tool = store.add_tool({**facts, "key": self.selection.key}, self.index.save())
+            self.tool = store.add_tool(facts, self.index.save())
             on_added(self.tool)
             store.add_step(self.tool, opened := Step(1, Author.MARK, "opened", time.time()))
             dropped = pruning.drop_tools(store, time.time() - self._settings.max_age_days * pruning.DAY)
@@ -102,7 +105,7 @@ class Recorder:
         steps: list[Step] = []
         with self._scanning(hurry):
             self._catch_up()
-            scan = self._scan(hints, hurry=hurry, first=False)
+            scan = self._scan(hints, hurry=hurry)
             for author, label, delta in blame(found) if (found := scan.delta()) else ():
                 if delta:
                     steps.append(Step(self.history.last + len(steps) + 1, author, label, began, delta))
@@ -147,7 +150,7 @@ class Recorder:
         done = Step(0, Author.UNDO, "an undo", intent.time, undone=undone, replaces=intent.number)
         with self._scanning(hurry=False):
             self._catch_up()
-            scan = self._scan(self.tree.hints(thorough=False), hurry=False, first=False)
+            scan = self._scan(self.tree.hints(thorough=False), hurry=False)
             found = scan.delta()
             # The owner of an open tool may have seen a part of it first.
             after = {path: scan.updates.get(path, self.index.get(path)) for path in plan.delta}
@@ -179,7 +182,9 @@ class Recorder:
         finally:
             self.tree.rest()
 
-    def _scan(self, hints: dict[str, bool] | None, *, hurry: bool, first: bool) -> Scan:
+    def _scan(
+        self, hints: dict[str, bool] | None, *, hurry: bool, first: bool = False, has_new_rules: bool = False
+    ) -> Scan:
         scan = Scan(
             self.tree, self.index, self.selection, self.store, hurry=hurry, first=first, pulse=self.pulse
         )
@@ -200,6 +205,8 @@ class Recorder:
             self._size += size
             return True
 
+        if has_new_rules:
+            scan.new_rules.add("")
         scan.look(hints)
         scan.read(make_room)
         return scan

@@ -107,11 +107,9 @@ class Plan:
 
     def _find_moves(self) -> None:
         """What is not kept can still be put back if it was only moved."""
-        leaving = {
-            _identity(now): path for path, (now, _) in self.delta.items() if now and now.omitted != HIDDEN
-        }
+        leaving = {_identity(now): path for path, (now, _) in self.delta.items() if now and now.inode}
         for path, (now, then) in [*self.delta.items()]:
-            if not then or then.omitted in ("", HIDDEN) or (now and stat.S_ISDIR(now.mode)):
+            if not then or not then.omitted or (now and stat.S_ISDIR(now.mode)):
                 continue
             source = leaving.pop(_identity(then), None)
             if source and source != path and self.delta[source][1] is None:
@@ -130,7 +128,7 @@ class Plan:
         for path, (now, then) in [*self.delta.items()]:
             if path in moved or not now or not now.omitted or (is_bytecode(path) and not then):
                 continue
-            if now.omitted in (GIT, HIDDEN) or (now.is_closed_folder and not then):
+            if now.omitted == GIT or (now.omitted == HIDDEN and then) or (now.is_closed_folder and not then):
                 stays = True
             elif now.is_closed_folder:
                 self._conflicts.add(path)

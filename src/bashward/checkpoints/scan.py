@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import stat
 import zlib
 from collections.abc import Callable, Mapping
@@ -27,9 +28,10 @@ from bashward.checkpoints.tree import Tree
 
 _QUICK_PATHS = 16
 _QUICK_BYTES = 256 << 10
+_RULES = ".gitignore"
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 40
-_FORMAT = 0o170000
+_FORMAT, _FOLDER = 0o170000, stat.S_IFDIR
 
 
 class Scan:
@@ -53,13 +55,15 @@ class Scan:
         self._links: dict[str, Stamp] = {}
         self._waiting: list[str] = []
         self._covered: set[str] = set()
+        self.new_rules: set[str] = set()
+        """In a first scan, the folders whose .gitignore is not the one that the index was made with."""
         self._has_twins = False
         self._now = tree.now()
 
     def look(self, hints: Mapping[str, bool] | None) -> None:
         if self._hurry and (hints is None or len(hints) > _QUICK_PATHS):
             raise Slow
-        if hints is None or any(path.endswith((".gitignore", ".git")) for path in hints):
+        if hints is None or any(path.endswith((_RULES, ".git")) for path in hints):
             self._selection.forget()
         for path in sorted(hints or ()):
             if self._index.has_folder(split(path)[0]) and self._covered.isdisjoint(parents(path)):
@@ -113,25 +117,30 @@ class Scan:
             if self._hurry and len(names) + len(self._covered) > _QUICK_PATHS:
                 raise Slow
             self._selection.notice(folder, names)
-            fingerprint = f"{hash(tuple(stamps))} {zlib.crc32(ascii(names).encode())}"
+            fingerprint = f"{hash(tuple(stamps))} {zlib.crc32(os.fsencode('/'.join(names)))}"
             self.fingerprints[folder] = fingerprint
             if fingerprint == self._index.fingerprint(folder):
                 self._enter_subfolders(folder, names, stamps)
                 continue
             known = self._index.entries(folder)
+            rules = stamps[names.index(_RULES)] if _RULES in names else None
+            if self._first and rules != (known[_RULES][:8] if _RULES in known else None):
+                self.new_rules.add(folder)
             for name, stamp in zip(names, stamps, strict=True):
                 self._visit(join(folder, name), known.get(name), stamp)
             for name in known.keys() - names - {TOP}:
                 self._visit(join(folder, name), known[name], None)
 
     def _enter_subfolders(self, folder: str, names: list[str], stamps: list[Stamp]) -> None:
-        for name, stamp in zip(names, stamps, strict=True):
-            if stamp[0] & _FORMAT == stat.S_IFDIR or name == ".git":
-                path = join(folder, name)
-                if self._index.has_folder(path) and not (self._first and self._selection.omits(path, stamp)):
-                    self._waiting.append(path)
-                else:
-                    self._visit(path, self._index.get(path), stamp)
+        """Of a folder in which nothing has changed."""
+        has_new_rules = not self.new_rules.isdisjoint(("", *parents(folder)))
+        chosen = [at for at, stamp in enumerate(stamps) if stamp[0] & _FORMAT == _FOLDER]
+        for at in {*chosen, names.index(".git")} if ".git" in names else chosen:
+            path = join(folder, names[at])
+            if self._index.has_folder(path) and not has_new_rules:
+                self._waiting.append(path)
+            else:
+                self._visit(path, self._index.get(path), stamps[at])
 
     def _visit(
         self, path: str, old: Entry | None, stamp: Stamp | None, hinted: bool = False, deep: bool = True
@@ -179,7 +188,7 @@ class Scan:
             self._tree.leave_out(path)
         if why == GIT:
             self._note(path, stamp, json.dumps(self._tree.repository(path), sort_keys=True), why)
-        elif why == HIDDEN:
+        elif why == HIDDEN and (stat.S_ISDIR(stamp[0]) or self._selection.is_own(path)):
             self._note(path, (stamp[0], 0, 0, 0, 0, 0, 0, 0), "", why)
         else:
             self._note(path, stamp, _identity(stamp), why)

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from bashward.checkpoints import entries
 from bashward.checkpoints.entries import Stamp, join, parents
@@ -16,19 +17,26 @@ from bashward.workspace.plan import find_hidden
 
 # These hold even where there is no .gitignore, which can take them back.
 _ALWAYS_IGNORED = ("node_modules/", "__pycache__/", ".venv/")
+_EXCLUDE = ".git/info/exclude"
 
 
 class Hidden:
     """Hidden files and our own, under their own names and under any other."""
 
     def __init__(self, spec: SandboxSpec, on_host: bool) -> None:
+        shown: set[Path] = set()
+        top = f"{spec.workspace}/"
         self._by_name = may_hide(spec)
-        self.paths = sorted(map(str, (*find_hidden(spec), *spec.private))) if on_host else []
+        self.paths = sorted(map(str, (*find_hidden(spec, shown), *spec.private))) if on_host else []
+        self.shown = sorted(str(path).removeprefix(top) for path in shown)
+        """These have such a name, but are no secret, since they are committed."""
+        self.own = {os.path.realpath(path).removeprefix(top) for path in spec.private}
         self._at_start = {(each.st_ino, each.st_size, each.st_mtime_ns) for each in self._present()}
 
     def covers(self, path: str, stamp: Stamp) -> bool:
         mode, size, mtime, _, inode, links = stamp[:6]
-        if self._by_name(path, stat.S_ISDIR(mode)) or (inode, size, mtime) in self._at_start:
+        is_named = self._by_name(path, stat.S_ISDIR(mode)) and path not in self.shown
+        if is_named or (inode, size, mtime) in self._at_start:
             return True
         return links > 1 and stat.S_ISREG(mode) and any(each.st_ino == inode for each in self._present())
 
@@ -49,7 +57,9 @@ class Selection:
         self._read = read
         self._own = _Patterns(settings.ignore)
         self._files: dict[str, _Patterns] = {}
-        facts = settings, sandbox.hide, sandbox.hide_env_files, self._hidden.paths, on_host
+        inside = [path for path in self._hidden.paths if path.startswith(f"{spec.workspace}/")]
+        caps = settings.max_file_size, settings.max_ignored_size, settings.ignore
+        facts = caps, sandbox.hide, sandbox.hide_env_files, inside, self._hidden.shown, on_host
         self.key = hashlib.sha256(ascii(facts).encode()).hexdigest()
         """An index that was made with another key says nothing of what this one keeps."""
 
@@ -82,6 +92,14 @@ class Selection:
                 return verdict
         return False
 
+    def is_own(self, path: str) -> bool:
+        """Whether it is a file of bashward's, such as the log, which changes with every call."""
+        return path in self._hidden.own
+
+    def excluded(self) -> str:
+        """A text that changes with the repository's own list of what to ignore."""
+        return hashlib.sha256(self._read(_EXCLUDE)).hexdigest()
+
     def notice(self, folder: str, names: list[str]) -> None:
         """A folder's names, which spare the search for an ignore file that is not there."""
         if folder and ".gitignore" not in names:
@@ -92,7 +110,7 @@ class Selection:
         self._files.clear()
 
     def _load(self, folder: str) -> "_Patterns":
-        names = [join(folder, ".gitignore")] if folder else [".git/info/exclude", ".gitignore"]
+        names = [join(folder, ".gitignore")] if folder else [_EXCLUDE, ".gitignore"]
         lines = [line for name in names for line in os.fsdecode(self._read(name)).splitlines()]
         return _Patterns([*(() if folder else _ALWAYS_IGNORED), *(line.lstrip("\ufeff") for line in lines)])
 
