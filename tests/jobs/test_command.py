@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from bashward import AsyncBashTool, BashTool, BashwardError, Status
+from bashward import AsyncBashTool, BashTool, BashwardError, Status, TextEditorTool
 from tests.support.backends import open_config, until
 
 pytestmark = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
@@ -227,3 +227,15 @@ def test_a_start_that_is_interrupted_leaves_no_unknown_process(shell):
         starting.join()
         until(shell, "(($(job list | grep -c running) == $(pgrep -c sleep)))")
         shell.restart()
+
+
+def test_the_editors_result_announces_an_ending_too(shell):
+    shell.run("job start sleep 400")
+    shell.kill_job(1)
+    result = TextEditorTool(shell).execute({"command": "create", "path": "a", "file_text": "a"})
+    assert result.notices == ("job 1 was killed: sleep 400",)
+
+
+def test_a_key_that_is_not_echoed_hides_no_answer(shell):
+    shell.run("job start --terminal 'stty -echo; echo ask; read x; echo Ready; read x'; job wait 1 --for ask")
+    assert shell.run("job send 1 y --for Ready", timeout=5).content == "Ready\n"

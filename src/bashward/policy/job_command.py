@@ -24,6 +24,7 @@ _OPTIONS = {
     "kill": (),
     "help": (),
 }
+VERBS = (*_OPTIONS, "--help", "-h")
 _VALUED = ("--for", "--timeout", "--key")
 _KEYS = {
     **{f"ctrl-{chr(code + 96)}": chr(code) for code in range(1, 27)},

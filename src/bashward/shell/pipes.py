@@ -124,6 +124,13 @@ class BashPipes:
             self._bash.close_input()
         self._forget_bash()
 
+    def discard(self) -> None:
+        """Let this bash end, which has run no text, and forget its pipe."""
+        self.dismiss()
+        if (pipe := self._newest) and pipe.process:
+            pipe.process.release()
+            self._pipes[:] = [each for each in self._pipes if each is not pipe]
+
     def finish(self) -> None:
         """All further output is from the background."""
         self._foreground, self.sink = None, _discard

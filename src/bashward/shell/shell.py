@@ -208,12 +208,12 @@ class Shell:
             old.release_unused(others)
             report = await self._start_bash(new, number, restore=self._number)
         except (SandboxError, TimeoutError) as error:
-            new.dismiss()
+            new.discard()
             self.notices.append(f"it could not go on as a job: {str(error) or 'the shell did not answer'}")
             self._stop_asked = True
             return None
         if old.answered or self._stop_asked:
-            new.dismiss()
+            new.discard()
             return None
         old.note_jobs(command)
         left = self._pid, self._number

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from bashward.policy.job_command import EDITS_LINE, as_script
+from bashward.policy.job_command import EDITS_LINE, VERBS, as_script
 from bashward.policy.programs.effects import Call, Concern, Effect, Level, Runs, RunsScript, Wraps, Writes
 from bashward.policy.values import MANY, Argument
 
@@ -49,7 +49,8 @@ _OTHER_KEY = re.compile(
 
 def job(call: Call) -> Iterator[Effect]:
     """policy/jobs.py judges what it runs, since that shares the shell's functions and variables."""
-    if "/" not in call.head.value:
+    # With other arguments it may be some other program of that name, as after `command`.
+    if "/" not in call.head.value and all(each.value in VERBS for each in call.arguments[:1]):
         yield Wraps()
 
 

@@ -137,8 +137,7 @@ class BashOperation(Operation[Result]):
             session.sandbox.directory = session.directory
             await session.sandbox.after_call(is_error, tail)
         background = await session.output.take_background()
-        if session.has_used_jobs:
-            session.shell.notices += session.jobs.take_news()
+        session.shell.notices += session.news_of_jobs()
         self._notices += await session.notices.take(session.shell.notices)
         answer = session.output.compose(own, background, self._notices)
         result = Result(

@@ -109,7 +109,8 @@ class EditorOperation(Operation[EditorResult]):
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {self._one_line(str(error))}",))
         if sandbox.alive and (complaint or not isinstance(request, View)):
             await sandbox.after_call(bool(complaint), complaint)
-            report = replace(report, notices=(*report.notices, *await self.session.notices.take([])))
+            waiting = await self.session.notices.take(self.session.news_of_jobs())
+            report = replace(report, notices=(*report.notices, *waiting))
         return self._conclude(report, status, failed, time.perf_counter() - began_at)
 
     async def _view(self, request: View) -> Report:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class Follower:
             position = size = self.typed_at
         while True:
             changed, ended, now = output.changed, job.ended is not None, time.monotonic()
+            found = self._found
             if size != output.size:
                 size, last_change = output.size, now
             split = size if ended else output.last_line_start(position)
@@ -52,7 +54,8 @@ class Follower:
             rest = await output.text(split, size, is_last=False)
             answer = self._answer(lines, rest)
             wake_at = min(began + self.seconds, self._silence_at(began, last_change, bool(answer.strip())))
-            if ending := self._ending(answer, ended, now >= wake_at, now - began):
+            found = found or bool(self.until and self.until in answer)
+            if ending := self._ending(found, ended, now >= wake_at, now - began):
                 yield piece(job, lines + rest, size, *ending)
                 return
             if split > position:
@@ -72,12 +75,18 @@ class Follower:
     def _answer(self, lines: str, rest: str) -> str:
         """What there is to search: the new text, after a little of the old, without the echo."""
         self._seen += lines
-        if self.echo and self.echo in self._seen[: _ECHO_SEARCHED + len(self.echo)]:
-            self._seen, self.echo = self._seen.replace(self.echo, "", 1), ""
         text = self._seen + rest
-        if self.echo and len(text) < _ECHO_SEARCHED + len(self.echo):
-            return "" if self.echo.startswith(text) else text.replace(self.echo, "", 1)
-        self._seen, self.echo = self._seen[-len(self.until or "") - _ECHO_SEARCHED :], ""
+        if self.echo:
+            # Only as a whole word that ends a line. A prompt may not echo "y", and then say "Ready".
+            echo = re.search(rf"(?<!\w){re.escape(self.echo)} *$", text[: 2 * _ECHO_SEARCHED], re.MULTILINE)
+            if echo and echo.end() < len(self._seen):
+                self._seen, self.echo = self._seen[: echo.start()] + self._seen[echo.end() :], ""
+            if echo:
+                text = text[: echo.start()] + text[echo.end() :]
+            elif self.echo.startswith(text):
+                text = ""
+        if not self.echo or len(self._seen) > 2 * _ECHO_SEARCHED:
+            self._seen, self.echo = self._seen[-len(self.until or "") - _ECHO_SEARCHED :], ""
         return text
 
     def _silence_at(self, began: float, last_change: float, has_answered: bool) -> float:
@@ -86,10 +95,10 @@ class Follower:
         quiet = _SILENCE_SECONDS if has_answered else _FIRST_ANSWER_SECONDS
         return min(last_change + quiet, began + _LONGEST_ANSWER_SECONDS)
 
-    def _ending(self, answer: str, ended: bool, is_late: bool, waited: float) -> tuple[int, str] | None:
+    def _ending(self, found: bool, ended: bool, is_late: bool, waited: float) -> tuple[int, str] | None:
         """The status and the complaint, once there is nothing more to wait for."""
         job, until, is_late = self.job, self.until, is_late or self.call_is_over()
-        if until and (self._found or until in answer):
+        if found:
             return 0, ""
         if self.typed_at is not None and not until:
             return (0, "") if ended or is_late else None

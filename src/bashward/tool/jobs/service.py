@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bashward.tool.session.session import Session
 
 _REFUSED = 126
+_LONGEST_ECHO = 4096
 _BETWEEN_WAITS_SECONDS = 0.3
 _DEFINES = re.compile(r"\(\s*\)\s*[{(]|function\s|alias\s|trap\s")
 _NO_TERMINAL = (
@@ -47,6 +48,7 @@ class Jobs:
         self._session = session
         self._channel = Channel(session.sandbox, session.shell, self._answer)
         self._running: _RunningCall | None = None
+        self._has_failed = False
         self._may_be_used_unseen = False
         """A function or a plain background job may use `job` in a call that does not name it."""
 
@@ -56,11 +58,13 @@ class Jobs:
         If that fails the call still runs, since it may be the one that makes room.
         """
         self._may_be_used_unseen |= bool(command and (_DEFINES.search(command) or MAY_DETACH.search(command)))
-        if command is None and not self._needs_channel:
+        if command is None and (self._has_failed or not self._needs_channel):
             return
         try:
             await self._channel.open()
+            self._has_failed = False
         except SandboxError as error:
+            self._has_failed = True
             self._session.notices.add(f"`job` is not available: {error}")
 
     @contextlib.contextmanager
@@ -156,7 +160,7 @@ class Jobs:
                     self._session, self.table, job, command.typed, call, approved
                 )
                 if isinstance(job.process, StartedJob) and job.process.has_terminal:
-                    follower.echo = command.text or ""
+                    follower.echo = (command.text or "")[-_LONGEST_ECHO:]
             job.output.watchers.append(follower.watch)
             async for reply in follower.replies():
                 if reply.status is not None:

@@ -37,7 +37,7 @@ class JobRecord:
     process: StartedJob | MovedText
     output: JobOutput
     is_shell: bool
-    """As far as its text, or the last look at its processes, shows."""
+    """As far as its text shows."""
     began: float
     ended: float | None = None
     exit_code: int | None = None

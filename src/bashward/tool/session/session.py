@@ -115,6 +115,10 @@ class Session:
     def directory(self) -> str:
         return self.shell.directory
 
+    def news_of_jobs(self) -> list[str]:
+        """A notice for each job that has ended since the last result."""
+        return self._jobs.take_news() if self._jobs else []
+
     def check(self, command: str) -> Decision:
         try:
             return self.gate.policy.check(check_command(command), self.directory)
