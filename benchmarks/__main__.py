@@ -7,7 +7,18 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("calls", "stages", "starts", "growth", "checkpoints", "policy", "redaction", "downloads", "shells")
+PARTS = (
+    "calls",
+    "stages",
+    "starts",
+    "growth",
+    "checkpoints",
+    "git",
+    "policy",
+    "redaction",
+    "downloads",
+    "shells",
+)
 
 
 def main() -> int:

@@ -302,7 +302,7 @@ class _Planner:
             self.plan.watched.update(usual[::2] if checkout.common == common else ())
             files, hooks = config_files(checkout), hook_paths(checkout)
             ends = {
-                path: trace(path)[1] for path in (*files, *hooks) if path not in usual or path.is_symlink()
+                path: trace(path)[1] for path in (*files, *hooks) if path not in usual or os.path.islink(path)
             }
             self.plan.steering.update(end for end in ends.values() if inside(end, [common]))
             unknown = {ends[path] for path in hooks if path in ends} - source

@@ -18,6 +18,7 @@ from bashward.host.folder import IN_MEMORY, base_folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.protocol import Incident, SandboxSpec
 from bashward.workspace.git import GitSettings
+from bashward.workspace.home import homes_folder
 from bashward.workspace.masks import Masks
 from bashward.workspace.mirror.group import Mirrors
 from bashward.workspace.mirror.tree import Owner
@@ -44,7 +45,8 @@ class Protection(ABC):
     def __init__(self, spec: SandboxSpec, shared: Path) -> None:
         """`shared` is the host's folder that commands can read but not write."""
         # Other sandboxes' folders are in reach if the host's /tmp is shared.
-        self._spec = replace(spec, private=(*spec.private, base_folder(), base_folder(IN_MEMORY)))
+        homes = [homes_folder()] if homes_folder().is_dir() else []
+        self._spec = replace(spec, private=(*spec.private, base_folder(), base_folder(IN_MEMORY), *homes))
         self._shared = shared
         self.copies = shared / "mirrors"
         """Commands write here too, so it counts toward their disk limit."""
@@ -90,6 +92,8 @@ class Protection(ABC):
         self._replan("between", starting=True)
         self._mirrors.sync()
         self._mirrors.require_complete()
+        # A sandbox may be started for a call that has had its `before_call` already.
+        self._begin_call()
 
     def hand_over(self, owner: Owner) -> None:
         """Commands will run as another user than `prepare` was told. Blocks."""
@@ -126,6 +130,9 @@ class Protection(ABC):
     async def before_call(self) -> None:
         self._moment = "between"
         await self._check(host=True, copy=False)
+        self._begin_call()
+
+    def _begin_call(self) -> None:
         self._moment = "during"
         self._secrets.call_begins()
 
@@ -157,6 +164,7 @@ class Protection(ABC):
     async def _check(self, *, host: bool, copy: bool) -> None:
         """On every call's path, where it usually takes a few dozen `lstat` and no more."""
         if not (self._checking.locked() or self._is_due(host, copy)):
+            self._report()
             return
         async with self._checking:
             try:
@@ -166,10 +174,17 @@ class Protection(ABC):
             except (BashwardError, OSError) as error:
                 self._give_up(str(error))
             finally:
-                while self._mirrors.news:
-                    self._news.append(Incident("wall", self._mirrors.news.pop(0), {"wall": "git"}))
-                while self._news:
-                    self._spec.report(self._news.pop(0))
+                self._report()
+
+    def _report(self) -> None:
+        # A mirror may see one file several times as a call writes it.
+        if self._mirrors.news and self._moment != "during":
+            self._news += [
+                Incident("wall", text, {"wall": "git"}) for text in dict.fromkeys(self._mirrors.news)
+            ]
+            self._mirrors.news.clear()
+        while self._news:
+            self._spec.report(self._news.pop(0))
 
     def _is_due(self, host: bool, copy: bool) -> bool:
         env_files = self._secrets.env_files

@@ -54,6 +54,24 @@ async def test_what_starts_a_program_stays_in_the_sandbox(workspace, outside, ei
     assert on_host(workspace, "git -C side log --format=%s; git -C lib/sub log --format=%s") == "one\none\n"
 
 
+async def test_a_folder_cannot_pass_for_a_submodule_to_get_its_files_through(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; git init -q --bare .git/modules/real")
+    steps = [
+        "git init -q --bare real/hooks; plant real/hooks/pre-commit",
+        "git init -q --bare real/refs/x; git config -f real/refs/x/config core.pager planted",
+        "git init -q --bare late/hooks; plant late/hooks/pre-commit",
+        "rm -r late/hooks/{HEAD,config,objects}",
+        "git init -q --bare late",
+        "git -C real branch config $(git -C real commit-tree -m x $(git -C real mktree </dev/null))",
+    ]
+    async with Box(workspace) as box:
+        for step in steps:
+            await box.output(f"{PLANT} cd .git/modules; {step}")
+    assert planted(workspace) == ["./.git/modules/late/hooks/pre-commit"]
+    assert on_host(workspace / ".git/modules", "ls late; find late -type f -executable") == "hooks\n"
+    assert on_host(workspace, "git -C .git/modules/real log --format=%s config") == "x\n"
+
+
 async def test_not_even_while_the_command_runs(workspace, monkeypatch):
     monkeypatch.setattr(protection, "_POLL_SECONDS", 0.01)
     on_host(workspace, FIRST_COMMIT)

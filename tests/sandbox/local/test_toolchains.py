@@ -4,7 +4,10 @@ import os
 
 import pytest
 
+from bashward import BashTool
+from bashward.config import state_directory
 from bashward.local import toolchain_folders
+from tests.support.backends import open_config
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
@@ -87,3 +90,48 @@ async def test_a_toolchains_place_is_passed_on_but_not_where_it_writes(workspace
     monkeypatch.setenv("CARGO_HOME", "/usr/local/cargo")
     async with Box(workspace) as box:
         assert await box.output('cat "$JAVA_HOME/release"; echo "${CARGO_HOME-unset}"') == "17\nunset\n"
+
+
+async def test_a_version_manager_can_rewrite_its_shims(workspace, home, put_on_path):
+    on_host(home, PROGRAM + "program .pyenv/shims/py 'echo old'; mkdir .pyenv/versions")
+    put_on_path(home / ".pyenv/shims")
+    async with Box(workspace) as box:
+        assert await box.output(PROGRAM + "program ~/.pyenv/shims/new 'echo new'; py; new") == "old\nnew\n"
+    assert os.listdir(home / ".pyenv/shims") == ["py"]
+
+
+async def test_programs_install_beside_those_that_the_user_has(workspace, home, put_on_path):
+    site = on_host(home, f"HOME={home} /usr/bin/python3 -m site --user-site").strip()
+    on_host(
+        home, PROGRAM + f"program .local/bin/old 'echo old'; mkdir -p {site}; echo 'print(1)' >{site}/old.py"
+    )
+    on_host(workspace, PROGRAM + "program package/new 'echo new'")
+    (workspace / "package/package.json").write_text('{"name": "new", "version": "1.0.0", "bin": "new"}')
+    put_on_path(home / ".local/bin")
+    async with Box(workspace) as box:
+        await box.output(f"npm install -g --offline ./package; echo 'print(2)' >{site}/new.py")
+        await box.sandbox.start()
+        assert await box.output("old; new; /usr/bin/python3 -c 'import old, new'") == "old\nnew\n1\n2\n"
+    assert (os.listdir(home / ".local/bin"), os.listdir(site)) == (["old"], ["old.py"])
+
+
+async def test_a_kept_home_is_one_workspaces_alone(workspace, outside, either_box):
+    async with either_box(workspace, persist_home=True) as box:
+        await box.output(PROGRAM + "program ~/.local/bin/mine 'echo warm'")
+    async with either_box(workspace, persist_home=True) as box:
+        assert await box.output("mine") == "warm\n"
+    async with either_box(outside, persist_home=True, read=[state_directory()]) as box:
+        assert await box.call(f"grep -r warm ~ {state_directory()}") == (1, "")
+
+
+async def test_tools_that_are_open_together_keep_a_home_each(workspace):
+    async with Box(workspace, persist_home=True) as first, Box(workspace, persist_home=True) as second:
+        await first.output("touch ~/first")
+        await second.output("test ! -e ~/first")
+    async with Box(workspace) as box:
+        await box.output("test ! -e ~/first")
+
+
+def test_the_shell_names_itself(workspace):
+    with BashTool(workspace, config=open_config()) as bash:
+        assert bash.run('[[ $(printenv SHELL) == "$BASH" ]]').exit_code == 0

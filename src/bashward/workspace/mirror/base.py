@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.workspace.mirror.tree import File, Owner, Stamp, Tree
@@ -61,6 +61,8 @@ class Mirror:
         self.news: list[str] = []
         self.problem = ""
         """Why the last `sync` left something undone. The next one tries again."""
+        self.unsaved = ""
+        """The same, if that was a change in the copy."""
         self.has_been_complete = False
         self._known: dict[str, Pair] = {}
         self._folders: set[str] = set()
@@ -84,7 +86,7 @@ class Mirror:
     def sync(self) -> None:
         # What a round writes, the next one stamps. It also does what had to wait for a removal.
         for _ in range(_ROUNDS):
-            self.problem, self._settled = "", False
+            self.problem, self.unsaved, self._settled = "", "", False
             try:
                 wrote = self._round()
                 self.has_been_complete |= not self.problem
@@ -93,7 +95,7 @@ class Mirror:
             except (FileNotFoundError, NotADirectoryError) as error:  # it changed under the scan
                 self.problem = str(error)
             except OSError as error:
-                self.problem = str(error)
+                self.problem = self.unsaved = str(error)
                 return
         self._settled = False
 
@@ -101,7 +103,7 @@ class Mirror:
         """The last sync. It waits for a lock that the host's git holds, since there is no later chance."""
         deadline = time.monotonic() + _LAST_WAIT_SECONDS
         self.sync()
-        while self.problem.endswith(".lock exists") and time.monotonic() < deadline:
+        while self.unsaved.endswith(".lock exists") and time.monotonic() < deadline:
             time.sleep(0.05)
             self.sync()
 
@@ -130,18 +132,29 @@ class Mirror:
         """Act on a change, and return the versions that the next is measured from."""
         raise NotImplementedError
 
-    def _mode_in_copy(self, name: str, mode: int) -> int:
+    def _mode(self, name: str, mode: int, *, on_host: bool) -> int:
         return mode
 
     def _bring_in(self, change: Change, data: bytes | None = None) -> Pair:
-        if file := change.host:
-            file = replace(
-                file, stamp=file.stamp._replace(mode=self._mode_in_copy(change.name, file.stamp.mode))
-            )
-        return change.host, _put(change.name, self.host, file, data, self.copy, change.copy)
+        return change.host, self._put(change.name, change.host, data, self.copy, change.copy)
 
     def _carry_out(self, change: Change, data: bytes | None = None) -> Pair:
-        return _put(change.name, self.copy, change.copy, data, self.host, change.host), change.copy
+        return self._put(change.name, change.copy, data, self.host, change.host), change.copy
+
+    def _put(
+        self, name: str, file: File | None, data: bytes | None, to: Tree, over: File | None
+    ) -> File | None:
+        if file is None:
+            if over:
+                to.remove(name, over)
+            return None
+        if data is None and file.is_link:
+            return to.link(name, file.data or b"", over)
+        like = file.stamp._replace(mode=self._mode(name, file.stamp.mode, on_host=to is self.host))
+        if (data := file.data if data is None else data) is not None:
+            return to.write(name, data, like, over)
+        with (self.copy if to is self.host else self.host).open(name) as content:
+            return to.write(name, content, like, over)
 
     def tell(self, notice: str, *occasion: object) -> None:
         if (notice, *occasion) not in self._told:
@@ -192,6 +205,7 @@ class Mirror:
                 wrote |= pair not in ((change.host, change.copy), (change.old_host, change.old_copy))
             except (OSError, ValueError) as error:
                 self.problem = f"{change.name}: {getattr(error, 'strerror', None) or error}"
+                self.unsaved = self.unsaved if change.copy is change.old_copy else self.problem
                 self._failed(change)
         return wrote
 
@@ -239,21 +253,6 @@ class Mirror:
         # One that could not be removed yet stays known, or it would be made again on the other side.
         self._folders = host.folders & copy.folders | (host.folders | copy.folders) & self._folders
         return removed
-
-
-def _put(
-    name: str, source: Tree, file: File | None, data: bytes | None, target: Tree, over: File | None
-) -> File | None:
-    if file is None:
-        if over:
-            target.remove(name, over)
-        return None
-    if data is None and file.is_link:
-        return target.link(name, file.data or b"", over)
-    if (data := file.data if data is None else data) is not None:
-        return target.write(name, data, file.stamp, over)
-    with source.open(name) as content:
-        return target.write(name, content, file.stamp, over)
 
 
 def _differs(watched: list[tuple[str, tuple[int, int]]]) -> bool:

@@ -1,6 +1,8 @@
 """The mirror of a git folder, with its submodules and worktrees. Objects are shared, not copied."""
 
+import contextlib
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterable
@@ -25,6 +27,8 @@ _COMPARED = {"index": MAX_INDEX_BYTES, "packed-refs": MAX_INDEX_BYTES} | dict.fr
 _MADE_UP = Stamp(0, 0, 0, stat.S_IFREG | 0o644)
 # Git prunes a worktree that it cannot see, and then the commits that only it had, unless it is locked.
 _LOCKED = File(_MADE_UP, b"it lies outside the sandbox\n")
+_BEING_WRITTEN = re.compile(r"^(?!refs/|logs/)(.*/)?(objects/(\w+/)?\.?tmp[-_][^/]*|lfs/(tmp|incomplete))$")
+_OBJECT_NAME = re.compile(rb"[0-9a-f]{40,64}\n")
 _WORKTREE = Key("core", None, "worktree")
 _KEY = " (sandbox.protect_git)"
 _MOST_NAMED = 8
@@ -49,9 +53,8 @@ class GitMirror(Mirror):
         self._modules: set[str] = set()
         self._unseen: tuple[str, ...] = ()
         """The records of the host's worktrees that commands cannot see."""
-        self._host_files: dict[str, File] = {}
         self._copy_files: dict[str, File] = {}
-        self._refs_wait = False
+        self._removals_wait = False
         own = "" if self._top.own == self._top.common else f"{self._top.own.relative_to(self._top.common)}/"
         self._part = os.fsencode(f"{part}/") if part else b""
         self._partial_index = f"{own}index" if part else ""
@@ -83,17 +86,15 @@ class GitMirror(Mirror):
             if file is old or name.endswith((".sample", ".refused")) or file.stamp == _MADE_UP:
                 continue
             # A link could lead to a config or to hooks under any name.
-            harmless = role is Role.RECORD or (role is Role.POINTER and file.data == b"../..\n")
+            harmless = role in (Role.RECORD, Role.REF) or (role is Role.POINTER and file.data == b"../..\n")
             if harmless and not file.is_link:
                 continue
             text, what = None, str(self.host.path / name)
             if role is Role.CONFIG:
-                text = _text(old) if old else ""
-                try:
+                text = ""
+                with contextlib.suppress(ValueError):  # then none of the new file is kept
+                    text = _text(old) if old else ""
                     changes = git_config.changes(git_config.parse(text), git_config.parse(_text(file)))
-                except ValueError:
-                    pass
-                else:
                     if not (refused := [key for key in changes if not self._is_harmless(name, key, changes)]):
                         continue
                     text = git_config.edit(text, {key: changes[key] for key in changes if key not in refused})
@@ -107,12 +108,15 @@ class GitMirror(Mirror):
             )
 
     def _skips(self, name: str) -> bool:
-        return name.endswith(".lock") or super()._skips(name)
+        unfinished = name.endswith((".lock", "packed-refs.new")) or _BEING_WRITTEN.search(name) is not None
+        return unfinished or super()._skips(name)
 
     def _compared_bytes(self, name: str) -> int:
         return _COMPARED.get(name.rpartition("/")[2], SMALL_BYTES)
 
-    def _mode_in_copy(self, name: str, mode: int) -> int:
+    def _mode(self, name: str, mode: int, *, on_host: bool) -> int:
+        if on_host:  # then it is no hook, whatever its folder comes to be
+            return mode & ~0o111
         # Git replaces a config, and so needs no right to write it. A blind `>>` is refused at once.
         return mode & ~0o222 if self._role(name) is Role.CONFIG else mode
 
@@ -125,15 +129,8 @@ class GitMirror(Mirror):
         return rest[0] in edited_in_place and not name.endswith(".sample")
 
     def _review(self, host: Side, copy: Side) -> None:
-        self._refs_wait = False
-        self._modules = {
-            folder
-            for side in (host, copy)
-            for folder in side.folders
-            if "modules/" in folder
-            and f"{folder}/config" in side.files
-            and (f"{folder}/objects" in side.folders or f"{folder}/objects" in self.live)
-        }
+        self._removals_wait = False
+        self._find_modules(host, copy)
         records = [
             f"{folder}/"
             for folder in host.folders | copy.folders
@@ -163,7 +160,19 @@ class GitMirror(Mirror):
         if passing:
             copy.files = {name: file for name, file in copy.files.items() if not name.startswith((*passing,))}
             copy.folders = {name for name in copy.folders if not f"{name}/".startswith((*passing,))}
-        self._host_files, self._copy_files = host.files, copy.files
+        self._copy_files = copy.files
+
+    def _find_modules(self, host: Side, copy: Side) -> None:
+        """The host's come first. One that a command makes counts only if it starts from nothing there."""
+        self._modules &= host.folders | copy.folders  # one that is half removed still counts
+        for side in (host, copy):
+            for folder in sorted(folder for folder in side.folders - self._modules if "modules/" in folder):
+                has_objects = f"{folder}/objects" in side.folders or f"{folder}/objects" in self.live
+                if not (has_objects and f"{folder}/config" in side.files):
+                    continue
+                fresh = side is host or not any(n.startswith(f"{folder}/") for n in host.files)
+                if fresh and layout.may_be_module(folder, self._modules):
+                    self._modules.add(folder)
 
     def _tree_of(self, record: str, side: Side) -> Path | None:
         file = side.files.get(f"{record}gitdir")
@@ -192,11 +201,11 @@ class GitMirror(Mirror):
         return *super()._order(change), "/objects/" not in change.name, change.name.endswith("HEAD")
 
     def _failed(self, change: Change) -> None:
-        self._refs_wait |= change.name.endswith("packed-refs")
+        self._removals_wait |= change.name.endswith("packed-refs") or "objects/" in change.name
 
     def _must_wait(self, change: Change) -> bool:
-        # A ref that is gone may have moved into the file that could not be written.
-        return self._refs_wait and change.removes
+        # A ref or object that is gone may have moved into a file that could not be written.
+        return self._removals_wait and change.removes
 
     def _settle(self, change: Change) -> Pair:
         name, host, copy = change.name, change.host, change.copy
@@ -204,6 +213,8 @@ class GitMirror(Mirror):
         if name.startswith(self._unseen) or name in self._made_up:
             return self._bring_in(change)
         role = self._role(name)
+        if role is Role.REF:
+            role = Role.RECORD if not copy or _OBJECT_NAME.fullmatch(copy.data or b"") else Role.PRIVATE
         if (host and host.is_link) or (copy and copy.is_link):
             role = Role.PRIVATE
         if role is Role.CONFIG and (by_copy or (host and copy)):
@@ -295,6 +306,8 @@ class GitMirror(Mirror):
             )
             if not staged:
                 return self._bring_in(change, self._inward(name, host))
+            if b"link" in ours.extensions | theirs.extensions:  # half of a split index cannot be merged
+                return self._carry_out(change)
             merged = ours.taking(staged, theirs).pack()
         elif rest[0] == "logs":
             with self.host.open(name) as first, self.copy.open(name) as second:
@@ -302,7 +315,7 @@ class GitMirror(Mirror):
                 added = second.read(_MAX_TEXT_BYTES)
                 merged = first.read() + (added if added[40:41] == b" " or added[64:65] == b" " else b"")
         else:
-            if rest[0] in ("refs", "HEAD", "reftable"):
+            if rest[0] in ("refs", "HEAD"):
                 was = os.fsdecode(copy.data or b"").strip()[:100]
                 self.tell(
                     f"the host changed git's {name} at the same time, and its value stands; yours was {was}"

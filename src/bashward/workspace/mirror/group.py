@@ -126,8 +126,8 @@ class Mirrors:
         for path, mirror in sorted(self._mirrors.items(), key=lambda item: isinstance(item[1], HookMirror)):
             if path not in self._unmounted and mirror.has_been_complete:
                 mirror.finish()
-                if mirror.problem:
-                    problems.append(f"{path} lacks the sandbox's last change to {mirror.problem}")
+                if mirror.unsaved:
+                    problems.append(f"the sandbox's last changes to {path} are lost: {mirror.unsaved}")
             mirror.close()
         self._mirrors = {}
 

@@ -2,14 +2,15 @@
 
 import enum
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 # Git's own folders, which it makes and removes, or which must change together with the files beside them.
 COPIED_FOLDERS = frozenset(
-    {"refs", "reftable", "logs", "info", "hooks", "worktrees", "modules", "rebase-merge", "rebase-apply",
+    {"refs", "logs", "info", "hooks", "worktrees", "modules", "rebase-merge", "rebase-apply",
      "sequencer", "rr-cache", "branches", "remotes", "NOTES_MERGE_WORKTREE"}
 )  # fmt: skip
 _STEERING = frozenset({"config", "config.worktree", "commondir", "gitdir", "hooks", "branches", "remotes"})
+_MODULE = re.compile(r"(worktrees/[^/]+/)?modules/")
 _NESTING = ("worktrees", "modules")
 # Some file systems take other spellings for the same name: in another case, or with marks that they ignore.
 _PLAIN_NAME = re.compile(r"[ -}]*[!-\-/-}]")
@@ -18,6 +19,8 @@ _PLAIN_NAME = re.compile(r"[ -}]*[!-\-/-}]")
 class Role(enum.Enum):
     RECORD = enum.auto()
     """History and state, which go both ways."""
+    REF = enum.auto()
+    """A submodule's branch with a name such as `config`. It is a record if it holds just an object's name."""
     CONFIG = enum.auto()
     POINTER = enum.auto()
     """The `commondir` of a linked worktree."""
@@ -41,6 +44,14 @@ def locate(name: str, modules: Container[str]) -> tuple[str, list[str]]:
     return "".join(f"{part}/" for part in parts[:start]), parts[start:]
 
 
+def may_be_module(folder: str, modules: Iterable[str]) -> bool:
+    """One git folder lies in another only under `modules`. Else a module's hooks could pass for records."""
+    pairs = [sorted((folder, module), key=len) for module in modules]
+    return bool(_MODULE.match(folder)) and all(
+        _MODULE.match(inner, len(outer) + 1) for outer, inner in pairs if inner.startswith(f"{outer}/")
+    )
+
+
 def is_worktree(folder: str, modules: Container[str]) -> bool:
     return bool(folder) and folder[:-1] not in modules
 
@@ -55,7 +66,11 @@ def role(name: str, modules: Container[str]) -> Role:
         return Role.RECORD
     if rest[0].lower() in _NESTING:
         return Role.PRIVATE
-    # Below a submodule, any folder could become another's git folder, but git keeps them out of these two.
-    suspects = rest if folder and rest[0] not in ("refs", "logs") else rest[:1]
+    # Below a submodule, any folder could become another's git folder.
+    suspects = rest if folder else rest[:1]
+    if rest[0] in ("refs", "logs"):  # a branch may have any name
+        if folder and rest[-1].lower() in ("config", "config.worktree", "commondir"):
+            return Role.REF if rest[0] == "refs" else Role.PRIVATE
+        return Role.RECORD
     plain = all(_PLAIN_NAME.fullmatch(part) and part.lower() not in _STEERING for part in suspects)
     return Role.RECORD if plain else Role.PRIVATE
