@@ -83,7 +83,8 @@ def test_git_pip_and_npm_work_with_a_credential_that_a_search_of_the_sandbox_doe
 
     # The pattern is not the value itself, which the command would otherwise bring in.
     search = (
-        "grep -rlsa -D skip -e '{}' . ~/.npm ~/.cache /tmp /run /dev/shm /proc/[0-9]*/{{environ,cmdline}}"
+        "grep -rlsa -D skip -e '{}' . ~/.npm ~/.cache /tmp /run /dev/shm "
+        "/proc/{{self,[0-9]*}}/{{environ,cmdline}}"
     )
     login = base64.b64encode(f"me:{TOKEN}".encode()).decode()
     for secret in (TOKEN, login):
