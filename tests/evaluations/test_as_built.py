@@ -7,7 +7,9 @@ import pytest
 
 from bashward import BashTool, Config, TextEditorTool
 from bashward.errors import ConfigError, SandboxError
+from tests.support.backends import until
 from tests.support.container import podman
+from tests.support.egress import serving
 from tests.support.kubernetes import Namespace
 from tests.support.tasks import SERVER, TASKS, greeting, task_image
 from tests.support.testbed import SCRIPTS
@@ -120,6 +122,24 @@ def test_the_network_is_the_engines_only_when_it_is_open(as_built, podman_state)
             assert "no network" in bash.run(fetch).content
         with as_built(network={"open": True}) as bash:
             assert bash.run(fetch).content == "outside"
+
+
+@pytest.mark.container
+def test_the_allowlist_serves_the_entry_point_and_the_grader(as_built, tmp_path):
+    (tmp_path / "page").write_text("allowed")
+    with serving(tmp_path) as allowed, serving(tmp_path) as unlisted:
+
+        def get(server):
+            request = f"GET http://{server.host}/page HTTP/1.0\\r\\n\\r\\n"
+            return f"exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}; printf '{request}' >&3; cat <&3"
+
+        entry_point = ["bash", "-c", f"{get(allowed)} >/tmp/fetched"]
+        with as_built(ANN, sandbox={"entry_point": entry_point}, network={"allow": [allowed.host]}) as bash:
+            until(bash, "grep -qs allowed /tmp/fetched")
+            bash.restart()
+            assert sh(bash, get(allowed), user="root").stdout.endswith(b"allowed")
+            assert "not in network.allow" in bash.run(get(unlisted)).output
+        assert unlisted.seen == []
 
 
 @pytest.mark.kubernetes

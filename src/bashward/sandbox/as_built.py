@@ -14,6 +14,7 @@ PROBE = ("bash", "--norc", "-pc", r'printf "%s\0" "$EUID" "$PWD"; exec env -0')
 
 # Those that describe the probe and not the image. Podman gives every container a terminal's TERM.
 _NOT_THE_IMAGES = {"_", "PWD", "OLDPWD", "SHLVL", "TERM", "BASHOPTS", "SHELLOPTS"}
+_NOT_THE_IMAGES |= {"BASHWARD_SANDBOX", "BASHWARD_PROGRAM"}
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 _DETACH = 'type -P -- "$1" >/dev/null || exit; set -m; (trap - INT QUIT; exec -- "$@") &>/dev/null &'
 _DETACH_SECONDS = 60

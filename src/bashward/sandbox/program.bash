@@ -8,6 +8,8 @@ exec 2>/dev/null
 ulimit -Sx "$1"
 # `su` resets the soft limit, unless it finds that it cannot reset the hard one.
 [[ $(ulimit -Hx) == unlimited ]] && ulimit -Hx 9999999999
+# gVisor shows no limits.
+[[ -e /proc/self/limits ]] || export BASHWARD_PROGRAM=$1
 echo "$$"
 if (($# > 1)); then
     read -r

@@ -181,9 +181,9 @@ class Programs:
     async def _release_unused(self) -> None:
         if len(held := list(self._held)) < self._check_at:
             return
-        tags = {process.tag for process in await self._sandbox.processes()}
-        # Where the kernel shows no tags, any process may be the one that writes.
-        if tags != {None}:
+        tags = [process.tag for process in await self._sandbox.processes()]
+        # A shell has none before its first call. Any other without one may be a daemon that writes.
+        if tags.count(None) <= 1:
             self._release(tag for tag in held if tag not in tags)
         self._check_at = len(self._held) + _MOST_UNCHECKED
 

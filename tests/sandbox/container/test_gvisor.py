@@ -3,20 +3,51 @@
 import pytest
 
 from bashward import BashTool, Config
-from tests.support.container import merged, settings_for
+from bashward.sandbox import OneShotBackend
+from tests.support.backends import open_config
+from tests.support.container import IMAGE, merged, podman, settings_for
 from tests.support.testbed import shared_service
 
 pytestmark = pytest.mark.container
 
 
 @pytest.fixture(scope="module")
-def bash(tmp_path_factory):
-    sections = {"container": {"runtime": "runsc"}, "limits": {"memory": "128M"}}
+def state(tmp_path_factory):
     with shared_service(tmp_path_factory, "podman.sh", "runsc") as state:
-        config = Config(**merged(settings_for(state), sections))
-        with BashTool(tmp_path_factory.mktemp("workspace"), config=config) as tool:
-            assert "gVisor" in tool.run("dmesg").output
-            yield tool
+        yield state
+
+
+@pytest.fixture(scope="module")
+def settings(state):
+    return merged(settings_for(state), {"container": {"runtime": "runsc"}})
+
+
+@pytest.fixture(scope="module")
+def bash(tmp_path_factory, settings):
+    config = Config(**merged(settings, {"limits": {"memory": "128M"}}))
+    with BashTool(tmp_path_factory.mktemp("workspace"), config=config) as tool:
+        assert "gVisor" in tool.run("dmesg").output
+        yield tool
+
+
+def test_services_outlast_a_restart_though_it_shows_no_limits(settings):
+    sections = {"sandbox": {"as_built": True, "entry_point": ["sleep", "91"]}}
+    with BashTool(None, config=Config(**merged(settings, sections))) as bash:
+        bash.run_process(["bash", "-c", "sleep 92 &"], user="nobody")
+        bash.run("echo kept >/file; sleep 93 &")
+        bash.restart()
+        assert bash.run("ps -C sleep -o args=").output == "sleep 91\nsleep 92\n"
+        with bash.fork() as child:
+            assert child.run("cat /file; ps -C sleep -o args=").output == "kept\nsleep 91\n"
+
+
+def test_the_shell_over_a_one_shot_exec_finds_its_processes_without_limits(state):
+    name = podman(state, "run", "--detach", "--rm", "--network=none", IMAGE, "sleep", "91").strip()
+    backend = OneShotBackend(lambda command: podman(state, "exec", name, "sh", "-c", command))
+    with BashTool(None, config=open_config(), backend=backend) as bash:
+        assert bash.run("v=7; (sleep 92 &); sleep 93", timeout=2).timed_out
+        assert bash.run("echo $v; ps -C sleep -o args=; sleep 94 &").output == "7\nsleep 91\n"
+    assert podman(state, "exec", name, "ps", "-C", "sleep", "-o", "args=") == "sleep 91\n"
 
 
 def test_a_timeout_keeps_state_and_older_jobs(bash):

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from bashward.backends.container import volumes
 from bashward.backends.container.files import HostFiles
-from bashward.backends.container.request import EngineFacts, Identity, Mount
+from bashward.backends.container.request import EngineFacts, Identity, Mount, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.backends.container.snapshots import Snapshot
 from bashward.errors import ConfigError, SandboxError
@@ -25,6 +25,8 @@ from bashward.workspace.usage.meter import DiskMeter
 _HOSTS = b"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 bashward\n"
 _VOLUMES = """
 set -e; shopt -s dotglob; stash=/.bashward-volumes step=$1; shift
+[[ $step != stash ]] || mkdir -p "$stash"
+[[ $step != restore || -d $stash ]] || { echo 'run gVisor with --overlay2=none' >&2; exit 1; }
 for volume; do
     case $step in
     stash) mkdir -p "$stash$volume" && cp -ax -- "$volume/." "$stash$volume" ;;
@@ -101,13 +103,16 @@ class AsBuiltSandbox(ContainerSandbox):
             await outdated.release()
 
     async def _move_volumes(self, step: str) -> None:
-        """An image is made without its volumes, so their files travel in a folder of it."""
-        if self._volumes:
+        """An image is made without its volumes, so their files travel in a folder of it.
+
+        Under gVisor that folder also shows whether the engine saw the container's files at all.
+        """
+        if self._volumes or is_gvisor(self.runtime):
             argv = ["bash", "--norc", "-pc", _VOLUMES, "bashward", step, *self._volumes]
             done = await Programs(self).run(Program(argv, "/", {}, user="0"), None)
             if done.exit_code:
                 said = done.stderr.decode(errors="replace").strip()[-300:]
-                raise SandboxError(f"cannot copy the image's volumes for a fork: {said}")
+                raise SandboxError(f"cannot copy the container's files for a fork: {said}")
 
     async def _find_image(self) -> Any:
         if self._origin:

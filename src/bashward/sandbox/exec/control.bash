@@ -33,7 +33,7 @@ printf '%s\n' "$$" "$resets" "${LC_ALL:-${LC_CTYPE:-$LANG}}" "$PATH" .
 LC_ALL=C
 
 list() {
-    local entry stat limits fields answer
+    local entry stat limits fields answer variables
     for entry in /proc/[0-9]*; do
         stat= limits=
         read -rd '' stat <"$entry/stat"
@@ -41,7 +41,13 @@ list() {
         [[ $stat ]] || continue
         # The name, in brackets, may hold anything.
         fields=(${stat##*) })
-        [[ $limits =~ file\ locks\ +([0-9]+) ]]
+        if [[ $limits ]]; then
+            [[ $limits =~ file\ locks\ +([0-9]+) ]]
+        else # as under gVisor, where program.bash puts its tag into a variable
+            variables=()
+            mapfile -td '' variables <"$entry/environ"
+            [[ " ${variables[*]}" =~ \ BASHWARD_PROGRAM=([0-9]{9,10}) ]]
+        fi
         answer+="${entry#/proc/} ${fields[0]} ${fields[1]} ${fields[17]} ${fields[19]} ${BASH_REMATCH[1]:--}"$'\n'
     done
     read -r stat _ </proc/uptime

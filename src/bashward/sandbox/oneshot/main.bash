@@ -9,10 +9,9 @@ fail() {
 hello() {
     local program
     ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || fail "it has bash $BASH_VERSION, and 4.4 is needed"
-    for program in dd env grep head mkfifo stat tail; do
+    for program in dd env grep head mkfifo tail wc; do
         type -P "$program" >/dev/null || fail "it has no $program; coreutils and grep are needed"
     done
-    [[ -r /proc/uptime ]] || fail "it has no /proc"
     mkdir -p "$home/output" && { [[ -p $home/never ]] || mkfifo "$home/never"; } || fail "cannot write to $home"
     [[ ! $folder ]] || CDPATH= cd -- "$folder" || fail "cannot enter the directory $folder"
     type -P gzip >/dev/null && echo "$token gzip"
@@ -25,9 +24,9 @@ hello() {
 restore_variables() {
     local __variables __pair
     mapfile -td '' __variables <"/proc/$$/environ"
-    unset LC_ALL
+    unset LC_ALL BASHWARD_PROGRAM
     for __pair in "${__variables[@]}"; do
-        [[ $__pair =~ ^[A-Za-z_][A-Za-z0-9_]*= && ! $__pair =~ ^(PWD|OLDPWD|BASHWARD_SANDBOX)= ]] &&
+        [[ $__pair =~ ^[A-Za-z_][A-Za-z0-9_]*= && ! $__pair =~ ^(PWD|OLDPWD|BASHWARD_(SANDBOX|PROGRAM))= ]] &&
             unset -v "${__pair%%=*}" && export -- "$__pair"
     done 2>/dev/null
 }
@@ -46,6 +45,9 @@ shopt -s nullglob
 LC_ALL=C home=${0%/*} spared_from=1 spared_to=0 spared_pids=
 ids=() have=() eager=() total=() ended=() request=()
 [[ ! -e $home/settings ]] || source "$home/settings"
+[[ -r /proc/uptime ]] || fail "it has no /proc"
+clock
+arrived=$now
 echo "$token begin"
 for word in "$@" +; do
     if [[ $word == + ]]; then

@@ -20,6 +20,7 @@ scan() {
         fi
         mapfile -td '' variables <"$entry/environ"
         [[ " ${variables[*]} " == *" BASHWARD_SANDBOX=$token "* ]] && parent[pid]=${fields[1]}
+        [[ ! $limits && " ${variables[*]}" =~ \ BASHWARD_PROGRAM=([0-9]{9,10}) ]] && tag[pid]=${BASH_REMATCH[1]}
     done
     while ((more)); do
         more=0
@@ -69,7 +70,7 @@ is_of_call() {
     local pid=$1
     until ((tag[pid] >= first && tag[pid] <= last)); do
         if [[ ! ${parent[parent[pid]]} || ${parent[pid]} == "$shell" ]]; then
-            [[ $older != *,$pid,* ]] && ((elapsed < 0 ? parent[pid] == shell : born[pid] >= start - elapsed - 5))
+            [[ $older != *,$pid,* ]] && ((elapsed < 0 ? parent[pid] == shell : born[pid] >= since - 5))
             return
         fi
         pid=${parent[pid]}
@@ -94,10 +95,12 @@ is_fed() {
 # stop SHELL TAG FIRST_TAG LAST_TAG OLDER_PID,PID ELAPSED INTERRUPT BASE64_OF_THE_ANSWERS_START DRAINS
 stop() {
     local shell=$1 own=$2 first=$3 last=$4 older=,$5, elapsed=$6 drains=$9
-    local sign answered= start busy pid victims asked=() due=() full
+    local sign answered= start busy pid victims asked=() due=() full since signs
     sign=$(base64 -d <<<"${8#-}")
     clock
     start=$now busy=$now
+    { read -r since && read -rd '' signs; } <"$home/since"
+    [[ $signs == *"$sign"* ]] && ((since < start - elapsed)) || since=$((start - elapsed))
     while ((now - start < 1000)); do
         if ! has_answered; then
             kill -n "$7" "$shell"

@@ -1,6 +1,7 @@
 """The back end over a one-shot exec."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bashward.errors import ConfigError, SandboxError
@@ -54,7 +55,7 @@ class OneShotBackend(Backend):
             raise ConfigError(f"max_command should be from {_LEAST_COMMAND:,} to {_MOST_COMMAND:,}")
         if not 1 <= max_wait <= 3600:
             raise ConfigError("max_wait should be from 1 to 3,600 seconds")
-        self._link = lambda: Link(exec, max_command, max_wait)
+        self._link = functools.partial(Link, exec, max_command, max_wait)
         self._directory = directory
         self._keep_jobs = keep_jobs
 
@@ -100,8 +101,7 @@ class _OneShotSandbox(Sandbox):
 
     def environment(self) -> Mapping[str, str]:
         assert self._image
-        theirs = {name: value for name, value in self._image.variables.items() if name != "BASHWARD_SANDBOX"}
-        return {**theirs, "BASHWARD_OUTPUT": f"{self._link.home}/output"}
+        return {**self._image.variables, "BASHWARD_OUTPUT": f"{self._link.home}/output"}
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         return self._link.spawn(argv, on_output)

@@ -102,7 +102,7 @@ carry() {
     exec < <(supervise "$there")
     while printf -v file %s/out.%018d "$there" "$start" && dd bs=64K count=16 >>"$file"; do
         before=$size
-        size=$(stat -c %s "$file") || break
+        size=$(wc -c <"$file") || break
         ((size > before)) || exit
         ((size < 3 << 20)) || start=$((start + size)) size=0
         while files=("$there"/out.*) && ((${#files[@]} > 6 && !size)); do
@@ -153,17 +153,20 @@ measure() {
     ((${#last[@]})) || return 0
     while read -r size file; do
         id=${file%/*}
-        total[${id##*/}]=$((10#${file##*.} + size))
-    done < <(stat -c '%s %n' "${last[@]}")
+        [[ $file != */out.* ]] || total[${id##*/}]=$((10#${file##*.} + size))
+    done < <(wc -c "${last[@]}")
 }
 
 # await TURN LONGEST HOLD BUDGET BASE64: wait until the output has one of those lines or an exit status, or
 # an eager stream has paused, or there is any output after HOLD. Times are in hundredths of a second.
 await() {
-    local turn=0 began pause=2 id waiting scanned=() settling signs
+    local turn=0 began pause=2 id= waiting scanned=() settling signs
     read -r turn <"$home/turn"
     ((turn > $1)) || echo "$1" >"$home/turn"
     signs=$(base64 -d <<<"${5#-}")
+    # When the text arrived. The host's clock cannot say, since one exec may take far longer than another.
+    { read -r _ && read -rd '' id; } <"$home/since"
+    [[ $id == "$signs" ]] || printf '%s\n' "$arrived" "$signs" >"$home/since"
     clock
     began=$now
     while [[ -d $home ]] && ((turn <= $1 && now - began < $2)); do
