@@ -9,6 +9,7 @@ import tomllib
 
 import pytest
 
+from bashward import BashTool
 from bashward.cli.options import load_config
 from bashward.cli.proposing import managers
 from bashward.cli.proposing.findings import Findings
@@ -61,11 +62,9 @@ def test_an_install_from_the_users_mirror_works_after_init(bashward, workspace, 
         assert "hunter2" not in saved + done.stdout
         assert tomllib.loads(saved)["network"] == {"ask": True, "allow": [index.host, files.host]}
         usual_config_file().write_text('policy.preset = "sandbox-only"')
-        pip = "PIP_CONFIG_FILE=/dev/null python3 -m pip install -q --disable-pip-version-check"
-        assert (
-            "installed"
-            in bashward("exec", f"{pip} -t lib -r requirements.txt; cat lib/demo.py").stdout.split()
-        )
+        pip = "PIP_CONFIG_FILE=/dev/null /usr/bin/python3 -m pip install -q --disable-pip-version-check"
+        with BashTool(workspace, config=load_config(None, workspace)) as bash:
+            assert bash.run(f"{pip} -t lib -r requirements.txt; cat lib/demo.py").output.endswith("installed")
 
 
 def test_nothing_of_the_project_runs_or_is_taken_on_trust(bashward, workspace, tmp_path):
