@@ -176,3 +176,9 @@ async def test_cancelling_or_closing_ends_it(workspace):
     await closing
     with pytest.raises(BashwardError, match="closed"):
         await bash.run_process(["true"])
+
+
+def test_a_program_that_goes_on_writing_is_ended_by_the_disk_limit(workspace):
+    with BashTool(workspace, config=open_config(limits={"disk": "2M"})) as bash:
+        done = sh(bash, "for n in {1..600}; do head -c 500K /dev/zero >$n; sleep 0.05; done")
+    assert done.exit_code == 137

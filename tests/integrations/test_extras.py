@@ -46,3 +46,9 @@ def test_the_module_names_its_missing_extra(workspace, kind):
         f"import bashward\ntry: import bashward.integrations.langchain\nexcept {kind} as error: print(error)"
     )
     assert 'pip install ".[langchain]"' in python(WITHOUT_EXTRAS + code, workspace).stdout
+
+
+@pytest.mark.parametrize(("extra", "package"), [("inspect", "inspect_ai"), ("harbor", "harbor")])
+def test_a_frameworks_module_names_its_missing_extra(workspace, extra, package):
+    code = f"import sys; sys.modules['{package}'] = None; import bashward.integrations.{extra}"
+    assert f'pip install ".[{extra}]"' in python(code, workspace).stderr.splitlines()[-1]
