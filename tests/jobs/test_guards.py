@@ -77,14 +77,14 @@ def test_a_secret_is_masked_wherever_a_read_cuts_it(guarded, tmp_path):
         guarded.run(f"job start '{text}'; job wait 1 --for a; echo ."),
         guarded.run("touch go; echo .; job wait 1 --for ' b'"),
         guarded.run("job send 1 $TOKEN; job output 1 --all; job list"),
-        guarded.run(f"({GATE}; sleep 0.05; echo late; : {SECRET}) &"),
-        guarded.run("sleep 0.3; job kill 1"),
+        guarded.run(f"(: {SECRET}; until [ -e on ]; do sleep 0.01; done; echo late; touch said) &"),
+        guarded.run("touch on; until [ -e said ]; do sleep 0.01; done; job kill 1"),
     ]
     assert [result.output for result in results[:2]] == [
         "job 1 started\na [REDACTED:TOKEN].\n",
         ".\n[REDACTED:TOKEN] b\n",
     ]
-    assert "[from: " in results[3].content + results[4].content
+    assert "[from: (: [REDACTED:TOKEN]; until" in results[4].content
     everything = str([results, guarded.jobs()]) + (tmp_path / "audit.jsonl").read_text()
     assert (SECRET[:12] in everything, SECRET[20:] in everything) == (False, False)
 

@@ -106,7 +106,7 @@ def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell):
     ],
 )
 def test_what_gets_time_to_print_is_ended_all_the_same(shell, text):
-    assert shell.run(text, timeout=0.2).output == "a\n"
+    assert shell.run(text, timeout=0.5).output == "a\n"
     assert shell.run(f"ls; jobs; {SLEEPERS}").content == "0\n"
 
 

@@ -197,8 +197,8 @@ __bw_settle() {
   builtin trap "$__bw_interrupted" 60
 }
 
-# The jobs of a text that was stopped are gone. Bash would list them as done, or, if the signal came while it
-# was building a pipeline, as running for ever.
+# The jobs of a text that was stopped are gone. Bash would list them as done, or, if it was stopped just as
+# it started one, as running.
 __bw_forget_dead_jobs() {
   __bw_stopped=''
   builtin jobs >/dev/null

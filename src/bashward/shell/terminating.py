@@ -16,7 +16,7 @@ TICK = 0.01
 GIVE_UP = 10.0
 
 _JOB_GRACE = 1.0
-_DRAIN_SECONDS = 0.3
+_DRAIN_SECONDS = 0.5
 """How long a reader gets to print, once nothing writes to it any more."""
 _LONGEST_DRAIN = 2.5
 _LOOK_SECONDS = 2

@@ -15,7 +15,8 @@
   cat <&3 &
   relay=$!
   {
-    while read -r name size && read -rN "$size" text; do
+    while read -r name size && read -rN "$size" text && read -r receipt; do
+      echo "$receipt" >&3
       if [[ $name == - ]]; then rm -f -- $text; else printf %b "$text" >|"$name"; fi
     done
     kill -KILL "$relay"

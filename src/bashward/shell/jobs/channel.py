@@ -5,6 +5,7 @@ Anything in the sandbox can write here, so all that is held is bounded, and noth
 
 import asyncio
 import contextlib
+import os
 import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ _KEEP_ALIVE_SECONDS = 5
 _MAX_LINE = 4096
 _MAX_REQUEST = 4 << 20
 _MAX_CLIENTS = 128
+_MAX_UNTAKEN = 1024
+_MAX_BACKLOG = 64 << 20
 _LINE = re.compile(rb"(\d{1,10})(\.\d{1,10}) (word|more|ask|got|next) (.*)", re.DOTALL)
 
 
@@ -71,6 +74,8 @@ class Channel:
         self._ended: asyncio.Future[Any] | None = None
         self._pid = 0
         self._unread = b""
+        self._untaken: dict[bytes, int] = {}
+        """The size of each file that was sent, by its receipt."""
         self._clients: dict[int, _Client] = {}
         """By process id, oldest first."""
         self._tasks: set[asyncio.Future[Any]] = set()
@@ -125,6 +130,7 @@ class Channel:
         for client in self._clients.values():
             self._drop(client)
         self._clients.clear()
+        self._untaken.clear()
         self._shell.spared.discard(self._pid)
         broker, ended = self._broker, self._ended
         self._broker, self._ended, self._pid, self._unread = None, None, 0, b""
@@ -135,6 +141,7 @@ class Channel:
 
     def _receive(self, line: bytes) -> None:
         if not (parts := _LINE.fullmatch(line)):
+            self._untaken.pop(line, None)
             return
         pid, name, kind, text = int(parts[1]), (parts[1] + parts[2]).decode(), parts[3], parts[4]
         client = self._clients.get(pid)
@@ -217,9 +224,11 @@ class Channel:
         self._put(str(pid), "".join(each.replace("\0", "") + "\0" for each in fields))
 
     def _put(self, name: str, content: str) -> None:
-        if self._broker:
-            text = script.escape(content)
-            self._broker.write(b"%b %d\n%b" % (name.encode(), len(text), text))
+        # What the broker has not read waits in our memory. Only by reading it can anybody learn its receipt.
+        if self._broker and len(self._untaken) < _MAX_UNTAKEN and sum(self._untaken.values()) < _MAX_BACKLOG:
+            text, receipt = script.escape(content), os.urandom(8).hex().encode()
+            self._untaken[receipt] = len(text)
+            self._broker.write(b"%b %d\n%b%b\n" % (name.encode(), len(text), text, receipt))
 
     def _drop(self, client: _Client) -> None:
         if client.timer:
