@@ -61,6 +61,9 @@ def test_a_shell_is_found_behind_any_name_and_other_programs_get_any_text(guarde
     assert "got touch denied(" in guarded.run("job send 1 'touch denied(' --for '$ '").output
     assert guarded.asked == []
     assert guarded.run("job send 1 'touch denied'").exit_code == 126
+    # `read` takes the definition, so the shell has no such function.
+    guarded.run("job send 1 read --timeout 0; job send 1 'touch() { :; }' --for '$ '")
+    assert guarded.run("job send 1 'touch denied'").exit_code == 126
     assert "approval was refused" in guarded.run("job send 1 'git push --force'").output
     assert not (workspace / "denied").exists()
 

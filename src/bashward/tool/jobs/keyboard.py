@@ -102,7 +102,9 @@ async def _judge(
         await _admit(
             session, call, f"job send {job.number} {shlex.quote(_valid(text).rstrip())}", directory, decision
         )
-    job.last_decision = decision if decision.parts else job.last_decision
+    # What it sets is never certain, since a program in front of the shell may be the one that reads it.
+    perhaps = f"if false; then :\n{text}\nfi"
+    job.last_decision = await examine(lambda text: policy.check(text, directory), perhaps)
     job.unfinished_line = _last_line(line)
 
 

@@ -46,7 +46,7 @@ class JobRecord:
     typed: int = 0
     unfinished_line: str = ""
     last_decision: Decision | None = None
-    """On what was typed into it as a shell."""
+    """Carries what the policy has learnt of it as a shell."""
     done: asyncio.Event = field(default_factory=asyncio.Event)
     lifetime: asyncio.TimerHandle | None = None
 
