@@ -12,7 +12,7 @@ _NOT_SECRET = frozenset(
 )  # fmt: skip
 # By name alone: a command could add any other sign, such as a pyvenv.cfg, to a folder that holds secrets.
 NOT_THE_USERS = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
-_NEAR = 48
+_NEAR = 16
 """So many folders, the shallowest, are checked around each call."""
 _FAR_AT_ONCE = 4000
 _CLOCK_TICK_NS = 10_000_000

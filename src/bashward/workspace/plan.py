@@ -3,7 +3,7 @@
 This reads the file system and changes nothing. Any back end can turn the result into mounts.
 """
 
-import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,13 +16,13 @@ from bashward.errors import ConfigError
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.env_files import EnvFiles
 from bashward.workspace.git_index import committed, tracked
+from bashward.workspace.hidden import is_locked_away, match_hide
 from bashward.workspace.repository import Checkout, Repository, config_files, find_repository, hook_paths
 
 Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
 Reason = Literal["hide", "env", "private", "credential", "git", "read"]
 _STRENGTH: tuple[Kind, ...] = ("pinned", "mirrored", "read-only", "hidden")
 _MAX_LINKS = 40
-_SHELL_SYNTAX = re.compile(r"\{[^{}]*,[^{}]*\}|^\$\{?\w+\}?/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,27 +179,6 @@ def shown_by_git(spec: SandboxSpec, named: Mapping[Path, Reason], checkouts: Seq
     return committed([path for path, reason in named.items() if reason == "env" or not listed], checkouts)
 
 
-def match_hide(spec: SandboxSpec, watched: set[Path]) -> list[Path]:
-    """What `sandbox.hide` names now. Patterns start at the workspace's top; `**` is any depth of folders."""
-    found: list[Path] = []
-    for pattern in spec.config.sandbox.hide:
-        path = Path(os.path.expanduser(pattern))
-        if _SHELL_SYNTAX.search(pattern) and not os.path.lexists(spec.workspace / path):
-            raise ConfigError(
-                f"sandbox.hide: {pattern!r} would hide nothing, since braces and variables are not expanded: "
-                "write each pattern out"
-            )
-        if path.is_relative_to(spec.workspace):  # whose own name is no pattern
-            path = path.relative_to(spec.workspace)
-        elif pattern.startswith("/"):  # as in .gitignore, this may mean the workspace's top
-            found += _expand(spec.workspace, path.parts[1:], watched)
-        found += _expand(spec.workspace, path.parts, watched)
-    if "hide" not in spec.config.sandbox.model_fields_set:
-        # Many people keep a virtual environment under the default's name.
-        return [path for path in found if not os.path.isdir(path)]
-    return found
-
-
 def trace(path: Path) -> tuple[list[Path], Path]:
     """Every folder and link passed on the way to an absolute path, and where that way ends."""
     steps: list[Path] = []
@@ -241,10 +220,21 @@ class _Planner:
         self._shares = shares
         self._visible = (*shares.writable, *shares.readable)
         self._protection: dict[Path, ProtectedPath] = {}
+        self._pinned_ways: set[Path] = set()
+        """Resolved folders in view, the way to which has been pinned. A glob has many files in one."""
 
     def add(
         self, path: Path, kind: Kind, reason: Reason, stand_in: Literal["file", "folder"] | None = None
     ) -> None:
+        if (
+            kind == "hidden"
+            and path.parent in self._pinned_ways
+            and os.path.isfile(path)
+            and not path.is_symlink()
+        ):
+            self.plan.watched.add(path)
+            self.put(path, kind, reason)
+            return
         steps, end = trace(path)
         movable = [step for step in steps if self._is_writable(step.parent)]
         wanted = inside(end, self._visible) if kind == "hidden" else self._is_writable(end)
@@ -252,7 +242,7 @@ class _Planner:
             return
         if kind != "pinned":  # a pinned folder changes all the time, and what matters in it is watched
             self.plan.watched.update([path, end])
-        if _is_locked_away(end):
+        if is_locked_away(end):
             # A command may have locked a folder to keep us from seeing in, and could unlock it again.
             *_, locked = filter(os.path.lexists, steps)
             if locked == self._shares.writable[0]:
@@ -268,6 +258,8 @@ class _Planner:
             self.put(end, kind, reason)
         for step in filter(os.path.lexists, movable):
             self.put(step, "pinned", reason)
+        if end == path and inside(path.parent, self._visible):
+            self._pinned_ways.add(path.parent)
 
     def add_repository(self, repository: Repository, git_config: bool) -> None:
         for checkout in repository.checkouts:
@@ -316,8 +308,11 @@ class _Planner:
                     self.add(path, "mirrored", "git", None if os.path.islink(path) else "folder")
 
     def finish(self) -> Plan:
-        for path, protected in sorted(self._protection.items()):
-            above = [self._protection[parent] for parent in path.parents if parent in self._protection]
+        outers = functools.cache(
+            lambda at: [self._protection[p] for p in (at, *at.parents) if p in self._protection]
+        )
+        for path in sorted(self._protection, key=lambda path: path.parts):
+            protected, above = self._protection[path], outers(path.parent)
             if any(outer.kind == "hidden" for outer in above):
                 continue
             # A writable share inside a read-only folder needs protected paths of its own again.
@@ -341,50 +336,3 @@ class _Planner:
 
     def _is_writable(self, path: Path) -> bool:
         return inside(path, self._shares.writable)
-
-
-def _is_locked_away(path: Path) -> bool:
-    try:
-        os.lstat(path)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
-
-
-def _expand(folder: Path, parts: Sequence[str], watched: set[Path]) -> list[Path]:
-    found = []
-    waiting = [(folder, tuple(parts))]
-    while waiting:
-        here, rest = waiting.pop()
-        if not any(re.search(r"[*?[]", part) for part in rest) or rest == ("**",):
-            watched.add(path := here.joinpath(*rest) if rest != ("**",) else here)
-            if os.path.lexists(path) or _is_locked_away(path):
-                found.append(path)
-        elif not re.search(r"[*?[]", rest[0]):
-            waiting.append((here / rest[0], rest[1:]))
-        else:
-            watched.add(here)
-            try:
-                entries = list(os.scandir(here))
-            except PermissionError:
-                if here == folder:
-                    raise ConfigError(
-                        f"the workspace {here} cannot be listed: check its permissions"
-                    ) from None
-                found.append(here)  # anything may be in it
-                continue
-            except OSError:
-                continue
-            if rest[0] == "**":
-                below = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
-                waiting += [
-                    (here, rest[1:]),
-                    *((Path(entry), rest) for entry in below if entry.name != ".git"),
-                ]
-            else:
-                waiting += [
-                    (Path(entry), rest[1:])
-                    for entry in entries
-                    if entry.name == rest[0] or fnmatch.fnmatchcase(entry.name, rest[0])
-                ]
-    return sorted(set(found))

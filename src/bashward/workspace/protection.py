@@ -6,6 +6,7 @@ most editors do. This module notices, and plans again. A back end's subclass mak
 
 import asyncio
 import os
+import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -30,6 +31,7 @@ from bashward.workspace.sharing import find_shared_repositories, repositories_be
 
 _POLL_SECONDS = 1.0
 _ROUNDS = 4
+_CLOCK_TICK_NS = 10_000_000
 _KEYS = {"hide": "sandbox.hide", "env": "sandbox.hide_env_files"}
 _MOST_ANNOUNCED = 5
 
@@ -53,7 +55,7 @@ class Protection(ABC):
         self.shares = Shares((), ())
         self.paths: list[ProtectedPath] = []
         self._git = GitSettings(shared, spec.workspace)
-        self._secrets = Secrets(spec)
+        self._secrets = Secrets(spec, shared)
         self._mirrors = Mirrors(spec, self.copies)
         self._placeholders = Placeholders()
         self._credentials: Sequence[Path] = ()
@@ -219,9 +221,8 @@ class Protection(ABC):
         self._mirrors.require_complete()
 
     def _replan(self, moment: Moment, *, starting: bool = False) -> None:
-        # Versions are taken before the plan that they vouch for, so a change in between is not missed.
-        versions = {path: version(path) for path in self._watched or self._usually_watched()}
         for _ in range(_ROUNDS):
+            began = time.time_ns() - _CLOCK_TICK_NS
             watched: set[Path] = set()
             self._repositories = find_shared_repositories(self._spec, self.shares, self._tops, watched)
             checkouts = [checkout for each in self._repositories for checkout in each.checkouts]
@@ -240,10 +241,16 @@ class Protection(ABC):
             names = set(map(str, watched | plan.watched))
             for path, shape in plan.missing.items():
                 self._placeholders.make(path, shape)
-            if not plan.missing and names <= versions.keys():
+            known, self._watched = self._watched, {name: version(name) for name in names}
+            planned = {str(each.path) for each in plan.protected}
+            # The plan holds if each path is as it was at the last look, or is older than the plan.
+            if not plan.missing and all(
+                (found == known.get(name) or found[1] < began) if found else name not in planned
+                for name, found in self._watched.items()
+            ):
                 break
-            versions = {path: version(path) for path in names}
-        self._watched = {path: versions.get(path) for path in names}
+        else:
+            self._watched[self._workspace] = (0, 0)  # so that the next check plans again
         self.paths = self._mirrors.follow(plan, checkouts)
         self.masks.follow(self.paths, checkouts)
         unchangeable = [each.path for each in self.paths if each.kind in ("hidden", "read-only")]
@@ -280,11 +287,6 @@ class Protection(ABC):
                 f"{_KEYS[max(_KEYS, key=named.count)]} matches {len(named):,} paths, and this back end can "
                 f"hide {self.most_hidden:,}: name the folders that hold them instead"
             )
-
-    def _usually_watched(self) -> list[str]:
-        """A guess, which spares most starts a second round of planning."""
-        names = (".git", ".git/config", ".git/hooks", *self._spec.config.sandbox.hide)
-        return [str(self._spec.workspace / name) for name in names]
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -4,6 +4,7 @@ What a command made is not one, and by default neither is what git would show an
 """
 
 import collections
+import contextlib
 import itertools
 import os
 import time
@@ -13,22 +14,24 @@ from typing import Literal
 
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.env_files import EnvFiles
-from bashward.workspace.plan import Reason, match_hide, shown_by_git
+from bashward.workspace.hidden import match_hide
+from bashward.workspace.plan import Reason, shown_by_git
 from bashward.workspace.repository import Checkout
 
 Moment = Literal["between", "during", "after"]
 """Between calls, during one, or just as one has ended."""
 Version = tuple[int, int] | None
 
-_CLOCK_TICK_NS = 10_000_000
 _MOST_IN_A_FOLDER = 256
 
 
 class Secrets:
     """No file says who wrote it, so what appears or changes while a call runs is taken for the call's."""
 
-    def __init__(self, spec: SandboxSpec) -> None:
+    def __init__(self, spec: SandboxSpec, scratch: Path) -> None:
+        """`scratch` is a folder of ours, whose times tell what the file systems' clock says."""
         self._spec = spec
+        self._scratch = str(scratch)
         self.env_files = EnvFiles(spec.workspace) if spec.config.sandbox.hide_env_files else None
         self.undecided = False
         """Something has appeared during a call, which may yet be refused and never run."""
@@ -39,10 +42,22 @@ class Secrets:
         self._began = 0
 
     def call_begins(self) -> None:
-        self._began = time.time_ns()
+        self._began = self._now()
 
     def call_ends(self) -> None:
-        self._calls.append((self._began, time.time_ns()))
+        if self._began:
+            self._calls.append((self._began, self._now()))
+            self._now()  # what is written from here on is later than the end
+
+    def _now(self) -> int:
+        """Files' times lag the clock by up to a tick. Setting one that was just read makes Linux catch up."""
+        if not (self.env_files and self.env_files.has_far_folders):
+            return 0
+        with contextlib.suppress(OSError):
+            os.stat(self._scratch)
+            os.utime(self._scratch)
+            return os.stat(self._scratch).st_ctime_ns
+        return time.time_ns()
 
     def look_for_env_files(self) -> bool:
         """Whether there are others than before. Blocks."""
@@ -77,13 +92,13 @@ class Secrets:
     def _is_a_commands(self, path: Path, reason: Reason, moment: Moment) -> bool:
         if not (found := version(path)):
             return False
-        if reason != "env" or not self.env_files or self.env_files.is_near(path):
+        # While all folders are near, nothing lies unseen, and calls are not timed.
+        if reason != "env" or not self.env_files or self.env_files.is_near(path) or not self._began:
             return moment != "between"
-        # It may have lain unseen for some time. A file's clock lags, so only a clear case counts.
-        changed = found[1]
-        if moment != "between" and changed > self._began:
+        # It may have lain unseen for some time.
+        if moment != "between" and found[1] >= self._began:
             return True
-        return any(began < changed < ended - _CLOCK_TICK_NS for began, ended in list(self._calls))
+        return any(began <= found[1] <= ended for began, ended in list(self._calls))
 
 
 def version(path: Path | str) -> Version:

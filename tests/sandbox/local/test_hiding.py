@@ -47,13 +47,17 @@ async def test_a_new_sibling_is_found_near_the_top_at_once_and_further_down_soon
         assert SECRET not in await box.output("cat deep/.env")
         await until(lambda: len(box.sandbox._protection.paths) == 5)
         assert SECRET not in await box.output("cat deep/200/er/.env.local")
+        await box.output("echo A=mine >deep/199/er/.env")
+        on_host(workspace, f"sleep 0.01; echo {SECRET} >deep/198/er/.env")
+        await until(lambda: len(box.sandbox._protection.paths) >= 8)
+        assert await box.output("grep -h A= deep/19[89]/er/.env") == "A=mine\n"
         await box.sandbox._protection.stop_watching()
         stamped = []
         monkeypatch.setattr(
             env_files, "_stamp", lambda path, real=env_files._stamp: stamped.append(path) or real(path)
         )
         await box.output("true")
-        assert 0 < len(set(stamped)) < 60
+        assert 0 < len(set(stamped)) < 20
 
 
 async def test_what_a_command_made_stays_its_own_until_the_user_edits_it(workspace, either_box):

@@ -94,7 +94,7 @@ class Mirrors:
                 mounts[path] = replace(known, source=path)
             if top in self._others and os.path.isdir(hooks := top / "hooks") and not hooks.is_symlink():
                 mounts[hooks] = ProtectedPath(hooks, "read-only", "folder", "git", hooks)
-        return [mounts[path] for path in sorted(mounts)]
+        return [mounts[path] for path in sorted(mounts, key=lambda path: path.parts)]
 
     def sync(self, *, after_call: bool = False, in_call: bool = False) -> None:
         # Git folders come first, since their index says which hooks are source.

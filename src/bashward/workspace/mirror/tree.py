@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_DEPTH = 64
 _MAX_ENTRIES = 500_000
-_COARSEST_CLOCK_NS = 2_000_000_000
+_SECOND_NS = 1_000_000_000
 
 Owner = tuple[int, int]
 
@@ -29,6 +29,11 @@ class Stamp(NamedTuple):
     def of(cls, status: os.stat_result) -> "Stamp":
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode)
 
+    def is_fresh(self) -> bool:
+        """Whether another write might leave the same time. Some file systems count in whole seconds."""
+        tick = _SECOND_NS // 100 if self.modified % _SECOND_NS else 2 * _SECOND_NS
+        return abs(time.time_ns() - self.modified) < tick
+
 
 @dataclass(slots=True, eq=False)
 class File:
@@ -38,7 +43,7 @@ class File:
     data: bytes | None
     """The target of a link. None for a file that is only ever copied."""
     fresh: bool = False
-    """It was so new when read that another write might leave the same stamp."""
+    """Its stamp was fresh when it was read."""
 
     @property
     def is_link(self) -> bool:
@@ -112,7 +117,7 @@ class Tree:
         with self.open(name) as file:
             stamp = Stamp.of(os.fstat(file.fileno()))
             data = file.read(stamp.size) if stamp.size <= most else None
-        return File(stamp, data, time.time_ns() - stamp.modified < _COARSEST_CLOCK_NS)
+        return File(stamp, data, stamp.is_fresh())
 
     def open(self, name: str) -> IO[bytes]:
         with self._parent(name) as (folder, last):
@@ -134,8 +139,7 @@ class Tree:
             os.utime(lock, ns=(like.modified, like.modified))
             stamp = Stamp.of(os.fstat(lock))
             os.rename(f"{last}.lock", last, src_dir_fd=folder, dst_dir_fd=folder)
-        fresh = time.time_ns() - stamp.modified < _COARSEST_CLOCK_NS
-        return File(stamp, source, fresh) if isinstance(source, bytes) else File(stamp, None)
+        return File(stamp, source, stamp.is_fresh()) if isinstance(source, bytes) else File(stamp, None)
 
     def link(self, name: str, target: bytes, over: File | None) -> File:
         with self._locked(name, over) as (folder, last, _):
