@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from bashward import BashTool, BashwardWarning, Config
+from bashward import BashTool, BashwardWarning, Config, TextEditorTool
 from bashward.errors import ConfigError
 from tests.support.sandboxes import on_host
 
@@ -79,6 +79,24 @@ def test_gits_hooks_and_config_are_restored_after_each_call(open_tool, workspace
         assert "is protected (sandbox.protect_git), so the change to it was undone" in result.content
         assert on_host(workspace, listing) == before
         assert bash.run("true").content == "[no output]"
+
+
+def test_the_editor_cannot_leave_a_hook_either(open_tool, workspace):
+    on_host(workspace, "git init -q")
+    hook = workspace / ".git/hooks/pre-commit"
+    with open_tool(workspace) as bash:
+        given = {"command": "create", "path": str(hook), "file_text": "evil\n"}
+        TextEditorTool(bash).call(
+            {"type": "tool_use", "id": "1", "name": "str_replace_based_edit_tool", "input": given}
+        )
+        assert not hook.exists()
+
+
+def test_a_home_can_be_kept_for_the_next_tool(open_tool, workspace):
+    for command, expected in (("echo kept >~/note", ""), ("cat ~/note", "kept\n")):
+        with open_tool(workspace, sandbox={"persist_home": True}) as bash:
+            assert bash.run(command).output == expected
+            assert "Permission denied" in bash.run("ls ~/..").output
 
 
 def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):

@@ -8,6 +8,8 @@ from bashward.host.workers import file_worker
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 from bashward.workspace.ownership import restore_abandoned_ownership
 
+_CANNOT_HIDE = "it cannot hide a file in the workspace; move such files out, and remove the key"
+
 
 class LandlockBackend(Backend):
     name = "landlock"
@@ -16,6 +18,7 @@ class LandlockBackend(Backend):
             "sandbox.read",
             "sandbox.write",
             "sandbox.protect_git",
+            "sandbox.persist_home",
             "network",
             *egress.KEYS - {"network.forward"},
             "limits.memory",
@@ -27,7 +30,9 @@ class LandlockBackend(Backend):
     ignores = frozenset({"sandbox.image", "sandbox.network_enforced"})
     advice = MappingProxyType(
         {
-            "sandbox.hide": "it cannot hide a file in the workspace; move such files out, and remove the key",
+            "sandbox.hide": _CANNOT_HIDE,
+            "sandbox.hide_env_files": _CANNOT_HIDE,
+            "sandbox.parent_repository": "make the repository's top the workspace",
             "network.forward": "commands' servers listen on the host's own loopback already; remove it",
         }
     )

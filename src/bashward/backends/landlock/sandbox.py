@@ -25,7 +25,7 @@ from bashward.local.tree import TreeSandbox
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
 from bashward.workspace import git
 from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
-from bashward.workspace.home import install_variables
+from bashward.workspace.home import KeptHome, install_variables
 from bashward.workspace.plan import check_workspace, find_hidden, find_shares, inside
 from bashward.workspace.repository import find_repository
 
@@ -46,6 +46,7 @@ class Landlock(TreeSandbox):
         self.version = 0
         """Of Landlock. Known after `start`."""
         self._view: View | None = None
+        self._kept_home: KeptHome | None = None
         self._access: root.Access | None = None
         self._restorer: GitRestorer | None = None
         self._exposed = False
@@ -55,6 +56,10 @@ class Landlock(TreeSandbox):
     @property
     def scratch(self) -> str:
         return str(self._shared.with_name("state"))
+
+    @property
+    def _home(self) -> Path:
+        return self._kept_home.path if self._kept_home else self._shared.with_name("home")
 
     @property
     def loss(self) -> str:
@@ -91,8 +96,8 @@ class Landlock(TreeSandbox):
             **variables,
             **git.environment(self._shared),
             **self.egress.environment(folder=str(self._shared)),
-            **install_variables(str(self._shared.with_name("home")), os.environ.get("PATH") or SYSTEM_PATH),
-            "HOME": str(self._shared.with_name("home")),
+            **install_variables(str(self._home), os.environ.get("PATH") or SYSTEM_PATH),
+            "HOME": str(self._home),
             "USER": user,
             "LOGNAME": user,
             "TMPDIR": str(self._shared.with_name("tmp")),
@@ -161,7 +166,7 @@ class Landlock(TreeSandbox):
         if not (launchers := procfs.children(self._child)):
             raise _explain("")
         self._top = launchers[0]
-        folders = [self._shared.with_name(name) for name in ("tmp", "home")]
+        folders = [self._shared.with_name("tmp"), self._home]
         await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
         await self.egress.attach(loopback)
         self._launcher.prelude = self.limiter.prelude
@@ -172,30 +177,34 @@ class Landlock(TreeSandbox):
         shares = find_shares(self.spec, find_repository(self.spec.workspace))
         bash = find_bash(shares.writable)
         compiled_filter()
-        view = build_view(self.spec, shares, self._shared.parent, self.egress.trust_paths)
+        if self.spec.config.sandbox.persist_home and not (self._kept_home or self._on_trial):
+            self._kept_home = KeptHome(self.spec)
+        view = build_view(self.spec, shares, self._shared.parent, self._home, self.egress.trust_paths)
         if not self._has_run:
             self._owner = root.identity_for(self.spec.workspace)
             self._furnish(view, bash)
         if self._owner:
             self._access = self._access or root.Access(self._owner)
             needed = [] if self._on_trial else [*shares.readable, *view.toolchains]
-            self._access.open(view.writable, [*needed, self._shared])
+            lent = [path for path in view.writable if path in shares.writable]
+            self._access.open(lent, [*needed, self._shared, self._home])
         if self.spec.config.sandbox.protect_git and not self._restorer:
             self._restorer = GitRestorer(self.spec, shares)
             self._restorer.accept()
         return view, bash
 
     def _furnish(self, view: View, bash: str) -> None:
-        folders = [self._shared.with_name(name) for name in ("tmp", "home", "state")]
-        if folders[0].exists():  # from a start that failed
-            return
-        for folder in folders:
-            folder.mkdir(0o700)
+        """What exists is from a start that failed, or is a kept home, which may hold commands' links."""
+        for folder in (self._shared.with_name("tmp"), Path(self.scratch), self._home):
+            if not folder.exists():
+                folder.mkdir(0o700)
+                if folder == self._home:
+                    link_toolchains(view, folder)
+                for made, _, _ in os.walk(folder):
+                    os.chown(made, *(self._owner or (-1, -1)))
         # A process is named after the path that it was started by. This keeps it from `pkill bash`.
-        (self._shared / "sandbox-init").symlink_to(bash)
-        link_toolchains(view, folders[1])
-        for path in (*folders, *(Path(top) for top, _, _ in os.walk(folders[1]))) if self._owner else ():
-            os.chown(path, *self._owner or ())
+        with contextlib.suppress(FileExistsError):
+            (self._shared / "sandbox-init").symlink_to(bash)
 
     def _run(self, view: View, bash: str, link: int, line: int) -> int:
         """Start the supervisor. This runs on the thread that starts processes."""
@@ -225,7 +234,7 @@ class Landlock(TreeSandbox):
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             message = (
                 f"commands can read {', '.join(names[:_MOST_NAMED])}{more}: the landlock back end cannot "
-                "hide a file in the workspace. Move it out, or set sandbox.hide = [] to accept that"
+                "hide a file in the workspace. Keep secrets elsewhere"
             )
             warnings.warn(message, BashwardWarning, stacklevel=1)
 
@@ -258,6 +267,9 @@ class Landlock(TreeSandbox):
 
     async def _before_removal(self) -> None:
         self._restorer = None
+        if home := self._kept_home:
+            self._kept_home = None
+            home.release()
         if access := self._access:
             self._access = None
             await file_worker.run(access.close)

@@ -42,7 +42,7 @@ class View:
         return any(not inside(Path(path), [*self.writable, Path("/proc")]) for path in paths)
 
 
-def build_view(spec: SandboxSpec, shares: Shares, folder: Path, trusted: Iterable[Path]) -> View:
+def build_view(spec: SandboxSpec, shares: Shares, folder: Path, home: Path, trusted: Iterable[Path]) -> View:
     """`folder` is the sandbox's own. `trusted` are the certificates that commands need."""
     writable = [path for path in shares.writable if path not in shares.readable]
     private = [trace(path)[1] for path in spec.private]
@@ -60,7 +60,7 @@ def build_view(spec: SandboxSpec, shares: Shares, folder: Path, trusted: Iterabl
     # Semaphores have no other place. It cannot be listed, so other programs' names in it stay unknown.
     grants[Path(os.path.realpath(IN_MEMORY))] = USE_AND_ADD
     grants[folder / "shared/pipes"] = USE
-    grants |= dict.fromkeys([*writable, *(folder / name for name in ("tmp", "home", "state"))], WRITE)
+    grants |= dict.fromkeys([*writable, home, folder / "tmp", folder / "state"], WRITE)
     readable = [path for path, rights in grants.items() if rights == READ]
     withheld = [path for path in (*private, *toolchains.credentials) if inside(path, readable)]
     return View(shares, (*toolchains.paths, *extra), grants, tuple(withheld))
