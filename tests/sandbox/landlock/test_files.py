@@ -101,7 +101,11 @@ def test_a_home_can_be_kept_for_the_next_tool(open_tool, workspace):
 
 def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
     on_host(workspace, "git init -q; mkfifo -m 666 go done")
-    with open_tool(workspace) as bash:
+    with pytest.warns(BashwardWarning, match="hooks is protected"), open_tool(workspace) as bash:
+        view = {"command": "view", "path": str(workspace)}
+        TextEditorTool(bash).call(
+            {"type": "tool_use", "id": "1", "name": "str_replace_based_edit_tool", "input": view}
+        )
         on_host(workspace, "git config user.name Mine")
         assert bash.run("git config user.name").content == "Mine\n"
         bash.run("(read <go; echo evil >.git/hooks/pre-commit; echo >done) &")

@@ -238,7 +238,7 @@ class Landlock(TreeSandbox):
             )
             warnings.warn(message, BashwardWarning, stacklevel=1)
 
-    async def _check_git(self) -> None:
+    async def _check_git(self, *, warn: bool = False) -> None:
         if not (restorer := self._restorer) or not restorer.changed():
             return
         try:
@@ -250,6 +250,8 @@ class Landlock(TreeSandbox):
             incidents = [Incident("wall", f"git's files cannot be checked: {error}", {"wall": "git"})]
         for incident in incidents:
             self.spec.report(incident)
+            if warn:
+                warnings.warn(incident.notice or "", BashwardWarning, stacklevel=1)
 
     def _hasten_exit(self, child: int) -> None:
         # A command can stop the launcher from reading its input.
@@ -262,7 +264,7 @@ class Landlock(TreeSandbox):
             self._loopback = None
             await loopback.close()
         await self.limiter.close()
-        await self._check_git()
+        await self._check_git(warn=True)  # there may be no further result to say it in
         self._exposed = False
 
     async def _before_removal(self) -> None:

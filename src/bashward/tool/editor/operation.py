@@ -107,7 +107,7 @@ class EditorOperation(Operation[EditorResult]):
             status, report = Status.INTERRUPTED, Report("", ("interrupted", *unchanged))
         except (SandboxError, AuditError) as error:
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {self._one_line(str(error))}",))
-        if sandbox.alive and (complaint or not isinstance(request, View)):
+        if sandbox.alive:  # after a view too, or the sandbox would think that the call goes on
             await sandbox.after_call(bool(complaint), complaint)
             waiting = await self.session.notices.take(self.session.news_of_jobs())
             report = replace(report, notices=(*report.notices, *waiting))
