@@ -101,7 +101,7 @@ def test_a_home_can_be_kept_for_the_next_tool(open_tool, workspace):
 
 def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
     on_host(workspace, "git init -q; mkfifo -m 666 go done")
-    with pytest.warns(BashwardWarning, match="hooks is protected"), open_tool(workspace) as bash:
+    with open_tool(workspace) as bash:
         view = {"command": "view", "path": str(workspace)}
         TextEditorTool(bash).call(
             {"type": "tool_use", "id": "1", "name": "str_replace_based_edit_tool", "input": view}
@@ -110,5 +110,7 @@ def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
         assert bash.run("git config user.name").content == "Mine\n"
         bash.run("(read <go; echo evil >.git/hooks/pre-commit; echo >done) &")
         on_host(workspace, "echo >go; read <done")
+        with pytest.warns(BashwardWarning, match="hooks is protected"):
+            bash.close()
     assert not (workspace / ".git/hooks/pre-commit").exists()
     assert [path.read_text() for path in workspace.glob(".git/hooks.refused-*/pre-commit")] == ["evil\n"]

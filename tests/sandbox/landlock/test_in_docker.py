@@ -11,7 +11,11 @@ import pytest
 
 from tests.support.docker import docker
 
-pytestmark = [pytest.mark.container, pytest.mark.parametrize("user", ["0:0", "1000:1000"])]
+pytestmark = [
+    pytest.mark.container,
+    pytest.mark.timeout(300),
+    pytest.mark.parametrize("user", ["0:0", "1000:1000"]),
+]
 
 PROJECT = Path(__file__).parents[3]
 
@@ -29,6 +33,7 @@ def inside(docker_state, docker_dev_image, user):
     prelude = (
         f"export PYTHONPATH={search} LD_LIBRARY_PATH=/python/lib PYTHONDONTWRITEBYTECODE=1\n"
         f'python() {{ {python} "$@"; }}; bashward() {{ python -m bashward "$@"; }}\n'
+        "export KF_RULE_CACHE_DIR=$(mktemp -d)\n"  # or each process compiles the scanner's rules again
         'cd "$(mktemp -d)"; exec 2>&1\n'
     )
 
