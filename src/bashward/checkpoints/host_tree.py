@@ -54,7 +54,7 @@ class HostTree(Tree):
             self._watcher.watch(descriptor, folder)
             names = os.listdir(descriptor)
             try:
-                stamps = [*map(stamp_of, map(functools.partial(os.lstat, dir_fd=descriptor), names))]
+                stamps = [stamp_of(os.lstat(name, dir_fd=descriptor)) for name in names]
             except FileNotFoundError:
                 found = {name: stamp for name in names if (stamp := _stat(name, descriptor))}
                 names, stamps = [*found], [*found.values()]
