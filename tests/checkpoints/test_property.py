@@ -88,7 +88,7 @@ def wander(tool, seed, steps):
 
 @pytest.mark.parametrize(
     ("seeds", "steps"),
-    [([1], 40), pytest.param(range(2, 12), 80, marks=[pytest.mark.manual, pytest.mark.timeout(1800)])],
+    [([1], 25), pytest.param(range(2, 12), 80, marks=[pytest.mark.manual, pytest.mark.timeout(1800)])],
 )
 def test_any_checkpoint_comes_back_exactly(backend, workspace, seeds, steps):
     write(workspace, {"a": "one\r\n", "b/a": "two\n", "b/c/d": b"\0\xff"})

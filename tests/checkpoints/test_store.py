@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -165,7 +166,9 @@ def test_what_does_not_fit_is_named(workspace):
     assert undone.notes[0].endswith("(no room within checkpoints.max_store_size)")
 
 
-def test_old_stores_go_and_those_in_use_stay(tmp_path):
+def test_old_stores_go_and_those_in_use_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr(pruning, "_BETWEEN_SWEEPS", 0)
+
     def age(workspace):
         for path in folder_for(workspace).iterdir():
             os.utime(path, (1, 1))
@@ -183,6 +186,17 @@ def test_old_stores_go_and_those_in_use_stay(tmp_path):
         lines = sorted(line.rpartition(" (")[0] for line in pruning.clean_up(CheckpointsConfig()))
     assert lines == [f"pruned 1 earlier run in {used}", f"removed those of {gone}", f"removed those of {old}"]
     assert [place for place in places if folder_for(place).exists()] == [recent, used]
+
+
+def test_tools_that_start_at_once_share_a_new_store(workspace):
+    def episode(number):
+        with open_tool(workspace) as tool:
+            ran(tool, f"echo >{number}")
+            return tool.checkpoint().id > 1
+
+    write(workspace, FILES)
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(episode, range(8)))
 
 
 def test_a_newer_or_damaged_store_is_a_plain_error(workspace):

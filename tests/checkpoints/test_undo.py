@@ -173,7 +173,7 @@ def test_what_a_command_locked_comes_back(backend, workspace):
         undone = tool.undo()
         assert (picture_inside(tool), undone.notes) == (before, ())
         assert tool.undo(undone.redo).notes == ()
-        assert ran(tool, "stat -c %a d g; chmod -R u+rwX .; cat d/e/l g").output == "0\n0\nx\ny\n"
+        assert ran(tool, "stat -c %a d g; chmod -R u+rwX d g; cat d/e/l g").output == "0\n0\nx\ny\n"
 
 
 def test_git_state_is_left_alone_and_a_moved_branch_is_named(workspace):

@@ -19,7 +19,8 @@ from bashward.workspace.repository import find_repository
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM, errno.ENXIO, errno.ENAMETOOLONG)
+_OUR_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""Any other error in reading is one path's, and must not end a scan."""
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _PIECE = 1 << 20
 _MOST_REFERENCES = 2000
@@ -59,7 +60,7 @@ class HostTree(Tree):
                 found = {name: stamp for name in names if (stamp := _stat(name, descriptor))}
                 names, stamps = [*found], [*found.values()]
         except OSError as error:
-            if error.errno not in _GONE or not folder:
+            if error.errno in _OUR_TROUBLE or not folder:
                 raise
             return None
         return names, stamps
@@ -87,19 +88,9 @@ class HostTree(Tree):
 
     def read(self, files: Mapping[str, Stamp]) -> Iterator[tuple[str, bytes | None]]:
         for path, stamp in files.items():
-            try:
-                descriptor = self._open_file(path)
-            except OSError as error:
-                if error.errno not in _GONE:
-                    raise
-                yield path, None
-                continue
-            try:
-                data = os.read(descriptor, stamp[1])
-                while len(data) < stamp[1] and (more := os.read(descriptor, stamp[1] - len(data))):
-                    data += more
-            finally:
-                os.close(descriptor)
+            data = None
+            with _unless_gone():
+                data = self._content(path, stamp[1])
             yield path, data
 
     def stream(self, path: str) -> Iterator[bytes]:
@@ -277,6 +268,16 @@ class HostTree(Tree):
         status = os.fstat(parent)
         return status.st_uid, status.st_gid
 
+    def _content(self, path: str, size: int) -> bytes:
+        descriptor = self._open_file(path)
+        try:
+            data = os.read(descriptor, size)
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
+        finally:
+            os.close(descriptor)
+
     def _open_file(self, path: str) -> int:
         folder, name = split(path)
         descriptor, mode = self._unlocking(name, _FILE, self._enter(folder))
@@ -353,7 +354,7 @@ def _unless_gone() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _GONE:
+        if error.errno in _OUR_TROUBLE:
             raise
 
 

@@ -71,7 +71,8 @@ class Index:
                     self.entries(parent).pop(name, None)
                 folder.fingerprint = folder.stored = ""
         for path, fingerprint in fingerprints.items():
-            self._folders[path].fingerprint = fingerprint
+            if path in self._folders:
+                self._folders[path].fingerprint = fingerprint
 
     def save(self) -> str:
         """Returns the digest of its manifest. If the transaction fails, the index is still whole."""

@@ -19,6 +19,8 @@ from bashward.errors import BashwardError
 DAY = 86_400
 _GRACE = 60
 """Seconds for which a new store, which has no date yet, is left alone."""
+_BETWEEN_SWEEPS = 3600
+_next_sweep: dict[Path, float] = {}
 
 
 def drop_tools(store: Store, before: float, size: int = 0, spared: Iterable[str] = ()) -> int:
@@ -56,6 +58,9 @@ def tidy(store: Store) -> None:
 
 def sweep() -> None:
     """Remove the stores that nobody has used within their age. It opens none."""
+    if time.monotonic() < _next_sweep.get(stores_folder(), 0):
+        return
+    _next_sweep[stores_folder()] = time.monotonic() + _BETWEEN_SWEEPS
     for folder in _folders():
         with contextlib.suppress(OSError):
             if (folder / LOCK).stat().st_mtime < time.time() - _GRACE:

@@ -39,6 +39,8 @@ class SandboxTree(Tree):
         self._locked: set[str] = set()
         self._closed: set[str] = set()
         self._hints: dict[str, bool] | None = None
+        self._looked_again = False
+        """In the middle of a scan, which may have passed the paths that this found changed."""
         self._young: list[str] = []
         self._now = 0
         self._listing = b""
@@ -55,7 +57,7 @@ class SandboxTree(Tree):
         return None if self._hints is None else dict(self._hints)
 
     def seen(self) -> None:
-        self._hints = {}
+        self._hints, self._looked_again = None if self._looked_again else {}, False
 
     def now(self) -> int:
         return self._now
@@ -63,6 +65,7 @@ class SandboxTree(Tree):
     def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
         if folder in self._closed:
             self._closed.remove(folder)
+            self._looked_again = True
             self._survey()
         if folder in self._locked or (self._top == b"/" and folder in _NOT_FILES):
             return None

@@ -187,6 +187,8 @@ class Scan:
         if stat.S_ISDIR(stamp[0]):
             self._tree.leave_out(path)
         if why == GIT:
+            if self._hurry:
+                raise Slow
             self._note(path, stamp, json.dumps(self._tree.repository(path), sort_keys=True), why)
         elif why == HIDDEN and (stat.S_ISDIR(stamp[0]) or self._selection.is_own(path)):
             self._note(path, (stamp[0], 0, 0, 0, 0, 0, 0, 0), "", why)

@@ -72,7 +72,9 @@ class Store:
         self._hurried = False
         self._lock = _share(folder)
         try:
-            os.close(os.open(folder / FILE, os.O_RDWR | os.O_CREAT, 0o600))
+            # Only a new one: closing a descriptor drops every lock that SQLite has on that file.
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(folder / FILE, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
             self._db = sqlite3.connect(
                 folder / FILE, _PATIENCE, isolation_level=None, check_same_thread=False
             )
@@ -228,6 +230,16 @@ class Store:
     def _value(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()
         return row[0] if row else None
+
+
+@contextlib.contextmanager
+def opening(folder: Path) -> Iterator[None]:
+    """Tools take turns to begin, since SQLite does not wait for others when it changes its kind of log."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(fork.close, _share(folder))
+        stack.callback(fork.close, turn := fork.private(lambda: os.open(folder, os.O_RDONLY)))
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
 
 
 def _share(folder: Path) -> int:

@@ -12,7 +12,7 @@ from bashward.checkpoints.entries import Delta, some, visible
 from bashward.checkpoints.history import Author, Step
 from bashward.checkpoints.presence import Presence
 from bashward.checkpoints.recorder import Blame, Recorder, by, explained
-from bashward.checkpoints.store import Slow, Store, folder_for
+from bashward.checkpoints.store import Slow, Store, folder_for, opening
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.errors import BashwardError
 from bashward.host.workers import cleaner
@@ -35,7 +35,7 @@ COVERED_RULE = "checkpoints: can be undone"
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 # A write through a hard link that is gone again by the end of the call leaves no hint.
-_MAY_LINK = re.compile(r"\b(?:ln +(?!-\w*s)|link\b|cp +-\w*l)")
+_MAY_LINK = re.compile(r"ln(?<!\wln) +(?!-\w*s)|cp(?<!\wcp) +-\w*l|\.link(?:Sync)?\(|hardlink")
 _CHANGES_GLOBS = re.compile("dotglob|GLOBIGNORE|nocaseglob")
 
 
@@ -87,6 +87,7 @@ class Keeper:
         def appear(tool: int) -> None:
             self._presence = self._held.enter_context(contextlib.closing(Presence(self._folder, tool)))
 
+        @opening(self._folder)
         def begin() -> None:
             store = self._held.enter_context(contextlib.closing(Store(self._folder)))
             store.keep_until(config.checkpoints.max_age_days)
@@ -95,10 +96,10 @@ class Keeper:
             quiet, recorder.pulse = recorder.pulse, pulse
             recorder.begin(facts, appear)
             recorder.pulse = quiet
-            pruning.sweep()
 
         with contextlib.closing(progress):
             await self._aside(begin)
+        await self._aside(pruning.sweep)
 
     async def close(self) -> None:
         """While the sandbox still stands."""
