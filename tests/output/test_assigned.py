@@ -61,6 +61,8 @@ FORMS = r"""
     > Cookie: theme=dark; _app=@; lang=en
     < Set-Cookie: sid=@; Path=/; HttpOnly
     PRIVATE-TOKEN: @
+    curl -b 'session=@' example.com
+    DRIVER={ODBC};UID=sa;PWD=@;
     Ocp-Apim-Subscription-Key: @
     Authorization: ApiKey @
     Your API key: @

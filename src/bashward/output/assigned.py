@@ -67,13 +67,14 @@ _ABOUT_A_SECRET = frozenset(
         " ",
         "id ids uid uuid guid hash hashed digest sha md checksum fingerprint thumbprint name names url uri "
         "endpoint domain host file path dir type kind arn ref version prefix suffix pattern regex re "
-        "format chars charset alphabet address algorithm header field label etag commit "
+        "format chars charset alphabet address algorithm field label etag commit "
         "rev revision public pub",
     )
 )
 """After the word that says secret, these make it the name of something else."""
 _NOT_A_SECRET = re.compile(
     r"\$(?:\d\w?|argon2\w*|apr1|scrypt|y)\$|sha\d{1,3}[-:=]|pbkdf2|h1:|.{0,20}://|[~.]{1,2}/"
+    r"|/[A-Za-z][a-z]{1,9}/"
 )
 _TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[wsd][+*]|a-z|0-9|\\x\w\w\\x")
 _CODE = re.compile(r"[!*&@-]*[A-Za-z_$]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)*[!?]?")
@@ -81,7 +82,7 @@ _STARTS_LINE = re.compile(r"(?:\A|[\n\t:])[ +#>-]*(?:export |ENV )?\Z")
 _REST_OF_LINE = re.compile(r"""[^\s"'`]{1,128}+(?<![,;({\[\\])(?=[ \t]*+(?:[\r\n#]|\Z))""")
 _NEXT_SETTING = re.compile(r"[;&,]\w{2,}=")
 _NEXT_ELEMENT = re.compile(r"""["'],\s{0,40}+["']([^\s"'\\]{8,8192}+)(?=["'](?!\s?:))""")
-_COOKIES = re.compile(rb"""cookies?\\?["']?[ ]?[:= ][ ]?\\?["']?([\w.-]{1,80}+=[^\r\n"'\\]{12,8192}+)""")
+_COOKIES = rb"""\\?["']?[ ]?[:= ][ ]?\\?["']?([\w.-]{1,80}+=[^\r\n"'\\]{12,8192}+)"""
 _COOKIE = re.compile(r"=([^\s;,&]{16,}+)")
 # Programs whose option for a password is a single letter.
 _SHORT_OPTIONS = {
@@ -104,8 +105,8 @@ class _Name(Enum):
 def find_assigned(text: str, lowered: bytes) -> Iterator[Span]:
     """`lowered` is `text` in lower case, with one byte for each character."""
     cookies = set()
-    if b"cookie" in lowered:
-        for match in _COOKIES.finditer(lowered):
+    for lead in (b"cookie", b" -b"):  # the header, and curl's option for it
+        for match in _after(lead, b"s?" + _COOKIES, 0).finditer(lowered) if lead in lowered else ():
             give_way()
             for cookie in _COOKIE.finditer(text, *match.span(1)):
                 if _is_secret(cookie[1]):
@@ -185,9 +186,8 @@ def _is_secret(value: str) -> bool:
     if value.isalnum():
         # 0x and 40 digits is the public address of an account or a token on a blockchain.
         return is_random(value) and not (len(value) == 42 and value.startswith("0x"))
-    return not (_NOT_A_SECRET.match(value) or _TEMPLATE.search(value) or is_stand_in(value)) and is_random(
-        value
-    )
+    is_other = _NOT_A_SECRET.match(value) or _TEMPLATE.search(value) or is_stand_in(value)
+    return not is_other and is_random(value)
 
 
 @lru_cache(maxsize=512)
@@ -225,7 +225,7 @@ def _kind(name: str) -> _Name:
         if _SAYS_SECRET.fullmatch(word) or _SECRET_KEY.search(word):
             if word in ("auth", "jwt", "pass", "pat") and at < len(words) - 1:
                 return _Name.VAGUE  # `auth-service` is seldom a secret, unlike `TOKEN_PROD`.
-            return _Name.OTHER if name in ("PWD", "pat") or qualifier == "hashed" else _Name.SECRET
+            return _Name.OTHER if name == "pat" or qualifier == "hashed" else _Name.SECRET
         if word in ("key", "keys"):
             return _Name.SECRET if qualifier else _Name.VAGUE
         if word in ("session", "sid", "sig", "signature") and at == len(words) - 1:
