@@ -150,7 +150,7 @@ class Shell:
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
-        self._older = frozenset()
+        self._older, self._groups = frozenset(), Groups()
         await self._boot()
 
     def close(self) -> None:
