@@ -6,7 +6,7 @@ import pytest
 
 from bashward import BashTool, BashwardError, Status
 from bashward.checkpoints.store import folder_for
-from tests.support.checkpoints import listed, open_tool, picture, picture_inside, ran, repository, write
+from tests.support.checkpoints import git, listed, open_tool, picture, picture_inside, ran, repository, write
 
 
 def test_a_fork_has_the_files_directory_variables_and_functions(backend, workspace):
@@ -39,6 +39,18 @@ def test_a_named_folder_stays_and_gets_no_hidden_file(workspace, tmp_path):
         assert ran(fork, "git status -s; cat absolute").output == "?? absolute\none\n"
     assert set(picture(copy)) == {"a", "absolute"}
     assert (copy / "a").stat().st_mtime_ns == (workspace / "a").stat().st_mtime_ns
+
+
+def test_a_linked_worktrees_fork_commits_without_moving_the_original(workspace, tmp_path):
+    repository(workspace, {"a": "one\n"})
+    git(workspace, "worktree", "add", "-q", "-b", "task", linked := tmp_path / "linked")
+    with BashTool(linked) as tool:
+        ran(tool, "echo two >a; git add a")
+        with tool.fork() as fork:
+            commit = "git -c user.name=A -c user.email=a@example.com commit -qm second"
+            said = ran(fork, f"git status -sb; {commit}; git log --format=%s")
+    assert said.output == "## task\nM  a\nsecond\nfirst\n"
+    assert git(linked, "log", "--format=%s") == "first"
 
 
 def test_the_policy_still_knows_the_shells_functions(workspace):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from bashward.checkpoints.watcher import Watcher
 from tests.support.checkpoints import open_tool, picture_inside, write
 
 NAMES = [
@@ -95,3 +96,9 @@ def test_any_checkpoint_comes_back_exactly(backend, workspace, seeds, steps):
     with open_tool(workspace, backend) as tool:
         for seed in seeds:
             wander(tool, seed, steps)
+
+
+def test_so_it_does_without_inotify(workspace, monkeypatch):
+    monkeypatch.setattr(Watcher, "watch", lambda self, *_, **__: self.close())
+    with open_tool(workspace) as tool:
+        wander(tool, seed=0, steps=20)

@@ -213,6 +213,13 @@ def test_what_is_left_out_is_moved_back_and_its_last_copy_is_never_removed(works
     with open_tool(workspace, checkpoints={"max_file_size": "4K"}) as tool:
         ran(tool, "mkdir old; mv big old/; mv node_modules modules")
         assert (tool.undo().notes, picture(workspace)) == ((), before)
+        ran(tool, "echo small >taken")
+        ran(tool, "mv big taken")
+        assert (listed(tool.undo()), ran(tool, "cat taken").output) == (
+            {"big": "added", "taken": "modified"},
+            "small\n",
+        )
+        ran(tool, "rm taken")
         ran(tool, "cp big download")
         assert (tool.undo().notes, picture(workspace)) == ((), before)
         ran(tool, "gzip big")
@@ -248,6 +255,7 @@ def test_a_hidden_file_that_a_call_made_is_removed_unless_a_person_has_filled_it
     write(workspace, {".env": "KEY=mine"})
     with pytest.raises(BashwardError, match=r"changed \.env since"):
         tool.undo()
+    assert tool.undo(force=True).notes == ("left in place: .env (hidden, so never copied)",)
 
 
 def test_the_log_may_lie_in_the_workspace(workspace):

@@ -1,6 +1,7 @@
 """A whole workspace, copied to a folder of the host."""
 
 import contextlib
+import re
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,8 +11,10 @@ from bashward.checkpoints.host_tree import HostTree
 from bashward.checkpoints.selection import Hidden
 from bashward.checkpoints.tree import Action, Tree
 from bashward.errors import BashwardError
+from bashward.workspace.repository import find_repository
 
 _READ_WHOLE = 1 << 20
+_ELSEWHERE = re.compile(rb"(?im)^[ \t]*(?:bare|worktree)[ \t]*=.*\n")
 
 
 def copy_tree(
@@ -25,6 +28,30 @@ def copy_tree(
     # What a job removed meanwhile is no loss.
     if missed := [path for path in failed if source.stat(path)]:
         raise BashwardError(f"cannot copy {some(missed)}: {failed[missed[0]]}")
+
+
+def detach_worktree(source: Path, target: Path, hidden: Hidden, pulse: Callable[[], None]) -> None:
+    """Give the copy of a linked worktree a repository of its own, in place of a pointer to the original's."""
+    repository = find_repository(source)
+    if not repository or (checkout := repository.checkouts[0]).own == checkout.common:
+        return
+    (records := target / ".git").unlink()
+    records.mkdir()
+    with (
+        contextlib.closing(HostTree(checkout.common)) as shared,
+        contextlib.closing(HostTree(checkout.own)) as own,
+    ):
+        copy_tree(shared, records, hidden, ("/", "/"), pulse)
+        # These were the main worktree's.
+        actions = [Action("remove", "index"), Action("remove_tree", "worktrees")]
+        for tree, name in (own, "HEAD"), (own, "index"), (shared, "config"):
+            if stamp := tree.stat(name):
+                content = b"".join(tree.stream(name))
+                content = _ELSEWHERE.sub(b"", content) if name == "config" else content
+                actions.append(Action("file", name, stamp, content=[content]))
+    with contextlib.closing(HostTree(records)) as copy:
+        if failed := copy.apply(actions):
+            raise BashwardError(f"cannot copy the repository: {some(failed.values())}")
 
 
 def _actions(

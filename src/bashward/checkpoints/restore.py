@@ -59,9 +59,9 @@ class Plan:
     def actions(self) -> Iterator[Action]:
         moved = {*self._moves, *self._moves.values()}
         rows = [
-            (path, now, then)
+            (path, None if path in moved else now, then)
             for path, (now, then) in sorted(self.delta.items())
-            if moved.isdisjoint((path, *parents(path)))
+            if path not in self._moves and moved.isdisjoint(parents(path))
         ]
         for path, now, then in rows:
             if now and now.is_closed_folder:
@@ -112,8 +112,13 @@ class Plan:
             if not then or not then.omitted or (now and stat.S_ISDIR(now.mode)):
                 continue
             source = leaving.pop(_identity(then), None)
-            if source and source != path and self.delta[source][1] is None:
+            if source and source != path and self._is_free(source):
                 self._moves[path] = source
+
+    def _is_free(self, path: str) -> bool:
+        """Whether what was there before can be put back after a move away from it."""
+        then = self.delta[path][1]
+        return then is None or (not then.is_folder and self._can_make(None, then))
 
     def _drop_what_is_not_kept(self, steps: Sequence[Step]) -> None:
         moved = {*self._moves, *self._moves.values()}
@@ -128,14 +133,15 @@ class Plan:
         for path, (now, then) in [*self.delta.items()]:
             if path in moved or not now or not now.omitted or (is_bytecode(path) and not then):
                 continue
-            if now.omitted == GIT or (now.omitted == HIDDEN and then) or (now.is_closed_folder and not then):
+            if now.omitted == GIT or now.is_closed_folder or (now.omitted == HIDDEN and then):
                 stays = True
-            elif now.is_closed_folder:
-                self._conflicts.add(path)
-                stays = False
+            elif path in self._conflicts:
+                stays = self._force  # which must not cost a person's work for good
+            elif then and then.omitted not in ("", FULL):
+                stays = False  # only its mode is put back
             else:
                 # A file that is older than the call was moved here from where we do not look.
-                stays = not then and not self._force and (may_be_last_copy or now.mtime < began - 50_000_000)
+                stays = may_be_last_copy or now.mtime < began - 50_000_000
             if stays:
                 self._drop(path)
                 self._left[REASONS[now.omitted]].append(path)

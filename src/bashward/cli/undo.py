@@ -41,7 +41,7 @@ def command(
         try:
             plan, steps = tool.plan(to, force)
         except Conflict as error:
-            raise BashwardError(f"{error}; --force overwrites that, and can be undone too") from None
+            raise BashwardError(f"{error}; --force overwrites that, after a checkpoint") from None
         if (planned := visible(plan.delta)) and not yes:
             changes.show(changes.undo_rows(planned, _MOST_LISTED))
             if not sys.stdin.isatty():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.checkpoints import pruning
-from bashward.checkpoints.copying import copy_tree
+from bashward.checkpoints.copying import copy_tree, detach_worktree
 from bashward.checkpoints.selection import Hidden
 from bashward.checkpoints.store import folder_for
 from bashward.config import Config
@@ -147,7 +147,9 @@ async def _copy(session: Session, call: Call, folder: Path) -> None:
 
     def copy() -> None:
         with contextlib.closing(tree):
-            copy_tree(tree, folder, Hidden(sandbox.spec, on_host), places, pulse)
+            copy_tree(tree, folder, hidden := Hidden(sandbox.spec, on_host), places, pulse)
+        if on_host:
+            detach_worktree(sandbox.spec.workspace, folder, hidden, pulse)
 
     await aside(copy)
 

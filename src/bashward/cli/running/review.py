@@ -69,6 +69,8 @@ class Review:
         except BashwardError as error:
             self.view.notice(f"the changes cannot be listed: {error}")
             return [], []
+        except KeyboardInterrupt:
+            return [], []
         return visible(delta), host_may_run(delta)
 
     def obey(self, line: str) -> bool:
