@@ -62,6 +62,7 @@ class GitSettings:
         self._workspace = workspace
         self._seen_at = seen_at
         self._users = dict.fromkeys(_FILES.values(), "")
+        self.needs_lfs = False
         self._overlooked: list[Path] = []
         self._published: dict[str, str] = {}
 
@@ -77,6 +78,7 @@ class GitSettings:
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "git"
         files = (os.environ.get("GIT_CONFIG_GLOBAL", ""), f"{home}/.gitconfig", f"{usual}/config")
         settings = await self._ask_git(files, writable)
+        self.needs_lfs = any(key.startswith("filter.lfs.") for key, _ in settings)
         text = "[include]\npath = /etc/gitconfig\n"
         for key, value in settings:
             section, _, rest = key.partition(".")

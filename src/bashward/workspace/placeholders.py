@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,19 +38,6 @@ class Placeholders:
                     os.rmdir(path.name, dir_fd=folder)
                 elif not status.st_size:
                     os.unlink(path.name, dir_fd=folder)
-
-
-def remove_planted(path: Path) -> bool:
-    """Remove what a command put at `path`, even if it then locked the folder. Whether that worked."""
-    try:
-        with parent_of(path) as folder:
-            try:
-                os.unlink(path.name, dir_fd=folder)
-            except IsADirectoryError:
-                shutil.rmtree(path.name, dir_fd=folder)
-    except (OSError, RecursionError):
-        return False
-    return True
 
 
 @contextlib.contextmanager

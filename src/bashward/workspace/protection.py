@@ -54,7 +54,7 @@ class Protection(ABC):
         """Commands write here too, so it counts toward their disk limit."""
         self.shares = Shares((), ())
         self.paths: list[ProtectedPath] = []
-        self._git = GitSettings(shared, spec.workspace)
+        self.git = GitSettings(shared, spec.workspace)
         self._secrets = Secrets(spec, shared)
         self._mirrors = Mirrors(spec, self.copies)
         self._placeholders = Placeholders()
@@ -117,7 +117,7 @@ class Protection(ABC):
         partial = [
             each.checkouts[0].own for each in self._repositories if unseen_part(each, workspace, shares)
         ]
-        await self._git.carry_over(shares.writable, partial=partial)
+        await self.git.carry_over(shares.writable, partial=partial)
 
     def watch(self) -> None:
         """Once the sandbox runs. Jobs run between calls too, and a long call has no check in its middle."""
@@ -146,6 +146,7 @@ class Protection(ABC):
             await self._check(host=False, copy=True)
         finally:
             self._moment = "between"
+            self._report()
 
     def close(self) -> None:
         """Carry back what is left, and leave nothing of ours in the workspace. Blocks."""
@@ -180,7 +181,7 @@ class Protection(ABC):
 
     def _report(self) -> None:
         # A mirror may see one file several times as a call writes it.
-        if self._mirrors.news and self._moment != "during":
+        if self._mirrors.news and self._moment == "between":
             self._news += [
                 Incident("wall", text, {"wall": "git"}) for text in dict.fromkeys(self._mirrors.news)
             ]
@@ -254,7 +255,7 @@ class Protection(ABC):
         self.paths = self._mirrors.follow(plan, checkouts)
         self.masks.follow(self.paths, checkouts)
         unchangeable = [each.path for each in self.paths if each.kind in ("hidden", "read-only")]
-        self._git.overlook([path for path in unchangeable if path.name != ".git"])
+        self.git.overlook([path for path in unchangeable if path.name != ".git"])
 
     def _mirror_repositories(self, moment: Moment, starting: bool) -> list[Repository]:
         """Give each repository that needs one its mirror. Returns those that are to be mounted."""

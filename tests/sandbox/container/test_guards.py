@@ -113,7 +113,10 @@ def test_a_hidden_file_stays_hidden_when_the_host_replaces_or_adds_it(open_tool,
         search = "grep -rh -e heliotrope -e plain ."
         assert bash.run(f"touch /tmp/mine; {search}").output == "plain\n"
         assert bash.run("mv .env moved").exit_code == 1
-        for change, name in [("sed -i s/h/Ch/ .env", ".env"), ("echo heliotrope >new.pem", "new.pem")]:
+        for change, name in [
+            ("sed -i s/h/Ch/ .env; sed -i s/C/D/ .env", ".env"),
+            ("echo heliotrope >new.pem", "new.pem"),
+        ]:
             on_host(workspace, change)
             result = bash.run(f"{search}; ls /tmp/mine")
             assert result.output == "plain\n/tmp/mine\n"

@@ -236,6 +236,17 @@ async def test_the_users_habits_apply_without_their_credentials(workspace, home,
         assert "heliotrope" not in await box.output("git config -l")
 
 
+async def test_the_hosts_git_lfs_is_there(workspace, outside, home, either_box, monkeypatch):
+    on_host(
+        outside, "chmod 755 .; printf '#!/bin/sh\\ncat >/dev/null; echo pointer' >git-lfs; chmod +x git-lfs"
+    )
+    on_host(home, "git config -f .gitconfig filter.lfs.clean 'git-lfs clean -- %f'")
+    on_host(workspace, "git init -q; echo '*.bin filter=lfs' >.gitattributes; echo payload >a.bin")
+    monkeypatch.setenv("PATH", f"{outside}:/usr/bin:/bin")
+    async with either_box(workspace) as box:
+        assert await box.output("git add a.bin; git show :a.bin") == "pointer\n"
+
+
 async def test_what_the_host_and_a_command_do_at_once_is_all_kept(workspace):
     on_host(workspace, f"{FIRST_COMMIT}; git branch gone; git pack-refs --all; touch mine theirs")
     async with Box(workspace) as box:

@@ -121,7 +121,7 @@ async def test_a_kept_home_is_one_workspaces_alone(workspace, outside, either_bo
     async with either_box(workspace, persist_home=True) as box:
         assert await box.output("mine") == "warm\n"
     async with either_box(outside, persist_home=True, read=[state_directory()]) as box:
-        assert await box.call(f"grep -r warm ~ {state_directory()}") == (1, "")
+        assert await box.output(f"grep -rs warm ~ {state_directory()}; echo none") == "none\n"
 
 
 async def test_tools_that_are_open_together_keep_a_home_each(workspace):

@@ -2,14 +2,18 @@
 
 import contextlib
 import os
+import shutil
 import stat
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
+from bashward.host.child import find_program
 from bashward.host.folder import SHARED, Folder
+from bashward.host.workers import file_worker
 from bashward.sandbox.exec import HOME
 from bashward.sandbox.protocol import SandboxSpec
 from bashward.workspace.explain import find_unshared
@@ -42,6 +46,8 @@ class HostFiles:
         self.protection = ContainerProtection(spec, self._ours)
         self._ownerships: dict[Path, TemporaryOwnership] = {}
         self.chown_seconds = 0.0
+        self.programs: list[str] = []
+        """Folders for the end of PATH."""
 
     @property
     def shared(self) -> Path:
@@ -124,6 +130,17 @@ class HostFiles:
     async def configure_git(self) -> None:
         """After `prepare_mounts`. Unlike the rest, this runs on the loop."""
         await self.protection.set_up_git()
+        if self.protection.git.needs_lfs and sys.platform == "linux" and not self.programs:
+            await file_worker.run(self._lend_lfs)
+
+    def _lend_lfs(self) -> None:
+        """Few images have it, and without it git refuses every large file. It is one program on its own."""
+        if program := find_program("git-lfs", self.protection.shares.writable):
+            (folder := self._ours / "bin").mkdir(exist_ok=True)
+            shutil.copyfile(program, folder / "git-lfs")
+            for path in (folder, folder / "git-lfs"):
+                path.chmod(0o755)
+            self.programs = [str(SHARED / "bin")]
 
     def _make_mount_points(self, folder: Path, place: str, mounts: Iterable[Mount]) -> None:
         """The engine would make them as root, and then we could not remove them."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bashward.backends.container.request import Mount
 from bashward.errors import SandboxError
+from bashward.host.child import make_room_for_descriptors
 from bashward.sandbox.protocol import Incident, SandboxSpec
 from bashward.workspace.plan import ProtectedPath, inside
 from bashward.workspace.protection import Protection
@@ -24,11 +25,19 @@ class ContainerProtection(Protection):
         """Why the container must be replaced before the next command."""
         self._standing: dict[ProtectedPath, int | None] = {}
         self._links: dict[Path, str] = {}
+        self._held = contextlib.ExitStack()
 
     def mounts(self) -> Iterator[Mount]:
         """After `prepare`: for the new container. Blocks."""
         self.breach = ""
         self._standing = {each: _inode(each.path) for each in self.paths if each.shape != "link"}
+        self._held.close()
+        # While a file is open its number is not given out again, so one that is replaced twice still differs.
+        for each in self._standing:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(each.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+                self._held.callback(os.close, descriptor)
+                make_room_for_descriptors(descriptor)
         # An engine follows a link and mounts on its target, so these are put back if they are changed.
         self._links = {
             each.path: os.readlink(each.path)
@@ -58,6 +67,7 @@ class ContainerProtection(Protection):
         try:
             self._restore_links()
         finally:
+            self._held.close()
             super().close()
 
     def _is_due(self, host: bool, copy: bool) -> bool:

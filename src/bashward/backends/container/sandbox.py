@@ -93,7 +93,8 @@ class ContainerSandbox(ExecSandbox):
     def _variables_of_ours(self) -> Mapping[str, str]:
         # Docker, unlike Podman, gives an unknown id no name, and many programs look here before they ask.
         name = "bashward" if self.identity.uid else "root"
-        installs = install_variables(HOME, super().environment()["PATH"])
+        programs = self._files.programs if self._files else []
+        installs = install_variables(HOME, ":".join([super().environment()["PATH"], *programs]))
         return {**git.ENVIRONMENT, **installs, "USER": name, "LOGNAME": name}
 
     def describe(self) -> list[str]:

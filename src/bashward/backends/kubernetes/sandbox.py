@@ -26,6 +26,7 @@ from bashward.transfer import upload
 from bashward.transfer.rules import HIDDEN, PRIVATE
 from bashward.workspace import git
 from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.workspace.home import install_variables
 from bashward.workspace.plan import check_workspace
 
 _FILES_LOST = (
@@ -122,6 +123,7 @@ class KubernetesSandbox(ExecSandbox):
         variables = {**super().environment(), **self.egress.environment(folder=str(SHARED))}
         if self.spec.config.sandbox.as_built:
             return variables
+        variables |= install_variables(variables["HOME"], variables["PATH"])
         # The image knows no user with our id, and programs that ask for a name try these first.
         return {"USER": "bashward", "LOGNAME": "bashward", **git.ENVIRONMENT, **variables}
 
