@@ -11,6 +11,7 @@ from bashward.checkpoints.entries import (
     FULL,
     GIT,
     HIDDEN,
+    IGNORED,
     TOP,
     UNREADABLE,
     Delta,
@@ -46,7 +47,7 @@ class Scan:
         first: bool = False,
         pulse: Callable[[int, int], None],
     ) -> None:
-        """A tool's `first` scan judges each folder anew. `pulse` gets the files read and found so far."""
+        """Only a tool's `first` scan heeds new ignore rules. `pulse` gets the files read and found so far."""
         self.updates: dict[str, Entry | None] = {}
         self.fingerprints: dict[str, str] = {}
         self._tree, self._index, self._selection, self._store = tree, index, selection, store
@@ -133,7 +134,7 @@ class Scan:
 
     def _enter_subfolders(self, folder: str, names: list[str], stamps: list[Stamp]) -> None:
         """Of a folder in which nothing has changed."""
-        has_new_rules = not self.new_rules.isdisjoint(("", *parents(folder)))
+        has_new_rules = self._has_new_rules(folder)
         chosen = [at for at, stamp in enumerate(stamps) if stamp[0] & _FORMAT == _FOLDER]
         for at in {*chosen, names.index(".git")} if ".git" in names else chosen:
             path = join(folder, names[at])
@@ -141,6 +142,9 @@ class Scan:
                 self._waiting.append(path)
             else:
                 self._visit(path, self._index.get(path), stamps[at])
+
+    def _has_new_rules(self, path: str) -> bool:
+        return bool(self.new_rules) and not self.new_rules.isdisjoint(("", *parents(path)))
 
     def _visit(
         self, path: str, old: Entry | None, stamp: Stamp | None, hinted: bool = False, deep: bool = True
@@ -158,9 +162,12 @@ class Scan:
             return
         elif stat.S_ISDIR(stamp[0]):
             # So that a change to .gitignore does not pass for the making or the loss of a folder's files.
-            stays = old and not self._first and old.is_closed_folder and old.inode == stamp[4]
-            omitted = self._selection.omits(path, stamp, known_folder=was_folder and not self._first)
-            if omitted := omitted or (old.omitted if old and stays else ""):
+            was_ignored = bool(
+                old and old.is_closed_folder and (old.omitted, old.inode) == (IGNORED, stamp[4])
+            )
+            stays = (was_folder or was_ignored) and not self._has_new_rules(path)
+            omitted = self._selection.omits(path, stamp, known_folder=stays)
+            if omitted := omitted or (IGNORED if stays and was_ignored else ""):
                 self._omit(path, stamp, omitted)
             else:
                 self._note(path, stamp)

@@ -64,7 +64,7 @@ class Selection:
         """An index that was made with another key says nothing of what this one keeps."""
 
     def omits(self, path: str, stamp: Stamp, *, known_folder: bool = False) -> str:
-        """Why its content is not kept, or nothing. A folder that has been kept so far stays so."""
+        """Why its content is not kept, or nothing. The ignore rules are not asked about a `known_folder`."""
         mode, size = stamp[:2]
         if self._hidden.covers(path, stamp):
             return entries.HIDDEN

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from bashward.checkpoints import authors, pruning
@@ -61,8 +62,22 @@ class Keeper:
         self._is_behind = False
         self._plain_globs = True
 
-    async def start(self, call: Call) -> None:
-        """Take the first checkpoint. After a failure, too, `close` must follow."""
+    async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
+        """Start the sandbox, and take the first checkpoint. After a failure, too, `close` must follow."""
+        # Both at once only where that is quick, and the start changes no owners.
+        if not (self._sandbox.traits.host_programs and self._on_host and os.path.isdir(self._folder)):
+            await start_sandbox()
+            await self._begin(call)
+            return
+        beginning = asyncio.create_task(self._begin(call))
+        try:
+            await start_sandbox()
+        except BaseException:
+            await asyncio.gather(beginning, return_exceptions=True)
+            raise
+        await beginning
+
+    async def _begin(self, call: Call) -> None:
         sandbox, config, progress = self._sandbox, self._session.config, Progress()
         tree = self._held.enter_context(contextlib.closing(tree_of(sandbox, in_use=True)))
         hiding = config.sandbox.model_dump(mode="json", include={"hide", "hide_env_files"})

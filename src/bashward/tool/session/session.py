@@ -148,16 +148,17 @@ class Session:
         try:
             self.log.open()
             await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
-            await call.wait(self.shell.restart)
-            workspace = self.sandbox.spec.workspace
-            if self.sandbox.traits.files == "own":
-                workspace = Path(self.sandbox.workspace)
-                self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
             if self.config.checkpoints.enabled:
                 from bashward.tool.checkpoints.keeper import Keeper
 
                 self.checkpoints = Keeper(self)
-                await self.checkpoints.start(call)
+                await self.checkpoints.start(call, lambda: call.wait(self.shell.restart))
+            else:
+                await call.wait(self.shell.restart)
+            workspace = self.sandbox.spec.workspace
+            if self.sandbox.traits.files == "own":
+                workspace = Path(self.sandbox.workspace)
+                self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
             self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
             await self._close_checkpoints()
