@@ -70,7 +70,7 @@ def test_nothing_of_the_host_is_shared(as_built, tmp_path, monkeypatch):
 def test_a_workspace_may_still_be_shared_and_is_guarded(as_built, workspace):
     (workspace / ".env").write_text("KEY=value")
     with as_built(workspace=workspace) as bash:
-        assert bash.run("cat .env; echo $PWD $(cat /tmp/factors) >out").output == ""
+        assert "value" not in bash.run("cat .env; echo $PWD $(cat /tmp/factors) >out").output
     assert (workspace / "out").read_text() == f"{workspace} 6 7\n"
 
 

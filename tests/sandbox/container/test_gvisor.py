@@ -42,12 +42,12 @@ def test_services_outlast_a_restart_though_it_shows_no_limits(settings):
 
 
 def test_the_shell_over_a_one_shot_exec_finds_its_processes_without_limits(state):
-    name = podman(state, "run", "--detach", "--rm", "--network=none", IMAGE, "sleep", "91").strip()
+    name = podman(state, "run", "--detach", "--rm", "--network=none", IMAGE, "sleep", "919").strip()
     backend = OneShotBackend(lambda command: podman(state, "exec", name, "sh", "-c", command))
     with BashTool(None, config=open_config(), backend=backend) as bash:
         assert bash.run("v=7; (sleep 92 &); sleep 93", timeout=2).timed_out
-        assert bash.run("echo $v; ps -C sleep -o args=; sleep 94 &").output == "7\nsleep 91\n"
-    assert podman(state, "exec", name, "ps", "-C", "sleep", "-o", "args=") == "sleep 91\n"
+        assert bash.run("echo $v; pgrep -fa '^sleep 9'; sleep 94 &").output == "7\n1 sleep 919\n"
+    assert podman(state, "exec", name, "pgrep", "-fa", "^sleep 9") == "1 sleep 919\n"
 
 
 def test_a_timeout_keeps_state_and_older_jobs(bash):

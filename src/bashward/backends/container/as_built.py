@@ -61,6 +61,8 @@ class AsBuiltSandbox(ContainerSandbox):
             await self._take_snapshot()
         assert self._latest
         other._origin, other._is_fork, other._built = self._latest.hold(), True, self._built
+        # The image is on this engine, and Podman runs several programs whenever it describes itself.
+        other.engine, other._facts = self.engine, self._facts
         other._first_hosts = await file_worker.run(self._files.hosts.read_bytes)
         return True
 
@@ -114,12 +116,12 @@ class AsBuiltSandbox(ContainerSandbox):
                 said = done.stderr.decode(errors="replace").strip()[-300:]
                 raise SandboxError(f"cannot copy the container's files for a fork: {said}")
 
-    async def _find_image(self) -> Any:
+    async def _find_engine_and_image(self) -> Any:
         if self._origin:
             return await self.engine.request("GET", f"/images/{self._origin.image}/json")
         if self._is_fork:
             raise SandboxError("this fork's container was removed, and its files with it; fork again")
-        image = await super()._find_image()
+        image = await super()._find_engine_and_image()
         self._built = image.get("Config") or {}
         return image
 

@@ -62,6 +62,7 @@ class ContainerSandbox(ExecSandbox):
     lease = 24 * 3600
 
     engine: Engine
+    _facts: EngineFacts
     identity: Identity
     runtime: str
     unenforced: Sequence[str] = ()
@@ -213,9 +214,8 @@ class ContainerSandbox(ExecSandbox):
         return "files are kept"
 
     async def create(self, init: Sequence[str]) -> None:
-        self.engine = engine = await connect(self.spec.config)
-        info, image = await asyncio.gather(engine.request("GET", "/info"), self._find_image())
-        facts = EngineFacts.from_info(info, engine.is_podman)
+        image = await self._find_engine_and_image()
+        engine, facts = self.engine, self._facts
         await _on_host("prepare the container's files", lambda: self._settle_in(facts))
         assert self._files
         await self._files.protection.stop_watching()
@@ -246,8 +246,14 @@ class ContainerSandbox(ExecSandbox):
             raise self._refusal(error) from None
         self._engine_was_away = False
 
-    async def _find_image(self) -> Any:
-        return await ensure_image(self.engine, self.spec.config.sandbox.image, self.spec.config.container)
+    async def _find_engine_and_image(self) -> Any:
+        config = self.spec.config
+        self.engine = engine = await connect(config)
+        info, image = await asyncio.gather(
+            engine.request("GET", "/info"), ensure_image(engine, config.sandbox.image, config.container)
+        )
+        self._facts = EngineFacts.from_info(info, engine.is_podman)
+        return image
 
     def _refusal(self, error: EngineError) -> SandboxError:
         if _NO_BASH.search(error.message):
