@@ -86,7 +86,7 @@ def test_a_grader_can_be_another_user_than_the_model(as_built):
         assert sh(bash, "id -un; id -G >/dev/stdout", user="www-data").stdout == b"www-data\n33\n"
         assert sh(bash, "echo $UID $(id -g)", user="5:6").stdout == b"5 6\n"
         assert sh(bash, "sleep 601", user=0, timeout=0.5).timed_out
-        assert bash.run("pgrep -ax sleep").output.split()[1:] == ["sleep", "600"]
+        assert bash.run("pgrep -fa ^sleep").output.split()[1:] == ["sleep", "600"]
 
 
 @pytest.mark.container

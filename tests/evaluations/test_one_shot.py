@@ -63,14 +63,14 @@ def test_a_call_takes_one_exec_and_a_timeout_or_a_restart_at_most_four(cloud, wo
             result, execs = cloud.count(lambda text=stubborn: bash.run(f"echo a; {text}; v=8", timeout=0.5))
             assert (result.timed_out, result.output) == (True, "a\n")
             assert execs <= 4
-        assert bash.run("f; pgrep -c sleep").output == "f7\n0\n"
+        assert bash.run("f; pgrep -cf ^sleep").output == "f7\n0\n"
         assert bash.run("{ echo early; sleep 60; } | tail -1", timeout=0.5).output == "early\n"
         bash.run("echo '(sleep 0.3; echo late) &' >daemon")
         bash.run("bash daemon")
         assert bash.run("sleep 1").output == ""
         bash.run("sleep 60 & (setsid env -i sleep 60 &)")
         assert cloud.count(bash.restart)[1] <= 4
-        assert bash.run('echo "[$v] $PWD"; pgrep -c sleep').output == f"[] {workspace}\n0\n"
+        assert bash.run('echo "[$v] $PWD"; pgrep -cf ^sleep').output == f"[] {workspace}\n0\n"
     assert cloud.leftovers() == []
 
 
@@ -160,7 +160,7 @@ async def test_a_coroutine_function_serves_and_a_call_can_be_cancelled(cloud):
         await asyncio.to_thread(cloud.sh, "until [ -e began ]; do sleep 0.02; done")
         call.cancel()
         await asyncio.wait([call])
-        assert (await bash.run("echo $v; pgrep -c sleep")).output == "7\n0\n"
+        assert (await bash.run("echo $v; pgrep -cf ^sleep")).output == "7\n0\n"
 
 
 def test_what_cannot_work_is_named(cloud, monkeypatch):

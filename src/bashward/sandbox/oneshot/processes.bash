@@ -120,7 +120,7 @@ stop() {
         # The shell hears first, or it would take a child's death as its cue for the next command.
         [[ ! $answered ]] && ((${#victims[@]})) && kill -n "$7" "$shell"
         for pid in "${victims[@]}"; do
-            ((drains && now - start < 220 && ${#victims[@]} <= 200)) && is_fed "$pid" && due[pid]=$((now + 30))
+            ((drains && now - start < 220 && ${#victims[@]} <= 200)) && is_fed "$pid" && due[pid]=$((now + 50))
         done
         for pid in "${victims[@]}"; do
             if ((now - ${due[pid]:-$start} > 50)); then
