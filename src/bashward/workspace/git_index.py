@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import struct
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -110,6 +111,15 @@ class Index:
         extensions = other.extensions | self.extensions
         extensions.pop(b"TREE", None)
         return Index(kept, extensions, self.algorithm)
+
+
+def with_owner(data: bytes, algorithm: str, old: tuple[int, int], new: tuple[int, int]) -> bytes:
+    """An index for someone to whom the files of `old` seem to be `new`'s, and so would all seem changed."""
+    body = data[: -hashlib.new(algorithm, usedforsecurity=False).digest_size]
+    # A mode, a user and a group: twelve bytes with NULs in them, which no name holds.
+    for mode in (0o100644, 0o100755, 0o120000):
+        body = body.replace(struct.pack("!3I", mode, *old), struct.pack("!3I", mode, *new))
+    return body + hashlib.new(algorithm, body, usedforsecurity=False).digest()
 
 
 def tracked(paths: Iterable[Path], checkouts: Sequence[Checkout]) -> dict[Path, list[Entry]]:

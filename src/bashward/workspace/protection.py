@@ -81,8 +81,18 @@ class Protection(ABC):
     def _give_up(self, cause: str) -> None:
         """The sandbox must be replaced before it runs another command."""
 
-    def prepare(self, shares: Shares, owner: Owner | None, credentials: Sequence[Path] = ()) -> None:
-        """Plan for a new sandbox, while none runs. `owner` is who commands are, if not the host. Blocks."""
+    def prepare(
+        self,
+        shares: Shares,
+        owner: Owner | None,
+        credentials: Sequence[Path] = (),
+        seen_as: Owner | None = None,
+    ) -> None:
+        """Plan for a new sandbox, while none runs. Blocks.
+
+        `owner` is who commands are, if not the host. `seen_as` is whose the user's files seem to them.
+        """
+        self._mirrors.seen_as = seen_as
         self.shares, self._credentials = shares, credentials
         self.copies.mkdir(exist_ok=True)
         self.copies.chmod(0o755)

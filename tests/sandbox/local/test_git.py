@@ -122,6 +122,14 @@ async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace,
     assert ("# mine" in config, "origin" in config, "alias" in config) == (True, False, False)
 
 
+async def test_neither_side_takes_the_others_index_for_stale(workspace):
+    on_host(workspace, f"mkdir in out; touch -d yesterday in/f out/f; {FIRST_COMMIT}")
+    async with Box(workspace) as box:
+        assert await box.output("git diff-files; git sparse-checkout set in; ls") == "a\nin\n"
+        await box.output("git sparse-checkout disable")
+        assert on_host(workspace, "git diff-files; git fsck") == ""
+
+
 async def test_submodules_can_be_cloned_changed_moved_and_removed(workspace, outside, either_box):
     on_host(outside, f"chmod 755 .; {FIRST_COMMIT}")
     git = "git -c protocol.file.allow=always"

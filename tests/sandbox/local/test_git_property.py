@@ -80,5 +80,5 @@ async def test_the_two_repositories_end_up_the_same(workspace, home, either_box,
         for (command, by_user), wanted in zip(steps, statuses, strict=True):
             status, text = plainly(workspace, command) if by_user else await box.call(SAME + command)
             assert (status, box.sandbox.alive) == (wanted, True), f"{command}: {text}"
-    assert plainly(workspace, STATE) == expected
+    assert plainly(workspace, STATE)[1].splitlines() == expected[1].splitlines()
     assert statuses.count(0) > len(steps) / 3

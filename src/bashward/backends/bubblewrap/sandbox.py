@@ -205,7 +205,7 @@ class Bubblewrap(LocalSandbox):
         home = self._kept_home.path if self._kept_home else None
         guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
         view = build_view(shares, self._shared.parent, self.egress.trust_paths, home, guarded)
-        protection.prepare(view.shares, self._owner, view.credentials)
+        protection.prepare(view.shares, self._owner, view.credentials, _GUEST[:2] if self._owner else None)
         return view, with_protection(view.binds, protection.for_bubblewrap(), protection.masks.get), bash
 
     async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bashward.workspace import git_config
 from bashward.workspace.git_config import Key, Settings
-from bashward.workspace.git_index import MAX_INDEX_BYTES, Index
+from bashward.workspace.git_index import MAX_INDEX_BYTES, Index, with_owner
 from bashward.workspace.mirror import layout
 from bashward.workspace.mirror.base import SMALL_BYTES, Change, Mirror, Pair, Side
 from bashward.workspace.mirror.harmless import is_harmless
@@ -49,6 +49,9 @@ class GitMirror(Mirror):
         """
         super().__init__(repository.common, copy, owner)
         self._lasts = lasts
+        self.seen_as: Owner | None = None
+        """Whose the user's files seem to be in the sandbox, if another's."""
+        self._user = repository.common.stat().st_uid, repository.common.stat().st_gid
         self._top = repository.checkouts[0]
         self._modules: set[str] = set()
         self._unseen: tuple[str, ...] = ()
@@ -326,27 +329,35 @@ class GitMirror(Mirror):
         host = self.host.write(name, merged, like, host)
         return self._bring_in(replace(change, host=host), self._inward(name, host))
 
-    def _index(self, name: str, data: bytes) -> Index:
+    def _algorithm(self, name: str) -> str:
         folder = layout.locate(name, self._modules)[0]
-        common = self.host.path / folder
-        return Index.parse(
-            data, object_format(common.parent.parent if layout.is_worktree(folder, self._modules) else common)
-        )
+        own = self.host.path / folder
+        return object_format(own.parent.parent if layout.is_worktree(folder, self._modules) else own)
+
+    def _index(self, name: str, data: bytes) -> Index:
+        return Index.parse(data, self._algorithm(name))
+
+    def _reowned(self, name: str, file: File | None, old: Owner | None, new: Owner | None) -> bytes | None:
+        if not (old and new and file and file.data) or layout.locate(name, self._modules)[1] != ["index"]:
+            return None
+        return None if file.is_link else with_owner(file.data, self._algorithm(name), old, new)
 
     def _inward(self, name: str, host: File | None) -> bytes | None:
         """What the copy gets, if not the host's very bytes."""
+        data = self._reowned(name, host, self._user, self.seen_as)
         if name != self._partial_index or not host:
-            return None
+            return data
         # Files that commands cannot see would otherwise count as deleted.
-        return self._index(name, host.data or b"").skipping(self._part).pack()
+        return self._index(name, data or host.data or b"").skipping(self._part).pack()
 
     def _outward(self, change: Change) -> bytes | None:
         name, host, copy = change.name, change.host, change.copy
         if copy and name.lower().endswith("/git-rebase-todo"):
             return without_new_commands(copy.data or b"", (host and host.data) or b"")
+        data = self._reowned(name, copy, self.seen_as, self._user)
         if name != self._partial_index or not copy:
-            return None
-        index = self._index(name, copy.data or b"")
+            return data
+        index = self._index(name, data or copy.data or b"")
         before = self._index(name, host.data) if host and host.data else replace(index, entries=())
         if behind := [path for path in index.changed_since(before) if not path.startswith(self._part)]:
             notice = f"git could not update {_names(map(os.fsdecode, behind))} outside the workspace"

@@ -32,6 +32,7 @@ class Mirrors:
         self._shares = Shares((), ())
         self._hidden: list[Path] = []
         self._owner: Owner | None = None
+        self.seen_as: Owner | None = None
         self.news: list[str] = []
 
     def __contains__(self, path: Path) -> bool:
@@ -64,6 +65,7 @@ class Mirrors:
     def add(self, repository: Repository, *, made_by_command: bool, mounted: bool) -> None:
         part = unseen_part(repository, self._spec.workspace, self._shares)
         mirror = GitMirror(repository, self._new_folder(), self._owner, self._lasts, part)
+        mirror.seen_as = self.seen_as
         self._mirrors[repository.common] = mirror
         own = own_repository(self._spec)
         if not own or own.common != repository.common:
