@@ -8,12 +8,16 @@ pytest_plugins = [
     "tests.support.backends",
 ]
 
+pytest.register_assert_rewrite("tests.support.soak")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--soak-calls", type=int, default=1000, help="how many calls the soak test makes")
+    parser.addoption(
+        "--soak-trouble", type=float, default=0.25, help="the share of its steps that are faults or costly"
+    )
     parser.addoption("--soak-seed", type=int, default=0)
 
 

@@ -4,152 +4,52 @@ import asyncio
 import collections
 import contextlib
 import gc
-import json
 import os
 import random
 import re
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
-from bashward import AsyncBashTool, Config, Status
-from tests.support.audit_logs import sound
+from bashward import AsyncBashTool, Config
+from bashward.audit.reader import read_lines
+from bashward.audit.verify import verify
+from tests.support.egress import serving
+from tests.support.soak import Session
 
-SHELLS = 4
-STUCK = ["sleep 600", "while :; do :; done", "sleep 600 | cat", "(sleep 600; echo late) & wait"]
-ENDINGS = {"exit 3": 3, "set -e; (exit 4)": 4, "fi": 2, ': "${nope:?}"': 1, "no_such_program || exit": 127}
+SHELLS = [("kill", False), ("background", True), ("kill", True), ("background", False)]
+"""What each does at a timeout, and whether it has checkpoints."""
+REPORT_SECONDS = 30
 
 
-class Session:
-    """Drives one shell, and knows what each answer must be. `count` lives in the shell and here."""
+class Auditor:
+    """Checks each rotated file of the log and deletes it, so that a long run needs no more room."""
 
-    def __init__(self, bash, rng, name):
-        self.bash, self.rng, self.name = bash, rng, name
-        self.count = self.calls = self.jobs = 0
-        self.steps = collections.Counter()
+    def __init__(self, path):
+        self.path, self.head, self.records = path, None, 0
+        self.unanswered = collections.Counter()
 
-    async def run(self, text, **options):
-        """The result, with the rest of its output after the line that proves it to be this call's own."""
-        self.calls += 1
-        self.count += 1
-        first = f"{self.name} {self.calls} {self.count}\n"
-        result = await self.bash.run(f"echo {self.name} {self.calls} $((++count))\n{text}", **options)
-        assert result.output.startswith(first), (text, result)
-        assert "background jobs" not in result.content
-        return result, result.output.removeprefix(first)
+    def check_rotated(self):
+        for file in sorted(self.path.parent.glob(f"{self.path.name}.rotated/*.jsonl")):
+            self.check(file)
 
-    async def ordinary(self):
-        word = "".join(self.rng.choices('ab é世\t!$\\"', k=self.rng.randrange(200)))
-        number = self.rng.randrange(1, 250)
-        text, output, status = self.rng.choice(
-            [
-                (f"printf %s '{word}'", word, 0),
-                (f"cat <<'E' >&2\n{word}\nE", f"{word}\n", 0),
-                (f"seq {number} | tail -n 1; (exit {number})", f"{number}\n", number),
-                (f"f() {{ return {number}; }}; f", "", number),
-                ("exec >/dev/null; echo hidden", "", 0),
-                ("sleep 0.001 & wait", "", 0),
-            ]
-        )
-        result, rest = await self.run(text)
-        assert (rest, result.exit_code, result.status) == (output, status, Status.EXITED), text
-
-    async def flood(self):
-        last = self.rng.randrange(20_000, 200_000)
-        result, rest = await self.run(f"seq {last}")
-        assert (rest[:4], rest.split()[-1], result.exit_code) == ("1\n2\n", str(last), 0)
-        assert len(result.content) <= 30_000
-
-    async def early_ending(self):
-        text = self.rng.choice(list(ENDINGS))
-        result, rest = await self.run(f"{text}\necho never")
-        assert (result.exit_code, "never" in rest) == (ENDINGS[text], False), result
-
-    async def refusal(self):
-        self.calls += 1
-        assert (await self.bash.run("count=0; shred nothing")).status is Status.REFUSED
-
-    async def timeout(self):
-        """So short that it strikes at every stage of a call, even before the text begins."""
-        self.calls += 1
-        text = f"echo {self.name}; {self.rng.choice(STUCK)}; count=-1"
-        result = await self.bash.run(text, timeout=self.rng.uniform(0.0001, 0.02))
-        if self.bash.config.limits.on_timeout == "kill":
-            assert (result.status, result.output in ("", f"{self.name}\n")) == (Status.TIMED_OUT, True), (
-                result
-            )
-            return
-        self.jobs += 1
-        assert (result.status, f"as job {self.jobs}:" in result.content) == (Status.RUNNING, True), result
-        _, rest = await self.run(f"job kill {self.jobs}; job output {self.jobs}")
-        assert result.output + rest in ("", f"{self.name}\n"), result
-
-    async def cancellation(self):
-        self.calls += 1
-        call = asyncio.create_task(self.bash.run(f"{self.rng.choice(STUCK)}; count=-1"))
-        await asyncio.sleep(self.rng.choice([0, 0.0005, 0.002, 0.02]) * self.rng.random())
-        call.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await call
-
-    async def restart(self):
-        await self.run(self.rng.choice(["(setsid sleep 600 &)", "job start --terminal sleep 600"]))
-        self.calls += 1
-        assert not (await self.bash.restart()).is_error
-        self.count = self.jobs = 0
-
-    async def killed_shell(self):
-        result, _ = await self.run("kill -9 $$")
-        assert (result.status, result.exit_code) == (Status.SHELL_LOST, 137)
-        self.count -= 1  # the new shell has the state from before that call
-
-    async def full_disk(self):
-        """The disk limit, or the folder in which the shell itself saves its state."""
-        place = self.rng.choice(["/tmp", "/dev/shm"])
-        text = f"for n in {{1..99}}; do head -c 3M /dev/zero >{place}/fill$n || break; done; sleep 0.05"
-        result, _ = await self.run(text)
-        assert re.search("disk limit|No space left", result.content), result
-        assert (await self.run(f"rm {place}/fill*"))[0].exit_code == 0
-
-    async def job(self):
-        status = self.rng.randrange(3)
-        self.jobs += 1
-        text = f"job start 'echo $count; exit {status}' >/dev/null; job wait {self.jobs}"
-        result, rest = await self.run(text)
-        assert (rest, result.exit_code) == (f"{self.count}\n", status), result
-        assert f"job {self.jobs} ended with exit code {status}" in result.content
-
-    async def terminal(self):
-        self.jobs += 1
-        job, ending = self.jobs, self.rng.choice(["send {} --key ctrl-c", "send {} --key ctrl-d", "kill {}"])
-        await self.run("job start --terminal 'exec tr a b'")
-        result, rest = await self.run(f"job send {job} a{job} --for b{job}")
-        assert (rest.split(), result.exit_code) == ([f"a{job}", f"b{job}"], 0), result
-        result, _ = await self.run(f"job {ending.format(job)}; job wait {job}")
-        assert re.search(rf"job {job} (ended|was killed)", result.content), result
-
-    async def go_on(self, calls):
-        weights = {
-            self.ordinary: 80,
-            self.early_ending: 5,
-            self.timeout: 3,
-            self.cancellation: 4,
-            self.job: 2,
-            self.terminal: 1,
-            self.flood: 2,
-            self.refusal: 2,
-            self.restart: 2,
-            self.killed_shell: 2,
-            self.full_disk: 0.3,
-        }
-        due = list(weights)  # each at least once, however short the run
-        while due or self.calls < calls:
-            step = due.pop() if due else self.rng.choices(list(weights), list(weights.values()))[0]
-            self.steps[step.__name__] += 1
-            await step()
-        _, sleepers = await self.run("grep -lx sleep /proc/[0-9]*/comm")
-        assert sleepers == ""
+    def check(self, file):
+        lines = list(read_lines(file))
+        report, records = verify(lines), [line.record() for line in lines]
+        # The one note is that the chain began in another file.
+        assert (report.fault, len(report.notes)) == (None, bool(self.head)), report
+        if self.head:
+            assert (records[0]["seq"], records[0]["prev"]) == (self.head.seq + 1, self.head.hash)
+        for record in records:
+            if change := {"call": 1, "result": -1}.get(record["kind"]):
+                key = record["shell"], record.get("call")
+                self.unanswered[key] += change
+                assert self.unanswered[key] in (0, 1), record
+        self.unanswered = +self.unanswered
+        self.head, self.records = report.head, self.records + report.records
+        file.unlink()
 
 
 def belongings():
@@ -172,37 +72,58 @@ def belongings():
     }
 
 
-async def soak(folder, seed, calls):
-    configs = [
-        Config(
-            policy={"preset": "sandbox-only", "deny": ["shred"]},
-            limits={"disk": "16M", "memory": "128M", "timeout": 60, "on_timeout": action},
-            audit={"path": folder / "audit.jsonl"},
-        )
-        for action in ("kill", "background")
-    ]
+async def watch(sessions, auditor):
+    began = reported = time.monotonic()
+    while True:
+        await asyncio.sleep(0.5)
+        auditor.check_rotated()
+        if time.monotonic() - reported >= REPORT_SECONDS:
+            reported = time.monotonic()
+            memory = re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+            print(
+                f"{reported - began:.0f} s: {sum(session.calls for session in sessions)} calls,",
+                f"{int(memory) >> 10} MB, {len(os.listdir('/proc/self/fd'))} descriptors",
+                flush=True,
+            )
+
+
+async def soak(folder, auditor, seed, calls, trouble):
     async with contextlib.AsyncExitStack() as stack:
+        servers = [stack.enter_context(serving(folder)) for _ in ("allowed", "unlisted")]
         sessions = []
-        for number in range(SHELLS):
+        for number, (action, checkpoints) in enumerate(SHELLS):
+            config = Config(
+                policy={"preset": "sandbox-only", "deny": ["shred"]},
+                limits={"disk": "16M", "memory": "128M", "timeout": 60, "on_timeout": action},
+                audit={"path": auditor.path, "rotate_size": "512K"},
+                checkpoints={"enabled": checkpoints},
+                network={"allow": [servers[0].host]},
+            )
             (workspace := folder / f"shell{number}").mkdir(parents=True)
-            bash = AsyncBashTool(workspace, config=configs[number % 2], approver=lambda request: True)
+            bash = AsyncBashTool(workspace, config=config, approver=lambda request: True)
             rng = random.Random(f"{seed} {number}")
-            sessions.append(Session(await stack.enter_async_context(bash), rng, workspace.name))
+            sessions.append(Session(await stack.enter_async_context(bash), rng, workspace.name, servers))
         async with asyncio.TaskGroup() as group:
-            for session in sessions:
-                group.create_task(session.go_on(calls / SHELLS))
-    return sessions
+            watcher = group.create_task(watch(sessions, auditor))
+            runs = [group.create_task(session.go_on(calls / len(SHELLS), trouble)) for session in sessions]
+            await asyncio.wait(runs)
+            watcher.cancel()
+    steps = sum((session.steps for session in sessions), collections.Counter())
+    print(f"{sum(session.calls for session in sessions)} calls in these steps: {dict(steps)}", flush=True)
+    return [failure for run in runs for failure in run.result()]
 
 
-@pytest.mark.timeout(0)  # each call has its own limit
+@pytest.mark.timeout(0)  # each step has its own limit
 def test_every_call_gets_its_own_answer_and_nothing_leaks(tmp_path, request, monkeypatch):
+    options = [request.config.getoption(f"--soak-{name}") for name in ("seed", "calls", "trouble")]
+    auditor = Auditor(tmp_path / "audit.jsonl")
+
     async def main():
         async with AsyncBashTool(tmp_path) as first:
             await first.run("echo starts what the process keeps")
         before = belongings()
-        sessions = await soak(tmp_path, *map(request.config.getoption, ("--soak-seed", "--soak-calls")))
-        assert belongings() == before
-        return sessions
+        failures = await soak(tmp_path, auditor, *options)
+        assert (failures, belongings()) == ([], before)
 
     with tempfile.TemporaryDirectory() as temporary:
         os.chmod(temporary, 0o755)
@@ -210,13 +131,9 @@ def test_every_call_gets_its_own_answer_and_nothing_leaks(tmp_path, request, mon
         monkeypatch.setattr(tempfile, "tempdir", None)
         # An SDK client that another test dropped would, once collected, start a task on this loop.
         gc.collect()
-        sessions = asyncio.run(main())
+        asyncio.run(main())
 
-    records = sound(tmp_path / "audit.jsonl")
-    calls = {"call": [], "result": []}
-    with open(tmp_path / "audit.jsonl") as log:
-        for record in map(json.loads, log):
-            calls.get(record["kind"], []).append((record["shell"], record.get("call")))
-    assert sorted(calls["call"]) == sorted(calls["result"]) != []
-    steps = sum((session.steps for session in sessions), collections.Counter())
-    print(f"{sum(session.calls for session in sessions)} calls, {records} records: {dict(steps)}")
+    auditor.check_rotated()
+    auditor.check(auditor.path)
+    assert (auditor.unanswered, auditor.records > options[1]) == ({}, True)
+    print(f"{auditor.records} records verified")
