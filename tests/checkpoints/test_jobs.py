@@ -58,3 +58,12 @@ def test_an_edit_to_the_script_that_a_job_runs_is_left_and_named(workspace):
         undone = tool.undo()
         assert (listed(undone), (workspace / "serve.sh").read_text()) == ({"made": "deleted"}, "mine")
         assert undone.notes[0].startswith("left in place: serve.sh (a job or a person")
+
+
+def test_a_call_that_moved_to_the_background_is_taken_back_whole(workspace):
+    with open_tool(workspace, limits={"on_timeout": "background"}) as tool:
+        moved = tool.run(f"echo >early; {WAIT}; rm go; echo late >late", timeout=1)
+        assert (moved.status, listed(moved.changes)) == ("running", {"early": "added"})
+        write(workspace, {"go": ""})
+        eventually(lambda: (workspace / "late").exists() and (workspace / "late").read_text())
+        assert listed(tool.undo()) == {"early": "deleted", "late": "deleted"}

@@ -227,6 +227,16 @@ def test_what_is_left_out_is_moved_back_and_its_last_copy_is_never_removed(works
         assert (workspace / "big.gz").exists()
 
 
+@pytest.mark.parametrize("command", ["echo >node_modules/new", "echo >node_modules/m/index.js"])
+def test_a_write_into_an_ignored_folder_is_named(workspace, command):
+    write(workspace, {"node_modules/m/index.js": "m"})
+    time.sleep(0.02)  # a folder's time moves only with the clock's tick
+    with open_tool(workspace) as tool:
+        ran(tool, f"{command}; echo >a")
+        [note] = tool.undo().notes
+    assert note.startswith("not restored: what changed in node_modules (ignored")
+
+
 def test_a_new_ignore_rule_hides_no_loss(tool, workspace):
     ran(tool, "echo src/ >.gitignore")
     ran(tool, "rm -r src")

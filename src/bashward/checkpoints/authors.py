@@ -52,10 +52,7 @@ def between_calls(
     texts += [read(path)[:_MAX_TEXT].decode(errors="replace") for path in sorted(scripts)[:10]]
     is_mentioned = _names(texts)
     # A job that only reads a file names it too, and a person may well be editing that one.
-    commands = [command for text in texts for command in re.split(r"[;&|\n]", text)]
-    is_written = _names(
-        each if _WRITES.search(each) else " ".join(_REDIRECTED.findall(each)) for each in commands
-    )
+    is_written = _names(map(writing_parts, texts))
 
     def is_named(path: str) -> bool:
         before, after = delta.get(path, (None, None))
@@ -90,6 +87,14 @@ def within(delta: Delta, label: str, began: float, ended: float) -> Shares:
     own = {path: pair for path, pair in delta.items() if is_own(pair[1])}
     rest = {path: pair for path, pair in delta.items() if path not in own}
     return [(Author.CALL, label, own), (Author.PERSON, "", rest)]
+
+
+def writing_parts(text: str) -> str:
+    """Of a command or a script: the words that may name what it writes."""
+    commands = re.split(r"[;&|\n]", text)
+    return " ".join(
+        each if _WRITES.search(each) else " ".join(_REDIRECTED.findall(each)) for each in commands
+    )
 
 
 def _only_sleeps(text: str) -> bool:

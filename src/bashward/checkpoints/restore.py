@@ -5,6 +5,7 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from bashward.checkpoints.authors import writing_parts
 from bashward.checkpoints.entries import (
     FULL,
     GIT,
@@ -49,6 +50,7 @@ class Plan:
         self._aim(steps)
         self._find_moves()
         self._drop_what_is_not_kept(steps)
+        self._name_unseen_changes(steps)
         self._keep_occupied_folders()
         self._provide_parents()
         if self._conflicts and not force:
@@ -145,6 +147,16 @@ class Plan:
             if stays:
                 self._drop(path)
                 self._left[REASONS[now.omitted]].append(path)
+
+    def _name_unseen_changes(self, steps: Sequence[Step]) -> None:
+        """We do not look into an ignored folder, but a command may say that it writes there."""
+        words = {word for step in steps for word in writing_parts(step.label).split()}
+        for folder in sorted(
+            {each for word in words for each in parents(word.strip("'\">").removeprefix("./"))}
+        ):
+            entry, text = self._index.get(folder), f"what changed in {folder}"
+            if entry and entry.is_closed_folder and text not in self._lost.get(REASONS[entry.omitted], ()):
+                self._lost[REASONS[entry.omitted]].append(text)
 
     def _can_make(self, now: Entry | None, then: Entry) -> bool:
         if then.omitted not in ("", FULL):
