@@ -46,7 +46,7 @@ def measure(workspace: Path) -> None:
             folder.mkdir()
             (folder / "lines").write_text(LINE * (8 << 20 >> 6))
             contenders[name] = stack.enter_context(contextlib.closing(kind(folder)))
-            contenders[name].run("echo 'long enough to wait for what loads in the background'")
+            contenders[name].run("echo waits-for-what-loads-in-the-background")
         rows = []
         for label, work in WORKS.items():
             turns = {name: each for name, each in contenders.items() if name not in work.too_slow}

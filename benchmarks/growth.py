@@ -33,7 +33,7 @@ def measure(workspace: Path) -> None:
             (workspace / name).mkdir(exist_ok=True)
             config = Config(audit={"path": workspace / f"{name}.jsonl"})
             bash = stack.enter_context(BashTool(workspace / name, config=config))
-            runner(bash, "echo 'long enough to wait for what loads in the background'")()
+            runner(bash, "echo waits-for-what-loads-in-the-background")()
             return bash
 
         bash = tool("plain")

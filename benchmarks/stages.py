@@ -61,7 +61,7 @@ def measure(workspace: Path) -> None:
     with contextlib.ExitStack() as stack:
         kinds = Bashward, AnthropicSdk, Floor
         bash, peer, floor = (stack.enter_context(contextlib.closing(kind(workspace))) for kind in kinds)
-        bash.run("echo 'long enough to wait for what loads in the background'")
+        bash.run("echo waits-for-what-loads-in-the-background")
         for command in COMMANDS:
             stages: dict[str, list[float]] = collections.defaultdict(list)
             works = {

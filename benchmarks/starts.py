@@ -22,7 +22,7 @@ def measure(workspace: Path) -> None:
         succeeded(tools[-1].run("echo hi"))
 
     first_result()
-    tools[0].run("echo 'long enough to wait for what loads in the background'")
+    tools[0].run("echo waits-for-what-loads-in-the-background")
     sandboxes = in_turns({"ours": first_result, "bare": process(*BARE_SANDBOX)}, 30)
     for tool in tools:
         tool.close()

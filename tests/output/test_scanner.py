@@ -9,6 +9,7 @@ import kingfisher_sdk
 import pytest
 
 from bashward.output import needs_scanner
+from bashward.output.scanner import SHORTEST_MATCH, SIGNS_AMONG_SHORT_WORDS
 
 
 def python(source):
@@ -19,26 +20,82 @@ def python(source):
     return done.stdout
 
 
+def may_be_blank(kind, value):
+    if kind.name == "LITERAL":
+        return chr(value).isspace()
+    if kind.name == "RANGE":
+        return value[0] <= ord(" ")
+    if kind.name == "CATEGORY":
+        return value.name not in ("CATEGORY_WORD", "CATEGORY_DIGIT", "CATEGORY_NOT_SPACE")
+    if kind.name == "IN" and value[0][0].name == "NEGATE":
+        return not any(getattr(each, "name", "") == "CATEGORY_SPACE" for _, each in value)
+    return kind.name != "IN" or any(may_be_blank(*each) for each in value)
+
+
+def shortest_last_word(items, length=0):
+    """At the end of a match. SHORTEST_MATCH if every match has a word of that length anywhere."""
+    for kind, value in items:
+        if length >= SHORTEST_MATCH:
+            break
+        if kind.name == "SUBPATTERN":
+            length = shortest_last_word(value[3], length)
+        elif kind.name == "BRANCH":
+            length = min(shortest_last_word(branch, length) for branch in value[1])
+        elif kind.name.endswith("_REPEAT"):
+            least, most, body = value
+            length = shortest_last_word(list(body) * least, length)
+            for _ in range(min(most - least, SHORTEST_MATCH)):
+                length = min(length, shortest_last_word(body, length))
+        elif kind.name != "AT":
+            assert kind.name in ("LITERAL", "NOT_LITERAL", "IN", "ANY")
+            length = 0 if may_be_blank(kind, value) else length + 1
+    return length
+
+
+def needs_a_sign(items):
+    """Whether each way through holds a sign, or else a long word."""
+    literals = "".join(chr(value) if kind.name == "LITERAL" else "\0" for kind, value in items).lower()
+    return (
+        shortest_last_word(items) >= SHORTEST_MATCH
+        or any(sign in literals for sign in SIGNS_AMONG_SHORT_WORDS)
+        or any(needs_a_sign(value[3]) for kind, value in items if kind.name == "SUBPATTERN")
+        or any(all(map(needs_a_sign, value[1])) for kind, value in items if kind.name == "BRANCH")
+    )
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_no_rule_matches_text_that_skips_the_scanner():
     rules = kingfisher_sdk.Rules()
-    widths = []
+    assert len(rules) > 400
     for rule in rules.metadata():
         pattern = rules.detail(rule["id"])["pattern"]
         # The same lengths, in syntax that Python reads.
         for theirs, ours in [("(?i)", ""), (r"\z", "$"), ("[[:alnum:]]", "a"), ("(?<", "(?P<")]:
             pattern = pattern.replace(theirs, ours)
-        widths.append(re._parser.parse(pattern).getwidth()[0])
-    assert len(widths) > 400
-    assert needs_scanner("x" * min(widths))
+        parsed = re._parser.parse(pattern)
+        assert parsed.getwidth()[0] >= SHORTEST_MATCH, rule["id"]
+        assert needs_a_sign(parsed), rule["id"]
+    for loose in (
+        r"pin \d{9}",
+        r"\w{5} ?\w{5}",
+        r"(?:curl|get) \w{9}",
+        r"\w{5}[^,]\w{5}",
+        r"(?:curl)? \w{9}",
+    ):
+        assert not needs_a_sign(re._parser.parse(loose))
+
+
+@pytest.mark.parametrize("text", ["a 0123456789", "CURL -u a:b", "1234\u00a056789", "Kind: Secret"])
+def test_a_long_word_or_a_sign_needs_the_scanner(text):
+    assert needs_scanner(text)
 
 
 def test_short_output_does_not_load_the_rules():
     source = """
-        captured = capture("a 4711\\n", secrets={"PIN": "4711"})
+        captured = capture("a few short words, 4711\\n", secrets={"PIN": "4711"})
         print(captured.needs_scanner, captured.excerpt(1000, None).text, "kingfisher_sdk" in sys.modules)
     """
-    assert python(source) == "False a [REDACTED:PIN]\n False\n"
+    assert python(source) == "False a few short words, [REDACTED:PIN]\n False\n"
 
 
 def test_rules_that_do_not_load_are_an_error_each_time():
@@ -46,7 +103,7 @@ def test_rules_that_do_not_load_are_an_error_each_time():
         from bashward.errors import BashwardError
         from bashward.output import ready
         sys.modules["kingfisher_sdk"] = None
-        for attempt in (ready().result, lambda: shown("long enough to scan"), lambda: shown("and once more")):
+        for attempt in (ready().result, lambda: shown("long-enough-to-scan"), lambda: shown("and-once-more")):
             try:
                 attempt()
             except BashwardError as error:

@@ -1,4 +1,4 @@
-"""Three threads for the whole process, which take blocking work off the event loop.
+"""A few threads for the whole process, which take blocking work off the event loop.
 
 They are not an executor's, because those end before `atexit` handlers run, and a sandbox is told to die
 with the thread that started it.
@@ -21,8 +21,7 @@ class Worker:
         self._name = name
         self._queues: dict[int, queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]] = {}
 
-    async def run(self, work: Callable[[], _T]) -> _T:
-        """Do `work` to its end. A cancellation waits for that, so that the caller can undo what was done."""
+    def submit(self, work: Callable[[], _T]) -> Future[_T]:
         done: Future[_T] = Future()
         mine: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
         # Keyed by process, since a forked child has the queue but not the thread.
@@ -30,7 +29,11 @@ class Worker:
         if jobs is mine:
             threading.Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
         jobs.put((done, work))
-        result = asyncio.wrap_future(done)
+        return done
+
+    async def run(self, work: Callable[[], _T]) -> _T:
+        """Do `work` to its end. A cancellation waits for that, so that the caller can undo what was done."""
+        result = asyncio.wrap_future(self.submit(work))
         try:
             return await asyncio.shield(result)
         except asyncio.CancelledError:

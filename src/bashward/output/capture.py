@@ -3,20 +3,21 @@
 Feeding only hashes and stores. Cleaning and redaction are spent on the parts that are shown or kept.
 """
 
-import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 from bashward.output.binary import find_binary
 from bashward.output.clean import clean, effort
+from bashward.output.digest import Digest
 from bashward.output.kept import kept_text
 from bashward.output.redactor import Redactor
-from bashward.output.scanner import SHORTEST_MATCH, needs_scanner
+from bashward.output.scanner import needs_scanner
 from bashward.output.spans import TOO_SLOW
 from bashward.output.store import Store
 from bashward.output.window import Window, cut_marker
 
 _LEAST_STORED = 1 << 20
+_FEW_BYTES = 1000
 _MOST_EFFORT = 300_000  # The result waits for its excerpt, so redraws are settled only up to a point.
 
 
@@ -39,7 +40,7 @@ class Capture:
         self._redactor = redactor
         self._keep_bytes = keep_bytes
         self._max_chars = max_chars
-        self._hash = hashlib.sha256()
+        self._hash = Digest()
         self._store = Store(max(keep_bytes // 2, 4 * max_chars, _LEAST_STORED))
 
     def feed(self, data: bytes) -> None:
@@ -77,7 +78,7 @@ class Captured:
     @property
     def needs_scanner(self) -> bool:
         """False if `excerpt` does not wait for the rules to be `ready`."""
-        return self.size >= SHORTEST_MATCH or needs_scanner(clean(self._store.first(self.size)))
+        return self.size > _FEW_BYTES or needs_scanner(clean(self._store.first(self.size)))
 
     def search_ends(self) -> None:
         """Do the slow part of `excerpt` ahead of it. Safe on another thread."""

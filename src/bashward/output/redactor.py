@@ -8,7 +8,7 @@ from bashward.output.assigned import find_assigned
 from bashward.output.credentials import find_credentials, find_cut_off_credential
 from bashward.output.keys import find_private_keys, open_key_start
 from bashward.output.named import NamedSecrets
-from bashward.output.scanner import find_tokens, needs_scanner
+from bashward.output.scanner import SHORTEST_MATCH, find_tokens, needs_scanner
 from bashward.output.spans import Span, mask, merge
 
 _LONGEST_TOKEN = 8 << 10
@@ -49,7 +49,7 @@ class Redactor:
         if len(text) >= self._named.shortest:
             spans += _paced(self._named.find(text))
         others = self._patterns.find(text) if self._patterns else []
-        if needs_scanner(text):
+        if len(text) >= SHORTEST_MATCH:
             # One byte for each character keeps the offsets; a NUL would make kingfisher guess at UTF-16.
             data = text.encode("ascii", "replace").replace(b"\0", b" ")
             others += _paced(find_private_keys(text))
@@ -62,7 +62,8 @@ class Redactor:
                 ]
             others += [span for span in placed if span.placeholder]
             # In this order, so that a token is named after its service where that is known.
-            others += _paced(find_tokens(text, data, settled=placed + assigned))
+            if needs_scanner(text):
+                others += _paced(find_tokens(text, data, settled=placed + assigned))
             others += assigned
         spans += self._without_kept(text, others) if self._keep else others
         return merge(spans) if spans else spans

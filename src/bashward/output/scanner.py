@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Finding, Scanner
 
 SHORTEST_MATCH = 10
-"""No rule matches fewer characters. A test derives this from the rules themselves."""
+"""No rule matches fewer characters, and all but a few need so many in one word. A test derives this."""
+SIGNS_AMONG_SHORT_WORDS = ("airtable", "curl", "kind:", "name")
+"""Each of those few needs one of these."""
+_MAY_MATCH = re.compile(rf"[^ \t\r\n]{{{SHORTEST_MATCH}}}|{'|'.join(SIGNS_AMONG_SHORT_WORDS)}", re.IGNORECASE)
 
 _BLOCK = 32 << 10
 _OVERLAP = 8 << 10
@@ -50,7 +53,7 @@ _scanner: "Scanner"
 
 def needs_scanner(text: str) -> bool:
     """False if redacting `text` does not wait for `ready`."""
-    return len(text) >= SHORTEST_MATCH
+    return len(text) >= SHORTEST_MATCH and _MAY_MATCH.search(text) is not None
 
 
 def preload() -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bashward.config.output import OutputConfig
 from bashward.host.threads import compute, examine
-from bashward.output import Capture, Redactor
+from bashward.output import Capture, Redactor, ready
 from bashward.shell.running import MAY_DETACH
 from bashward.tool.session.answer import Answer, Stream, brief, compose
 from bashward.tool.session.gate import scanner_ready
@@ -85,7 +85,7 @@ class SessionOutput:
     async def _stream(self, capture: Capture, name: str) -> Stream:
         captured = capture.finish()
         await self._log.finish(capture)
-        if captured.needs_scanner:
+        if not ready().done() and captured.needs_scanner:
             await scanner_ready()
         await compute(captured.search_ends, captured.size)
         return Stream(captured, self._kept.path_of(name))
