@@ -40,6 +40,9 @@ class LocalSandbox(Sandbox):
     def _host_pid(self, pid: int) -> int | None:
         """The host's id for a child of the launcher, or None if it has ended."""
 
+    async def _while_starting(self) -> None:
+        """The launcher is on its way, and has been asked for nothing."""
+
     def _on_loss(self) -> None:
         """The launcher ended without being told to."""
 
@@ -128,6 +131,7 @@ class LocalSandbox(Sandbox):
             self._child = start(launcher.far_end.fileno())
 
         await starter.run(start_and_record)
+        await self._while_starting()
         return await launcher.ready()
 
     def _live_launcher(self) -> Launcher:

@@ -205,7 +205,11 @@ def trace(path: Path) -> tuple[list[Path], Path]:
 
 def inside(path: Path, folders: Iterable[Path]) -> bool:
     """Whether `path` is one of `folders`, or lies in one."""
-    return f"{path}/".startswith(tuple([f"{folder}/".replace("//", "/") for folder in folders]))
+    name = str(path) + "/"
+    for folder in map(str, folders):
+        if name.startswith(folder) and (folder == "/" or name[len(folder)] == "/"):
+            return True
+    return False
 
 
 def mentions(lines: str, path: Path, workspace: Path) -> bool:

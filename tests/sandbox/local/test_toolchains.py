@@ -100,6 +100,15 @@ async def test_a_version_manager_can_rewrite_its_shims(workspace, home, put_on_p
     assert os.listdir(home / ".pyenv/shims") == ["py"]
 
 
+async def test_equal_shims_are_replaced_one_by_one(workspace, home, put_on_path):
+    on_host(home, PROGRAM + "for n in a b c; do program .pyenv/shims/$n 'echo ${0##*/}'; done")
+    on_host(home, "mkdir .pyenv/versions")
+    put_on_path(home / ".pyenv/shims")
+    async with Box(workspace) as box:
+        script = "cd ~/.pyenv/shims; echo x >>a || rm a; program ./a 'echo new'; a; b; c"
+        assert (await box.output(PROGRAM + script)).endswith("Permission denied\nnew\nb\nc\n")
+
+
 async def test_programs_install_beside_those_that_the_user_has(workspace, home, put_on_path):
     site = on_host(home, f"HOME={home} /usr/bin/python3 -m site --user-site").strip()
     on_host(

@@ -15,6 +15,7 @@ from bashward.backends.bubblewrap.view import (
     Bind,
     View,
     build_view,
+    fill_shims,
     furnish,
     hosts_mounts,
     mount_arguments,
@@ -255,6 +256,10 @@ class Bubblewrap(LocalSandbox):
             rules = stack.enter_context(linux.memory_file("seccomp"))
             os.pwrite(rules.fileno(), compiled_filter(), 0)
             return start_child(self.limiter.wrap(argv), {}, [link, link, link, rules.fileno(), info])
+
+    async def _while_starting(self) -> None:
+        if (view := self._view) and view.shims:
+            await file_worker.run(lambda: fill_shims(view, self._owner))
 
     def _host_pid(self, pid: int) -> int | None:
         return next(

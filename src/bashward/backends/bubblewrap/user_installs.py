@@ -15,6 +15,7 @@ HOSTS_LOCAL = Path("/run/host-local")
 # Installers add to these, so each is a folder of the sandbox's own, with a link for each entry of the host's.
 _ADDED_TO = re.compile(r"bin|include|lib|libexec|lib/node_modules(/@[^/]+)?|lib/python[^/]+")
 _SITE_PACKAGES = re.compile(r"lib/python[^/]+/site-packages")
+_LONGEST_SHIM = 4096
 
 
 def is_installed_to(path: Path, home: Path) -> bool:
@@ -41,7 +42,25 @@ def link_into(private_home: Path, folders: Iterable[Path], owner: Owner | None) 
 
 
 def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
-    """A version manager rewrites its shims after each install, and fails the install if it cannot."""
-    shutil.copytree(shims, copy, symlinks=True, copy_function=shutil.copy)
+    """A version manager rewrites its shims after each install, and fails the install if it cannot.
+
+    Those of pyenv and its kin are hundreds of equal files, and making each would double the time of a start.
+    So equal ones are links to one file, which is read-only lest a write change them all.
+    """
+    copied: dict[bytes, str] = {}
+
+    def copy_or_link(source: os.PathLike[str] | str, target: str) -> None:
+        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            script = os.read(descriptor, _LONGEST_SHIM)
+        finally:
+            os.close(descriptor)
+        if script.startswith(b"#!") and len(script) < _LONGEST_SHIM and script in copied:
+            os.link(copied[script], target)
+            os.chmod(target, 0o555)
+        else:
+            copied[script] = shutil.copy(source, target)
+
+    shutil.copytree(shims, copy, symlinks=True, copy_function=copy_or_link, dirs_exist_ok=True)
     with contextlib.closing(Tree(copy)) as tree:
         tree.give_to(owner)

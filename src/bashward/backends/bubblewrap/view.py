@@ -136,9 +136,7 @@ def _depth(bind: Bind) -> int:
 def furnish(view: View, owner: tuple[int, int] | None) -> None:
     """Make the private folders ready for a start. No command may be running."""
     for bind in view.binds:
-        if bind in view.shims and not bind.source.exists():
-            copy_shims(bind.target, bind.source, owner)
-        elif bind.origin == "ours" and bind.writable:
+        if bind.origin == "ours" and bind.writable:
             bind.source.mkdir(0o700, exist_ok=True)
             bind.source.chmod(0o700)
             if owner:
@@ -147,6 +145,15 @@ def furnish(view: View, owner: tuple[int, int] | None) -> None:
     if moved and view.private_home:
         link_into(view.private_home, moved, owner)
     _prepare_mount_points(view, owner)
+
+
+def fill_shims(view: View, owner: tuple[int, int] | None) -> None:
+    """After `furnish`, and before any command runs. It need not hold up bubblewrap."""
+    for bind in view.shims:
+        # Only once, so that no link which a command left in the folder is ever written through.
+        if not (mark := bind.source.with_name(f"{bind.source.name}.filled")).exists():
+            mark.touch()
+            copy_shims(bind.target, bind.source, owner)
 
 
 def passwd_mounts(name: str, uid: int, gid: int, home: Path, shared: Path) -> list[Bind]:
