@@ -17,6 +17,7 @@ PARTS = (
     "policy",
     "redaction",
     "downloads",
+    "idle",
     "shells",
 )
 
@@ -25,7 +26,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measure bashward on its defaults.")
     parser.add_argument("part", nargs="?", choices=(*PARTS, "episodes"), help="default: all but the last")
     parser.add_argument("--shells", type=int, default=300, metavar="N", help="for the part of that name")
-    parser.add_argument("--config", type=Path, metavar="FILE", help="for downloads: a container or a pod")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a container, for idle and downloads")
     options = parser.parse_args()
     if options.part is None:
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
@@ -38,7 +39,7 @@ def main() -> int:
         workspace.mkdir()
         part = import_module(f"benchmarks.{options.part}")
         print(f"\n{part.__doc__}\n", flush=True)
-        extra = {"shells": [options.shells], "downloads": [options.config]}
+        extra = {"shells": [options.shells], "downloads": [options.config], "idle": [options.config]}
         part.measure(workspace, *extra.get(options.part, ()))
     return 0
 

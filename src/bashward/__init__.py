@@ -1,5 +1,6 @@
 """The host side of Claude's bash tool: one persistent shell in a sandbox, guarded and audited."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,14 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'bashward' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"bashward.{_MODULES[name]}"), name)
+        # Imports leave no garbage, and searching them for it would take a tenth of their time.
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            value = globals()[name] = getattr(importlib.import_module(f"bashward.{_MODULES[name]}"), name)
+        finally:
+            if collects:
+                gc.enable()
         return value
 
     def __dir__() -> list[str]:

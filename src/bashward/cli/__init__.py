@@ -1,5 +1,6 @@
 """The `bashward` command. Each subcommand is a module, which loads what it needs only when it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -16,6 +17,8 @@ from bashward.errors import BashwardError
 
 _COMMANDS = ("init", "run", "diff", "undo", "exec", "serve", "mcp", "check", "doctor", "audit", "cleanup")
 _USAGE_ERROR = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""At Python's own rate, a tenth of the start goes into searching new modules for garbage."""
 
 
 def main() -> None:
@@ -28,6 +31,11 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _exit_on_signal)
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if asked == "exec":
+        from bashward.output import preload
+
+        preload()  # It takes as long as all the rest, and little of that needs the interpreter.
     try:
         app = _app([asked] if asked else _COMMANDS)
         if sys.stdout is None:

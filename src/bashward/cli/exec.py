@@ -1,5 +1,6 @@
 """`bashward exec`: run commands as Claude would, and print what it would read."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -52,6 +53,7 @@ def command(
                     printable(shown) if sys.stdout.isatty() else shown, end="" if shown[-1] == "\n" else "\n"
                 )
                 sys.stdout.flush()
+    gc.freeze()  # All is closed, and Python would spend 50 ms on taking its modules apart.
     raise typer.Exit(_exit_code(result))
 
 

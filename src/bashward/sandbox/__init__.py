@@ -1,5 +1,6 @@
 """The contract between bashward and a back end. A plug-in imports nothing else; see docs/plugins.md."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from bashward.config import Config
@@ -7,20 +8,21 @@ from bashward.config.backends import BACKENDS
 from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox.backend import Backend
 from bashward.sandbox.diagnosis import Diagnosis, Guard
-from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.protocol import Incident, Monitor, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
 from bashward.sandbox.registry import create_sandbox
 
+# Loaded on first use, since the local back ends need none of them.
+_MODULES = {"ExecSandbox": "exec", "ExecStream": "exec", "Receiver": "exec", "OneShotBackend": "oneshot"}
+
 if TYPE_CHECKING:
+    from bashward.sandbox.exec import ExecSandbox, ExecStream, Receiver
     from bashward.sandbox.oneshot import OneShotBackend
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "OneShotBackend":
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from bashward.sandbox.oneshot import OneShotBackend
-
-        return OneShotBackend
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 __all__ = [
