@@ -63,6 +63,8 @@ class GitSettings:
         self._seen_at = seen_at
         self._users = dict.fromkeys(_FILES.values(), "")
         self.needs_lfs = False
+        self.owners_change = False
+        """The host changes the owner of files, and so their time of change, while their content stays."""
         self._overlooked: list[Path] = []
         self._published: dict[str, str] = {}
 
@@ -89,6 +91,7 @@ class GitSettings:
             if file.is_absolute() and not inside(file, writable):
                 self._users[kind] = read_small_file(file) + "\n"
         text += self._lists("", dict.fromkeys(_FILES.values(), "")) + "[include]\npath = gitconfig-masks\n"
+        text += "[core]\ntrustCtime = false\n" if self.owners_change else ""
         if protected:
             self._publish("gitconfig-protected", _WHEN_READ_ONLY)
             text += _include("gitconfig-protected", protected.common, "", "/")

@@ -55,7 +55,7 @@ def test_nothing_outside_is_lent_through_a_link(open_tool, workspace, tmp_path):
 
 @pytest.mark.parametrize("quick_seconds", [60, 0])
 def test_what_the_host_adds_later_becomes_writable(open_tool, workspace, monkeypatch, quick_seconds):
-    monkeypatch.setattr("bashward.backends.container.sandbox._QUICK_LENDING_SECONDS", quick_seconds)
+    monkeypatch.setattr("bashward.backends.container.files._QUICK_CHOWN_SECONDS", quick_seconds)
     with open_tool() as bash:
         (workspace / "late").write_text("")
         if not quick_seconds:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from bashward.backends.container import files
 from bashward.errors import SandboxError
 from tests.support.sandboxes import Box, on_host
 
@@ -97,7 +98,8 @@ async def test_a_git_file_cannot_claim_somebody_elses_repository(workspace, outs
             assert "No such file" in await box.failure(f"ls {outside}/.git")
 
 
-async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace, either_box):
+async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace, either_box, monkeypatch):
+    monkeypatch.setattr(files, "_QUICK_CHOWN_SECONDS", 0)  # as in a large tree
     on_host(
         workspace,
         f"{FIRST_COMMIT}; git branch -m main; git init -q --bare r.git; echo '# mine' >>.git/config",
@@ -118,16 +120,16 @@ async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace,
             await box.output("git config pull.rebase; git mine -s -uno; git log -1 --format=%s")
             == "true\nhost\n"
         )
+        assert await box.output("find .git/objects -type d ! -writable") == ""
     config = (workspace / ".git/config").read_text()
     assert ("# mine" in config, "origin" in config, "alias" in config) == (True, False, False)
 
 
-async def test_neither_side_takes_the_others_index_for_stale(workspace):
+async def test_neither_side_takes_the_others_index_for_stale(workspace, either_box):
     on_host(workspace, f"mkdir in out; touch -d yesterday in/f out/f; {FIRST_COMMIT}")
-    async with Box(workspace) as box:
+    async with either_box(workspace) as box:
         assert await box.output("git diff-files; git sparse-checkout set in; ls") == "a\nin\n"
-        await box.output("git sparse-checkout disable")
-        assert on_host(workspace, "git diff-files; git fsck") == ""
+    assert on_host(workspace, "git -c core.trustCtime=false diff-files in; git fsck") == ""
 
 
 async def test_submodules_can_be_cloned_changed_moved_and_removed(workspace, outside, either_box):

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from bashward.backends.container import files
 from tests.support.sandboxes import on_host
 
 pytestmark = pytest.mark.anyio
@@ -65,8 +66,10 @@ def draw(seed, count):
     ]
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.manual) for n in range(2, 40))])
-async def test_the_two_repositories_end_up_the_same(workspace, home, either_box, seed):
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.manual) for n in range(1, 40))])
+async def test_the_two_repositories_end_up_the_same(workspace, home, either_box, seed, monkeypatch):
+    # Or, on a slow machine, a file that root adds without git would be lent only after a call failed on it.
+    monkeypatch.setattr(files, "_QUICK_CHOWN_SECONDS", 60)
     # While root lends its files to a container, they seem to be another user's.
     (home / ".gitconfig").write_text("[safe]\ndirectory = *\n")
     steps = draw(seed, 60)

@@ -22,6 +22,7 @@ from bashward.workspace.ownership import TemporaryOwnership, needs_chown
 from bashward.workspace.plan import find_shares, inside
 from bashward.workspace.sharing import leading_folder, own_repository
 
+_QUICK_CHOWN_SECONDS = 0.02
 # What is missing here is missing from the image, and the host's copy would be no help.
 _THE_IMAGES = tuple(
     map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/run", "/sys", "/var/lib"))
@@ -45,7 +46,8 @@ class HostFiles:
             self.scratch[self._kept_home.path] = HOME
         self.protection = ContainerProtection(spec, self._ours)
         self._ownerships: dict[Path, TemporaryOwnership] = {}
-        self.chown_seconds = 0.0
+        self._chown_seconds = 0.0
+        self._lent_at = 0
         self.programs: list[str] = []
         """Folders for the end of PATH."""
 
@@ -66,9 +68,11 @@ class HostFiles:
         spec, me = self._spec, self._identity
         # Otherwise commands are the host's own user, or whoever the image says.
         foreign = spec.config.container.user or (os.geteuid() == 0 and not spec.config.sandbox.as_built)
-        self.protection.prepare(
-            find_shares(spec, own_repository(spec)), (me.uid, me.gid) if foreign else None
-        )
+        owner = (me.uid, me.gid) if foreign else None
+        # Lending changes the owner of root's files, and leaves their group.
+        seen_as = (me.uid, 0) if me.borrows else None
+        self.protection.git.owners_change = me.borrows
+        self.protection.prepare(find_shares(spec, own_repository(spec)), owner, seen_as=seen_as)
         shared = list(self.protection.mounts())
         shared += self._leading_mounts(shared)
         mounts = [Mount(str(self._ours), str(SHARED), False), *shared]
@@ -96,12 +100,17 @@ class HostFiles:
                 return [Mount(str(folder), str(top), False)]
         return []
 
+    def should_lend_again(self) -> bool:
+        """In a large tree, only when the host's git has run: its new objects would stop every commit."""
+        quick = self._chown_seconds < _QUICK_CHOWN_SECONDS
+        return self.borrowed and (quick or self._lent_at != self.protection.hosts_git_changes)
+
     def chown_to_sandbox(self) -> int:
         """Lend what root has, or has added since the last time. Returns how many entries that was."""
-        began = time.monotonic()
+        began, self._lent_at = time.monotonic(), self.protection.hosts_git_changes
         spared = [protected.path for protected in self.protection.paths if protected.kind == "hidden"]
         count = sum(ownership.chown_to_sandbox(spared) for ownership in self._ownerships.values())
-        self.chown_seconds = time.monotonic() - began
+        self._chown_seconds = time.monotonic() - began
         return count
 
     def unshared(self, path: Path) -> Path | None:

@@ -63,6 +63,11 @@ class ContainerProtection(Protection):
                     if path.is_relative_to(real):
                         yield Mount(mount.source, str(spelled / path.relative_to(real)), mount.writable)
 
+    @property
+    def hosts_git_changes(self) -> int:
+        """A number that changes whenever the host has used git."""
+        return self._mirrors.brought_in
+
     def close(self) -> None:
         try:
             self._restore_links()

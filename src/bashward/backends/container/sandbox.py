@@ -42,7 +42,6 @@ from bashward.workspace.plan import check_workspace
 from bashward.workspace.usage.meter import DiskMeter
 
 _T = TypeVar("_T")
-_QUICK_CHOWN_SECONDS = 0.02
 _READ_ONLY = "the image's files are read-only; the workspace, /tmp and $HOME are writable (sandbox.write)"
 _NO_BASH = re.compile(r"[\"`]bash[\"`].*(not found|no such file)|executable.*bash.*(not found|no such)", re.I)
 
@@ -172,7 +171,7 @@ class ContainerSandbox(ExecSandbox):
             files.protection.breach = ""
             await self._discard(f"{cause}; {self._what_remains()}")
         await self.egress.before_call()
-        if files.borrowed and files.chown_seconds < _QUICK_CHOWN_SECONDS:
+        if files.should_lend_again():
             await _on_host("lend root's files", files.chown_to_sandbox)
         if self._disk and self._jobs:
             self._jobs.may_start()

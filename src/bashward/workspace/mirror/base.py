@@ -63,6 +63,7 @@ class Mirror:
         """Why the last `sync` left something undone. The next one tries again."""
         self.unsaved = ""
         """The same, if that was a change in the copy."""
+        self.brought_in = 0
         self.has_been_complete = False
         self._known: dict[str, Pair] = {}
         self._folders: set[str] = set()
@@ -136,6 +137,7 @@ class Mirror:
         return mode
 
     def _bring_in(self, change: Change, data: bytes | None = None) -> Pair:
+        self.brought_in += 1
         return change.host, self._put(change.name, change.host, data, self.copy, change.copy)
 
     def _carry_out(self, change: Change, data: bytes | None = None) -> Pair:

@@ -38,6 +38,10 @@ class Mirrors:
     def __contains__(self, path: Path) -> bool:
         return path in self._mirrors
 
+    @property
+    def brought_in(self) -> int:
+        return sum(mirror.brought_in for mirror in self._mirrors.values())
+
     def is_mounted(self, path: Path) -> bool:
         return path in self._mirrors and path not in self._unmounted
 
