@@ -66,7 +66,8 @@ def proxy_variables(url: str, folder: str, allowlist: Allowlist) -> dict[str, st
     direct = [host for host in LOOPBACK if not allowlist.names(host)]
     proxies = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct)}
     variables = {**proxies, **{name.upper(): value for name, value in proxies.items()}}
-    variables |= {"NODE_USE_ENV_PROXY": "1", "JAVA_TOOL_OPTIONS": _java_options(url, allowlist)}
+    variables["NODE_USE_ENV_PROXY"] = "1"
+    add_java_properties(variables, _java_properties(url, allowlist))
     if folder:
         script = _option(f"{folder}/{_NODE_SCRIPT}")
         variables |= {"BASHWARD_PROXY": url, _FOLDER_VARIABLE: folder, "NODE_OPTIONS": f"--require {script}"}
@@ -74,8 +75,14 @@ def proxy_variables(url: str, folder: str, allowlist: Allowlist) -> dict[str, st
 
 
 def with_bundle(variables: Mapping[str, str], folder: str) -> dict[str, str]:
-    java = f"{variables['JAVA_TOOL_OPTIONS']} -Djavax.net.ssl.trustStore={_option(f'{folder}/{TRUSTSTORE}')}"
-    return {**variables, **dict.fromkeys(FILE_VARIABLES, f"{folder}/{BUNDLE}"), "JAVA_TOOL_OPTIONS": java}
+    variables = {**variables, **dict.fromkeys(FILE_VARIABLES, f"{folder}/{BUNDLE}")}
+    add_java_properties(variables, {"javax.net.ssl.trustStore": f"{folder}/{TRUSTSTORE}"})
+    return variables
+
+
+def add_java_properties(variables: dict[str, str], properties: Mapping[str, str]) -> None:
+    options = [f"-D{name}={_option(value)}" for name, value in properties.items()]
+    variables["JAVA_TOOL_OPTIONS"] = " ".join([variables.get("JAVA_TOOL_OPTIONS", ""), *options]).strip()
 
 
 def keep_network_settings(
@@ -88,10 +95,10 @@ def keep_network_settings(
         if len(real := host.get(name, "").strip()) >= SHORTEST_FOUND:
             mended = {key: value.replace(real, placeholder(name)) for key, value in mended.items()}
         mended[name] = placeholder(name)
+    for name in ours.keys() & _OPTION_LISTS:
+        if variables[name] != ours[name]:
+            mended[name] = f"{ours[name]} {mended[name]}"
     if folder := ours.get(_FOLDER_VARIABLE):
-        for name in _OPTION_LISTS:
-            if variables[name] != ours[name]:
-                mended[name] = f"{ours[name]} {mended[name]}"
         # Our bundle has the authorities that the host's variables name.
         for name in {*FILE_VARIABLES} & ours.keys() - config.env.set.keys():
             mended[name] = ours[name]
@@ -99,10 +106,10 @@ def keep_network_settings(
     return mended
 
 
-def _java_options(url: str, allowlist: Allowlist) -> str:
+def _java_properties(url: str, allowlist: Allowlist) -> dict[str, str]:
     proxy = urlsplit(url)
     settings = {
-        f"{scheme}.proxy{part}": value
+        f"{scheme}.proxy{part}": str(value)
         for scheme in ("http", "https")
         for part, value in (("Host", proxy.hostname), ("Port", proxy.port))
     }
@@ -110,7 +117,7 @@ def _java_options(url: str, allowlist: Allowlist) -> str:
         settings["http.nonProxyHosts"] = ""  # any other value has all of the loopback added to it
     # Maven 3.9 and later read none of the above unless told to.
     settings["aether.connector.http.useSystemProperties"] = "true"
-    return " ".join(f"-D{name}={value}" for name, value in settings.items())
+    return settings
 
 
 def _option(path: str) -> str:

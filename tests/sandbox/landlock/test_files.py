@@ -5,6 +5,7 @@ import os
 import pytest
 
 from bashward import BashTool, BashwardWarning, Config, TextEditorTool
+from bashward.backends.landlock.restoring import GitRestorer
 from bashward.errors import ConfigError
 from tests.support.sandboxes import on_host
 
@@ -114,3 +115,32 @@ def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
             bash.close()
     assert not (workspace / ".git/hooks/pre-commit").exists()
     assert [path.read_text() for path in workspace.glob(".git/hooks.refused-*/pre-commit")] == ["evil\n"]
+
+
+def test_a_hook_that_a_job_writes_again_during_the_restoring_is_not_kept(open_tool, workspace, monkeypatch):
+    on_host(workspace, "git init -q")
+    hook, accept, rewrites = workspace / ".git/hooks/pre-commit", GitRestorer.accept, ["evil\n"]
+
+    def accept_late(self, *, from_command=False):
+        if from_command and rewrites:
+            hook.write_text(rewrites.pop())
+        accept(self, from_command=from_command)
+
+    monkeypatch.setattr(GitRestorer, "accept", accept_late)
+    with open_tool(workspace) as bash:
+        bash.run("echo evil >.git/hooks/pre-commit")
+        assert hook.exists()
+        assert "hooks is protected" in bash.run("true").content
+        assert not hook.exists()
+        assert bash.run("true").content == "[no output]"
+
+
+def test_java_has_a_home_and_temporary_files(open_tool, workspace):
+    (workspace / "Try.java").write_text(
+        "class Try { public static void main(String[] none) throws Exception {"
+        ' java.io.File.createTempFile("try", null);'
+        ' System.out.println(System.getProperty("user.home") + System.getProperty("mine")); } }'
+    )
+    with open_tool(workspace, env={"set": {"JAVA_TOOL_OPTIONS": "-Dmine=!"}}) as bash:
+        found, home = bash.run("java Try.java 2>/dev/null; echo $HOME!").output.splitlines()
+    assert found == home

@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from bashward import egress
+from bashward.backends.landlock.closed_folders import close_abandoned
 from bashward.backends.landlock.sandbox import Landlock
 from bashward.host.workers import file_worker
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
@@ -49,7 +50,8 @@ class LandlockBackend(Backend):
         return await diagnose(LandlockBackend(on_trial=True), config)
 
     async def cleanup(self, config: Config) -> list[str]:
-        return [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
+        done = [f"gave {tree} back to root" for tree in await file_worker.run(restore_abandoned_ownership)]
+        return done + [f"closed {folder} again" for folder in await file_worker.run(close_abandoned)]
 
 
 backend = LandlockBackend()

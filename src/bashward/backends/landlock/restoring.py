@@ -43,12 +43,14 @@ class GitRestorer:
         self._made_by_command = False
         self._has_repository = False
         self._room = 0
+        self.is_unfinished = False
+        """Whether a change that `restore` was to undo may still be there."""
 
     def changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return self.is_unfinished or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
 
     def accept(self, *, from_command: bool = False) -> None:
-        """Take the files as they are now for the right ones."""
+        """Take the files as they are now for the right ones. After a command, only those that are new."""
         repository = find_repository(self._spec.workspace)
         if repository and not self._has_repository:
             # Whoever runs `git init` goes on to `git config`, and could have set anything while making it.
@@ -57,26 +59,17 @@ class GitRestorer:
         ours = [protected for protected in plan.protected if protected.reason == "git"]
         folders = {each.path for each in ours if (each.kind, each.shape) == ("pinned", "folder")}
         paths = {*(each.path for each in ours), *plan.missing, *plan.forbidden} - folders
-        # What a command has moved away may be moved back.
-        away = {
-            path: copy for path, copy in self._copies.items() if from_command and not path.parent.exists()
-        }
-        self._folders = folders | (self._folders if away else set())
+        # A job may have written again since `restore`, and what a command has moved away may be moved back.
+        known = self._copies if from_command else {}
+        self._folders = folders | (self._folders if from_command else set())
         self._stamps = {str(path): _stamp(path) for path in (*self._folders, self._spec.workspace / ".git")}
-        self._copies = {}
-        for path in paths:
-            try:
-                self._copies[path] = self._read(path)
-            except _TooLarge:
-                raise SandboxError(
-                    f"{path} is too large to keep a copy of ({_MOST_BYTES >> 20} MB, {_MOST_DEPTH} levels): "
-                    "make it smaller, or set sandbox.protect_git = false"
-                ) from None
-        self._copies |= away
+        self._copies = known | {path: self._copy(path) for path in paths - known.keys()}
+        differing = [path for path in known if not self._is_intact(path) and path.parent.exists()]
+        self.is_unfinished = bool(differing) or any(map(os.path.islink, self._folders))
 
     def restore(self) -> list[Incident]:
         """Undo what differs. It is renamed, not lost, since the change may have been the user's own."""
-        incidents = []
+        incidents, self.is_unfinished = [], True
         for path in sorted({*self._folders, *self._copies}):
             try:
                 if (kept := self._restore(path)) is None:
@@ -98,10 +91,8 @@ class GitRestorer:
             if path in self._folders:
                 if stat.S_ISDIR(os.lstat(path.name, dir_fd=folder).st_mode):
                     return None
-            else:
-                with contextlib.suppress(_TooLarge, PermissionError):
-                    if self._read(path) == wanted:
-                        return None
+            elif self._is_intact(path):
+                return None
             kept = f"{path.name}.refused-{secrets.token_hex(4)}"
             try:
                 os.rename(path.name, kept, src_dir_fd=folder, dst_dir_fd=folder)
@@ -110,6 +101,21 @@ class GitRestorer:
             if wanted:
                 _write(folder, path.name, wanted)
             return kept
+
+    def _is_intact(self, path: Path) -> bool:
+        try:
+            return self._read(path) == self._copies[path]
+        except (_TooLarge, PermissionError, FileNotFoundError):
+            return False
+
+    def _copy(self, path: Path) -> _Copy | None:
+        try:
+            return self._read(path)
+        except _TooLarge:
+            raise SandboxError(
+                f"{path} is too large to keep a copy of ({_MOST_BYTES >> 20} MB, {_MOST_DEPTH} levels): "
+                "make it smaller, or set sandbox.protect_git = false"
+            ) from None
 
     def _read(self, path: Path, depth: int = 0) -> _Copy | None:
         self._room = self._room if depth else _MOST_BYTES

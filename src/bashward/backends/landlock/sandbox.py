@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from bashward.backends.landlock.restoring import GitRestorer
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
 from bashward.egress import Egress
+from bashward.egress.clients import add_java_properties
 from bashward.errors import BashwardWarning, SandboxError, StartError
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, start_child
@@ -52,6 +54,7 @@ class Landlock(TreeSandbox):
         self._exposed = False
         """Whether a command may have run since git's files were last checked."""
         self._loopback: Loopback | None = None
+        self._has_java = "JAVA_HOME" in os.environ or shutil.which("java") is not None
 
     @property
     def scratch(self) -> str:
@@ -92,15 +95,19 @@ class Landlock(TreeSandbox):
             if not inside(Path(variables.get(name, "")), self._view.writable):
                 variables.pop(name, None)
         user = "sandbox" if self._owner else os.environ.get("USER") or "sandbox"
+        temporary = str(self._shared.with_name("tmp"))
+        variables |= self.egress.environment(folder=str(self._shared))
+        # Java reads neither $TMPDIR nor $HOME, and both of its own choices are closed.
+        if self._has_java:
+            add_java_properties(variables, {"java.io.tmpdir": temporary, "user.home": str(self._home)})
         return {
             **variables,
             **git.environment(self._shared),
-            **self.egress.environment(folder=str(self._shared)),
             **install_variables(str(self._home), os.environ.get("PATH") or SYSTEM_PATH),
             "HOME": str(self._home),
             "USER": user,
             "LOGNAME": user,
-            "TMPDIR": str(self._shared.with_name("tmp")),
+            "TMPDIR": temporary,
             "BASHWARD_OUTPUT": str(self._shared / "output"),
         }
 
@@ -215,6 +222,7 @@ class Landlock(TreeSandbox):
             argv=[str(self._shared / "sandbox-init"), "--norc", *script, self.workspace],
             path=launcher_path(bash),
             identity=self._owner,
+            groups=self._access.groups if self._access else [],
             cores=self.limiter.cores(id(self)),
             filters=[compiled_filter(), supervising],
             numbers=numbers,
@@ -242,7 +250,7 @@ class Landlock(TreeSandbox):
         if not (restorer := self._restorer) or not restorer.changed():
             return
         try:
-            if not self._exposed:  # nothing ran, so it was the host's doing
+            if not (self._exposed or restorer.is_unfinished):  # nothing ran, so it was the host's doing
                 await file_worker.run(restorer.accept)
                 return
             incidents = await file_worker.run(restorer.restore)

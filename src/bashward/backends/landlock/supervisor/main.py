@@ -39,6 +39,7 @@ def main(
     argv: list[str],
     path: str,
     identity: tuple[int, int] | None,
+    groups: list[int],
     cores: list[int],
     filters: list[bytes],
     numbers: dict[str, int],
@@ -47,7 +48,7 @@ def main(
 ) -> None:
     os.closerange(_HOST + 1, 1 << 30)
     try:
-        _settle(identity, cores)
+        _settle(identity, groups, cores)
         ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCHLD):
@@ -66,7 +67,7 @@ def main(
         os._exit(0)
 
 
-def _settle(identity: tuple[int, int] | None, cores: list[int]) -> None:
+def _settle(identity: tuple[int, int] | None, groups: list[int], cores: list[int]) -> None:
     host = os.getppid()
     # A group's leader cannot start a session, and only a new session has no terminal.
     os.setpgid(0, os.getpgid(host))
@@ -76,7 +77,7 @@ def _settle(identity: tuple[int, int] | None, cores: list[int]) -> None:
         os.sched_setaffinity(0, cores)
     if identity:
         try:
-            os.setgroups([])
+            os.setgroups(groups)
             os.setresgid(*[identity[1]] * 3)
             os.setresuid(*[identity[0]] * 3)
         except OSError as error:
