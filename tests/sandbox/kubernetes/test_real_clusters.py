@@ -1,8 +1,10 @@
 """What managed clusters and their kubeconfigs do, on the test cluster."""
 
+import asyncio
 import base64
 import copy
 import json
+import os
 import time
 from datetime import UTC, datetime
 
@@ -55,6 +57,17 @@ async def test_a_plugin_is_found_beside_the_file_is_heard_and_is_told_of_the_clu
         "certificate-authority-data": base64.b64encode(b"an authority").decode(),
         "config": {"audience": "ours"},
     }
+
+
+@pytest.mark.anyio
+async def test_a_browser_that_a_plugin_leaves_open_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "window")
+    credentials = with_plugin(tmp_path, "cat window >/dev/null & cat answer")
+    grant(tmp_path, "first")
+    try:
+        assert await asyncio.wait_for(credentials.headers(), 60) == [("Authorization", "Bearer first")]
+    finally:
+        (tmp_path / "window").write_text("")
 
 
 @pytest.mark.anyio

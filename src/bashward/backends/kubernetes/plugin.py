@@ -9,6 +9,7 @@ import base64
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +24,8 @@ _TOLD_OF_CLUSTER = (
     "disable-compression",
 )  # fmt: skip
 _MOST_COMPLAINT = 1000
+_MOST_AT_ONCE = 1 << 20
+_LOOK_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,26 +50,28 @@ async def run_plugin(
         spec["cluster"] = _describe(cluster, cluster_folder)
     request = {"apiVersion": settings["apiVersion"], "kind": "ExecCredential", "spec": spec}
     added = {each["name"]: str(each["value"]) for each in settings.get("env") or ()}
-    try:
-        process = await asyncio.create_subprocess_exec(
-            folder / name if "/" in name else name,
-            *map(str, settings.get("args") or ()),
-            env={**os.environ, **added, "KUBERNETES_EXEC_INFO": json.dumps(request)},
-            stdin=None if interactive else asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=None if os.isatty(2) else asyncio.subprocess.PIPE,
-        )
-    except OSError as error:
-        hint = " ".join(str(settings.get("installHint", "")).split())
-        raise SandboxError(f"cannot run its credential plugin {name}: {error.strerror}. {hint}") from None
-    assert process.stdout is not None
-    try:
-        answer, complaint, status = await asyncio.gather(
-            process.stdout.read(), _pass_on(process.stderr), process.wait()
-        )
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
+    # Not a pipe: a browser that it opens keeps its stderr, and we would wait for that to close.
+    with tempfile.TemporaryFile(buffering=0) as complaints:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                folder / name if "/" in name else name,
+                *map(str, settings.get("args") or ()),
+                env={**os.environ, **added, "KUBERNETES_EXEC_INFO": json.dumps(request)},
+                stdin=None if interactive else asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=None if os.isatty(2) else complaints,
+            )
+        except OSError as error:
+            hint = " ".join(str(settings.get("installHint", "")).split())
+            raise SandboxError(f"cannot run its credential plugin {name}: {error.strerror}. {hint}") from None
+        running = asyncio.create_task(process.communicate())
+        try:
+            complaint = await _pass_on(complaints.fileno(), running)
+        finally:
+            running.cancel()
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+    (answer, _), status = running.result(), process.returncode
     if status:
         raise SandboxError(f"its credential plugin {name} ended with status {status}. {complaint}")
     try:
@@ -75,11 +80,13 @@ async def run_plugin(
         raise SandboxError(f"its credential plugin {name} printed no valid ExecCredential") from None
 
 
-async def _pass_on(stream: asyncio.StreamReader | None) -> str:
+async def _pass_on(file: int, running: "asyncio.Task[Any]") -> str:
     """It may be waiting for the user to open an address that it has printed. Returns the end of it all."""
-    tail = b""
-    while stream and (data := await stream.read(4096)):
-        tail = (tail + data)[-_MOST_COMPLAINT:]
+    tail, passed = b"", 0
+    while not running.done():
+        await asyncio.wait([running], timeout=_LOOK_SECONDS)
+        data = os.pread(file, _MOST_AT_ONCE, passed)
+        tail, passed = (tail + data)[-_MOST_COMPLAINT:], passed + len(data)
         with contextlib.suppress(OSError):
             os.write(2, data)
     return tail.decode(errors="replace")
