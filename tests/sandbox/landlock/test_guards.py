@@ -84,6 +84,15 @@ def test_commands_are_never_root_and_have_their_own_folders(bash):
     assert (user != "0", int(capabilities.split()[1], 16), done) == (True, 0, "ok")
 
 
+def test_commands_have_an_account_with_the_private_home(bash):
+    ask = (
+        "import os, pwd; print(pwd.getpwuid(0).pw_name, pwd.getpwnam('daemon').pw_uid);"
+        "own = pwd.getpwuid(os.getuid()); print(own.pw_name, own.pw_dir)"
+    )
+    assert python(bash, ask).output == "root 1\n" + bash.run('echo "$USER $HOME"').output
+    assert bash.run('[ "$(whoami)" = "$USER" ] && ! id nobody-at-all 2>/dev/null').exit_code == 0
+
+
 def test_the_key_of_the_host_process_cannot_be_read(workspace):
     reach = "cat /proc/$HOST/environ /proc/$HOST/mem; ls /proc/$HOST/fd/0/; cat /proc/[0-9]*/environ; env"
     config = workspace.with_name("config.toml")

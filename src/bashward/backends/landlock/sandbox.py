@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import shutil
 import signal
 import warnings
@@ -47,6 +48,7 @@ class Landlock(TreeSandbox):
         self.limiter, self.egress = Limiter(spec, namespaces=False), Egress(spec)
         self.version = 0
         """Of Landlock. Known after `start`."""
+        self._user = "sandbox"
         self._view: View | None = None
         self._kept_home: KeptHome | None = None
         self._access: root.Access | None = None
@@ -94,7 +96,6 @@ class Landlock(TreeSandbox):
         for name in ("CARGO_HOME", "GOPATH"):
             if not inside(Path(variables.get(name, "")), self._view.writable):
                 variables.pop(name, None)
-        user = "sandbox" if self._owner else os.environ.get("USER") or "sandbox"
         temporary = str(self._shared.with_name("tmp"))
         variables |= self.egress.environment(folder=str(self._shared))
         # Java reads neither $TMPDIR nor $HOME, and both of its own choices are closed.
@@ -105,8 +106,8 @@ class Landlock(TreeSandbox):
             **git.environment(self._shared),
             **install_variables(str(self._home), os.environ.get("PATH") or SYSTEM_PATH),
             "HOME": str(self._home),
-            "USER": user,
-            "LOGNAME": user,
+            "USER": self._user,
+            "LOGNAME": self._user,
             "TMPDIR": temporary,
             "BASHWARD_OUTPUT": str(self._shared / "output"),
         }
@@ -189,6 +190,8 @@ class Landlock(TreeSandbox):
         view = build_view(self.spec, shares, self._shared.parent, self._home, self.egress.trust_paths)
         if not self._has_run:
             self._owner = root.identity_for(self.spec.workspace)
+            with contextlib.suppress(KeyError):
+                self._user = pwd.getpwuid(self.user_id).pw_name
             self._furnish(view, bash)
         if self._owner:
             self._access = self._access or root.Access(self._owner)
@@ -218,11 +221,13 @@ class Landlock(TreeSandbox):
         supervising, numbers = supervising_filter(self.version)
         script = [str(self._shared / name) for name in ("init", "pipes")]
         argv = self.limiter.wrap(supervisor.command())
+        ids = self._owner or (os.geteuid(), os.getegid())
         program = supervisor.program(
             argv=[str(self._shared / "sandbox-init"), "--norc", *script, self.workspace],
             path=launcher_path(bash),
             identity=self._owner,
             groups=self._access.groups if self._access else [],
+            account=[os.fsencode(str(each)) for each in (self._user, "x", *ids, "", self._home, bash)],
             cores=self.limiter.cores(id(self)),
             filters=[compiled_filter(), supervising],
             numbers=numbers,

@@ -12,7 +12,7 @@ _RECEIVE, _SEND, _IS_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x400821
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _LONGEST_PATH = 4096
 _CONTINUE = 1
-_AND_ANSWER = 2
+_IN_PLACE_OF, _AND_ANSWER = 1, 2
 
 
 def invoke(function: str, *arguments: object) -> int:
@@ -93,6 +93,11 @@ class Call:
         """Have the call return a copy of our descriptor."""
         flags = os.O_CLOEXEC if close_on_exec else 0
         request = struct.pack("=Q4I", self._id, _AND_ANSWER, descriptor, 0, flags)
+        invoke("ioctl", self._listener, _ADD_DESCRIPTOR, request)
+
+    def replace(self, theirs: int, descriptor: int) -> None:
+        """Put a copy of our descriptor in the place of one of the caller's. The call goes on waiting."""
+        request = struct.pack("=Q3Ii", self._id, _IN_PLACE_OF, descriptor, theirs & 0xFFFFFFFF, os.O_CLOEXEC)
         invoke("ioctl", self._listener, _ADD_DESCRIPTOR, request)
 
     def _send(self, error: int, flags: int) -> None:

@@ -10,6 +10,7 @@ import struct
 import sys
 import time
 
+from bashward.backends.landlock.supervisor.accounts import Accounts
 from bashward.backends.landlock.supervisor.kernel import (
     Call,
     invoke,
@@ -40,6 +41,7 @@ def main(
     path: str,
     identity: tuple[int, int] | None,
     groups: list[int],
+    account: list[bytes],
     cores: list[int],
     filters: list[bytes],
     numbers: dict[str, int],
@@ -61,7 +63,7 @@ def main(
     try:
         names = {number: name for name, number in numbers.items()}
         sockets = Sockets(None if landlock_has_unix_sockets else writable, _HOST)
-        _serve(listener, ended, names, sockets, writable)
+        _serve(listener, ended, names, sockets, writable, account)
     finally:
         end_all()
         os._exit(0)
@@ -133,9 +135,15 @@ def _load(seccomp: int, code: bytes, flags: int) -> int:
 
 
 def _serve(
-    listener: int, ended: int, names: dict[int, str], sockets: Sockets, writable: tuple[bytes, ...]
+    listener: int,
+    ended: int,
+    names: dict[int, str],
+    sockets: Sockets,
+    writable: tuple[bytes, ...],
+    account: list[bytes],
 ) -> None:
     poller = select.poll()
+    accounts = Accounts(account, poller)
     for descriptor in (listener, ended, _HOST):
         poller.register(descriptor, select.POLLIN)
     waiting: list[Call] = []
@@ -147,6 +155,7 @@ def _serve(
             return
         if _HOST in events and not sockets.answer_host():
             return
+        accounts.answer(events)
         calls, waiting = waiting, []
         if listener in events:
             try:
@@ -157,7 +166,8 @@ def _serve(
         for call in calls:
             try:
                 call.check_waiting()
-                _answer(call, names[call.number], sockets, writable)
+                if not (names[call.number] == "connect" and accounts.take(call)):
+                    _answer(call, names[call.number], sockets, writable)
             except NotYet:
                 waiting.append(call)
             except OSError as error:
