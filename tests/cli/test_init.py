@@ -167,3 +167,43 @@ def test_a_mirror_on_a_private_network_comes_with_its_address(workspace, monkeyp
         "mirror.test:8443": ["npm's registry"],
         "10.1.2.3:8443": ["the address of mirror.test"],
     }
+
+
+@pytest.mark.parametrize("login", ["me:a,b", "me:a)b'", "me:a/b=", "me:12,a", "me@work:a|b", "token"])
+def test_no_part_of_a_login_is_carried_over(workspace, login):
+    others = "http://127.0.0.2:81/@scope/ http://[::1]:82/@scope/"
+    found = managers.Managers(workspace, findings := Findings())._found
+    found(f"http://127.0.0.3:83,https://{login}@127.0.0.4/simple {others}", "pip", "INDEX")
+    assert findings.variables == {"INDEX": f"http://127.0.0.3:83,https://127.0.0.4/simple {others}"}
+    assert list(findings.hosts) == ["127.0.0.3:83", "127.0.0.4", "127.0.0.2:81", "[::1]:82"]
+
+
+def test_maven_and_cargo_get_the_users_mirrors_but_no_login(bashward, workspace, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    pom = """<project><modelVersion>4.0.0</modelVersion><artifactId>a</artifactId><parent>
+        <groupId>test.example</groupId><artifactId>absent</artifactId><version>1</version></parent></project>"""
+    hosts_in(workspace, {"pom.xml": pom, "Cargo.toml": ""})
+    with serving(site) as mirror:
+        maven = f"""\ufeff<?xml version="1.0"?><settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
+            <servers><server><id>ours</id><password>hunter2</password></server></servers>
+            <!-- <url>https://no.test</url> -->
+            <mirrors><mirror><id>ours</id><mirrorOf>*</mirrorOf>
+                <url>\r\n http://me:hunter2@{mirror.host}/maven </url></mirror></mirrors></settings>"""
+        cargo = f"""source.crates-io.replace-with = "ours"
+            source.git = {{registry = "https://no.test", replace-with = "vendored"}}
+            source.vendored.directory = "/vendor"
+            registries.ours = {{index = "sparse+http://{mirror.host}/cargo/", token = "hunter2"}}"""
+        hosts_in(bashward.home, {".m2/settings.xml": maven, ".cargo/config.toml": cargo})
+        done = bashward("init", "--yes")
+        assert "hunter2" not in workspace_config_file(workspace).read_text() + done.stdout
+        usual_config_file().write_text('policy.preset = "sandbox-only"')
+        config = load_config(None, workspace)
+        assert config.network.allow == (mirror.host,)
+        with BashTool(workspace, config=config) as bash:
+            settings = tomllib.loads(bash.run("cat ~/.cargo/config.toml").output)
+            result = bash.run("mvn -B validate", timeout=120)
+    assert any(" /maven/test/example/absent/" in line for line, _ in mirror.seen), result.content
+    assert settings == {
+        "source": {"crates-io": {"replace-with": "ours"}},
+        "registries": {"ours": {"index": f"sparse+http://{mirror.host}/cargo/"}},
+    }

@@ -54,6 +54,7 @@ def _show(proposal: "Proposal") -> None:
     lines = [f"Settings for {proposal.workspace}:"]
     lines += [f"  {key} = {json.dumps(value)}" for key, value in proposal.settings.items()]
     lines += [f"  env.set.{name} = {json.dumps(value)}" for name, value in findings.variables.items()]
+    lines += [f"  env.home_files: ~/{name}, with your mirrors and no login" for name in findings.home_files]
     width = max(map(len, [*findings.hosts, *findings.doubtful]), default=0)
     lines += ["", "Hosts that commands may reach:" if findings.hosts else "No host was found to allow."]
     for number, (host, sources) in enumerate(findings.hosts.items(), 1):

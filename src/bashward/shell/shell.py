@@ -11,6 +11,7 @@ from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.shell import script
 from bashward.shell.framing import EndRecord
 from bashward.shell.groups import Groups
+from bashward.shell.home_files import write_home_files
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
 from bashward.shell.running import MAY_DETACH, MovedText, RunningText
 from bashward.shell.vetting import vetted_unless
@@ -39,7 +40,11 @@ class Shell:
     """Not for concurrent use, but `stop` and `move` may be called while `run` waits."""
 
     def __init__(
-        self, sandbox: Sandbox, environment: Callable[[], Mapping[str, str]], background: BackgroundSink
+        self,
+        sandbox: Sandbox,
+        environment: Callable[[], Mapping[str, str]],
+        background: BackgroundSink,
+        home_files: Mapping[str, str],
     ) -> None:
         self.directory = sandbox.workspace
         self.notices: list[str] = []
@@ -48,6 +53,7 @@ class Shell:
         """The first processes of jobs. Where tags cannot be read, this keeps a timeout away from them."""
         self._sandbox = sandbox
         self._environment = environment
+        self._home_files = home_files
         self._pipes = BashPipes(sandbox, background)
         # A random start, so that the tags of a bashward inside the sandbox are not taken for ours.
         self._first_tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
@@ -311,6 +317,7 @@ class Shell:
         await self._sandbox.settled()
         loss = self._sandbox.loss
         await self._sandbox.start()
+        await write_home_files(self._sandbox, self._home_files)
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None
 

@@ -20,6 +20,8 @@ class Findings:
     """Private addresses that only the project's own files name."""
     variables: dict[str, str] = field(default_factory=dict)
     """What leads commands to the user's mirrors, since the user's config files stay out of the sandbox."""
+    home_files: dict[str, str] = field(default_factory=dict)
+    """The same, for a manager that reads only a file."""
     notes: list[str] = field(default_factory=list)
 
     def add(self, url: str, source: str, *, trusted: bool) -> None:

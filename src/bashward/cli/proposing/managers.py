@@ -19,6 +19,7 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from bashward.cli.proposing.findings import Findings, destination_of, is_private
+from bashward.cli.proposing.mirrors import cargo_mirrors, maven_mirrors, without_logins
 from bashward.config.hosts import parse_host
 from bashward.egress.rules import Destination, address_kind
 from bashward.egress.trust import SYSTEM_BUNDLES
@@ -130,10 +131,10 @@ class Managers:
 
     def _follow_index(self, index: str) -> None:
         """An index may keep its files on another host, which only its pages tell."""
-        if destination_of(index) is None:
+        if destination_of(index := without_logins(index)) is None:
             return
         try:
-            page = f"{_without_login(index).rstrip('/')}/pip/"
+            page = f"{index.rstrip('/')}/pip/"
             with urllib.request.urlopen(page, timeout=_INDEX_SECONDS) as answer:
                 page, text = answer.url, answer.read(_MOST_PAGE_BYTES).decode(errors="replace")
             links = re.findall(r'href="([^"#]+\.(?:whl|tar\.gz))', text)
@@ -164,10 +165,15 @@ class Managers:
         """Cargo has no stable way to be asked, but its settings and its cache of indexes tell."""
         home = Path(self._environment.get("CARGO_HOME") or Path.home() / ".cargo")
         said = False
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            settings = tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))
-            for table in (*settings.get("source", {}).values(), *settings.get("registries", {}).values()):
-                said |= self._each(str(table.get("registry") or table.get("index")), "cargo's config.toml")
+        # Cargo prefers the older name.
+        for file in filter(os.path.isfile, (home / "config", home / "config.toml")):
+            try:
+                text, urls = cargo_mirrors(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+            except (OSError, ValueError, AttributeError, TypeError):
+                self._findings.note(f"{file} could not be read as cargo's settings.")
+            else:
+                said = self._carry(".cargo/config.toml", text, urls, f"cargo's {file.name}")
+            break
         for file in sorted(home.glob("registry/index/*-*/config.json")):
             with contextlib.suppress(OSError, ValueError):
                 index = f"https://{file.parent.name.rpartition('-')[0]}"
@@ -176,14 +182,16 @@ class Managers:
 
     def _mvn(self) -> bool:
         """Maven would download plug-ins to answer, so this reads its settings and its built-in POM."""
-        with contextlib.suppress(OSError):
-            text = (Path.home() / ".m2/settings.xml").read_text(errors="replace")
-            urls = re.findall("<url>(.*?)</url>", re.sub("<!--.*?-->", "", text, flags=re.DOTALL))
-            if self._each(" ".join(urls), "Maven's settings.xml"):
-                self._findings.note(
-                    "Commands do not see ~/.m2/settings.xml; name your mirror in the project."
-                )
-                return True
+        said = False
+        if os.path.isfile(file := Path.home() / ".m2/settings.xml"):
+            try:
+                text, urls = maven_mirrors(file.read_bytes())
+            except (OSError, SyntaxError, ValueError):
+                self._findings.note(f"{file} could not be read as Maven's settings.")
+            else:
+                said = self._carry(".m2/settings.xml", text, urls, "Maven's settings.xml")
+                if re.search(r"<mirrorOf>(?:[^<]*,)? *(?:central|(?:external:)?\*)[ ,<]", text):
+                    return said
         if program := self._find("mvn"):
             for jar in Path(program).resolve().parent.parent.glob("lib/maven-model-builder*.jar"):
                 with (
@@ -194,19 +202,24 @@ class Managers:
                     return self._each(
                         " ".join(re.findall("<url>(.*?)</url>", text)), "Maven's default repository"
                     )
-        return False
+        return said
+
+    def _carry(self, name: str, text: str, urls: list[str], source: str) -> bool:
+        if said := self._each(" ".join(urls), source):
+            self._findings.home_files[name] = text
+        return said
 
     def _each(self, text: str, source: str) -> bool:
-        for url in (urls := _URL.findall(text)):
-            self._found(url, source)
-        return bool(urls)
+        self._found(text, source)
+        return _URL.search(text) is not None
 
     def _found(self, text: str, source: str, variable: str = "") -> None:
-        for destination in filter(None, map(destination_of, _URL.findall(text))):
+        bare = without_logins(text)
+        for destination in filter(None, map(destination_of, _URL.findall(bare))):
             self._findings.add_destination(destination, source, trusted=True)
             for address in _private_addresses(destination):
                 self._findings.add_destination(address, f"the address of {destination.host}", trusted=True)
-        if (bare := _URL.sub(lambda url: _without_login(url[0]), text)) != text:
+        if bare != text:
             self._findings.note(f"The login in {source} is left out: see network.credentials.")
         if variable:
             self._findings.variables[variable] = bare
@@ -249,10 +262,6 @@ def _private_addresses(destination: Destination) -> list[Destination]:
         for host in hosts
         if not isinstance(host, str) and address_kind(host) in ("private", "loopback")
     ]
-
-
-def _without_login(url: str) -> str:
-    return re.sub("(?<=://)[^/]*@", "", url, count=1)
 
 
 def _json(text: str) -> dict[str, object]:

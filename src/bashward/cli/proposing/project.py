@@ -17,7 +17,7 @@ _MOST_FOLDERS = 5000
 _PASSED_OVER = {"node_modules", "vendor", "target", "build", "dist", "venv", "site-packages", "__pycache__"}
 _URL = r"""(?P<url>[^\s"'<>,}]{1,2000})"""
 _TOML = rf"""\b(?:url|index-url|registry|git|index) ?= ?["']{_URL}"""
-_DIRECT = rf"""(?:@ |(?:-i|-f|-e|--[a-z-]+)[ =]+|^)(?=[a-z+]+://){_URL}"""
+_DIRECT = rf"""(?:@ |(?:-i|-f|-e|--[a-z-]{{1,30}})[ =]+|^)(?=[a-z+]+://){_URL}"""
 # File names; the package manager that they call for; and where they name a download, as a home page is not.
 _FILES = (
     ("package.json", "npm", ""),

@@ -49,19 +49,23 @@ def propose(workspace: Path, usual: Config, backend_name: str | None, image: str
     wanted = dict(RECOMMENDED)
     if top := _repository_above(workspace):
         wanted = {"sandbox.parent_repository": True, **wanted}
+    if usual.network.open:
+        del wanted["network.ask"]
     for key, value in wanted.items():
         section, _, name = key.partition(".")
         if name not in getattr(usual, section).model_fields_set and _honours(backend, key, value):
             settings[key] = value
     if "sandbox.parent_repository" in settings:
         findings.note(f"The workspace lies in the repository {top}, whose whole history commands will see.")
-    if _honours(backend, "network.allow", ["localhost"]):
+    if not usual.network.open and _honours(backend, "network.allow", ["localhost"]):
         files = find_files(workspace)
         Managers(workspace, findings).ask(file.manager for file in files)
         for file in files:
             read_hosts(file, workspace, findings)
     for name in (*usual.env.set, *usual.env.inherit):
         findings.variables.pop(name, None)
+    for name in usual.env.home_files:
+        findings.home_files.pop(name, None)
     return Proposal(workspace, settings, findings)
 
 
@@ -94,6 +98,11 @@ def render(proposal: Proposal) -> str:
                 for name, value in findings.variables.items()
             ),
         ]
+    if findings.home_files:
+        sections["env.home_files"] = ["# Your mirrors, without their logins."]
+        for name, text in findings.home_files.items():
+            escaped = [json.dumps(one_line(line), ensure_ascii=False)[1:-1] for line in text.splitlines()]
+            sections["env.home_files"] += [f'"{name}" = """', *escaped, '"""']
     lines = [
         f"# bashward's settings for {one_line(str(proposal.workspace))}",
         "# They add to your config.toml, if you have one.",
