@@ -74,6 +74,32 @@ def test_a_call_takes_one_exec_and_a_timeout_or_a_restart_at_most_four(cloud, wo
     assert cloud.leftovers() == []
 
 
+def test_a_job_costs_the_next_call_no_exec_and_keeps_out_of_its_output(cloud):
+    with cloud.open() as bash:
+        bash.run("exec 3>&1")
+        for turn in range(3):
+            bash.run(f"(until [ -e go{turn} ]; do sleep 0.02; done; echo late; touch said{turn}) &")
+            command = f"touch go{turn}; until [ -e said{turn} ]; do sleep 0.02; done; echo a; echo b >&3"
+            result, execs = cloud.count(lambda text=command: bash.run(text))
+            assert (result.output, execs) == ("a\nb\n", 1)
+        # Its tag is gone, and it is no older than the next call by much.
+        bash.run("(ulimit -Sx 5; exec sleep 6001) &")
+        assert bash.run("sleep 6002", timeout=0.3).timed_out
+        assert bash.run("pgrep -fa '^sleep 600'").output.split()[1:] == ["sleep", "6001"]
+        bash.run("sleep 60 &")
+    assert cloud.leftovers() == []
+
+
+def test_a_flood_crosses_whole_and_its_timeout_takes_at_most_four_execs(cloud, tmp_path):
+    with cloud.open() as bash:
+        result, execs = cloud.count(lambda: bash.run("yes", timeout=1))
+        assert result.timed_out
+        assert execs <= 4
+        assert bash.run("echo next").output == "next\n"
+        done = bash.run_process(["seq", "1500000"])
+        assert done.stdout == b"".join(b"%d\n" % number for number in range(1, 1_500_001))
+
+
 def test_it_ends_only_its_own_processes(cloud):
     cloud.sh("sleep 6001 >/dev/null &")
     with cloud.open() as other, cloud.open() as bash:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from bashward.sandbox import Process, ProcessInfo, Sandbox
+from bashward.sandbox.remote import Remote
 from bashward.shell import script
 from bashward.shell.framing import Began, EndRecord, Framer, report_sign
 
@@ -195,12 +196,22 @@ class BashPipes:
                 async with asyncio.timeout(_HOLDER_SECONDS):
                     await greeted.wait()
                     if re.fullmatch(rb"\d+\n", greeting):
-                        self.send(script.move_output(int(greeting)) + script.ping(self.open(_discard)))
+                        move = script.move_output(f"/proc/{int(greeting)}/fd/1")
+                        self.send(move + script.ping(self.open(_discard)))
                         await self.answer(_HOLDER_SECONDS)
                     holder.close_input()
                     await holder.wait()
         finally:
             holder.close_input()
+
+    def take_remote_pipe(self, tag: int, remote: Remote) -> None:
+        """As `take_new_pipe`, but it awaits no answer, so that it all travels with the next text."""
+        self._pipes[:] = [each for each in self._pipes if each.process and remote.is_open(each.process)]
+        if len(self._pipes) < _MAX_PIPES:
+            pipe = _Pipe(self, tag)
+            pipe.process, path = remote.make_pipe(lambda data: self._route(pipe, data))
+            self._add(pipe)
+            self.send(script.move_output(path))
 
     def close(self) -> None:
         """Let go of every pipe. Ending the processes is the sandbox's job."""

@@ -130,9 +130,9 @@ def ping(marker: str) -> bytes:
     return _message(b"h", marker, 0, 0, f"\\__bw_report {marker} 0 ''")
 
 
-def move_output(holder: int) -> bytes:
-    """Write to the pipe of process `holder` from now on, if it can be opened."""
-    return host_code(f"\\__bw_move_output {holder}")
+def move_output(pipe: str) -> bytes:
+    """Write to the pipe at that path from now on, if it can be opened."""
+    return host_code(f"\\__bw_move_output {shlex.quote(pipe)}")
 
 
 def _reserve_descriptors(command: str) -> bytes:

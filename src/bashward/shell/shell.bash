@@ -146,12 +146,13 @@ __bw_find_state() {
   builtin unset __bw_read
 }
 
-# Write to the pipe of process $1 from now on, through the user's copies of stdout (`exec 3>&1`) too.
+# Write to the pipe at $1 from now on, through the user's copies of stdout (`exec 3>&1`) too.
 __bw_move_output() {
+  if [[ ! -e $1 ]]; then builtin return 0; fi
   for ((__bw_fd = 3; __bw_fd < 256; __bw_fd++)); do
-    if [[ /dev/fd/$__bw_fd -ef /dev/fd/1 ]]; then builtin eval "\\command exec $__bw_fd>|/proc/$1/fd/1"; fi
+    if [[ /dev/fd/$__bw_fd -ef /dev/fd/1 ]]; then builtin eval "\\command exec $__bw_fd>|\"\$1\""; fi
   done
-  \command exec >|"/proc/$1/fd/1"
+  \command exec >|"$1"
 }
 
 # After the state file is sourced: the options and the directory, which it holds only as variables.

@@ -238,6 +238,14 @@ class Shell:
         return MovedText(self._sandbox, text, release)
 
     async def _part_from_jobs(self) -> None:
+        if remote := self._sandbox.remote:
+
+            def noted(others: frozenset[int]) -> None:
+                self._older = others
+
+            remote.note_processes(self._pid, noted)
+            self._pipes.take_remote_pipe(self._tag + 1, remote)
+            return
         self._in_step = False
         # At the process limit there is no new pipe, and the command that would make room must still run.
         with contextlib.suppress(SandboxError):

@@ -5,12 +5,15 @@ import concurrent.futures
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+import zlib
+from collections.abc import Awaitable, Callable, Iterator
 
 from bashward.errors import SandboxError
 
 Exec = Callable[[str], str | bytes | Awaitable[str | bytes]]
 Answer = list[list[str]]
+
+_MOST_UNPACKED_MIB = 32
 
 
 async def call(function: Exec, command: str) -> str:
@@ -39,6 +42,19 @@ async def call(function: Exec, command: str) -> str:
     return value
 
 
+def unpack(data: bytes) -> Iterator[bytes]:
+    """What the start of a gzip stream holds, in pieces."""
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    for _ in range(_MOST_UNPACKED_MIB):
+        try:
+            if not (piece := stream.decompress(data, 1 << 20)):
+                return
+        except zlib.error as error:
+            raise ValueError(error) from None
+        data = stream.unconsumed_tail
+        yield piece
+
+
 def read_answer(printed: str, token: str) -> Answer | None:
     """The words of each of our lines. None if some are missing: an exec may cut long output anywhere."""
     lines = (line.partition(f"{token} ") for line in printed.split("\n"))
@@ -49,6 +65,6 @@ def read_answer(printed: str, token: str) -> Answer | None:
         return None
     for words in answer:
         # Then come the stream, the offset, the length in base64, and the base64.
-        if words[0] == "output" and (len(words) != 5 or words[3] != str(len(words[4]))):
+        if words[0] in ("output", "packed") and (len(words) != 5 or words[3] != str(len(words[4]))):
             return None
     return answer[1:-1]

@@ -22,7 +22,7 @@ from typing import Any
 
 from bashward.errors import SandboxError
 from bashward.sandbox.exec.framing import ReportSplitter
-from bashward.sandbox.oneshot.answers import Answer, Exec, call, read_answer
+from bashward.sandbox.oneshot.answers import Answer, Exec, call, read_answer, unpack
 from bashward.sandbox.quoting import quote
 
 Request = Sequence[object]
@@ -106,6 +106,8 @@ class Link:
         self.token = secrets.token_hex(16)
         self.home = ""
         self.loss: str | None = "the sandbox is not running"
+        self.on_older: Callable[[frozenset[int]], None] = lambda pids: None
+        """Takes the answer to a queued `note`."""
         self._function = function
         self._room = max_command - _RESERVED_CHARS
         self._max_wait = max_wait
@@ -147,6 +149,17 @@ class Link:
         text = b"set -- " + b" ".join(quote(os.fsencode(word)) for word in argv)
         process.write(b"%d\n%s" % (len(text), text))
         return process
+
+    def make_pipe(self, on_output: Callable[[bytes], None]) -> LinkProcess:
+        self._check()
+        number = next(self._numbers)
+        pipe = self._processes[number] = LinkProcess(self, number, on_output)
+        pipe.eager = False
+        self.queue(("spawn", number, "bare"))
+        return pipe
+
+    def carries(self, process: LinkProcess) -> bool:
+        return process.number in self._processes
 
     def forget(self, process: LinkProcess) -> None:
         if self._processes.pop(process.number, None):
@@ -237,7 +250,8 @@ class Link:
         return deliver()
 
     def _poll(self, batch: list[str], hold: float) -> Coroutine[Any, Any, None]:
-        times = round(self._max_wait * 100), round(hold * 100)
+        # Most commands end within the first hold. After that, a flood is fetched as fast as it comes.
+        times = [round(seconds * 100) for seconds in (self._max_wait, hold, hold if batch else 0)]
         signs = b"\n".join(each.sign for each in self._processes.values() if each.sign and each.awaited)
         wait = ("await", next(self._numbers), *times, self._budget, encode(signs))
         requests = " + ".join([*batch, _join([*self._streams(), wait, ("send", self._budget)])])
@@ -263,16 +277,29 @@ class Link:
         try:
             answer = await self._exec(self._command(requests))
             for kind, *words in answer:
-                if kind in ("output", "ended") and (process := self._processes.get(int(words[0]))):
-                    if kind == "output":
-                        process.receive(int(words[1]), base64.b64decode(words[3], validate=True))
-                    elif process.offset >= int(words[1]):
-                        process.release()
+                if kind == "older":
+                    self.on_older(frozenset(map(int, words)))
+                elif kind in ("output", "packed", "ended"):
+                    await self._receive(kind, words)
         except (SandboxError, ValueError, IndexError) as error:
             cause = error if isinstance(error, SandboxError) else "its answer is garbled"
             self._lose(f"the connection to the sandbox broke: {cause}")
             raise SandboxError(self.loss) from None
         return answer
+
+    async def _receive(self, kind: str, words: list[str]) -> None:
+        process, offset = self._processes.get(int(words[0])), int(words[1])
+        if not process:
+            return
+        if kind == "output":
+            process.receive(offset, base64.b64decode(words[3], validate=True))
+        elif kind == "packed":
+            for piece in unpack(base64.b64decode(words[3], validate=True)):
+                process.receive(offset, piece)
+                offset += len(piece)
+                await asyncio.sleep(0)
+        elif process.offset >= offset:
+            process.release()
 
     async def _exec(self, command: str, retries: Sequence[float] = _RETRY_SECONDS) -> Answer:
         """The lines of a whole answer, as words. Every request can be repeated, so a failed exec is."""

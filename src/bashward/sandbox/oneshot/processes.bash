@@ -52,8 +52,18 @@ is_spared() {
     return 1
 }
 
+# note SHELL: what runs before the shell's next text. `stop` may come before the host has this answer.
+note() {
+    local pid pids=()
+    scan
+    for pid in "${!parent[@]}"; do ((pid == $1)) || is_spared "$pid" || pids+=("$pid"); done
+    printf %s, "${pids[@]}" >"$home/older"
+    echo "$token older ${pids[*]}"
+}
+
 end() {
     local pid victims sweep
+    : >"$home/older"
     for sweep in {1..200}; do
         scan
         victims=()
@@ -95,8 +105,12 @@ is_fed() {
 # stop SHELL TAG FIRST_TAG LAST_TAG OLDER_PID,PID ELAPSED INTERRUPT BASE64_OF_THE_ANSWERS_START DRAINS
 stop() {
     local shell=$1 own=$2 first=$3 last=$4 older=,$5, elapsed=$6 drains=$9
-    local sign answered= start busy pid victims asked=() due=() full since signs
+    local noted= sign answered= start busy pid victims asked=() due=() full since signs
     sign=$(base64 -d <<<"${8#-}")
+    ((elapsed < 0)) || read -r noted <"$home/older"
+    older+=$noted
+    : >"$home/stopping"
+    trap 'rm -f "$home/stopping"' EXIT
     clock
     start=$now busy=$now
     { read -r since && read -rd '' signs; } <"$home/since"

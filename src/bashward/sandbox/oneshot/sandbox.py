@@ -137,6 +137,19 @@ class _OneShotSandbox(Sandbox):
         if sign:
             self._link.attend()
 
+    def make_pipe(self, on_output: Callable[[bytes], None]) -> tuple[Process, str]:
+        pipe = self._link.make_pipe(on_output)
+        return pipe, f"{self._link.home}/{pipe.number}/wake"
+
+    def is_open(self, process: Process) -> bool:
+        assert isinstance(process, LinkProcess)
+        return self._link.carries(process)
+
+    def note_processes(self, shell: int, noted: Callable[[frozenset[int]], None]) -> None:
+        self._link.on_older = noted
+        self._link.queue(self._spare())
+        self._link.queue(("note", shell))
+
     async def stop(self, text: TextToStop) -> bool:
         elapsed = -1 if text.elapsed is None else round(text.elapsed * 100)
         older = _list(sorted(text.older)[-_MOST_OLDER:])

@@ -20,9 +20,11 @@ running() {
     [[ ${stat##*) } == [!ZX]* ]]
 }
 
-# spawn ID. Its arguments are the start of its input.
+# spawn ID [bare]. Its arguments are the start of its input. A bare one has no program: it carries what
+# others write to its `wake`.
 spawn() {
     mkdir -p "$home/$1" && mkfifo "$home/$1/wake" || return 0
+    [[ ! $2 ]] || : >"$home/$1/bare"
     local detach=()
     type -P setsid >/dev/null && detach=(setsid)
     set -m
@@ -99,7 +101,7 @@ carry() {
         ((descriptor > 2 && descriptor != 255)) && exec {descriptor}>&-
     done
     echo "$$" >"$there/relay"
-    exec < <(supervise "$there")
+    if [[ -e $there/bare ]]; then exec <"$there/wake" || exit; else exec < <(supervise "$there"); fi
     while printf -v file %s/out.%018d "$there" "$start" && dd bs=64K count=16 >>"$file"; do
         before=$size
         size=$(wc -c <"$file") || break
@@ -157,13 +159,14 @@ measure() {
     done < <(wc -c "${last[@]}")
 }
 
-# await TURN LONGEST HOLD BUDGET BASE64: wait until the output has one of those lines or an exit status, or
-# an eager stream has paused, or there is any output after HOLD. Times are in hundredths of a second.
+# await TURN LONGEST HOLD FLOOD_HOLD BUDGET BASE64: wait until the output has one of those lines or an exit
+# status, or an eager stream has paused, or there is any output after HOLD, or BUDGET bytes after FLOOD_HOLD.
+# Times are in hundredths of a second.
 await() {
     local turn=0 began pause=2 id= waiting scanned=() settling signs
     read -r turn <"$home/turn"
     ((turn > $1)) || echo "$1" >"$home/turn"
-    signs=$(base64 -d <<<"${5#-}")
+    signs=$(base64 -d <<<"${6#-}")
     # When the text arrived. The host's clock cannot say, since one exec may take far longer than another.
     { read -r _ && read -rd '' id; } <"$home/since"
     [[ $id == "$signs" ]] || printf '%s\n' "$arrived" "$signs" >"$home/since"
@@ -183,9 +186,11 @@ await() {
             elif [[ ${eager[id]} == 1 && ${scanned[id]} ]]; then
                 return
             fi
-            [[ ${ended[id]} ]] && return
+            [[ ${ended[id]} && ! -e $home/$id/bare ]] && return
         done
-        ((waiting >= $4 || (waiting && now - began >= $3))) && return
+        ((waiting && now - began >= $3)) && return
+        # A shell that is being stopped cannot answer while its pipe is full.
+        ((waiting >= $5)) && { ((now - began >= $4)) || [[ -e $home/stopping ]]; } && return
         printf -v id 0.%03d "$pause"
         nap "$id"
         [[ $settling ]] || pause=$((pause < 70 ? pause * 3 / 2 : 100))
@@ -196,13 +201,19 @@ await() {
     ((turn <= $1)) || ids=()
 }
 
-# send BUDGET: that many bytes of output in all, the streams in the order given.
+# send BUDGET: that many bytes of output in all, the streams in the order given. What does not fit is
+# compressed, and that is cut to fit: the start of a gzip stream can be read without the rest.
 send() {
-    local id room=$1 size
+    local id room=$1 size packed
     measure
     for id in "${ids[@]}"; do
         size=$((total[id] - have[id] < room ? total[id] - have[id] : room))
-        if ((size > 0)); then
+        if ((size >= 2000 && total[id] - have[id] > room)) && type -P gzip >/dev/null &&
+            packed=$(unread "$id" "${have[id]}" | head -c 32M | gzip -1 | head -c "$room" | base64 -w0) &&
+            [[ $packed ]]; then
+            echo "$token packed $id ${have[id]} ${#packed} $packed"
+            ((room -= ${#packed} * 3 / 4))
+        elif ((size > 0)); then
             printf '%s output %s %s %s ' "$token" "$id" "${have[id]}" "$(((size + 2) / 3 * 4))"
             unread "$id" "${have[id]}" | head -c "$size" | base64 -w0
             echo
