@@ -1,5 +1,6 @@
 """`sandbox.as_built`: an image runs as it does under the engine alone."""
 
+import json
 import subprocess
 import sys
 
@@ -29,17 +30,27 @@ def sh(tool, script, **options):
 
 
 @pytest.mark.container
-@pytest.mark.parametrize("name", TASKS)
-def test_a_task_passes_as_it_does_in_plain_podman(as_built, podman_state, name):
-    task = TASKS[name]
-    script = f"{task.solution}\n{task.check}"
-    image = task_image(podman_state, task.dockerfile)
+@pytest.mark.parametrize("dockerfile", sorted({task.dockerfile for task in TASKS.values()}))
+def test_tasks_pass_as_they_do_in_plain_podman(as_built, podman_state, dockerfile):
+    """Those of one image share a container, since none touches what another checks."""
+    tasks = {name: task for name, task in TASKS.items() if task.dockerfile == dockerfile}
+    script = " && ".join(f"({task.solution}\n{task.check})" for task in tasks.values())
+    image = task_image(podman_state, dockerfile)
     podman(podman_state, "run", "--rm", "--network=none", image, "bash", "-c", script)
-    with as_built(task.dockerfile) as bash:
-        assert sh(bash, task.check.replace("{1..50}", "1")).exit_code != 0
-        solved = bash.run(task.solution)
-        assert solved.exit_code == 0, solved.content
-        assert sh(bash, task.check).exit_code == 0, solved.content
+    with as_built(dockerfile) as bash:
+        for name, task in tasks.items():
+            assert sh(bash, task.check.replace("{1..50}", "1")).exit_code != 0, name
+            solved = bash.run(task.solution)
+            assert solved.exit_code == 0, (name, solved.content)
+            assert sh(bash, task.check).exit_code == 0, (name, solved.content)
+
+
+@pytest.mark.container
+def test_the_engine_is_left_no_proxy_variable_to_fill_in(as_built):
+    with as_built("ENV HTTPS_PROXY=http://of-the-image") as bash:
+        given = sh(bash, "grep -iz _proxy= /proc/1/environ").stdout.split(b"\0")
+        assert {b"http_proxy=", b"https_proxy=", b"HTTP_PROXY=", b"no_proxy="} <= set(given)
+        assert bash.run("env | grep -i _proxy=").output == "HTTPS_PROXY=http://of-the-image\n"
 
 
 @pytest.mark.container
@@ -179,3 +190,27 @@ def test_a_pod_runs_its_image_as_built(cluster):
 def test_settings_that_cannot_work_are_refused(workspace, sections, complaint):
     with pytest.raises(ConfigError, match=complaint):
         BashTool(workspace, config=Config(**sections))
+
+
+@pytest.mark.container
+def test_serve_and_mcp_need_no_workspace(podman_state, container_settings, tmp_path):
+    (config := tmp_path / "config.toml").write_text(
+        f'[sandbox]\nbackend = "container"\nas_built = true\nimage = "{task_image(podman_state)}"\n'
+        f'[container]\nhost = "{container_settings["container"]["host"]}"'
+    )
+    call = {"name": "bash", "input": {"command": "pwd"}, "arguments": {"command": "pwd"}}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    conversations = {
+        "serve": [{"type": "tool_use", "id": "t", **call}],
+        "mcp": [
+            {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello},
+            {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call},
+        ],
+    }
+    for command, requests in conversations.items():
+        argv = [sys.executable, "-m", "bashward", command, "--no-workspace", "--config", config]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+            for request in requests:
+                print(json.dumps(request), file=server.stdin, flush=True)
+                answer = server.stdout.readline()
+        assert '"/app\\n"' in answer

@@ -16,6 +16,7 @@ FOLDER_LABEL = "bashward.folder"
 SCRATCH_FOLDERS = {"tmp": "/tmp", "var-tmp": "/var/tmp", "home": HOME}
 
 _INFO_FLAGS = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}
+_PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
 _CPU_PERIOD = 100_000
 _MOST_SHARED_MEMORY = 1 << 30
 _LEAST_SHARED_MEMORY = 1 << 20
@@ -139,6 +140,15 @@ def container_request(
         "Labels": {MANAGED_BY: "bashward", FOLDER_LABEL: folder},
         "HostConfig": host,
     }
+
+
+def own_proxies(image: Mapping[str, Any]) -> list[str]:
+    """Podman passes on its service's proxies, passwords and all, in each variable that is not given.
+
+    It cannot be told to leave one out, so those that the image lacks are empty, and launch.bash unsets them.
+    """
+    built = dict(each.partition("=")[::2] for each in (image.get("Config") or {}).get("Env") or ())
+    return [f"{name}={built.get(name, '')}" for lower in _PROXIES for name in (lower, lower.upper())]
 
 
 def _spell_mounts(mounts: Sequence[Mount], engine: EngineFacts) -> dict[str, list[Any]]:

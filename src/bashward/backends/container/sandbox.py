@@ -25,6 +25,7 @@ from bashward.backends.container.request import (
     container_request,
     dropped_limits,
     is_gvisor,
+    own_proxies,
 )
 from bashward.config import Config, format_size
 from bashward.egress.relayed import RelayedEgress
@@ -225,6 +226,8 @@ class ContainerSandbox(ExecSandbox):
         except OSError as error:
             raise SandboxError(f"cannot write the container's git settings: {error}") from None
         request = await self._request(facts, mounts, init)
+        if facts.podman:
+            request["Env"] = [*request.get("Env", ()), *own_proxies(image)]
         self._name = f"bashward-{secrets.token_hex(8)}"
         self._volumes = volumes.uncovered(image, request["HostConfig"])
         if request["HostConfig"]["ReadonlyRootfs"]:

@@ -32,6 +32,10 @@ become() {
     trap - HUP INT QUIT TERM USR1 USR2
     # When memory runs out, the kernel should take any of the program's processes before one of ours.
     echo 1000 2>/dev/null >/proc/self/oom_score_adj
+    # Empty ones keep the engine's own out, and Python would let them cancel the other spelling.
+    for __name in {http,https,ftp,no}_proxy {HTTP,HTTPS,FTP,NO}_PROXY; do
+        [[ ${!__name} ]] || unset "$__name"
+    done
     exec "$@"
 }
 
