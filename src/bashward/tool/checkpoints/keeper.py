@@ -16,6 +16,7 @@ from bashward.checkpoints.recorder import Blame, Recorder, by, explained
 from bashward.checkpoints.store import Slow, Store, folder_for, opening
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.errors import BashwardError
+from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision
 from bashward.policy.decision import revised
@@ -35,6 +36,7 @@ _T = TypeVar("_T")
 COVERED_RULE = "checkpoints: can be undone"
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
+_USUAL_PATH = 160
 # A write through a hard link that is gone again by the end of the call leaves no hint.
 _MAY_LINK = re.compile(r"ln(?<!\wln) +(?!-\w*s)|cp(?<!\wcp) +-\w*l|\.link(?:Sync)?\(|hardlink")
 _CHANGES_GLOBS = re.compile("dotglob|GLOBIGNORE|nocaseglob")
@@ -212,9 +214,8 @@ class Keeper:
     async def _log_fields(self, delta: Delta) -> dict[str, Any]:
         await scanner_ready()
         redact = self._session.redactor.redact
-        if len(delta) < 100:
-            return reports.log_fields(delta, lambda text: redact(text)[0])
-        return await aside(lambda: reports.log_fields(delta, lambda text: redact(text)[0]))
+        size = _USUAL_PATH * len(delta)
+        return await compute(lambda: reports.log_fields(delta, lambda text: redact(text)[0]), size)
 
     async def checkpoint(self, label: str) -> Checkpoint:
         await self._look(thorough=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bashward.errors import AuditError, SandboxError
-from bashward.host.threads import compute
+from bashward.host.threads import compute, examine
 from bashward.output import printable
 from bashward.policy import Verdict
 from bashward.tool.editor import commands
@@ -71,7 +71,7 @@ class EditorOperation(Operation[EditorResult]):
         except FileError as error:
             raise Unusable(f"cannot look up the path: {error}") from None
         await call.wait(scanner_ready)
-        self._name = shorten(self._one_line(place.path), _LONGEST_NAME)
+        self._name = shorten(await self._shown(place.path), _LONGEST_NAME)
 
         spelled = posixpath.normpath(path)
         names = [place.path, spelled, *place.names]
@@ -100,13 +100,14 @@ class EditorOperation(Operation[EditorResult]):
             complaint = f"{self._place.path}: {error}"
             action = "view" if isinstance(request, View) else "write"
             report = Report(
-                f"Error: cannot {action} {self._name}: {self._one_line(str(error))}",
+                f"Error: cannot {action} {self._name}: {await self._shown(str(error))}",
                 () if isinstance(error, Unfinished) else unchanged,
             )
         except Interrupted:
             status, report = Status.INTERRUPTED, Report("", ("interrupted", *unchanged))
         except (SandboxError, AuditError) as error:
-            status, report = Status.SHELL_LOST, Report("", (f"not finished: {self._one_line(str(error))}",))
+            cause = await self._shown(str(error))
+            status, report = Status.SHELL_LOST, Report("", (f"not finished: {cause}",))
         if sandbox.alive:  # after a view too, or the sandbox would think that the call goes on
             await sandbox.after_call(bool(complaint), complaint)
             waiting = await self.session.notices.take(self.session.news_of_jobs())
@@ -116,7 +117,7 @@ class EditorOperation(Operation[EditorResult]):
     async def _view(self, request: View) -> Report:
         found = await self.call.wait(lambda: self._files.read(self._place))
         if found.kind != "directory":
-            data = self._content(found)
+            data = await self._content(found)
             work = partial(commands.view, request, self._name, data, self._find_secrets, self._room)
             return await self._compute(work, len(data))
         if request.lines:
@@ -150,7 +151,7 @@ class EditorOperation(Operation[EditorResult]):
         if isinstance(request, Create) and is_opaque:
             work = partial(commands.overwrite_unread, request, self._name, kind, self._find_secrets)
         else:
-            before = None if creates and found.kind == "missing" else self._content(found)
+            before = None if creates and found.kind == "missing" else await self._content(found)
             work = partial(commands.edit, request, self._name, before, self._find_secrets)
         data, report = await self._compute(work, found.size + len(request.text))
         if self.call.interrupted:
@@ -172,7 +173,7 @@ class EditorOperation(Operation[EditorResult]):
             await staging.remove_leftovers(session.sandbox.spec.workspace, session.notices.add)
             raise
 
-    def _content(self, found: Found) -> bytes:
+    async def _content(self, found: Found) -> bytes:
         if found.data is not None:
             return found.data
         if found.kind == "file":
@@ -185,13 +186,17 @@ class EditorOperation(Operation[EditorResult]):
         if is_relative and self.session.directory != self.session.sandbox.workspace:
             raise Failure(
                 f"{self._name} does not exist; a relative path starts at the workspace, and not at the "
-                f"shell's directory, {self._one_line(self.session.directory)}"
+                f"shell's directory, {await self._shown(self.session.directory)}"
             )
         raise Failure(f"{self._name} does not exist")
 
     async def _compute(self, work: Callable[[], _T], size: int) -> _T:
         """Searching a large file for secrets takes too long for the loop that all shells share."""
         return await self.call.wait(lambda: compute(work, size))
+
+    async def _shown(self, text: str) -> str:
+        """Even a short text can keep one of the user's patterns busy."""
+        return await examine(self._one_line, text)
 
     def _one_line(self, text: str) -> str:
         return printable(self.session.redactor.redact(text)[0], keep_newlines=False)
