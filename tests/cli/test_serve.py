@@ -1,5 +1,6 @@
 """The requests of `bashward serve` beyond bash calls."""
 
+import base64
 import json
 import signal
 import subprocess
@@ -141,6 +142,41 @@ def test_diff_and_undo_cover_both_tools_and_spare_a_persons_change(client, works
     assert (workspace / "f").read_text() == "of a person\n"
     client.ask({"type": "undo", "to": mark, "force": True})
     assert (workspace / "f").read_text() == "one\n"
+
+
+def process(script, **fields):
+    return {"type": "run_process", "argv": ["bash", "-c", script], **fields}
+
+
+def test_a_process_runs_apart_from_the_shell_in_its_turn_or_at_once(client):
+    data = base64.b64encode(bytes(range(256))).decode()
+    client.send(bash("export v=shell; sleep 0.2; mkdir d"))
+    client.send(process("cat; echo $v$w >&2; exit 3", id=1, stdin=data, cwd="d", env={"w": "w"}, timeout=60))
+    assert client.read()["type"] == "tool_result"
+    assert client.read() == {
+        "type": "process_result",
+        "id": 1,
+        "stdout": data,
+        "stderr": base64.b64encode(b"w\n").decode(),
+        "exit_code": 3,
+        "timed_out": False,
+        "truncated": False,
+    }
+    client.send(bash("until [ -e go ]; do sleep 0.02; done"), process("touch go", at_once=True))
+    assert {client.read()["type"], client.read()["type"]} == {"tool_result", "process_result"}
+    for fields, complaint in [
+        ({"stdin": "no base64!"}, "base64"),
+        ({"env": {"a": 1}}, "an object of strings"),
+        ({"argv": None}, "argv must be"),
+        ({"timeout": -1}, "timeout"),
+        ({"timeout": 10**400}, "timeout"),
+        ({"timeout": float("nan"), "at_once": True}, "timeout"),
+        ({"cwd": "absent"}, "cannot run in"),
+    ]:
+        assert complaint in client.ask(process("true", **fields))["error"]["message"]
+    client.send(process("sleep 60", timeout=0.3, at_once=True))
+    client.process.stdin.close()
+    assert client.read()["timed_out"]
 
 
 def test_a_signal_ends_it_in_order_while_it_waits_for_an_answer(client):

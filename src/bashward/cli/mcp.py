@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
-from bashward.cli.options import BackendName, ConfigFile, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace, load_config
 from bashward.cli.running.loading import loading_for_good
 
 
-def command(workspace: Workspace = Path(), config: ConfigFile = None, backend: BackendName = None) -> None:
+def command(
+    workspace: Workspace = Path(),
+    no_workspace: NoWorkspace = False,
+    config: ConfigFile = None,
+    backend: BackendName = None,
+) -> None:
     """Serve bash and the text editor to an MCP client, on stdio.
 
     What needs approval is put to the client's user, or refused if the client cannot ask.
@@ -16,4 +21,4 @@ def command(workspace: Workspace = Path(), config: ConfigFile = None, backend: B
     with loading_for_good():
         from bashward.integrations._mcp import serve
 
-    asyncio.run(serve(workspace, load_config(config, workspace, backend)))
+    asyncio.run(serve(None if no_workspace else workspace, load_config(config, workspace, backend)))

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from bashward.cli.options import BackendName, ConfigFile, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace, load_config
 from bashward.errors import BashwardError
 
 
 def command(
     workspace: Workspace = Path(),
+    no_workspace: NoWorkspace = False,
     config: ConfigFile = None,
     backend: BackendName = None,
     checkpoints: Annotated[
@@ -21,7 +22,7 @@ def command(
     """Answer JSON Lines on stdio: a tool_use block in, a tool_result block out.
 
     Begin with {"type": "initialize", "approvals": true} to get the system prompt and the tools, and to be
-    asked about what needs approval. Other requests are interrupt, checkpoint, diff and undo.
+    asked about what needs approval. Other requests are interrupt, checkpoint, diff, undo and run_process.
     """
     from bashward.integrations._serve import serve
 
@@ -33,4 +34,4 @@ def command(
         settings = settings.model_copy(update={"checkpoints": enabled})
     # Not sys.stdin's own buffer, whose lock Python wants at exit, while a thread may still be reading.
     source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
-    serve(workspace, settings, source, sys.stdout)
+    serve(None if no_workspace else workspace, settings, source, sys.stdout)

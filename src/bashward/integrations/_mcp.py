@@ -51,7 +51,7 @@ _FORM = {
 _Context = ServerRequestContext[Any, Any]
 
 
-async def serve(workspace: Path, config: Config) -> None:
+async def serve(workspace: Path | None, config: Config) -> None:
     """Serve on stdio until the client closes it or a signal comes."""
     service = Service(workspace, config)
     stopping: list[asyncio.Task[None]] = []
@@ -111,7 +111,7 @@ class _Job:
 class Service:
     """One shell and its editor, for one client."""
 
-    def __init__(self, workspace: Path, config: Config) -> None:
+    def __init__(self, workspace: Path | None, config: Config) -> None:
         self.bash = AsyncBashTool(workspace, config=config, approver=self._approve)
         self._editor = AsyncTextEditorTool(self.bash)
         self._jobs: list[_Job] = []

@@ -1,7 +1,7 @@
 """What the sync and the async tool share: everything that does not wait."""
 
-import math
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar, Unpack
@@ -130,5 +130,5 @@ def _choose_backend(config: Config, given: Backend | str | None) -> tuple[Config
 
 
 def check_timeout(timeout: float | None) -> None:
-    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-        raise BashwardError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout <= sys.float_info.max):
+        raise BashwardError(f"timeout must be a positive number of seconds, not {timeout!r:.80}")

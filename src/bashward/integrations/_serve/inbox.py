@@ -1,5 +1,6 @@
 """Reading the client's lines on a thread, so that approvals and interrupts overtake waiting requests."""
 
+import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ from bashward.integrations._serve.protocol import Json
 from bashward.tool.approval.request import Approval
 
 MAX_WAITING_BYTES = 64 << 20
+MOST_AT_ONCE = 32
+"""Further processes wait for their turn."""
 _LEAST_SIZE = 1 << 10
 _REPEAT_SECONDS = 0.02
 
@@ -25,10 +28,12 @@ class Request:
 
 
 class Inbox:
-    """`read` runs on a thread of its own, and all else on the thread that answers."""
+    """`read` and each `answer_at_once` get a thread of their own. All else runs on the one that answers."""
 
-    def __init__(self, interrupt: Callable[[], None]) -> None:
+    def __init__(self, interrupt: Callable[[], None], answer_at_once: Callable[[Request], None]) -> None:
         self._interrupt = interrupt
+        self._answer_at_once = answer_at_once
+        self._overtaking = 0
         self._changed = threading.Condition()
         self._waiting: deque[Request] = deque()
         self._waiting_bytes = 0
@@ -56,7 +61,7 @@ class Inbox:
         """To each request in order, until the input has ended."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._ended)
+                self._changed.wait_for(lambda: self._waiting or (self._ended and not self._overtaking))
                 if not self._waiting:
                     return
                 request = self._current = self._waiting.popleft()
@@ -100,8 +105,21 @@ class Inbox:
             self._settle(message)
         elif isinstance(message, dict) and kind == "interrupt":
             self._interrupt_calls(protocol.fields_of(message).get("tool_use_id"))
+        elif protocol.overtakes(message) and self._overtaking < MOST_AT_ONCE:
+            self._overtaking += 1
+            threading.Thread(target=self._overtake, args=[Request(message)], daemon=True).start()
         else:
             self._queue(Request(message, max(size, _LEAST_SIZE)))
+
+    def _overtake(self, request: Request) -> None:
+        try:
+            # The other thread finds a client that has gone, and ends the server.
+            with contextlib.suppress(BrokenPipeError):
+                self._answer_at_once(request)
+        finally:
+            with self._changed:
+                self._overtaking -= 1
+                self._changed.notify_all()
 
     def _queue(self, request: Request) -> None:
         self._waiting.append(request)

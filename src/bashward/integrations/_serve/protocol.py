@@ -1,22 +1,40 @@
 """The lines of the protocol, apart from the API's own blocks. Pure."""
 
+import base64
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bashward.checkpoints.values import Change
 from bashward.integrations._lines import BadLine
+from bashward.sandbox.program import ProcessResult
 from bashward.tool.approval.request import Approval, ApprovalRequest
 
 Json = dict[str, Any]
 
 VERSION = 1
 
-_KINDS = {bool: "true or false", str: "a string", int: "a whole number", list: "a list of strings"}
+_KINDS = {
+    bool: "true or false",
+    str: "a string",
+    int: "a whole number",
+    float: "a number",
+    list: "a list of strings",
+    dict: "an object of strings",
+}
 _FIELDS: dict[str, Mapping[str, type]] = {
     "initialize": {"approvals": bool, "explicit_schema": bool, "code_execution": bool},
     "checkpoint": {"label": str},
     "diff": {"since": int},
     "undo": {"to": int, "force": bool},
+    "run_process": {
+        "argv": list,
+        "stdin": str,
+        "cwd": str,
+        "env": dict,
+        "user": str,
+        "timeout": float,
+        "at_once": bool,
+    },
     "interrupt": {"tool_use_id": str},
     "approval": {"approved": bool, "reason": str, "by": str, "remember": list},
 }
@@ -36,8 +54,9 @@ def fields_of(message: Json) -> Json:
     for key, value in given.items():
         if key not in known:
             raise BadLine(f"{kind} has no field {key[:100]!r}; it has {', '.join(known)}")
-        items = value if isinstance(value, list) else []
-        if type(value) is not known[key] or not all(isinstance(item, str) for item in items):
+        items = value if isinstance(value, list) else value.values() if isinstance(value, dict) else []
+        found = float if type(value) is int and known[key] is float else type(value)
+        if found is not known[key] or not all(isinstance(item, str) for item in items):
             raise BadLine(f"{key} must be {_KINDS[known[key]]}")
     return given
 
@@ -55,6 +74,28 @@ def error(message: str) -> Json:
 
 def listed(changes: Iterable[Change]) -> list[Json]:
     return [{"path": change.path, "kind": change.kind.value} for change in changes]
+
+
+def overtakes(message: object) -> bool:
+    return isinstance(message, dict) and kind_of(message) == "run_process" and message.get("at_once") is True
+
+
+def stdin_of(text: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise BadLine("stdin must be base64") from None
+
+
+def process_result(done: ProcessResult) -> Json:
+    return {
+        "type": "process_result",
+        "stdout": base64.b64encode(done.stdout).decode(),
+        "stderr": base64.b64encode(done.stderr).decode(),
+        "exit_code": done.exit_code,
+        "timed_out": done.timed_out,
+        "truncated": done.truncated,
+    }
 
 
 def question(number: int, request: ApprovalRequest) -> Json:

@@ -1,10 +1,10 @@
-"""Answering a client's requests, one at a time."""
+"""Answering a client's requests, in order."""
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from bashward.config import Config
 from bashward.errors import BashwardError
@@ -21,10 +21,16 @@ from bashward.tool.result import Status, tool_result
 from bashward.tool.sync_tool import BashTool
 
 
-def serve(workspace: Path, config: Config, source: BinaryIO, sink: TextIO) -> None:
+def serve(workspace: Path | None, config: Config, source: BinaryIO, sink: TextIO) -> None:
     """Until `source` ends and all of it is answered."""
+    writing = threading.Lock()
+
+    def send(line: Json) -> None:
+        with writing:
+            print(json.dumps(line), file=sink, flush=True)
+
     with BashTool(workspace, config=config) as bash:
-        server = _Server(bash, lambda line: print(json.dumps(line), file=sink, flush=True))
+        server = _Server(bash, send)
         threading.Thread(target=server.inbox.read, args=(source,), name="bashward-input", daemon=True).start()
         for answer in server.inbox.answers(server.answer):
             server.send(answer)
@@ -33,7 +39,7 @@ def serve(workspace: Path, config: Config, source: BinaryIO, sink: TextIO) -> No
 class _Server:
     def __init__(self, bash: BashTool, send: Callable[[Json], None]) -> None:
         self.send = send
-        self.inbox = Inbox(bash.interrupt)
+        self.inbox = Inbox(bash.interrupt, lambda request: send(self.answer(request)))
         self._bash = bash
         self._editor = TextEditorTool(bash)
         self._runner = runner_of(bash)
@@ -42,6 +48,7 @@ class _Server:
             "checkpoint": self._checkpoint,
             "diff": self._diff,
             "undo": self._undo,
+            "run_process": self._run_process,
         }
 
     def answer(self, request: Request) -> Json:
@@ -98,6 +105,12 @@ class _Server:
         undone = self._runner.perform(lambda call: methods.undo(self._runner.session, call, to, force))
         changes, notes = protocol.listed(undone), list(undone.notes)
         return {"type": "undone", "changes": changes, "notes": notes, "redo": undone.redo or None}
+
+    def _run_process(
+        self, argv: Sequence[str] = (), stdin: str = "", at_once: bool = False, **options: Any
+    ) -> Json:
+        done = self._bash.run_process(list(argv), stdin=protocol.stdin_of(stdin), **options)
+        return protocol.process_result(done)
 
     def _approve(self, request: ApprovalRequest) -> Approval:
         return self.inbox.ask(
