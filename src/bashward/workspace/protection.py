@@ -5,6 +5,7 @@ most editors do. This module notices, and plans again. A back end's subclass mak
 """
 
 import asyncio
+import itertools
 import os
 import time
 import warnings
@@ -30,6 +31,8 @@ from bashward.workspace.secrets import Moment, Secrets, Version, version
 from bashward.workspace.sharing import find_shared_repositories, repositories_below
 
 _POLL_SECONDS = 1.0
+_WAKING_TOGETHER = 32
+_watchers = itertools.count()
 _ROUNDS = 4
 _CLOCK_TICK_NS = 10_000_000
 _KEYS = {"hide": "sandbox.hide", "env": "sandbox.hide_env_files"}
@@ -167,8 +170,10 @@ class Protection(ABC):
             self._placeholders.remove()
 
     async def _keep_watch(self) -> None:
+        # Waking costs more than the look, so sandboxes share it; but not so many that calls are held up.
+        phase = next(_watchers) // _WAKING_TOGETHER * 0.618
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS * (1 - (time.monotonic() / _POLL_SECONDS + phase) % 1))
             if (env_files := self._secrets.env_files) and env_files.has_far_folders:
                 async with self._checking:
                     await file_worker.run(env_files.look_further)
