@@ -70,6 +70,14 @@ def test_no_syntax_error_costs_the_shell_or_the_lines_before_it(shell):
     assert shell.run("kill $!; wait %1").exit_code == 143
 
 
+def test_a_syntax_error_among_plain_words_is_found_too(shell):
+    pid = shell.run("echo $$").output
+    for text in ("true | fi", "true && done", "true; ; true", "true |  | true", "true || "):
+        result = shell.run(text)
+        assert (result.notices, "syntax error" in result.output) == (("exit code 2",), True), text
+        assert shell.run("echo $$").output == pid, text
+
+
 @pytest.mark.parametrize("text", ["[[ -n a ] && true", "echo '[[ a b ]]' >lib; source ./lib"])
 @pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
 def test_a_malformed_condition_does_not_spoil_the_next_one(shell, text):

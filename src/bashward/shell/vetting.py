@@ -17,6 +17,7 @@ from bashward.sandbox import Sandbox
 from bashward.shell import script
 
 _PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w ./=:,+-]*)?", re.ASCII)
+_OPERATOR = re.compile(r" (?:\|\|?|&&) |; ")
 # Parses one command from its input, then counts the bytes that are left.
 _PARSE_ONE = ("bash", "-c", "bash --norc -n -t -O extglob && wc -c")
 _COMPLAINT = re.compile(r"bash: line \d+: ")
@@ -30,7 +31,7 @@ _MAX_MESSAGE = 1 << 16
 async def vetted_unless(is_stopped: Callable[[], bool], sandbox: Sandbox, command: str) -> str | None:
     """As `vetted`, or None if the call is stopped meanwhile. Megabytes take seconds to read."""
     if len(command) < _QUICK_CHARS:
-        return await vetted(sandbox, command)
+        return command if _is_plain(command) else await vetted(sandbox, command)
     vetting = asyncio.create_task(vetted(sandbox, command))
     try:
         while not vetting.done():
@@ -65,8 +66,16 @@ async def vetted(sandbox: Sandbox, command: str) -> str:
     return command
 
 
+def _is_plain(text: str) -> bool:
+    """Whether it is only commands of plain words, joined by operators. Then it needs no parsing."""
+    for command in _OPERATOR.split(text):
+        if not (plain := _PLAIN_WORDS.fullmatch(command)) or plain[1] in RESERVED:
+            return False
+    return True
+
+
 def _first_unreadable_line(text: str) -> int | None:
-    if (plain := _PLAIN_WORDS.fullmatch(text)) and plain[1] not in RESERVED:
+    if _is_plain(text):
         return None
     lines = Lines(text, Budget(len(text)))
     for _ in lines:

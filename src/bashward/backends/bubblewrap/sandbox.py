@@ -151,6 +151,8 @@ class Bubblewrap(LocalSandbox):
             await self._protection.after_call()
             await self.limiter.after_call(failed, tail)
             self.egress.after_call(failed, tail)
+            if not tail:
+                return
             guards = Guards(
                 workspace=self.spec.workspace,
                 protected=self._protection.paths,

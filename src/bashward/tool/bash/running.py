@@ -1,6 +1,5 @@
 """One command in the shell, and what becomes of it when its time is up."""
 
-import contextlib
 import re
 import time
 from typing import TYPE_CHECKING
@@ -59,18 +58,21 @@ class RunningCommand:
             if is_call:
                 capture.feed(data)
 
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self._call.interruptible(lambda: self._stop(Status.INTERRUPTED)))
-            if session.has_used_jobs:
-                asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
-                stack.enter_context(session.jobs.during(self._call, asked))
+        sink = feed_both if output else capture.feed
+        self._call.on_interrupt(lambda: self._stop(Status.INTERRUPTED))
+        try:
             session.timer.start(self._timeout, self._on_timeout)
             session.on_limit = lambda: self._stop(Status.EXITED)
-            try:
-                outcome = await session.shell.run(command, feed_both if output else capture.feed)
-            finally:
-                session.on_limit, is_call = None, False
-                session.timer.cancel()
+            if session.has_used_jobs:
+                asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
+                with session.jobs.during(self._call, asked):
+                    outcome = await session.shell.run(command, sink)
+            else:
+                outcome = await session.shell.run(command, sink)
+        finally:
+            session.on_limit, is_call = None, False
+            session.timer.cancel()
+            self._call.on_interrupt(None)
 
         if outcome.moved:
             assert output is not None

@@ -1,8 +1,7 @@
 """One call, and how it is interrupted at each stage."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from bashward.tool.approval.request import AsyncApprover
@@ -38,25 +37,22 @@ class Call:
             if self._on_interrupt:
                 self._on_interrupt()
 
-    @contextlib.contextmanager
-    def interruptible(self, stop: Callable[[], object]) -> Iterator[None]:
-        """Inside, an interruption calls `stop`. Raises Interrupted if there has been one."""
-        if self.interrupted:
+    def on_interrupt(self, stop: Callable[[], object] | None) -> None:
+        """Until it is set to None, an interruption calls `stop`. Raises Interrupted if there has been one."""
+        if stop and self.interrupted:
             raise Interrupted
         self._on_interrupt = stop
-        try:
-            yield
-        finally:
-            self._on_interrupt = None
 
     async def wait(self, for_what: Callable[[], Awaitable[_T]]) -> _T:
         """Await something that is safe to cancel. Raises Interrupted."""
         task = asyncio.current_task()
         assert task is not None
-        with self.interruptible(task.cancel):
-            try:
-                return await for_what()
-            except asyncio.CancelledError:
-                if self.interrupted and task.uncancel() == 0:
-                    raise Interrupted from None
-                raise
+        self.on_interrupt(task.cancel)
+        try:
+            return await for_what()
+        except asyncio.CancelledError:
+            if self.interrupted and task.uncancel() == 0:
+                raise Interrupted from None
+            raise
+        finally:
+            self.on_interrupt(None)
