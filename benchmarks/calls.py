@@ -27,7 +27,7 @@ WORKS = {
     "10 KB heredoc": Work(f"cat >note <<'E'\n{LINE * 160}E\necho ok", "ok", 100, 1.0),
     "restart, echo hi": Work("echo hi", "hi", 30, 1.0, restarts=True),
     # LangChain handles each line in Python, and passes its own time limit.
-    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, 0.75, too_slow=("LangChain",)),
+    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, 0.5, too_slow=("LangChain",)),
 }
 
 
