@@ -141,6 +141,22 @@ def test_job_recovers_from_the_loss_of_its_helper(shell):
     assert "exit 137" in shell.run("job list").output
 
 
+def test_job_recovers_from_the_loss_of_its_files(shell):
+    shell.run("job start sleep 400")
+    shell.run('rm -r -- "${__bw_jobs:?}"')
+    assert "not available" in shell.run("job list | cat").output
+    assert "running" in shell.run("job list").output
+
+
+@pytest.mark.parametrize(
+    ("start", "rest", "whole"), [(r"\xe4\xb8", r"\x96", "世"), (r"\e[3", "1mred", "red")]
+)
+def test_a_read_spoils_no_character_or_escape_that_it_cuts(shell, start, rest, whole):
+    text = f"""job start 'printf "up {start}"; {GATE}; printf "{rest}"'; job wait 1 --for up"""
+    assert shell.run(text).output == "job 1 started\nup "
+    assert shell.run("touch go; job wait 1").output == whole
+
+
 def test_nothing_is_left_running_once_the_jobs_have_ended(shell):
     before = shell.run("ps -eo comm=").output
     shell.run("job start --terminal true; job wait 1")

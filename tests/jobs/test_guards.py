@@ -68,6 +68,22 @@ def test_a_shell_is_found_behind_any_name_and_other_programs_get_any_text(guarde
     assert not (workspace / "denied").exists()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bash /dev/fd/0",
+        "sh /proc/self/fd/0",
+        "source /dev/stdin",
+        'while read -r line; do eval "$line"; done',
+    ],
+)
+def test_a_job_that_runs_its_input_counts_as_a_shell(guarded, workspace, text):
+    guarded.run(f"job start '{text}'")
+    assert "denied by policy" in guarded.run("job send 1 'touch denied'").content
+    guarded.run("job send 1 'touch allowed' --key enter --key ctrl-d; job wait 1")
+    assert [file.name for file in workspace.iterdir()] == ["allowed"]
+
+
 def test_the_policy_forgets_what_a_moved_call_set(guarded):
     guarded.run("name=denied")
     assert guarded.run("name=allowed; sleep 400", timeout=0.05).status is Status.RUNNING

@@ -42,9 +42,13 @@ _KEYS = {
 _SHELLS = r"(?:r?ba|da|a|m?k|z|t?c|fi)?sh"
 # What is typed into these goes to a shell that cannot be seen.
 _RELAYS = r"ssh|mosh|tmux|screen|nix-shell"
+_OWN_INPUT = r"/dev/(?:stdin|tty|fd/0)|/proc/self/fd/0"
 _STARTS_SHELL = re.compile(
     rf"""(?:(?<![\w.-]){_SHELLS}|\$\{{?SHELL\}}?)["']?(?:[ \t]+-[-\w]+)*[ \t]*(?:\Z|[;&|)\n]|\d?>)"""
     rf"|(?<![\w.-])(?:{_RELAYS})(?![\w./-])"
+    rf"""|(?<![\w.-])(?:source|\.|{_SHELLS})[ \t]+["']?(?:{_OWN_INPUT})"""
+    # A loop that is a shell in all but name.
+    r"|(?<![\w.-])read\s[\s\S]{0,200}?(?<![\w.-])eval\s"
 )
 # A shell edits its line with these, recalls an earlier one, or completes a word.
 _EDITS_LINE = re.compile(
@@ -158,7 +162,7 @@ def is_shell(argv: Sequence[str]) -> bool:
         letters += "" if flag.startswith("--") else flag[1:]
         if flag in ("--rcfile", "--init-file") or (not flag.startswith("--") and flag[-1] in "oO"):
             del rest[:1]
-    return "c" not in letters and ("s" in letters or rest[:1] in ([], ["/dev/stdin"], ["/dev/tty"]))
+    return "c" not in letters and ("s" in letters or not rest or bool(re.fullmatch(_OWN_INPUT, rest[0])))
 
 
 def as_script(typed: str) -> str | None:

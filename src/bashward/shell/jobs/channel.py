@@ -114,6 +114,14 @@ class Channel:
         self._pid = int(ready[1])
         self._shell.spared.add(self._pid)
 
+    async def mend(self) -> None:
+        """After a call that names `job`. If that asked nothing, the broker's files may have been deleted."""
+        if self._broker and all(client.tag != self._shell.tag for client in self._clients.values()):
+            argv = ["bash", "-c", "[[ -s $0/client && -p $0/requests && -p $0/idle ]]", self._folder]
+            with contextlib.suppress(SandboxError):
+                if (await self._sandbox.execute(argv, max_output=400, timeout=_START_SECONDS))[0] == 1:
+                    await self.hang_up()
+
     def abandon(self, tag: int) -> None:
         """The call with this tag was stopped, and its uses of `job` with it."""
         for pid in [pid for pid, client in self._clients.items() if client.tag == tag]:

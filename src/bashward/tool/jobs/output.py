@@ -5,6 +5,7 @@ that the piece's edge cuts through has to be masked here, since nothing later co
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 
 from bashward.host.threads import on_thread
@@ -15,6 +16,11 @@ from bashward.output.store import Store
 from bashward.tool.session.gate import scanner_ready
 
 _EACH_END = 512 << 10
+# The start of a character or of an escape sequence.
+_UNFINISHED = re.compile(
+    rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2}|\x1b(?:\[[0-?]*|[ -/]*))\Z"
+)
+_LONGEST_UNFINISHED = 64
 
 
 class JobOutput:
@@ -83,10 +89,19 @@ class JobOutput:
     async def _settle(self, before: bytes, raw: bytes, is_last: bool) -> str:
         if not raw:
             return ""
+        # What an edge cuts through goes with the piece that completes it.
+        cut = _finished_size(before)
+        before, raw = before[:cut], before[cut:] + raw
+        raw = raw if is_last else raw[: _finished_size(raw)]
         await scanner_ready()
         return await on_thread(
             "text", lambda: _mask_edges(self._redactor, clean(before), clean(raw), is_last)
         )
+
+
+def _finished_size(data: bytes) -> int:
+    found = _UNFINISHED.search(data, max(len(data) - _LONGEST_UNFINISHED, 0))
+    return found.start() if found else len(data)
 
 
 def _mask_edges(redactor: Redactor, before: str, text: str, is_last: bool) -> str:

@@ -49,6 +49,8 @@ class Jobs:
         self._channel = Channel(session.sandbox, session.shell, self._answer)
         self._running: _RunningCall | None = None
         self._has_failed = False
+        self._is_named = False
+        """By the latest call."""
         self._may_be_used_unseen = False
         """A function or a plain background job may use `job` in a call that does not name it."""
 
@@ -57,6 +59,7 @@ class Jobs:
 
         If that fails the call still runs, since it may be the one that makes room.
         """
+        self._is_named = command is not None
         self._may_be_used_unseen |= bool(command and (_DEFINES.search(command) or MAY_DETACH.search(command)))
         if command is None and (self._has_failed or not self._needs_channel):
             return
@@ -99,6 +102,8 @@ class Jobs:
         """After a call. A sandbox in which nothing else runs needs no watching, so the helper goes too."""
         if not self._needs_channel:
             await self._channel.hang_up()
+        elif self._is_named:
+            await self._channel.mend()
 
     def take_news(self) -> list[str]:
         gate = self._session.gate
