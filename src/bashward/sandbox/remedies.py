@@ -17,12 +17,15 @@ def how_to_choose(name: str, config: Config) -> str:
 
 
 def config_file(config: Config) -> Path:
-    """The file that `config` came from, or else the one that the commands would read."""
-    # Saved rules and a transcript are guarded too, and come after it.
-    first = next(iter(guarded_files(config)), None)
-    if first and first.suffix != ".jsonl" and first.parent != config_directory() / "rules":
-        return first
-    return config_directory() / "config.toml"
+    """The file of `config` whose values outrank the others', or else the one that the commands would read."""
+    # Saved rules and a transcript are guarded too.
+    files = [
+        file
+        for file in guarded_files(config)
+        if file.suffix != ".jsonl" and file.parent != config_directory() / "rules"
+    ]
+    own = [file for file in files if file.parent == config_directory() / "workspaces"]
+    return [*own, *files, config_directory() / "config.toml"][0]
 
 
 def needs_linux(config: Config) -> tuple[str, str]:

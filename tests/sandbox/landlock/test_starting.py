@@ -10,6 +10,8 @@ import pytest
 from bashward import BashTool, Config
 from bashward.backends.landlock import backend, ruleset
 from bashward.backends.landlock.supervisor.sockets import _loopback
+from bashward.cli.options import load_config
+from bashward.config.layers import usual_config_file, workspace_config_file
 from bashward.errors import SandboxError
 
 
@@ -44,6 +46,13 @@ def test_the_first_error_offers_landlock_with_all_that_must_change(no_namespaces
     for part in ("uid map", "just tried", "`--backend landlock`", f"in {tmp_path}/mine.toml", "sandbox.hide"):
         assert part in message
     assert "none" not in message
+
+
+def test_the_remedy_names_the_file_that_init_saved_since_that_has_the_last_word(no_namespaces, workspace):
+    (saved := workspace_config_file(workspace)).parent.mkdir(parents=True)
+    saved.write_text("sandbox.backend = 'bubblewrap'")
+    usual_config_file().write_text("limits.timeout = 30")
+    assert f"[sandbox] in {saved}" in first_error(workspace, load_config(None, workspace))
 
 
 @pytest.mark.parametrize(("number", "words"), [(0, "turned off"), (3, "version 3 of Landlock")])
