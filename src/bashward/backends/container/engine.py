@@ -76,6 +76,14 @@ class Engine:
         async with self._deadline(seconds), self._exchange(method, path, query, body) as exchange:
             return self._decode(await exchange.read_all())
 
+    async def download(self, path: str, file: str) -> bytes:
+        """A reply that is not JSON, about a `file` in a container."""
+        async with (
+            self._deadline(_REQUEST_SECONDS),
+            self._exchange("GET", path, {"path": file}, None) as reply,
+        ):
+            return await reply.read_all()
+
     async def events(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: str
     ) -> AsyncGenerator[Any]:

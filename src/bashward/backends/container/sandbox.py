@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bashward.backends.container import trouble, volumes
+from bashward.backends.container import accounts, trouble, volumes
 from bashward.backends.container.address import find_engine, listens
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
@@ -225,6 +225,8 @@ class ContainerSandbox(ExecSandbox):
             await self._files.configure_git()
         except OSError as error:
             raise SandboxError(f"cannot write the container's git settings: {error}") from None
+        if self.egress.proxied and not self.spec.config.sandbox.as_built:
+            mounts += await accounts.passwd_mounts(engine, image, self.identity, self._files.path, mounts)
         request = await self._request(facts, mounts, init)
         if facts.podman:
             request["Env"] = [*request.get("Env", ()), *own_proxies(image)]

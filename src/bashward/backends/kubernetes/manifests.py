@@ -27,6 +27,10 @@ _FOLDERS = {
     "settings": str(SHARED),
 }
 _IDLE = ("bash", "--norc", "-p", "-c", 'trap exit TERM; read -r "$@" <> <(:); exit 0', "bashward-idle")
+# The first line for an id counts, so an image that knows it keeps its name.
+_WRITE_PASSWD = (
+    f'''printf '%s\\n' "$(</etc/passwd)" "bashward:x:$UID:$GROUPS::{HOME}:/bin/bash" >/tmp/passwd; "$@"'''
+)
 # What the shell, the network policy or the pod's own end depends on.
 _FIXED = ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace", "restartPolicy")
 
@@ -51,6 +55,8 @@ def shell_pod(
         _leave_as_built(pod["spec"], workspace)
     else:
         _make_sticky(pod["spec"])
+        if config.network.allow or config.network.ask:
+            _add_account(pod["spec"])
     return _override(pod, config.kubernetes.pod)
 
 
@@ -67,6 +73,15 @@ def _make_sticky(spec: Json) -> None:
             keeper["volumeMounts"].append({"name": mount["name"], "mountPath": mount["mountPath"]})
             folders.append(f"{mount['mountPath']}/sticky")
     keeper["lifecycle"] = {"postStart": {"exec": {"command": ["mkdir", "-p", "-m", "1777", *folders]}}}
+
+
+def _add_account(spec: Json) -> None:
+    """ssh refuses to start for an id that /etc/passwd lacks. The keeper's hook writes a copy that has it."""
+    [shell], [keeper] = spec["containers"], spec["initContainers"]
+    hook = keeper["lifecycle"]["postStart"]["exec"]
+    hook["command"] = ["bash", "--norc", "-p", "-c", _WRITE_PASSWD, "bashward", *hook["command"]]
+    mount = {"name": "tmp", "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": True}
+    shell["volumeMounts"].append(mount)
 
 
 def _leave_as_built(spec: Json, workspace: bool) -> None:
