@@ -208,7 +208,7 @@ class Protection(ABC):
         env_files = self._secrets.env_files
         return (
             self._plan_is_stale(self._moment)
-            or self._mirrors.changed(host=host, copy=copy)
+            or self._mirrors.changed(host=host, copy=copy, in_call=self._moment == "during")
             or (env_files is not None and env_files.changed())
         )
 
@@ -224,7 +224,8 @@ class Protection(ABC):
     def _refresh(self, moment: Moment) -> None:
         if _identity(self._workspace) != self._workspace_id:
             raise SandboxError("the workspace was replaced")
-        dropped, found = self._mirrors.drop_replaced(), self._secrets.look_for_env_files()
+        dropped = self._mirrors.drop_replaced(in_call=moment == "during")
+        found = self._secrets.look_for_env_files()
         if dropped or found or self._plan_is_stale(moment):
             known = set(self.paths)
             self._replan(moment)
@@ -290,7 +291,7 @@ class Protection(ABC):
                 if moment == "during":
                     self._repository_waits = True
                     continue
-                by_command = moment == "after"
+                by_command = moment == "after" and common not in self._mirrors.guarded_so_far
                 mounted = starting or self.mounts_later or not by_command
                 self._mirrors.add(repository, made_by_command=by_command, mounted=mounted)
             if common not in self._mirrors or self._mirrors.is_mounted(common):

@@ -68,6 +68,7 @@ class Mirror:
         self._known: dict[str, Pair] = {}
         self._folders: set[str] = set()
         self._watched: list[list[tuple[str, tuple[int, int]]]] = [[], []]
+        self._open: list[Change] = []
         self._settled = False
         self._told: set[object] = set()
 
@@ -107,6 +108,10 @@ class Mirror:
         while self.unsaved.endswith(".lock exists") and time.monotonic() < deadline:
             time.sleep(0.05)
             self.sync()
+
+    def unsaved_files(self) -> dict[str, bytes]:
+        """After `sync`: the small files of the copy whose changes have not reached the host."""
+        return {change.name: change.copy.data for change in self._open if change.copy and change.copy.data}
 
     def _skips(self, name: str) -> bool:
         return name in self.live or name in self.hidden
@@ -197,9 +202,10 @@ class Mirror:
         return wrote
 
     def _apply(self, changes: Iterable[Change]) -> bool:
-        wrote = False
+        wrote, self._open = False, []
         for change in changes:
             if self._must_wait(change):
+                self._leave_open(change)
                 continue
             try:
                 self._known[change.name] = pair = self._settle(change)
@@ -207,11 +213,16 @@ class Mirror:
                 wrote |= pair not in ((change.host, change.copy), (change.old_host, change.old_copy))
             except (OSError, ValueError) as error:
                 self.problem = f"{change.name}: {getattr(error, 'strerror', None) or error}"
-                self.unsaved = self.unsaved if change.copy is change.old_copy else self.problem
-                self._failed(change)
+                self._leave_open(change)
+                self._failed(change, error)
         return wrote
 
-    def _failed(self, change: Change) -> None:
+    def _leave_open(self, change: Change) -> None:
+        if change.copy is not change.old_copy:
+            self.unsaved = self.problem
+            self._open.append(change)
+
+    def _failed(self, change: Change, error: Exception) -> None:
         """`change` could not be made in this round."""
 
     def _must_wait(self, change: Change) -> bool:

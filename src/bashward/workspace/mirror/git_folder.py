@@ -11,23 +11,24 @@ from pathlib import Path
 
 from bashward.workspace import git_config
 from bashward.workspace.git_config import Key, Settings
-from bashward.workspace.git_index import MAX_INDEX_BYTES, Index, with_owner
-from bashward.workspace.mirror import layout
+from bashward.workspace.git_index import MAX_INDEX_BYTES
+from bashward.workspace.mirror import layout, merging
 from bashward.workspace.mirror.base import SMALL_BYTES, Change, Mirror, Pair, Side
 from bashward.workspace.mirror.harmless import is_harmless
+from bashward.workspace.mirror.indexes import Indexes
 from bashward.workspace.mirror.layout import Role
-from bashward.workspace.mirror.merging import merge_packed_refs, without_new_commands
 from bashward.workspace.mirror.tree import File, Owner, Stamp, Tree
-from bashward.workspace.repository import Repository, as_pattern, object_format
+from bashward.workspace.repository import Repository, as_pattern
 
 _MAX_TEXT_BYTES = 1 << 20
 _COMPARED = {"index": MAX_INDEX_BYTES, "packed-refs": MAX_INDEX_BYTES} | dict.fromkeys(
-    ("config", "config.worktree", "git-rebase-todo"), _MAX_TEXT_BYTES
+    ("config", "config.worktree", "git-rebase-todo", "stash"), _MAX_TEXT_BYTES
 )
 _MADE_UP = Stamp(0, 0, 0, stat.S_IFREG | 0o644)
 # Git prunes a worktree that it cannot see, and then the commits that only it had, unless it is locked.
 _LOCKED = File(_MADE_UP, b"it lies outside the sandbox\n")
 _BEING_WRITTEN = re.compile(r"^(?!refs/|logs/)(.*/)?(objects/(\w+/)?\.?tmp[-_][^/]*|lfs/(tmp|incomplete))$")
+_OBJECT = re.compile(r"(?:^|/)objects/(?:[0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-\w+\.\w+)$")
 _OBJECT_NAME = re.compile(rb"[0-9a-f]{40,64}\n")
 _WORKTREE = Key("core", None, "worktree")
 _KEY = " (sandbox.protect_git)"
@@ -40,6 +41,7 @@ class GitMirror(Mirror):
         repository: Repository,
         copy: Path,
         owner: Owner | None,
+        seen_as: Owner | None,
         lasts: Callable[[Path], bool],
         part: str,
     ) -> None:
@@ -49,18 +51,20 @@ class GitMirror(Mirror):
         """
         super().__init__(repository.common, copy, owner)
         self._lasts = lasts
-        self.seen_as: Owner | None = None
-        """Whose the user's files seem to be in the sandbox, if another's."""
-        self._user = repository.common.stat().st_uid, repository.common.stat().st_gid
         self._top = repository.checkouts[0]
         self._modules: set[str] = set()
         self._unseen: tuple[str, ...] = ()
         """The records of the host's worktrees that commands cannot see."""
         self._copy_files: dict[str, File] = {}
-        self._removals_wait = False
+        self._either_sides_folders: set[str] = set()
+        self._contested: set[str] = set()
+        self._removals_wait = self._refs_wait = False
         own = "" if self._top.own == self._top.common else f"{self._top.own.relative_to(self._top.common)}/"
-        self._part = os.fsencode(f"{part}/") if part else b""
-        self._partial_index = f"{own}index" if part else ""
+        user = repository.common.stat().st_uid, repository.common.stat().st_gid
+        partial = f"{own}index" if part else ""
+        self._indexes = Indexes(
+            self.host.path, self._modules, user, seen_as, partial, os.fsencode(f"{part}/")
+        )
         patterns = File(_MADE_UP, os.fsencode(f"/{as_pattern(part)}/\n"))
         self._made_up = {f"{own}info/sparse-checkout": patterns} if part else {}
         try:
@@ -90,7 +94,7 @@ class GitMirror(Mirror):
                 continue
             # A link could lead to a config or to hooks under any name.
             harmless = role in (Role.RECORD, Role.REF) or (role is Role.POINTER and file.data == b"../..\n")
-            if harmless and not file.is_link:
+            if harmless and not file.is_link and not merging.names_a_program(name, file.data):
                 continue
             text, what = None, str(self.host.path / name)
             if role is Role.CONFIG:
@@ -132,8 +136,9 @@ class GitMirror(Mirror):
         return rest[0] in edited_in_place and not name.endswith(".sample")
 
     def _review(self, host: Side, copy: Side) -> None:
-        self._removals_wait = False
+        self._removals_wait = self._refs_wait = False
         self._find_modules(host, copy)
+        self._find_contested(host, copy)
         records = [
             f"{folder}/"
             for folder in host.folders | copy.folders
@@ -154,6 +159,10 @@ class GitMirror(Mirror):
             tree = self._tree_of(record, copy)
             if record in self._unseen or (tree and (self._lasts(tree) or tree == self._top.tree)):
                 continue
+            # It was the user who moved or removed it, and the copy has yet to follow.
+            theirs, ours = self._known.get(f"{record}gitdir", (None, None))
+            if theirs and ours is copy.files.get(f"{record}gitdir"):
+                continue
             # One that has lost its pointer is being pruned, or is the host's and not yet copied.
             if tree or record[:-1] not in host.folders:
                 passing.append(record)
@@ -163,7 +172,24 @@ class GitMirror(Mirror):
         if passing:
             copy.files = {name: file for name, file in copy.files.items() if not name.startswith((*passing,))}
             copy.folders = {name for name in copy.folders if not f"{name}/".startswith((*passing,))}
-        self._copy_files = copy.files
+        self._copy_files, self._either_sides_folders = copy.files, host.folders | copy.folders
+
+    def _find_contested(self, host: Side, copy: Side) -> None:
+        self._contested &= {change.name for change in self._open}
+        for folder in ("", *(f"{module}/" for module in self._modules)) if self._known else ():
+            name = f"{folder}packed-refs"
+            if (host.files.get(name), copy.files.get(name)) != self._known.get(name, (None, None)):
+                old = [
+                    {each: file for each, pair in self._known.items() if (file := pair[at])} for at in (0, 1)
+                ]
+                for ref, was in merging.moved_by_both(folder, old[0], host.files, old[1], copy.files):
+                    if ref != f"{folder}refs/stash":
+                        self._contested.add(ref)
+                        self._tell_overruled(ref, was)
+
+    def _tell_overruled(self, name: str, value: bytes) -> None:
+        was = os.fsdecode(value).strip()[:100]
+        self.tell(f"the host changed git's {name} at the same time, and its value stands; yours was {was}")
 
     def _find_modules(self, host: Side, copy: Side) -> None:
         """The host's come first. One that a command makes counts only if it starts from nothing there."""
@@ -203,27 +229,33 @@ class GitMirror(Mirror):
         # Objects before the refs that name them, and a new git folder is one only once it has a HEAD.
         return *super()._order(change), "/objects/" not in change.name, change.name.endswith("HEAD")
 
-    def _failed(self, change: Change) -> None:
-        self._removals_wait |= change.name.endswith("packed-refs") or "objects/" in change.name
+    def _failed(self, change: Change, error: Exception) -> None:
+        # A ref or object that is gone may have moved into a file that could not be written. But a branch
+        # `a` must go before `a/b` can come.
+        is_in_the_way = isinstance(error, NotADirectoryError) or change.name in self._either_sides_folders
+        moves = "refs" in change.name or "objects/" in change.name
+        self._removals_wait |= moves and not change.removes and not is_in_the_way
+        self._refs_wait |= bool(_OBJECT.search(change.name)) and not change.removes
 
     def _must_wait(self, change: Change) -> bool:
-        # A ref or object that is gone may have moved into a file that could not be written.
-        return self._removals_wait and change.removes
+        if change.removes:
+            return self._removals_wait and ("refs" in change.name or "objects/" in change.name)
+        return self._refs_wait and ("refs" in change.name or change.name.endswith(("HEAD", "index")))
 
     def _settle(self, change: Change) -> Pair:
         name, host, copy = change.name, change.host, change.copy
         by_host, by_copy = host is not change.old_host, copy is not change.old_copy
-        if name.startswith(self._unseen) or name in self._made_up:
+        if name.startswith(self._unseen) or name in self._made_up or name in self._contested:
             return self._bring_in(change)
         role = self._role(name)
         if role is Role.REF:
             role = Role.RECORD if not copy or _OBJECT_NAME.fullmatch(copy.data or b"") else Role.PRIVATE
-        if (host and host.is_link) or (copy and copy.is_link):
+        if (host and host.is_link) or (copy and (copy.is_link or merging.names_a_program(name, copy.data))):
             role = Role.PRIVATE
         if role is Role.CONFIG and (by_copy or (host and copy)):
             return self._settle_config(change)
         if not by_copy or (by_host and role is not Role.RECORD) or (by_host and not copy):
-            return self._bring_in(change, self._inward(name, host))
+            return self._bring_in(change, self._indexes.inward(name, host))
         if role is Role.PRIVATE:
             return self._keep_private(change)
         if role is Role.POINTER:
@@ -242,7 +274,7 @@ class GitMirror(Mirror):
     def _keep_private(self, change: Change) -> Pair:
         name, copy = change.name, change.copy
         rest = layout.locate(name, self._modules)[1]
-        if rest[0] == "modules":  # a clone is under way, and what it wrote is judged once it has a shape
+        if rest[:1] == ["modules"]:  # a clone is under way, and what it wrote is judged once it has a shape
             return change.old_host, change.old_copy
         if not copy and self._is_gone(name) and name.endswith(".sample"):
             return self._carry_out(change)
@@ -296,73 +328,43 @@ class GitMirror(Mirror):
         )
 
     def _settle_conflict(self, change: Change, host: File, copy: File) -> Pair:
-        name, rest = change.name, layout.locate(change.name, self._modules)[1]
-        before = change.old_copy.data if change.old_copy else None
+        name, (folder, rest) = change.name, layout.locate(change.name, self._modules)
+        before = (change.old_copy and change.old_copy.data) or b""
         if host.data is not None and host.data == copy.data:
             return host, copy
+        merged = None
         if rest == ["packed-refs"] and host.data is not None and copy.data is not None:
-            merged = merge_packed_refs(before or b"", host.data, copy.data)
+            merged = merging.merge_packed_refs(before, host.data, copy.data)
         elif rest == ["index"] and host.data and copy.data:
-            ours, theirs = self._index(name, host.data), self._index(name, self._outward(change) or copy.data)
-            staged = theirs.changed_since(
-                self._index(name, before) if before else replace(theirs, entries=())
-            )
-            if not staged:
-                return self._bring_in(change, self._inward(name, host))
-            if b"link" in ours.extensions | theirs.extensions:  # half of a split index cannot be merged
-                return self._carry_out(change)
-            merged = ours.taking(staged, theirs).pack()
-        elif rest[0] == "logs":
+            self._outward(change)  # for its notice
+            merged = self._indexes.merge(name, change.old_copy, host, copy)
+        elif rest == ["logs", "refs", "stash"] and host.data is not None and copy.data is not None:
+            merged = merging.merge_stashes(before, host.data, copy.data)
+        elif rest == ["refs", "stash"]:  # its log has been merged by now
+            with self.host.open(f"{folder}logs/refs/stash") as log:
+                merged = merging.newest_entry(log.read()) or None
+        elif rest[:1] == ["logs"]:
             with self.host.open(name) as first, self.copy.open(name) as second:
                 second.seek(change.old_copy.stamp.size if change.old_copy else 0)
                 added = second.read(_MAX_TEXT_BYTES)
                 merged = first.read() + (added if added[40:41] == b" " or added[64:65] == b" " else b"")
-        else:
-            if rest[0] in ("refs", "HEAD"):
-                was = os.fsdecode(copy.data or b"").strip()[:100]
-                self.tell(
-                    f"the host changed git's {name} at the same time, and its value stands; yours was {was}"
-                )
-            return self._bring_in(change)
-        # The older time makes git distrust each entry of an index that either side would have.
-        like = host.stamp._replace(modified=min(host.stamp.modified, copy.stamp.modified))
-        host = self.host.write(name, merged, like, host)
-        return self._bring_in(replace(change, host=host), self._inward(name, host))
-
-    def _algorithm(self, name: str) -> str:
-        folder = layout.locate(name, self._modules)[0]
-        own = self.host.path / folder
-        return object_format(own.parent.parent if layout.is_worktree(folder, self._modules) else own)
-
-    def _index(self, name: str, data: bytes) -> Index:
-        return Index.parse(data, self._algorithm(name))
-
-    def _reowned(self, name: str, file: File | None, old: Owner | None, new: Owner | None) -> bytes | None:
-        if not (old and new and file and file.data) or layout.locate(name, self._modules)[1] != ["index"]:
-            return None
-        return None if file.is_link else with_owner(file.data, self._algorithm(name), old, new)
-
-    def _inward(self, name: str, host: File | None) -> bytes | None:
-        """What the copy gets, if not the host's very bytes."""
-        data = self._reowned(name, host, self._user, self.seen_as)
-        if name != self._partial_index or not host:
-            return data
-        # Files that commands cannot see would otherwise count as deleted.
-        return self._index(name, data or host.data or b"").skipping(self._part).pack()
+        elif rest[:1] in (["refs"], ["HEAD"]):
+            self._tell_overruled(name, copy.data or b"")
+        if merged is not None:
+            # The older time makes git distrust each entry of an index that either side would have.
+            like = host.stamp._replace(modified=min(host.stamp.modified, copy.stamp.modified))
+            host = self.host.write(name, merged, like, host)
+        return self._bring_in(replace(change, host=host), self._indexes.inward(name, host))
 
     def _outward(self, change: Change) -> bytes | None:
         name, host, copy = change.name, change.host, change.copy
         if copy and name.lower().endswith("/git-rebase-todo"):
-            return without_new_commands(copy.data or b"", (host and host.data) or b"")
-        data = self._reowned(name, copy, self.seen_as, self._user)
-        if name != self._partial_index or not copy:
-            return data
-        index = self._index(name, data or copy.data or b"")
-        before = self._index(name, host.data) if host and host.data else replace(index, entries=())
-        if behind := [path for path in index.changed_since(before) if not path.startswith(self._part)]:
-            notice = f"git could not update {_names(map(os.fsdecode, behind))} outside the workspace"
+            return merging.without_new_commands(copy.data or b"", (host and host.data) or b"")
+        data, behind = self._indexes.outward(name, host, copy)
+        if copy and behind:
+            notice = f"git could not update {_names(behind)} outside the workspace"
             self.tell(f"{notice}: the user must `git restore` them (sandbox.parent_repository)", copy.stamp)
-        return index.skipping(self._part, before.skipped()).pack()
+        return data
 
 
 def _text(file: File) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,9 @@ class Mirrors:
         """Repositories that commands made and still write to directly, with their files before the call."""
         self._others: set[Path] = set()
         """Repositories that are shared, but are not the workspace's. Nothing has cause to give them hooks."""
+        self.guarded_so_far: set[Path] = set()
+        """Repositories that need a new mirror, and in which all is the user's."""
+        self._drop_waits = False
         self._shares = Shares((), ())
         self._hidden: list[Path] = []
         self._owner: Owner | None = None
@@ -52,25 +56,35 @@ class Mirrors:
         for mirror in self._mirrors.values():
             mirror.copy.give_to(owner or mirror.copy.owner)
 
-    def changed(self, *, host: bool, copy: bool) -> bool:
-        return any(
+    def changed(self, *, host: bool, copy: bool, in_call: bool) -> bool:
+        return (self._drop_waits and not in_call) or any(
             ((host or path in self._unmounted) and mirror.host_changed()) or (copy and mirror.copy_changed())
             for path, mirror in self._mirrors.items()
         )
 
-    def drop_replaced(self) -> bool:
+    def drop_replaced(self, *, in_call: bool = False) -> bool:
         """Give up those whose original the host has removed or replaced. Whether there were any."""
-        gone = [path for path, mirror in self._mirrors.items() if not mirror.in_place()]
-        for path in gone:
+        self._drop_waits, count = False, len(self._mirrors)
+        for path, mirror in [*self._mirrors.items()]:
+            if mirror.in_place():
+                continue
+            # Only a folder in it has gone, such as `lfs`, so the work in the copy still has a place to go.
+            if mirror.host.in_place() and path not in self._unmounted:
+                if in_call:
+                    self._drop_waits = True
+                    continue
+                mirror.finish()
+                self.news += [*mirror.news, *_losses(path, mirror)]
+                self.guarded_so_far.add(path)
             self._unmounted.pop(path, None)
             self._mirrors.pop(path).close()
-        return bool(gone)
+        return len(self._mirrors) < count
 
     def add(self, repository: Repository, *, made_by_command: bool, mounted: bool) -> None:
         part = unseen_part(repository, self._spec.workspace, self._shares)
-        mirror = GitMirror(repository, self._new_folder(), self._owner, self._lasts, part)
-        mirror.seen_as = self.seen_as
+        mirror = GitMirror(repository, self._new_folder(), self._owner, self.seen_as, self._lasts, part)
         self._mirrors[repository.common] = mirror
+        self.guarded_so_far.discard(repository.common)
         own = own_repository(self._spec)
         if not own or own.common != repository.common:
             self._others.add(repository.common)
@@ -128,15 +142,12 @@ class Mirrors:
     def close(self) -> list[str]:
         """Carry back what is left. No command may be running. Returns what could not be."""
         problems = []
-        self.drop_replaced()
         for path, mirror in sorted(self._mirrors.items(), key=lambda item: isinstance(item[1], HookMirror)):
-            if path not in self._unmounted and mirror.has_been_complete:
+            if path not in self._unmounted and mirror.has_been_complete and mirror.host.in_place():
                 mirror.finish()
-                if mirror.unsaved:
-                    problems.append(f"the sandbox's last changes to {path} are lost: {mirror.unsaved}")
+                problems += _losses(path, mirror)
             mirror.close()
         self._mirrors = {}
-
         return problems
 
     def _is_in_a_copy(self, path: Path) -> bool:
@@ -151,6 +162,18 @@ class Mirrors:
 
     def _new_folder(self) -> Path:
         return self._folder / str(next(self._numbers))
+
+
+def _losses(path: Path, mirror: Mirror) -> list[str]:
+    """The commits themselves are on the host, so their names are enough to get them back."""
+    if not mirror.unsaved:
+        return []
+    refs = [
+        f"{name} was at {data.decode().strip()}"
+        for name, data in sorted(mirror.unsaved_files().items())
+        if re.fullmatch(rb"[0-9a-f]{40,64}\n", data) and name.isprintable()
+    ]
+    return ["; ".join([f"the sandbox's last changes to {path} are lost: {mirror.unsaved}", *refs[:20]])]
 
 
 def _names_in(top: Path, paths: Sequence[Path]) -> frozenset[str]:
