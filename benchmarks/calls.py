@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.measuring import in_turns, ms, print_table
+from benchmarks.measuring import PAUSE, in_turns, ms, print_table
 
 PEER = "anthropic SDK"
 LINE = "a quick brown fox jumps over the lazy dog, over and over again.\n"  # 64 bytes
@@ -19,6 +19,7 @@ class Work(NamedTuple):
     target: float
     restarts: bool = False
     too_slow: tuple[str, ...] = ()
+    pause: float = PAUSE
 
 
 WORKS = {
@@ -27,7 +28,8 @@ WORKS = {
     "10 KB heredoc": Work(f"cat >note <<'E'\n{LINE * 160}E\necho ok", "ok", 100, 1.0),
     "restart, echo hi": Work("echo hi", "hi", 30, 1.0, restarts=True),
     # LangChain handles each line in Python, and passes its own time limit.
-    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, 0.5, too_slow=("LangChain",)),
+    # The pause is for bashward to store what it cut, which would slow the next contender.
+    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, 0.5, too_slow=("LangChain",), pause=1),
 }
 
 
@@ -51,7 +53,9 @@ def measure(workspace: Path) -> None:
         for label, work in WORKS.items():
             turns = {name: each for name, each in contenders.items() if name not in work.too_slow}
             times = in_turns(
-                {name: functools.partial(perform, each, work) for name, each in turns.items()}, work.rounds
+                {name: functools.partial(perform, each, work) for name, each in turns.items()},
+                work.rounds,
+                work.pause,
             )
             cells = {name: f"{ms(time)} ({time / times[PEER]:.2f})" for name, time in times.items()}
             met = "met" if times["bashward"] / times[PEER] <= work.target else "MISSED"

@@ -11,7 +11,7 @@ from typing import Any
 from bashward import BashTool, Result
 
 # Lets whatever a contender does after its answer finish, so that the next one is not charged for it.
-_PAUSE = 0.002
+PAUSE = 0.002
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -20,14 +20,16 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(works: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def in_turns(
+    works: Mapping[str, Callable[[], object]], rounds: int, pause: float = PAUSE
+) -> dict[str, float]:
     """The median seconds of each. Turns in a random order spread cold caches and noise evenly."""
     times: dict[str, list[float]] = {name: [] for name in works}
     order = random.Random(0)
     for _ in range(rounds):
         for name in order.sample(list(works), len(works)):
             times[name].append(seconds(works[name]))
-            time.sleep(max(_PAUSE, min(times[name][-1], 0.4)))
+            time.sleep(max(pause, min(times[name][-1], 0.4)))
     return {name: statistics.median(each) for name, each in times.items()}
 
 

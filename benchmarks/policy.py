@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.measuring import ms, print_table
 
 RELEASE = "dec0747"
+TARGET = 0.25
 ROOT = Path(__file__).parent.parent
 LINES = {
     "variables and tests": 'x="$PWD/a b{0}"; [ -e "$x" ] && echo "$x" || true\n',
@@ -44,5 +45,6 @@ def measure(workspace: Path) -> None:
         text = "".join(map(line.format, range(300_000 // len(line.format(1000)))))
         turns = [(judge(workspace / "src", text), judge(ROOT / "src", text)) for _ in range(3)]
         then, now = map(min, zip(*turns, strict=True))
-        rows.append([name, ms(then), ms(now), f"{now / then:.2f}"])
-    print_table(["", RELEASE, "now", "ratio"], rows)
+        met = "met" if now / then <= TARGET else "MISSED"
+        rows.append([name, ms(then), ms(now), f"{now / then:.2f}", f"{TARGET}: {met}"])
+    print_table(["", RELEASE, "now", "ratio", "target"], rows)
