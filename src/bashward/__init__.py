@@ -1,7 +1,5 @@
 """The host side of Claude's bash tool: one persistent shell in a sandbox, guarded and audited."""
 
-import gc
-import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -54,14 +52,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'bashward' has no attribute {name!r}")
-        # Imports leave no garbage, and searching them for it would take a tenth of their time.
-        collects = gc.isenabled()
-        try:
-            gc.disable()
-            value = globals()[name] = getattr(importlib.import_module(f"bashward.{_MODULES[name]}"), name)
-        finally:
-            if collects:
-                gc.enable()
+        from bashward.host.loading import load
+
+        value = globals()[name] = getattr(load(f"bashward.{_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

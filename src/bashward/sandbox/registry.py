@@ -1,16 +1,15 @@
 """Finding a back end by its name."""
 
-import importlib
-
 from bashward.config.backends import BACKENDS, backend_names, plugins
 from bashward.errors import ConfigError
+from bashward.host.loading import load
 from bashward.sandbox.backend import Backend, refuse_unenforced
 from bashward.sandbox.protocol import Sandbox, SandboxSpec
 
 
 def find_backend(name: str) -> Backend:
     if name in BACKENDS:
-        backend: Backend = importlib.import_module(BACKENDS[name]).backend
+        backend: Backend = load(BACKENDS[name]).backend
         return backend
     if (entry := plugins().get(name)) is None:
         raise ConfigError(f"the back end should be one of {', '.join(backend_names())}, not {name!r}")

@@ -1,11 +1,11 @@
 """Telling, from what a command printed, which guard stopped it. Every back end shares these phrases."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bashward.host.loading import lazy_pattern
 from bashward.sandbox.protocol import Incident
 from bashward.workspace.plan import ProtectedPath, inside, mentions, trace
 
@@ -23,16 +23,16 @@ OFFLINE = (
     "ame or service not known",
 )  # fmt: skip
 _UNPRIVILEGED = ("sudo: ", "are you root", "must be superuser", "superuser privilege", "not permitted")
-_PRIVILEGE = re.compile(
+_PRIVILEGE = lazy_pattern(
     r"sudo: |are you root|superuser|\b(chmod|chown|install|mount|unshare|chroot)\b.*not permitted"
     r"|preserving permissions.*not permitted"
 )
 # `sed -i` renames a copy over the file, and names only the copy.
-_SED_COPY = re.compile(r"sed: cannot rename (.*)/sed\w{6}: ")
-_QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
-_WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
+_SED_COPY = lazy_pattern(r"sed: cannot rename (.*)/sed\w{6}: ")
+_QUOTED = lazy_pattern(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
+_WORD = lazy_pattern(r"[^\s:,'\"`\u2018\u2019]+")
 # A comment, a line of a diff, or one that grep or `cat -n` has numbered.
-_LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
+_LISTED = lazy_pattern(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
 _WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
 _WHY = {
