@@ -27,7 +27,11 @@ class Worker:
         # Keyed by process, since a forked child has the queue but not the thread.
         jobs = self._queues.setdefault(os.getpid(), mine)
         if jobs is mine:
-            threading.Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
+            except RuntimeError:
+                del self._queues[os.getpid()]  # or later work would wait for a thread that is not there
+                raise
         jobs.put((done, work))
         return done
 

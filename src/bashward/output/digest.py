@@ -32,7 +32,10 @@ class Digest:
         self._batch_size += max(len(data), _SMALL_CHUNK)
         if self._batch_size >= _BATCH_BYTES:
             batch = self._take_batch()
-            self._hashing = _hasher.submit(lambda: self._add(batch))
+            try:
+                self._hashing = _hasher.submit(lambda: self._add(batch))
+            except RuntimeError:  # The interpreter is exiting, or the process may have no more threads.
+                self._add(batch)
 
     def hexdigest(self) -> str:
         if self._size > _ALONE_BYTES:
