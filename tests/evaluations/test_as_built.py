@@ -46,8 +46,10 @@ def test_tasks_pass_as_they_do_in_plain_podman(as_built, podman_state, dockerfil
 
 
 @pytest.mark.container
-def test_the_engine_is_left_no_proxy_variable_to_fill_in(as_built):
-    with as_built("ENV HTTPS_PROXY=http://of-the-image") as bash:
+def test_the_images_proxy_and_missing_locale_are_kept_and_the_engine_can_add_no_proxy(as_built):
+    with as_built("ENV HTTPS_PROXY=http://of-the-image LC_ALL=xx_XX.UTF-8") as bash:
+        assert bash.run("echo $LC_ALL | tee f").content == "xx_XX.UTF-8\n"
+        assert TextEditorTool(bash).execute({"command": "view", "path": "f"}).output.endswith("UTF-8\n")
         given = sh(bash, "grep -iz _proxy= /proc/1/environ").stdout.split(b"\0")
         assert {b"http_proxy=", b"https_proxy=", b"HTTP_PROXY=", b"no_proxy="} <= set(given)
         assert bash.run("env | grep -i _proxy=").output == "HTTPS_PROXY=http://of-the-image\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 import time
 
 import pytest
@@ -164,6 +165,30 @@ def test_an_exec_that_fails_is_repeated_and_the_command_is_not(cloud):
         failures += [ConnectionError("reset"), TimeoutError()]
         assert bash.run("echo once >>log; cat log").output == "once\n"
         assert not failures
+
+
+def test_an_exec_that_never_returns_is_repeated(cloud, monkeypatch):
+    stuck, over = [], threading.Event()
+
+    def hanging(command):
+        printed = cloud.exec(command)
+        if stuck and stuck.pop():
+            over.wait()
+        return printed
+
+    with cloud.open(hanging, max_wait=1) as bash, monkeypatch.context() as patch:
+        patch.setattr("bashward.sandbox.oneshot.link._OVERDUE_SECONDS", 1)
+        stuck.append(True)
+        try:
+            assert bash.run("echo once >>log; cat log").output == "once\n"
+        finally:
+            over.set()
+
+
+def test_a_locale_that_the_sandbox_lacks_does_no_harm(cloud):
+    with cloud.open(lambda command: cloud.exec(f"LC_ALL=xx_XX.UTF-8 {command}")) as bash:
+        assert bash.run("echo $LC_ALL | tee f").content == "xx_XX.UTF-8\n"
+        assert bash.run_process(["cat", "f"]).stdout == b"xx_XX.UTF-8\n"
 
 
 def test_a_shell_that_was_lost_is_replaced(cloud, monkeypatch):

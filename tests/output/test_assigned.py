@@ -114,6 +114,7 @@ ORDINARY = f"""
     postgres://postgres:postgres@localhost:5432/test mysql://root:root@db/app amqp://guest:guest@rabbit/
     mongodb://root:example@mongo:27017/ postgresql://shop:shop@127.0.0.1/shop POSTGRES_PASSWORD=postgres
     image: acme/auth:{HASH} auth-service: {HASH} token: 0x{HASH} AUTH0_DOMAIN=dev-x8k2p9q7.auth0.com
+    PASSWORD_HASHERS = ['django.contrib.auth.hashers.PBKDF2PasswordHasher']
     password: blahblahblah KEY_CONST "\\x73\\x65\\x72\\x76"
     curl -u admin:admin http://localhost:3000 pip install sk-learn-extra-compatibility-layer
 """

@@ -78,6 +78,7 @@ _NOT_A_SECRET = re.compile(
 )
 _TEMPLATE = re.compile(r"\$\{\w|\{\{|\{\w*\}|%[sd]\W*%[sd]|%\(\w+\)|\(\?[:P]|\\[wsd][+*]|a-z|0-9|\\x\w\w\\x")
 _CODE = re.compile(r"[!*&@-]*[A-Za-z_$]\w*(?:(?:\.|::|->|\?\.)[A-Za-z_]\w*)*[!?]?")
+_CLASS_PATH = re.compile(r"(?:[a-z][a-z\d_]{1,30}+\.){2,12}+[A-Za-z\d]{0,16}?(?:[A-Z][a-z]{3,20}+){2}")
 _STARTS_LINE = re.compile(r"(?:\A|[\n\t:])[ +#>-]*(?:export |ENV )?\Z")
 _REST_OF_LINE = re.compile(r"""[^\s"'`]{1,128}+(?<![,;({\[\\])(?=[ \t]*+(?:[\r\n#]|\Z))""")
 _NEXT_SETTING = re.compile(r"[;&,]\w{2,}=")
@@ -187,7 +188,7 @@ def _is_secret(value: str) -> bool:
         # 0x and 40 digits is the public address of an account or a token on a blockchain.
         return is_random(value) and not (len(value) == 42 and value.startswith("0x"))
     is_other = _NOT_A_SECRET.match(value) or _TEMPLATE.search(value) or is_stand_in(value)
-    return not is_other and is_random(value)
+    return not is_other and not _CLASS_PATH.fullmatch(value) and is_random(value)
 
 
 @lru_cache(maxsize=512)

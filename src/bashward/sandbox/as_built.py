@@ -9,7 +9,15 @@ from bashward.errors import SandboxError
 from bashward.sandbox.program import Program, Programs
 from bashward.sandbox.protocol import Sandbox
 
-PROBE = ("bash", "--norc", "-pc", r'printf "%s\0" "$EUID" "$PWD"; exec env -0')
+# The launcher, its parent, keeps back an LC_ALL that does not load.
+_PROBE = r"""
+printf '%s\0' "$EUID" "$PWD"
+while IFS= read -rd '' _pair; do
+    [[ $_pair != LC_ALL=* ]] || printf '%s\0' "$_pair"
+done 2>/dev/null <"/proc/$PPID/environ"
+exec env -0
+"""
+PROBE = ("bash", "--norc", "-pc", _PROBE)
 """Prints what `Image.parse` reads."""
 
 # Those that describe the probe and not the image. Podman gives every container a terminal's TERM.

@@ -36,6 +36,8 @@ become() {
     for __name in {http,https,ftp,no}_proxy {HTTP,HTTPS,FTP,NO}_PROXY; do
         [[ ${!__name} ]] || unset "$__name"
     done
+    # Many images name a locale that they lack. Bash would say so ahead of what the host reads.
+    [[ $LC_ALL && $({ LC_ALL=$LC_ALL; } 2>&1) ]] && unset LC_ALL
     exec "$@"
 }
 

@@ -34,6 +34,8 @@ _PIECES_AT_ONCE = 4
 _FIRST_HOLD_SECONDS = 2
 _REPLY_SECONDS = 0.005
 """How long the reader of one answer gets to write its next request, before an exec is spent on waiting."""
+_OVERDUE_SECONDS = 120
+"""Past the longest wait in the sandbox. An exec that takes longer is taken to be lost."""
 _RETRY_SECONDS = (0.1, 0.5, 2)
 _INSTALL = (
     'for t in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do h=$t/.bashward-$1; mkdir -pm700 "$h" && '
@@ -305,9 +307,12 @@ class Link:
         """The lines of a whole answer, as words. Every request can be repeated, so a failed exec is."""
         for pause in (*retries, None):
             try:
-                printed = await call(self._function, command)
+                async with asyncio.timeout(seconds := self._max_wait + _OVERDUE_SECONDS) as limit:
+                    printed = await call(self._function, command)
             except Exception as error:
                 cause = f"exec raised {type(error).__name__}: {str(error).replace(command, '...')[:300]}"
+                if limit.expired():
+                    cause = f"exec did not return within {seconds:g} s"
             else:
                 if (answer := read_answer(printed, self.token)) is not None:
                     return answer

@@ -76,6 +76,8 @@ become() {
     # Bash cannot restore a signal that the exec left ignored.
     if env --default-signal true 2>/dev/null; then set -- env --default-signal "$@"; fi
     restore_variables
+    # Many images name a locale that they lack. Bash would say so ahead of what the host reads.
+    [[ $LC_ALL && $({ LC_ALL=$LC_ALL; } 2>&1) ]] && unset LC_ALL
     exec -- "$@"
 }
 
