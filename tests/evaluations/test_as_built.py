@@ -46,9 +46,14 @@ def test_tasks_pass_as_they_do_in_plain_podman(as_built, podman_state, dockerfil
 
 
 @pytest.mark.container
-def test_the_images_proxy_and_missing_locale_are_kept_and_the_engine_can_add_no_proxy(as_built):
-    with as_built("ENV HTTPS_PROXY=http://of-the-image LC_ALL=xx_XX.UTF-8") as bash:
-        assert bash.run("echo $LC_ALL | tee f").content == "xx_XX.UTF-8\n"
+def test_the_images_variables_are_kept_and_upset_no_helper_and_the_engine_can_add_no_proxy(as_built):
+    dockerfile = """WORKDIR /app
+RUN echo 'echo activated; mode=on' >/etc/start
+ENV HTTPS_PROXY=http://of-the-image LC_ALL=xx_XX.UTF-8 BASH_ENV=/etc/start"""
+    with as_built(dockerfile, checkpoints={"enabled": True}) as bash:
+        result = bash.run("echo $mode $LC_ALL | tee f")
+        assert (result.output, result.changes[0].path) == ("on xx_XX.UTF-8\n", "f")
+        assert bash.run("job start 'exit 3'; job wait 1").exit_code == 3
         assert TextEditorTool(bash).execute({"command": "view", "path": "f"}).output.endswith("UTF-8\n")
         given = sh(bash, "grep -iz _proxy= /proc/1/environ").stdout.split(b"\0")
         assert {b"http_proxy=", b"https_proxy=", b"HTTP_PROXY=", b"no_proxy="} <= set(given)

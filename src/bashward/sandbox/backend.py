@@ -125,5 +125,5 @@ async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
 
 
 async def bash_version(sandbox: Sandbox) -> str:
-    _, printed = await sandbox.execute(["bash", "-c", "echo $BASH_VERSION"], max_output=100, timeout=60)
+    _, printed = await sandbox.execute(["bash", "-pc", "echo $BASH_VERSION"], max_output=100, timeout=60)
     return printed.decode(errors="replace").strip()

@@ -14,7 +14,7 @@ _WRITE = 'file=${1:-$HOME}/$2; [[ -e $file || -L $file ]] || { mkdir -p "${file%
 async def write_home_files(sandbox: Sandbox, files: Mapping[str, str]) -> None:
     """After each start. Commands that are not confined have the user's own home, which is left alone."""
     for name, text in files.items() if sandbox.traits.confined else ():
-        argv = ["bash", "-c", _WRITE, "bashward", sandbox.environment().get("HOME", ""), name]
+        argv = ["bash", "-pc", _WRITE, "bashward", sandbox.environment().get("HOME", ""), name]
         status, said = await sandbox.execute(argv, text.encode(), max_output=400, timeout=_PATIENCE_SECONDS)
         if status:
             reason = printable(said.decode(errors="replace").strip(), keep_newlines=False)

@@ -84,7 +84,7 @@ class Terminator:
             await self._sandbox.signal(eldest, CONT)
 
     async def _find_pipes(self, victims: Sequence[ProcessInfo]) -> None:
-        argv = ["bash", "-c", _PIPES, "bash", *(str(each.pid) for each in victims)]
+        argv = ["bash", "-pc", _PIPES, "bash", *(str(each.pid) for each in victims)]
         # At the process limit there is no look, and all are ended at once.
         with contextlib.suppress(SandboxError, TimeoutError, ValueError):
             async with asyncio.timeout(_LOOK_SECONDS):

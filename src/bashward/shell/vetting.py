@@ -19,7 +19,7 @@ from bashward.shell import script
 _PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w ./=:,+-]*)?", re.ASCII)
 _OPERATOR = re.compile(r" (?:\|\|?|&&) |; ")
 # Parses one command from its input, then counts the bytes that are left.
-_PARSE_ONE = ("bash", "-c", "bash --norc -n -t -O extglob && wc -c")
+_PARSE_ONE = ("bash", "-pc", "bash --norc -n -t -O extglob && wc -c")
 _COMPLAINT = re.compile(r"bash: line \d+: ")
 _MOST_DOUBTS = 8
 _SECONDS = 5

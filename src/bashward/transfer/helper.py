@@ -44,7 +44,7 @@ class Helper:
         """`functions` is bash text that defines more actions."""
         self = cls(sandbox)
         script = functions + resources.files(__package__).joinpath("helper.bash").read_text()
-        argv = ["bash", "--norc", "-c", script, "transfer", self._boundary.decode()]
+        argv = ["bash", "--norc", "-pc", script, "transfer", self._boundary.decode()]
         self._process = await sandbox.spawn(argv, self._receive)
         self._ended = asyncio.ensure_future(self._process.wait())
         try:

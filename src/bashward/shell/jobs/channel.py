@@ -100,7 +100,8 @@ class Channel:
                 else:
                     greeting.set_result(line)
 
-        broker = self._broker = await self._sandbox.spawn(script.ARGV, on_output)
+        # -p skips the image's BASH_ENV, which may print ahead of the greeting.
+        broker = self._broker = await self._sandbox.spawn((*script.ARGV, "-p"), on_output)
         self._ended = asyncio.create_task(broker.wait())
         client = script.library("jobs/client.bash")
         broker.write(
@@ -117,7 +118,7 @@ class Channel:
     async def mend(self) -> None:
         """After a call that names `job`. If that asked nothing, the broker's files may have been deleted."""
         if self._broker and all(client.tag != self._shell.tag for client in self._clients.values()):
-            argv = ["bash", "-c", "[[ -s $0/client && -p $0/requests && -p $0/idle ]]", self._folder]
+            argv = ["bash", "-pc", "[[ -s $0/client && -p $0/requests && -p $0/idle ]]", self._folder]
             with contextlib.suppress(SandboxError):
                 if (await self._sandbox.execute(argv, max_output=400, timeout=_START_SECONDS))[0] == 1:
                     await self.hang_up()

@@ -59,7 +59,7 @@ class StartedJob:
                 ready.set()
                 self._on_output(bytes(said[found.end() :]))
 
-        process = self._process = await self._sandbox.spawn(script.ARGV, on_output)
+        process = self._process = await self._sandbox.spawn((*script.ARGV, "-p"), on_output)
         settings: dict[str, str | int] = {
             "state": state_file,
             "text": text,
@@ -116,7 +116,7 @@ class StartedJob:
 
     async def programs(self) -> list[tuple[str, list[str]]]:
         """The directory and the first arguments of each process, parents first. Raises SandboxError."""
-        argv = ["bash", "-c", _DESCRIBE, "bash", *(str(each.pid) for each in await self._processes())]
+        argv = ["bash", "-pc", _DESCRIBE, "bash", *(str(each.pid) for each in await self._processes())]
         _, printed = await self._sandbox.execute(argv, max_output=4 << 20, timeout=_LOOK_SECONDS)
         fields = printed.decode(errors="replace").split("\0")
         return [

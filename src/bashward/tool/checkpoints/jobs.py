@@ -63,7 +63,7 @@ class Jobs:
                     table, lambda each: each.pid in self._commands or each.tag in tags - {None}
                 )
             if pids:
-                argv = ["bash", "--norc", "-c", _EXAMINE, "jobs", *map(str, [*pids][:_MOST_PROCESSES])]
+                argv = ["bash", "--norc", "-pc", _EXAMINE, "jobs", *map(str, [*pids][:_MOST_PROCESSES])]
                 _, printed = await self._sandbox.execute(argv, max_output=1 << 20, timeout=10)
         except SandboxError:
             pass
