@@ -129,6 +129,11 @@ def test_a_mistake_is_explained(shell, text, status, says):
     assert (result.exit_code, says in result.content) == (status, True), result.content
 
 
+def test_with_another_subcommand_a_program_named_job_runs(shell):
+    shell.run("printf '#!/bin/sh\\necho mine $*; exit 3' >job; chmod +x job; PATH=$PWD:$PATH")
+    assert shell.run("job submit a; echo $?; job list").output == "mine submit a\n3\nno jobs\n"
+
+
 def test_job_works_in_a_rearranged_shell(shell):
     shell.run("j() { job start 'echo $v'; }; v=7; PATH=/nowhere IFS=: TMOUT=1; read() { :; }; set -auCf")
     assert shell.run("set -e; j; job wait 1").output == "job 1 started\n7\n"

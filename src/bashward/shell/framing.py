@@ -13,6 +13,14 @@ class Began:
 
 
 @dataclass(frozen=True, slots=True)
+class JobEnded:
+    """Of a job that `&` started."""
+
+    status: int
+    command: str
+
+
+@dataclass(frozen=True, slots=True)
 class EndRecord:
     """The end of an exchange, and where the shell stands."""
 
@@ -78,13 +86,13 @@ class Framer:
     def expect(self, marker: str) -> None:
         self._prefix = _OPEN + marker.encode()
 
-    def feed(self, data: bytes) -> list[bytes | Began | EndRecord]:
+    def feed(self, data: bytes) -> list[bytes | Began | JobEnded | EndRecord]:
         if self._held:
             data, self._held = self._held + data, b""
         # Looking for one byte is many times faster than looking for the marker.
         if not self._prefix or _OPEN not in data:
             return [data]
-        pieces: list[bytes | Began | EndRecord] = []
+        pieces: list[bytes | Began | JobEnded | EndRecord] = []
         sent = searched = 0
         while (start := data.find(self._prefix, searched)) >= 0:
             searched = start + len(self._prefix)
@@ -109,10 +117,13 @@ class Framer:
         return held
 
 
-def _parse(body: bytes) -> Began | EndRecord | None:
+def _parse(body: bytes) -> Began | JobEnded | EndRecord | None:
     if body == b"<":
         return Began()
     try:
+        if body.startswith(b"!"):
+            status, command = body[1:].decode(errors="replace").split(" ", 1)
+            return JobEnded(int(status), command)
         status, pid, last_job, flags, directory = body[1:].decode(errors="replace").split(" ", 4)
         return EndRecord(int(status), int(pid), int(last_job), flags, directory)
     except ValueError:

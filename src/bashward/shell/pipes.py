@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from bashward.sandbox import Process, ProcessInfo, Sandbox
 from bashward.sandbox.remote import Remote
 from bashward.shell import script
-from bashward.shell.framing import Began, EndRecord, Framer, report_sign
+from bashward.shell.framing import Began, EndRecord, Framer, JobEnded, report_sign
 
 Sink = Callable[[bytes], None]
 BackgroundSink = Callable[[bytes, str], None]
 """Takes late output, and the command that started its writer if that is known."""
 
 _MAX_PIPES = 32
+_MAX_ENDED_JOBS = 32
 _MAX_ORIGIN = 32 << 10
 _HOLDER = ("bash", "-c", "echo $$; read")
 _HOLDER_SECONDS = 10
@@ -62,6 +63,8 @@ class BashPipes:
         """What the report of this exchange begins with."""
         self.began = False
         self.report: EndRecord | None = None
+        self.ended_jobs: list[JobEnded] = []
+        """The caller takes them away."""
         self.dead = True
         self.exit_status: int | None = None
         """Of a dead shell. None if the sandbox went with it."""
@@ -259,6 +262,8 @@ class BashPipes:
                     self._background(piece, pipe.origin or "")
             elif isinstance(piece, Began):
                 self._foreground, self.began = pipe, True
+            elif isinstance(piece, JobEnded):
+                self.ended_jobs = [*self.ended_jobs[-_MAX_ENDED_JOBS + 1 :], piece]
             else:
                 self.report = piece
                 self._expect(None)

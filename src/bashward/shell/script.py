@@ -54,6 +54,7 @@ def boot(
     *,
     restore: int | None,
     pid_namespace: bool,
+    tells_of_jobs: bool,
 ) -> bytes:
     """Set up a new bash, which answers with one report.
 
@@ -68,6 +69,7 @@ def boot(
         "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 404)) || { echo found $BASH_VERSION; exit 1; }",
         "exec 2>/dev/null",
         library("shell.bash"),
+        f"{library('plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
         f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
         ': >"${__bw_files}t"' + (' >"${__bw_files}0" >"${__bw_files}1"' if restore != number else ""),
         f"__bw_reaper={1 if pid_namespace else '$PPID'}; __bw_look_for_orphans",

@@ -7,7 +7,7 @@
 
 __bw_running='' __bw_status=0 __bw_unsettled='' __bw_exited='' __bw_armed='' __bw_slot=0 __bw_serial=0
 __bw_options='' __bw_traps='' __bw_on_exit='' __bw_text='' __bw_final='' __bw_lost='' __bw_leaving=''
-__bw_saved='' __bw_unchanged='' __bw_stopped='' __bw_tag=0
+__bw_saved='' __bw_unchanged='' __bw_stopped='' __bw_tag=0 __bw_tells_of_jobs=''
 __bw_interrupted='{ \__bw_on_interrupt; } >/dev/null 2>&1'
 __bw_ending='{ \__bw_last_words "$?" "$@"; } >/dev/null 2>&1'
 
@@ -69,7 +69,10 @@ __bw_in_exit_trap() {
 # The host answers this command. It writes the client, jobs/client.bash, when a text names it.
 job() {
   { builtin local __bw_job_options=$- -; builtin set +aeuvx; } 2>/dev/null
-  if [[ -s $__bw_jobs/client ]]; then
+  # With a subcommand that is not ours, the user's own program of this name is meant.
+  if [[ ' start list output wait send kill help -h --help  ' != *" ${1-} "* ]] && builtin type -P job >/dev/null; then
+    builtin command job "$@"
+  elif [[ -s $__bw_jobs/client ]]; then
     builtin source "$__bw_jobs/client"
   else
     builtin printf 'job: not available, since the text of this call does not name it; put `job list;` in front\n' >&2
@@ -299,6 +302,7 @@ __bw_end() {
   fi
   # A text that took under 300 microseconds started no daemon. Bash 4.4 has no such clock, and always looks.
   if ! ((${EPOCHREALTIME/[.,]/} - ${__bw_began/[.,]/} < 300)); then __bw_look_for_orphans; fi
+  if [[ ${!-} && $__bw_tells_of_jobs ]]; then __bw_tell_of_jobs "${__bw_header: -16}"; fi
   # A line that is a syntax error follows each call. If the user has broken this code (`set -n`,
   # `enable -n printf`), bash reaches that line and ends, and the host does not wait in vain.
   __bw_report "${__bw_header: -16}" "$__bw_status" "$__bw_flags" && builtin read -r -N 2 __bw_header

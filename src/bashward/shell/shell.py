@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.shell import script
-from bashward.shell.framing import EndRecord
+from bashward.shell.framing import EndRecord, JobEnded
 from bashward.shell.groups import Groups
 from bashward.shell.home_files import write_home_files
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
@@ -45,6 +45,8 @@ class Shell:
         environment: Callable[[], Mapping[str, str]],
         background: BackgroundSink,
         home_files: Mapping[str, str],
+        *,
+        tells_of_jobs: bool,
     ) -> None:
         self.directory = sandbox.workspace
         self.notices: list[str] = []
@@ -54,6 +56,7 @@ class Shell:
         self._sandbox = sandbox
         self._environment = environment
         self._home_files = home_files
+        self._tells_of_jobs = tells_of_jobs
         self._pipes = BashPipes(sandbox, background)
         # A random start, so that the tags of a bashward inside the sandbox are not taken for ours.
         self._first_tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
@@ -95,6 +98,10 @@ class Shell:
     def is_own(self, process: ProcessInfo) -> bool:
         """Whether it is the shell or the helper of `job`, and so no background work."""
         return process.pid == self._pid or process.tag == self._first_tag
+
+    def take_ended_jobs(self) -> list[JobEnded]:
+        ended, self._pipes.ended_jobs = self._pipes.ended_jobs, []
+        return ended
 
     def new_job_tag(self) -> int:
         self._jobs_tagged += 1
@@ -355,6 +362,7 @@ class Shell:
                 self.directory,
                 restore=restore,
                 pid_namespace=sandbox.traits.pid_namespace,
+                tells_of_jobs=self._tells_of_jobs,
             )
         )
         report = await pipes.answer(_BOOT_SECONDS if restore is None else _RESTORE_SECONDS)

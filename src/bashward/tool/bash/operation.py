@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import time
 
 from bashward.errors import AuditError, SandboxError
@@ -12,6 +13,7 @@ from bashward.shell import Outcome
 from bashward.tool.bash.running import RunningCommand
 from bashward.tool.messages.blocks import BashInput, read_input
 from bashward.tool.result import Result, Status
+from bashward.tool.session.answer import brief
 from bashward.tool.session.call import Call, Interrupted
 from bashward.tool.session.gate import scanner_ready
 from bashward.tool.session.live import FollowedCapture
@@ -19,6 +21,7 @@ from bashward.tool.session.path import Operation, OutOfTime, Performed, Proposal
 from bashward.tool.session.session import Session
 
 _RESTARTED = "the shell was restarted: its directory, variables and processes are gone, and files are kept"
+_WAITS_FOR_ALL = re.compile(r"\bwait[ \t]*(?:$|[;&|#)}]|\d?>)", re.MULTILINE)
 _TAIL_CHARS = 4000
 _SHORTEST_ERROR = 10
 _KILLED = 137
@@ -138,6 +141,12 @@ class BashOperation(Operation[Result]):
             await session.sandbox.after_call(is_error, tail)
         background = await session.output.take_background()
         session.shell.notices += session.news_of_jobs()
+        for job in session.shell.take_ended_jobs():
+            # Bash goes on listing the latest job after a bare `wait`.
+            if job.status == 0 and _WAITS_FOR_ALL.search(self._request.command or ""):
+                continue
+            command = brief((await session.gate.redact(job.command)).removesuffix(" &"))
+            session.shell.notices.append(f"an `&` job ended with exit code {job.status}: {command}")
         self._notices += await session.notices.take(session.shell.notices)
         answer = session.output.compose(own, background, self._notices)
         result = Result(

@@ -70,7 +70,13 @@ class Session:
         self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
         self._output_log = OutputLog(config.audit, self.log, self.redactor, self.notices.add)
         self.output = SessionOutput(config.output, self.redactor, self._kept, self._output_log)
-        self.shell = Shell(self.sandbox, self.environment, self.output.on_background, config.env.home_files)
+        self.shell = Shell(
+            self.sandbox,
+            self.environment,
+            self.output.on_background,
+            config.env.home_files,
+            tells_of_jobs=config.limits.on_timeout == "background",
+        )
         self._turn = asyncio.Lock()
         self._calls: list[Call] = []
         """The running call, then those that wait."""
