@@ -70,6 +70,7 @@ def test_a_covered_loss_runs_unasked_and_can_be_undone(project, command):
         ("rm -rf ../other", None),
         ('rm -rf "$(cat list)"', None),
         ("rm -rf link/../x", None),
+        ("find -L scratch -type f -delete", None),
         ("git stash drop", None),
         ("git --work-tree=data checkout -- .", None),
         ("git reset --hard $(cat commit)", None),
@@ -139,3 +140,32 @@ def test_it_holds_on_every_back_end(backend, workspace):
         assert "does not cover big/file" in tool.run("rm -r big").content
         tool.undo()
         assert ran(tool, "cat scratch/x").output == "x\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "gap"),
+    [
+        ("git reset --hard && git clean -fd", "local (ignored"),
+        ("git stash && git clean -fd", "local (ignored"),
+        ("rm .gitignore && git clean -fd", "local (ignored"),
+        ("git checkout -q other && git clean -fd", "local (ignored"),
+        ("git reset -q && git clean -f src", "src/staged (larger"),
+        ("git add -A && git reset --hard", "docs/new (larger"),
+        ("git clean -fdx local/inner", "local (ignored"),
+    ],
+)
+def test_what_an_earlier_step_exposes_is_not_covered(workspace, command, gap):
+    repository(workspace, {".gitignore": "", "docs/a": "", "src/b": ""})
+    write(workspace, {".gitignore": "local/\n", "local/inner/set": "mine"})
+    write(workspace, {path: BIG for path in ("src/staged", "docs/new") if gap.startswith(path)})
+    git(workspace, "add", "src")
+    with BashTool(workspace, config=settings(checkpoints=CAPS)) as tool:
+        assert f"does not cover {gap}" in tool.run(command).content
+
+
+def test_steps_that_leave_the_ignore_rules_alone_are_covered(project):
+    tool, top, _ = project
+    before = picture(top)
+    ran(tool, "git status && git reset --hard && git clean -fd")
+    tool.undo()
+    assert picture(top) == before

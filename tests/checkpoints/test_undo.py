@@ -10,6 +10,7 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, BashwardWarning, Change, TextEditorTool
 from bashward.checkpoints.store import stores_folder
+from bashward.tool.checkpoints.last_tool import last_tool
 from tests.support.checkpoints import (
     git,
     listed,
@@ -266,6 +267,27 @@ def test_a_hidden_file_that_a_call_made_is_removed_unless_a_person_has_filled_it
     with pytest.raises(BashwardError, match=r"changed \.env since"):
         tool.undo()
     assert tool.undo(force=True).notes == ("left in place: .env (hidden, so never copied)",)
+
+
+def test_a_committed_env_file_is_kept_until_a_person_puts_a_secret_in_it(workspace):
+    repository(workspace, {".env": "KEY=\n"})
+    with open_tool(workspace) as tool:
+        ran(tool, "echo DEBUG=1 >>.env")
+        tool.undo()
+        assert (workspace / ".env").read_text() == "KEY=\n"
+        write(workspace, {".env": "KEY=my-secret\n"})
+        assert "my-secret" not in ran(tool, "cat .env").output
+        tool.checkpoint()
+    assert b"my-secret" not in stored()
+
+
+def test_a_calls_edit_to_a_committed_env_file_can_be_undone_later(workspace):
+    repository(workspace, {".env": "KEY=\n"})
+    with open_tool(workspace) as tool:
+        ran(tool, "echo DEBUG=1 >>.env")
+    with last_tool(workspace, settings()) as last:
+        last.undo(*last.plan(None, force=False))
+    assert (workspace / ".env").read_text() == "KEY=\n"
 
 
 def test_the_log_may_lie_in_the_workspace(workspace):

@@ -150,7 +150,8 @@ class Recorder:
         done = Step(0, Author.UNDO, "an undo", intent.time, undone=undone, replaces=intent.number)
         with self._scanning(hurry=False):
             self._catch_up()
-            scan = self._scan(self.tree.hints(thorough=False), hurry=False)
+            with self.selection.hidden.after_our_changes():
+                scan = self._scan(self.tree.hints(thorough=False), hurry=False)
             found = scan.delta()
             # The owner of an open tool may have seen a part of it first.
             after = {path: scan.updates.get(path, self.index.get(path)) for path in plan.delta}

@@ -176,6 +176,8 @@ class Scan:
                 return
         elif old and old[:8] == stamp and not hinted and old.omitted != GIT:
             return
+        elif old and old.digest and not self._first and old[:3] + old[4:6] == stamp[:3] + stamp[4:6]:
+            self._unread[path] = stamp  # it is only read again, and is no more of a secret than it was
         elif omitted := self._selection.omits(path, stamp):
             self._omit(path, stamp, omitted)
         elif stat.S_ISFIFO(stamp[0]):

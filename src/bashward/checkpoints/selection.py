@@ -5,15 +5,17 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from bashward.checkpoints import entries
 from bashward.checkpoints.entries import Stamp, join, parents
 from bashward.checkpoints.tree import MAX_DEPTH, MAX_PATH
 from bashward.sandbox.protocol import SandboxSpec
+from bashward.workspace.git_index import committed
 from bashward.workspace.hidden import may_hide
 from bashward.workspace.plan import find_hidden
+from bashward.workspace.repository import find_repository
 
 # These hold even where there is no .gitignore, which can take them back.
 _ALWAYS_IGNORED = ("node_modules/", "__pycache__/", ".venv/")
@@ -30,15 +32,36 @@ class Hidden:
         self.paths = sorted(map(str, (*find_hidden(spec, shown), *spec.private))) if on_host else []
         self.shown = sorted(str(path).removeprefix(top) for path in shown)
         """These have such a name, but are no secret, since they are committed."""
+        self._changes_are_ours = False
+        self._workspace = spec.workspace
+        self._filled_in: set[str] = set()
         self.own = {os.path.realpath(path).removeprefix(top) for path in spec.private}
         self._at_start = {(each.st_ino, each.st_size, each.st_mtime_ns) for each in self._present()}
 
     def covers(self, path: str, stamp: Stamp) -> bool:
         mode, size, mtime, _, inode, links = stamp[:6]
-        is_named = self._by_name(path, stat.S_ISDIR(mode)) and path not in self.shown
+        is_named = self._by_name(path, stat.S_ISDIR(mode)) and not self._is_shown(path)
         if is_named or (inode, size, mtime) in self._at_start:
             return True
         return links > 1 and stat.S_ISREG(mode) and any(each.st_ino == inode for each in self._present())
+
+    @contextlib.contextmanager
+    def after_our_changes(self) -> Iterator[None]:
+        """For a call or an undo. What anybody else writes into a file that is `shown` may be a secret."""
+        self._changes_are_ours = True
+        try:
+            yield
+        finally:
+            self._changes_are_ours = False
+
+    def _is_shown(self, path: str) -> bool:
+        if path not in self.shown:
+            return False
+        if path in self._filled_in or not self._changes_are_ours:
+            repository = find_repository(self._workspace)
+            is_committed = repository and committed([self._workspace / path], repository.checkouts)
+            (self._filled_in.discard if is_committed else self._filled_in.add)(path)
+        return path not in self._filled_in
 
     def _present(self) -> list[os.stat_result]:
         found = []
@@ -53,20 +76,20 @@ class Selection:
         """`read` gives a file of the workspace, or nothing."""
         settings, sandbox = spec.config.checkpoints, spec.config.sandbox
         self._settings = settings
-        self._hidden = Hidden(spec, on_host)
+        self.hidden = Hidden(spec, on_host)
         self._read = read
         self._own = _Patterns(settings.ignore)
         self._files: dict[str, _Patterns] = {}
-        inside = [path for path in self._hidden.paths if path.startswith(f"{spec.workspace}/")]
+        inside = [path for path in self.hidden.paths if path.startswith(f"{spec.workspace}/")]
         caps = settings.max_file_size, settings.max_ignored_size, settings.ignore
-        facts = caps, sandbox.hide, sandbox.hide_env_files, inside, self._hidden.shown, on_host
+        facts = caps, sandbox.hide, sandbox.hide_env_files, inside, self.hidden.shown, on_host
         self.key = hashlib.sha256(ascii(facts).encode()).hexdigest()
         """An index that was made with another key says nothing of what this one keeps."""
 
     def omits(self, path: str, stamp: Stamp, *, known_folder: bool = False) -> str:
         """Why its content is not kept, or nothing. The ignore rules are not asked about a `known_folder`."""
         mode, size = stamp[:2]
-        if self._hidden.covers(path, stamp):
+        if self.hidden.covers(path, stamp):
             return entries.HIDDEN
         if path == ".git" or path.endswith("/.git"):
             return entries.GIT
@@ -94,7 +117,7 @@ class Selection:
 
     def is_own(self, path: str) -> bool:
         """Whether it is a file of bashward's, such as the log, which changes with every call."""
-        return path in self._hidden.own
+        return path in self.hidden.own
 
     def excluded(self) -> str:
         """A text that changes with the repository's own list of what to ignore."""

@@ -14,6 +14,11 @@ from bashward.policy.writes import locate, may_remove, write_rule
 
 _GIT_LOSSES = (" discards uncommitted changes", " deletes files that git cannot bring back")
 _GIT_COMMANDS = ("restore", "checkout", "switch", "reset", "rm", "clean")
+_LEAVES_FILES = frozenset(
+    {"status", "diff", "log", "show", "branch", "tag", "fetch", "remote", "rev-parse", "ls-files", "grep"}
+)
+_STAGES = frozenset({"add", "commit", "mv", "rm", "reset", "restore", "stash", "clean"})
+_IGNORE_RULES = re.compile(r"\.gitignore|info/exclude|excludesfile", re.IGNORECASE)
 _PLAIN_GLOB = re.compile(r"[\w./+@,=-]*(?:\*(?!\*)[\w./+@,=-]*)+")
 _THROUGH_A_NAME = re.compile(r"(?<![^/])(?!\.\.?/)[^/]+/\.\.(?![^/])")
 
@@ -38,6 +43,10 @@ class GitDiscard:
     ignored: bool = False
     staged: bool = False
     """It overwrites git's index too."""
+    after_staging: bool = False
+    """An earlier step may make a file tracked that is not yet, or the other way round."""
+    after_new_rules: bool = False
+    """An earlier step may change what is ignored."""
 
 
 Loss = Removal | GitDiscard
@@ -50,6 +59,8 @@ class Losses:
     found: list[Loss] = field(default_factory=list)
     explained: set[Part] = field(default_factory=set)
     bounded: bool = True
+    _has_staged: bool = False
+    _has_checked_out: bool = False
 
     def note(self, review: Review, call: Call, effects: Sequence[Effect], span: Span) -> None:
         """After a program's call has been judged."""
@@ -57,6 +68,10 @@ class Losses:
         review.budget.spend(len(review.findings))
         parts = [part for part, _ in review.findings.values() if part.verdict is Verdict.ASK]
         parts = [part for part in parts if part.reason.startswith(quoted)]
+        if call.program in ("find", "fd"):
+            self.bounded &= not any(
+                each.value in ("-L", "-H", "-follow", "--follow") for each in call.arguments
+            )
         if removals := [part for part in parts if part.rule == f"{review.book.preset.label}: removals"]:
             self.explained.update(removals)
             for effect in effects:
@@ -66,6 +81,11 @@ class Losses:
             if discards := [part for part in parts if part.reason.removeprefix(quoted[:-1]) in _GIT_LOSSES]:
                 self.explained.update(discards)
                 self._git(review, call)
+            else:
+                words = [argument.value for argument in call.arguments]
+                name = "".join(words[count_globals(words, call.spec) :][:1])
+                self._has_staged |= name not in _LEAVES_FILES
+                self._has_checked_out |= name not in _LEAVES_FILES | _STAGES
         elif call.program in ("mv", "ln"):
             # What is moved or linked may be in the way of a later removal.
             parsed = parse_options(call.arguments, call.spec)
@@ -128,5 +148,7 @@ class Losses:
                     untracked=is_clean and not parsed.has("-X"),
                     ignored=is_clean and (parsed.has("-x", "-X", "-e", "--exclude") or parsed.unsure),
                     staged=not is_clean and (staged or (name == "checkout" and bool(revisions))),
+                    after_staging=self._has_staged,
+                    after_new_rules=self._has_checked_out or bool(_IGNORE_RULES.search(review.text)),
                 )
             )

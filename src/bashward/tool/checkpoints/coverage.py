@@ -67,14 +67,19 @@ async def at_risk(
             gaps[loss.directory] = "git did not say what has changed there"
             continue
         top, *fields = os.fsdecode(printed).split("\0")
-        for line in fields[: fields.index("")]:
+        lines = fields[: fields.index("")]
+        is_clean = loss.untracked or loss.ignored
+        # Git says how things are now, but `git reset --hard && git clean -fd` cleans by the old rules.
+        earlier = [each.path for each in removals] + [f"/{line[3:]}" for line in lines if loss.after_staging]
+        new_rules = loss.after_new_rules or any(path.endswith("/.gitignore") for path in earlier)
+        takes = {"??": loss.untracked or loss.after_staging, "!!": loss.ignored or (is_clean and new_rules)}
+        for line in lines:
             state, path = line[:2], posixpath.normpath(f"{top}/{line[3:]}")
-            is_clean = loss.untracked or loss.ignored
-            if {"??": loss.untracked, "!!": loss.ignored}.get(state, not is_clean):
+            if takes.get(state, not is_clean or loss.after_staging):
                 removals.append(Removal(path))
                 if loss.staged and state[0] in "MAT" and state[1] in "MTD" and state != "AA":
                     gaps[posixpath.relpath(path, sandbox.workspace)] = _STAGED
-        if not (loss.untracked or loss.ignored):
+        if not is_clean:
             # Those that differ from a named commit, and those that git was told not to look at.
             removals += [Removal(f"{top}/{path}") for path in fields[fields.index("") :] if path]
     return removals, gaps

@@ -193,7 +193,8 @@ class Keeper:
         # After two failures in a row, the earlier call's changes count as this one's.
         blame = by_time if self._is_behind and not self._overdue else by(Author.CALL, label)
         try:
-            steps = await self._record(blame, began, thorough=bool(_MAY_LINK.search(self._command)))
+            with self._recorder.selection.hidden.after_our_changes():
+                steps = await self._record(blame, began, thorough=bool(_MAY_LINK.search(self._command)))
             own = next((step.delta for step in steps if step.author is Author.CALL), {})
             if left_jobs and not own:
                 await self._aside(lambda: self._recorder.mark(label, Author.CALL))
