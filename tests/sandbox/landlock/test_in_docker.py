@@ -14,14 +14,19 @@ from tests.support.docker import docker
 pytestmark = [
     pytest.mark.container,
     pytest.mark.timeout(300),
-    pytest.mark.parametrize("user", ["0:0", "1000:1000"]),
 ]
 
 PROJECT = Path(__file__).parents[3]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module", params=["0:0", "1000:1000"])
+def user(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
 def inside(docker_state, docker_dev_image, user):
+    """One container for each user, so that the scanner's rules are compiled once in it."""
     packages = [path for path in sys.path if path.endswith("-packages")]
     mounts = {path: f"/packages/{index}" for index, path in enumerate(packages)}
     search = ":".join(["/src/src", *mounts.values()])
@@ -33,15 +38,20 @@ def inside(docker_state, docker_dev_image, user):
     prelude = (
         f"export PYTHONPATH={search} LD_LIBRARY_PATH=/python/lib PYTHONDONTWRITEBYTECODE=1\n"
         f'python() {{ {python} "$@"; }}; bashward() {{ python -m bashward "$@"; }}\n'
-        "export KF_RULE_CACHE_DIR=$(mktemp -d)\n"  # or each process compiles the scanner's rules again
+        "export KF_RULE_CACHE_DIR=/tmp/rules; mkdir -pm 700 $KF_RULE_CACHE_DIR\n"
         'cd "$(mktemp -d)"; exec 2>&1\n'
     )
 
-    def run(script):
-        argv = ["bash", "-c", f"{prelude}{script}\necho status $?"]
-        return docker(docker_state, "run", "--rm", f"--user={user}", *options, docker_dev_image, *argv)
-
-    return run
+    options += ["--detach", "--rm", f"--user={user}"]
+    # The trap lets it end at once, and as process 1 a shell collects orphans.
+    idle = ["bash", "-c", "trap exit TERM; sleep 1200 & wait"]
+    container = docker(docker_state, "run", *options, docker_dev_image, *idle).strip()
+    try:
+        yield lambda script: docker(
+            docker_state, "exec", container, "bash", "-c", f"{prelude}{script}\necho status $?"
+        )
+    finally:
+        docker(docker_state, "stop", container)
 
 
 def test_the_first_error_has_a_remedy_that_works_and_the_demo_runs(inside, user):
