@@ -1,5 +1,7 @@
 """What a job needs of a back end. One test for each mechanism, since a pod takes its time."""
 
+import shlex
+
 from bashward import Status
 
 SLEEPERS = "for p in $(pgrep -f '^sleep 40[0-9]$'); do [ /proc/$p/cwd -ef . ] && echo; done | wc -l"
@@ -39,3 +41,13 @@ def test_a_terminal_takes_lines_and_keys(shell):
     assert shell.run("job send 1 you --for hi").output == "you\nhi you\n"
     assert shell.run("job send 1 --key ctrl-c --for stopped").output == "^Cstopped\n"
     assert shell.run("job send 1 --key ctrl-d --for end && job wait 1").output == "end\n"
+
+
+def test_kill_0_in_a_job_ends_all_of_it_and_nothing_else(shell):
+    shell.run("job start sleep 400; sleep 400 & older=$!")
+    server = "sh -c 'sleep 400 & echo $! >pid; wait'"
+    text = f"trap 'kill 0' EXIT; {server} & until [ -s pid ]; do sleep 0.01; done"
+    shell.run(f"job start {shlex.quote(text)}; job wait 2")
+    gone = "while grep -qs '^State:.[RS]' /proc/$(<pid)/status; do sleep 0.01; done"
+    assert shell.run(f"{gone}; kill -0 $older", timeout=10).exit_code == 0
+    assert [job.running for job in shell.jobs()] == [True, False]

@@ -8,6 +8,7 @@
     # Ctrl-C must reach all of the job, so it has one process group.
     echo '__bw_sets=${__bw_sets/monitor/interactive-comments}; __bw_adopt'
     echo '[[ $(builtin declare -f exit) != *__bw_unwind* ]] || builtin unset -f exit'
+    echo '[[ $(builtin declare -f kill) != *__bw_older_jobs* ]] || builtin unset -f kill'
     echo '[[ $__bw_job_options != *[au]* ]] || builtin set "-${__bw_job_options//[!au]/}"'
     printf '%q -f -- "$1"\n' "$(type -P rm)"
     echo 'builtin set --; [[ -t 0 ]] && __bw_code=terminal || __bw_code=pipe'
