@@ -290,6 +290,18 @@ def test_a_calls_edit_to_a_committed_env_file_can_be_undone_later(workspace):
     assert (workspace / ".env").read_text() == "KEY=\n"
 
 
+def test_a_git_folder_with_another_name_is_not_undone(workspace):
+    repository(workspace, {"a": "one\n", ".gitignore": ""})
+    (workspace / ".git").rename(workspace / ".bare")
+    write(workspace, {".git": "gitdir: .bare\n"})
+    with open_tool(workspace) as tool:
+        ran(tool, "echo two >a; git -c user.name=t -c user.email=t@example.com commit -qam two")
+        undone = tool.undo()
+    assert listed(undone) == {"a": "modified"}
+    assert ["the branch main moved" in note for note in undone.notes] == [True]
+    assert git(workspace, "log", "-1", "--format=%s") == "two"
+
+
 def test_the_log_may_lie_in_the_workspace(workspace):
     with open_tool(workspace, audit={"path": workspace / "audit.jsonl"}) as tool:
         assert listed(ran(tool, "echo >a").changes) == {"a": "added"}

@@ -95,7 +95,7 @@ class Plan:
             if trail.halfway and (staged := self._index.get(staging := join(split(path)[0], STAGING))):
                 self.delta[staging] = staged, None
             if now and then and now.omitted == then.omitted == GIT:
-                self.notes += _moved_branches(path, then, trail.last or now)
+                self.notes += {*_moved_branches(path, then, trail.last or now)} - {*self.notes}
             elif now and then and now.is_closed_folder and then.is_closed_folder:
                 if not is_bytecode(path):
                     self._lost[REASONS[then.omitted]].append(f"what changed in {path}")

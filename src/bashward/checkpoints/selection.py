@@ -82,6 +82,9 @@ class Selection:
         self._files: dict[str, _Patterns] = {}
         inside = [path for path in self.hidden.paths if path.startswith(f"{spec.workspace}/")]
         caps = settings.max_file_size, settings.max_ignored_size, settings.ignore
+        repository = find_repository(spec.workspace) if on_host else None
+        self._git_folder = str(repository.common).removeprefix(f"{spec.workspace}/") if repository else ""
+        """It may have any name, such as `.bare`."""
         facts = caps, sandbox.hide, sandbox.hide_env_files, inside, self.hidden.shown, on_host
         self.key = hashlib.sha256(ascii(facts).encode()).hexdigest()
         """An index that was made with another key says nothing of what this one keeps."""
@@ -91,7 +94,7 @@ class Selection:
         mode, size = stamp[:2]
         if self.hidden.covers(path, stamp):
             return entries.HIDDEN
-        if path == ".git" or path.endswith("/.git"):
+        if path in (".git", self._git_folder) or path.endswith("/.git"):
             return entries.GIT
         if stat.S_ISREG(mode):
             if size > self._settings.max_file_size:

@@ -66,6 +66,10 @@ def object_format(common: Path) -> str:
     return "sha256" if ("extensions.objectformat", "sha256") in _settings(common / "config") else "sha1"
 
 
+def has_own_excludes(checkout: Checkout) -> bool:
+    return any(name == "core.excludesfile" for file in config_files(checkout) for name, _ in _settings(file))
+
+
 def as_pattern(path: str) -> str:
     """For a list of ignores, or any other place where git takes a glob."""
     return re.sub(r"[*?[\\ ]", r"\\\g<0>", path).replace("\n", "?")

@@ -4,14 +4,14 @@ import errno
 
 import pytest
 
-from bashward.errors import BashwardWarning
+from bashward.errors import BashwardWarning, SandboxError
 from bashward.workspace import protection
 from bashward.workspace.mirror.tree import Tree
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
 FIRST_COMMIT = "git init -qb main; echo a >a; git add -A; git commit -qm one"
-COMMIT = "git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m"
+COMMIT = "git commit -q --allow-empty -m"
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,10 @@ async def at_once(box, workspace, user, command):
     box.incidents.clear()
     await box.sandbox.before_call()
     on_host(workspace, user)
-    status, text = await box.sandbox.execute(["bash", "-ec", command], max_output=4096, timeout=60)
+    settings = [f"{name}={value}" for name, value in box.sandbox.environment().items()]
+    status, text = await box.sandbox.execute(
+        ["env", *settings, "bash", "-ec", command], max_output=4096, timeout=60
+    )
     assert status == 0, text
     await box.sandbox.after_call(False, "")
 
@@ -89,6 +92,7 @@ async def test_the_user_can_remove_a_folder_of_the_repository_during_a_call(work
     on_host(workspace, f"{FIRST_COMMIT}; mkdir .git/lfs; git config alias.mine log; touch .git/hooks/mine")
     async with either_box(workspace) as box:
         await at_once(box, workspace, "rmdir .git/lfs", f"{COMMIT} two")
+        await box.sandbox.before_call()
         if not box.sandbox.alive:
             await box.sandbox.start()
         assert await box.output(f"{COMMIT} three; git log -1 --format=%s") == "three\n"
@@ -147,3 +151,48 @@ async def test_a_link_in_place_of_a_worktrees_record_stops_nothing(workspace):
     async with Box(workspace) as box:
         await box.output(f"mkdir .git/worktrees; ln -s nowhere .git/worktrees/w; {COMMIT} two")
     assert on_host(workspace, "git log -1 --format=%s") == "two\n"
+
+
+async def test_moving_a_submodules_records_fails_and_costs_no_commit(workspace, outside, either_box):
+    on_host(outside, FIRST_COMMIT)
+    on_host(workspace, f"{FIRST_COMMIT}; git -c protocol.file.allow=always submodule -q add {outside} lib/a")
+    async with either_box(workspace) as box:
+        for folder in ("modules", "modules/lib", "modules/lib/a"):
+            assert "busy" in await box.failure(f"mv -T .git/{folder} .git/{folder}2")
+            assert box.guards_met == ["git"]
+        await box.output(f"{COMMIT} two; cd lib/a; {COMMIT} inner")
+    assert on_host(workspace, "git log -1 --format=%s; git -C lib/a log -1 --format=%s") == "two\ninner\n"
+
+
+@pytest.mark.filterwarnings("ignore:the sandbox's last changes")
+async def test_a_link_on_the_way_to_a_submodule_is_never_mounted(workspace, outside):
+    on_host(workspace, f"{FIRST_COMMIT}; git init -q --bare .git/modules/a")
+    async with Box(workspace) as box:
+        (copy,) = box.sandbox._protection.copies.iterdir()
+        on_host(copy, f"mv modules gone; ln -s {outside} modules")
+        with pytest.raises(SandboxError, match="was replaced by a link"):
+            await box.sandbox.start()
+
+
+async def test_a_file_of_holes_is_not_written_out(workspace):
+    on_host(workspace, FIRST_COMMIT)
+    async with Box(workspace) as box:
+        await box.output(f"truncate -s 300M .git/holes; {COMMIT} two")
+        assert "holes: it is mostly holes" in box.incidents[0].notice
+        assert not (workspace / ".git/holes").exists()
+        await box.output("rm .git/holes")
+    assert on_host(workspace, "git log -1 --format=%s") == "two\n"
+
+
+async def test_hidden_files_are_overlooked_beside_the_repositorys_own_excludes(workspace, either_box):
+    on_host(workspace, f"echo '*.log' >ignored; {FIRST_COMMIT}; git config core.excludesFile ignored")
+    on_host(workspace, "echo '# mine' >.git/info/exclude; echo A=1 >.env")
+    async with either_box(workspace, hide=[".env", "key"]) as box:
+        script = "touch b x.log y.tmp; echo '*.tmp' >>.git/info/exclude; git add -A; git status -s"
+        assert await box.output(script) == "A  b\n"
+        on_host(workspace, "echo secret >key")
+        await box.sandbox.before_call()
+        if not box.sandbox.alive:
+            await box.sandbox.start()
+        assert await box.output("git add -A; git status -s") == "A  b\n"
+    assert (workspace / ".git/info/exclude").read_text() == "# mine\n*.tmp\n"

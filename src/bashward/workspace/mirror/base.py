@@ -11,6 +11,7 @@ from bashward.workspace.mirror.tree import File, Owner, Stamp, Tree
 
 SMALL_BYTES = 1 << 12
 _ROUNDS = 4
+_MOST_UNSTORED_BYTES = 1 << 28
 _LAST_WAIT_SECONDS = 5
 _CLOCK_TICK_NS = 10_000_000
 
@@ -161,6 +162,10 @@ class Mirror:
         if (data := file.data if data is None else data) is not None:
             return to.write(name, data, like, over)
         with (self.copy if to is self.host else self.host).open(name) as content:
+            status = os.fstat(content.fileno())
+            # Such a file costs a command nothing, and would fill the host's disk.
+            if to is self.host and status.st_size > _MOST_UNSTORED_BYTES + status.st_blocks * 512 * 8:
+                raise ValueError("it is mostly holes")
             return to.write(name, content, like, over)
 
     def tell(self, notice: str, *occasion: object) -> None:

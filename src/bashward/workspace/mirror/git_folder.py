@@ -12,17 +12,17 @@ from pathlib import Path
 from bashward.workspace import git_config
 from bashward.workspace.git_config import Key, Settings
 from bashward.workspace.git_index import MAX_INDEX_BYTES
-from bashward.workspace.mirror import layout, merging
+from bashward.workspace.mirror import excludes, layout, merging
 from bashward.workspace.mirror.base import SMALL_BYTES, Change, Mirror, Pair, Side
 from bashward.workspace.mirror.harmless import is_harmless
 from bashward.workspace.mirror.indexes import Indexes
 from bashward.workspace.mirror.layout import Role
 from bashward.workspace.mirror.tree import File, Owner, Stamp, Tree
-from bashward.workspace.repository import Repository, as_pattern
+from bashward.workspace.repository import Repository, as_pattern, has_own_excludes
 
 _MAX_TEXT_BYTES = 1 << 20
 _COMPARED = {"index": MAX_INDEX_BYTES, "packed-refs": MAX_INDEX_BYTES} | dict.fromkeys(
-    ("config", "config.worktree", "git-rebase-todo", "stash"), _MAX_TEXT_BYTES
+    ("config", "config.worktree", "git-rebase-todo", "stash", "exclude"), _MAX_TEXT_BYTES
 )
 _MADE_UP = Stamp(0, 0, 0, stat.S_IFREG | 0o644)
 # Git prunes a worktree that it cannot see, and then the commits that only it had, unless it is locked.
@@ -58,6 +58,7 @@ class GitMirror(Mirror):
         self._copy_files: dict[str, File] = {}
         self._either_sides_folders: set[str] = set()
         self._contested: set[str] = set()
+        self._excluded = b""
         self._removals_wait = self._refs_wait = False
         own = "" if self._top.own == self._top.common else f"{self._top.own.relative_to(self._top.common)}/"
         user = repository.common.stat().st_uid, repository.common.stat().st_gid
@@ -85,6 +86,13 @@ class GitMirror(Mirror):
 
     def host_files(self) -> dict[str, File]:
         return {name: host for name, (host, _) in self._known.items() if host}
+
+    def overlook(self, paths: Iterable[Path]) -> None:
+        """Before `sync`: the paths that commands cannot change."""
+        top, before = self._top, self._excluded
+        self._excluded = excludes.block(top.tree, paths) if top.tree and has_own_excludes(top) else b""
+        if self._excluded != before and excludes.NAME in self._known:  # so that the host's seems new
+            self._known[excludes.NAME] = None, self._known[excludes.NAME][1]
 
     def disarm(self, before: dict[str, File]) -> None:
         """After `sync`: take from the host what a command has put there since `before`. The copy keeps it."""
@@ -205,12 +213,8 @@ class GitMirror(Mirror):
 
     def _tree_of(self, record: str, side: Side) -> Path | None:
         file = side.files.get(f"{record}gitdir")
-        if (
-            not file
-            or file.is_link
-            or not (text := os.fsdecode(file.data or b"").rstrip("\r\n"))
-            or "\0" in text
-        ):
+        text = os.fsdecode(file.data or b"").rstrip("\r\n") if file and not file.is_link else ""
+        if not text or "\0" in text:
             return None
         return Path(os.path.realpath(self.host.path / record / text)).parent
 
@@ -255,7 +259,7 @@ class GitMirror(Mirror):
         if role is Role.CONFIG and (by_copy or (host and copy)):
             return self._settle_config(change)
         if not by_copy or (by_host and role is not Role.RECORD) or (by_host and not copy):
-            return self._bring_in(change, self._indexes.inward(name, host))
+            return self._bring_in(change, self._inward(name, host))
         if role is Role.PRIVATE:
             return self._keep_private(change)
         if role is Role.POINTER:
@@ -354,10 +358,17 @@ class GitMirror(Mirror):
             # The older time makes git distrust each entry of an index that either side would have.
             like = host.stamp._replace(modified=min(host.stamp.modified, copy.stamp.modified))
             host = self.host.write(name, merged, like, host)
-        return self._bring_in(replace(change, host=host), self._indexes.inward(name, host))
+        return self._bring_in(replace(change, host=host), self._inward(name, host))
+
+    def _inward(self, name: str, host: File | None) -> bytes | None:
+        if name == excludes.NAME and host and host.data is not None and not host.is_link:
+            return self._excluded + host.data
+        return self._indexes.inward(name, host)
 
     def _outward(self, change: Change) -> bytes | None:
         name, host, copy = change.name, change.host, change.copy
+        if name == excludes.NAME and copy and copy.data:
+            return excludes.without_block(copy.data)
         if copy and name.lower().endswith("/git-rebase-todo"):
             return merging.without_new_commands(copy.data or b"", (host and host.data) or b"")
         data, behind = self._indexes.outward(name, host, copy)

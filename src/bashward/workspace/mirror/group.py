@@ -109,6 +109,14 @@ class Mirrors:
             mirror.hidden = _names_in(top, self._hidden)
             mirror.kept = _names_in(top, [*plan.steering, *read_only])
             mounts[top] = ProtectedPath(top, "mirrored", "folder", "git", mirror.copy.path)
+            if isinstance(mirror, GitMirror):
+                mirror.overlook([*self._hidden, *read_only])
+            # A folder that is moved takes the mounts in it along, and the host cannot follow that.
+            for way in {way for name in mirror.live for way in Path(name).parents[:-1]}:
+                # A back end would follow a link here, and mount what it leads to.
+                if os.path.realpath(source := mirror.copy.path / way) != str(source):
+                    raise SandboxError(f"{top / way} was replaced by a link (sandbox.protect_git)")
+                mounts[top / way] = ProtectedPath(top / way, "mirrored", "folder", "git", source)
             for path in (tree.path for tree in mirror.live.values()):
                 known = planned.get(path, ProtectedPath(path, "pinned", "folder", "git"))
                 mounts[path] = replace(known, source=path)
