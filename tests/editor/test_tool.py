@@ -95,6 +95,19 @@ def test_a_mixed_turn_keeps_its_order_and_is_logged_without_secrets(workspace):
     assert "undo_edit" in refused["command"]
 
 
+@pytest.mark.parametrize("policy", [{}, {"deny": ["> **", "cat *"]}])
+def test_a_path_that_is_quoted_in_part_shows_no_piece_of_a_secret(workspace, editor_on, policy):
+    records, secret = [], noise(24)
+    config = Config(env={"set": {"TOKEN": secret}, "secrets": ["TOKEN"]}, policy=policy)
+    with BashTool(workspace, config=config, audit_sink=records.append) as bash:
+        edit = editor_on(bash)
+        paths = [f"/tmp/{'x' * length}{secret}{'y' * 40}" for length in range(40, 100, 6)]
+        results = [edit("view", path).content for path in paths]
+        results += [edit("create", path, file_text="").content for path in paths]
+    assert sum("..." in (record.get("reason") or "") for record in records) >= len(paths)
+    assert not leaks(secret, json.dumps([results, records]))
+
+
 def test_no_name_of_a_file_gets_past_a_rule(workspace, editor_on):
     (workspace / "locked/sub").mkdir(parents=True)
     (workspace / "locked/f").write_text("old\n")

@@ -1,7 +1,8 @@
 """What the policy answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 
 class Verdict(StrEnum):
@@ -39,9 +40,20 @@ class Decision(_WithSequel):
     parts: tuple[Part, ...] = ()
 
 
+def altered(decision: Decision, **changes: Any) -> Decision:
+    """Like `dataclasses.replace`, but it keeps the notes from which the policy suggests rules."""
+    copy = replace(decision, **changes)
+    object.__setattr__(copy, "_sequel", getattr(decision, "_sequel", None))
+    return copy
+
+
 def revised(decision: Decision, reason: str, allowed_by: str = "") -> Decision:
     """A copy with more to its reason, and which the rule `allowed_by` lets run, if one is named."""
     verdict, rule = (Verdict.ALLOW, allowed_by) if allowed_by else (decision.verdict, decision.rule)
-    copy = Decision(verdict, f"{decision.reason}; {reason}", rule, decision.parts)
-    object.__setattr__(copy, "_sequel", getattr(decision, "_sequel", None))
-    return copy
+    return altered(decision, verdict=verdict, reason=f"{decision.reason}; {reason}", rule=rule)
+
+
+def reason_without_secrets(decision: Decision, on_masked_text: Decision) -> str:
+    """A reason quotes its text cut short, and a piece of a secret cannot be recognised afterwards."""
+    same = on_masked_text.verdict is decision.verdict
+    return on_masked_text.reason if same else f"the rule is {decision.rule}"

@@ -14,6 +14,7 @@ from bashward.errors import AuditError, SandboxError
 from bashward.host.threads import compute, examine
 from bashward.output import printable
 from bashward.policy import Verdict
+from bashward.policy.decision import altered, reason_without_secrets
 from bashward.tool.editor import commands
 from bashward.tool.editor.files import FileError, Files, Found, Place, Unfinished
 from bashward.tool.editor.locking import host_folder, locked
@@ -74,8 +75,11 @@ class EditorOperation(Operation[EditorResult]):
         self._name = shorten(await self._shown(place.path), _LONGEST_NAME)
 
         spelled = posixpath.normpath(path)
-        names = [place.path, spelled, *place.names]
-        decision = judge(session.gate.policy, request, names, workspace, environment.get("HOME", ""))
+        names, home = list(dict.fromkeys([place.path, spelled, *place.names])), environment.get("HOME", "")
+        decision = judge(session.gate.policy, request, names, workspace, home)
+        if (masked := [await session.gate.redact(name) for name in names]) != names:
+            again = judge(session.gate.policy, request, masked, workspace, home)
+            decision = altered(decision, reason=reason_without_secrets(decision, again))
         target = printable(
             spelled if spelled == place.path else f"{spelled} -> {place.path}", keep_newlines=False
         )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from bashward.policy import Decision, Policy, Verdict
+from bashward.policy.decision import altered
 from bashward.tool.editor.request import Create, Request, View
 
 _STRICTNESS = [Verdict.ALLOW, Verdict.ASK, Verdict.DENY]
@@ -29,9 +30,7 @@ def judge(policy: Policy, request: Request, names: Iterable[str], workspace: str
 def pointing_at(decision: Decision, start: int, text: str) -> Decision:
     """Its parts index the path that was judged, and an approver needs them to index the whole call."""
     parts = tuple(replace(part, text=text, start=start, end=start + len(text)) for part in decision.parts)
-    # A copy would lose the policy's own notes, from which it suggests rules to remember.
-    object.__setattr__(decision, "parts", parts)
-    return decision
+    return altered(decision, parts=parts)
 
 
 def _spellings(name: str, workspace: str, home: str) -> list[str]:

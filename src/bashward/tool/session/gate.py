@@ -10,6 +10,7 @@ from bashward.errors import AuditError, ConfigError
 from bashward.host.threads import examine
 from bashward.output import Redactor, needs_scanner, printable, ready
 from bashward.policy import Decision, Policy, Verdict
+from bashward.policy.decision import reason_without_secrets
 from bashward.tool.approval.request import Approval, ApprovalRequest, AsyncApprover
 from bashward.tool.result import Result, Status, not_run
 from bashward.tool.session.answer import shorten
@@ -50,9 +51,8 @@ class Gate:
         shown = await (self.redact(command) if is_short else call.wait(lambda: self.redact(command)))
         rule, reason = decision.rule, decision.reason
         if shown != command and tool == "bash":
-            # A reason quotes the command, and could cut a secret too short to be recognised.
             again = await call.wait(lambda: examine(lambda text: self.policy.check(text, directory), shown))
-            reason = again.reason if again.verdict is decision.verdict else f"the rule is {rule}"
+            reason = reason_without_secrets(decision, again)
         if decision.verdict is not Verdict.ALLOW or not is_short:
             rule = await self._redact_label(rule)
             # Only a reason that quotes something differs from call to call.
