@@ -92,7 +92,7 @@ def test_home_and_kept_output_are_found_by_the_names_that_the_model_knows(shell,
     assert edit("view", kept, view_range=[50000, 50000]).content == " 50000\t50000\n"
 
 
-def test_the_sandboxes_walls_hold(workspace, tmp_path, editor_on):
+def test_what_is_hidden_or_protected_stays_so(workspace, tmp_path, editor_on):
     (tmp_path / "outside").write_text("of the host\n")
     (workspace / "link").symlink_to(tmp_path / "outside")
     (workspace / ".env").write_text("of the user\n")
@@ -100,14 +100,15 @@ def test_the_sandboxes_walls_hold(workspace, tmp_path, editor_on):
     with BashTool(workspace, config=open_config()) as bash:
         edit = editor_on(bash)
         assert "does not exist" in edit("view", "link").content
-        assert edit("view", ".env").output == "     1\t# hidden by the sandbox\n"
-        for path in (".env", ".git/config", ".git/hooks/pre-commit"):
-            result = edit("create", path, file_text="x")
-            assert "Read-only file system" in result.content or "Permission denied" in result.content
-        assert "sandbox.protect_git" in result.notices[-1]
+        assert edit("view", ".env").output == "     1\tHIDDEN_BY_THE_SANDBOX=\n"
+        assert "hidden from commands" in edit("create", ".env", file_text="x").notices[-1]
+        for path, text in {".git/config": "[core]\npager = x\n", ".git/hooks/pre-commit": "x"}.items():
+            assert "sandbox.protect_git" in edit("create", path, file_text=text).notices[-1]
         edit("create", "link", file_text="x")
     assert (tmp_path / "outside").read_text() == "of the host\n"
     assert (workspace / ".env").read_text() == "of the user\n"
+    assert "pager" not in (workspace / ".git/config").read_text()
+    assert not (workspace / ".git/hooks/pre-commit").exists()
 
 
 ON_A_SMALL_DISK = """

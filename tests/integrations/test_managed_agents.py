@@ -49,7 +49,7 @@ def project(tmp_path_factory):
     for name in FILES:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"first\nin {name}\nlast 42\n")
-    (folder / ".env").write_text("HIDDEN=in dotenv\n")
+    (folder / ".env").write_text("PRIVATE=in dotenv\n")
     subprocess.run(["git", "init", "-q", folder], check=True)
     return folder
 
@@ -136,8 +136,8 @@ def test_edit_takes_several_matches_only_with_replace_all(session, project):
 
 def test_the_file_tools_are_inside_the_sandbox(session, project):
     assert "in dotenv" not in session.call("read", file_path=".env")[0]
-    assert "in dotenv" not in session.call("grep", pattern="HIDDEN", path=".env")[0]
-    assert session.call("grep", pattern="HIDDEN") == ("no matches", False)
+    assert "in dotenv" not in session.call("grep", pattern="PRIVATE", path=".env")[0]
+    assert session.call("grep", pattern="PRIVATE") == ("no matches", False)
     assert session.call("write", file_path=".git/hooks/pre-commit", content="true")[1]
     assert not (project / ".git/hooks/pre-commit").exists()
 
