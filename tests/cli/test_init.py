@@ -152,6 +152,13 @@ def test_downloads_are_found_in_each_kind_of_file_and_other_links_are_not(worksp
     assert list(hosts_in(workspace, {name: text}).hosts) == hosts.split()
 
 
+def test_what_it_saved_is_not_for_a_tool_without_a_workspace(workspace):
+    (saved := workspace_config_file(workspace)).parent.mkdir(parents=True)
+    saved.write_text('sandbox.backend = "landlock"')
+    assert load_config(None, workspace).sandbox.backend == "landlock"
+    assert load_config(None, workspace, no_workspace=True).sandbox.backend == "bubblewrap"
+
+
 def test_links_and_pipes_are_not_read(workspace, tmp_path):
     (tmp_path / "secret").write_text('"resolved": "https://a.test/"')
     (workspace / "package-lock.json").symlink_to(tmp_path / "secret")

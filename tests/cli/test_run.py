@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from bashward.config import state_directory
+from bashward.tool.approval.saved_rules import save_rules
 from tests.support.model_runs import Launcher
 from tests.support.model_server import Failure, ModelServer, bash, edit, reply, thinking
 from tests.support.offline import offline
@@ -341,6 +342,14 @@ def test_a_closed_stdout_is_an_error_and_the_model_is_not_asked(server):
     assert done.returncode == 2
     assert "is closed" in done.stderr.splitlines()[-1]
     assert not server.requests
+
+
+@pytest.mark.parametrize(("backend", "is_told"), [("bubblewrap", True), ("none", False)])
+def test_the_model_is_told_of_saved_hosts_where_there_is_a_proxy(run, server, workspace, backend, is_told):
+    save_rules(workspace, hosts=["saved.test"])
+    server.add(reply("Done."))
+    assert run("--backend", backend, "go").returncode == 0
+    assert ("saved.test" in json.dumps(server.requests[0].body["system"])) == is_told
 
 
 def test_a_slow_command_is_moved_and_shown_as_still_running(run, server, tmp_path):

@@ -43,7 +43,7 @@ def command(
 
         return TerminalApprover(workspace)(request)
 
-    settings = load_config(config, workspace, backend)
+    settings = load_config(config, workspace, backend, no_workspace=no_workspace)
     with BashTool(None if no_workspace else workspace, config=settings, approver=ask) as bash:
         for text in commands:
             result = bash.run(text, timeout=timeout)

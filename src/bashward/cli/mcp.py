@@ -21,4 +21,5 @@ def command(
     with loading_for_good():
         from bashward.integrations._mcp import serve
 
-    asyncio.run(serve(None if no_workspace else workspace, load_config(config, workspace, backend)))
+    settings = load_config(config, workspace, backend, no_workspace=no_workspace)
+    asyncio.run(serve(None if no_workspace else workspace, settings))

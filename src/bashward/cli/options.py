@@ -26,11 +26,14 @@ BackendName = Annotated[
 ]
 
 
-def load_config(file: Path | None, workspace: Path, backend: str | None = None) -> "Config":
+def load_config(
+    file: Path | None, workspace: Path, backend: str | None = None, *, no_workspace: bool = False
+) -> "Config":
     """`load_settings`, with the rules saved for `workspace` and the back end that `--backend` names."""
     from bashward.tool.approval.saved_rules import with_saved_rules
 
-    config = with_saved_rules(load_settings(file, workspace), workspace)
+    # What `init` saved is for the project in that folder, which such a tool does not work on.
+    config = with_saved_rules(load_settings(file, None if no_workspace else workspace), workspace)
     if backend is None:
         return config
     [name] = backends_named(backend)

@@ -28,7 +28,7 @@ def command(
 
     if sys.__stdin__ is None:
         raise BashwardError("serve needs both stdin and stdout, and one is closed")
-    settings = load_config(config, workspace, backend)
+    settings = load_config(config, workspace, backend, no_workspace=no_workspace)
     if checkpoints:
         enabled = settings.checkpoints.model_copy(update={"enabled": True})
         settings = settings.model_copy(update={"checkpoints": enabled})

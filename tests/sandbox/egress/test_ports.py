@@ -107,8 +107,8 @@ def test_the_connect_helper_opens_a_tunnel_or_says_why_not(world):
 
 def test_a_forwarded_port_carries_both_directions_once_a_server_listens(world):
     with (
+        pytest.raises(ConnectionResetError),  # The reset can come before `connect` has returned.
         socket.create_connection(("127.0.0.1", world.port), timeout=30) as early,
-        pytest.raises(ConnectionResetError),
     ):
         early.recv(1)
     start_echo(world.bash, "127.0.0.1", world.port)

@@ -22,9 +22,11 @@ from bashward.cli.running.review import Review, undos_since_last_run
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.tasks import Tasks, at_terminal, read_task
 from bashward.cli.running.text_view import TextView
-from bashward.config import guarding, state_directory
+from bashward.config import Config, guarding, state_directory
 from bashward.config.recommended import with_recommended
 from bashward.errors import BashwardError
+from bashward.sandbox.registry import find_backend
+from bashward.tool.approval.saved_rules import with_saved_rules
 from bashward.tool.approval.terminal_approver import TerminalApprover
 
 SYSTEM = (
@@ -81,9 +83,16 @@ def start(options: Options) -> int:
         raise
 
 
+def _settings(options: Options, workspace: Path) -> Config:
+    config = with_recommended(load_config(options.config, workspace, options.backend))
+    can_ask = "network.ask" in find_backend(config.sandbox.backend).enforces and not config.network.open
+    # Again, since saved hosts count only with `network.ask`, which has just been turned on.
+    return with_saved_rules(config, workspace) if can_ask else config
+
+
 def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int:
     workspace = Path(os.path.realpath(options.workspace.expanduser()))
-    config = with_recommended(load_config(options.config, workspace, options.backend))
+    config = _settings(options, workspace)
     task, path = options.task, options.transcript
     if options.resume and not path and task and _names_a_transcript(task):
         path, task = Path(task), None
