@@ -5,13 +5,14 @@ with the thread that started it.
 """
 
 import asyncio
-import contextlib
 import os
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from bashward.host.cancelling import to_the_end
 
 _T = TypeVar("_T")
 
@@ -36,14 +37,8 @@ class Worker:
         return done
 
     async def run(self, work: Callable[[], _T]) -> _T:
-        """Do `work` to its end. A cancellation waits for that, so that the caller can undo what was done."""
-        result = asyncio.wrap_future(self.submit(work))
-        try:
-            return await asyncio.shield(result)
-        except asyncio.CancelledError:
-            with contextlib.suppress(Exception):
-                await asyncio.shield(result)
-            raise
+        """Do `work` to its end, even if cancelled."""
+        return await to_the_end(asyncio.wrap_future(self.submit(work)))
 
     @staticmethod
     def _serve(jobs: "queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]]") -> None:

@@ -8,6 +8,7 @@ from importlib import resources
 from typing import ParamSpec, TypeVar
 
 from bashward.errors import SandboxError
+from bashward.host.cancelling import to_the_end
 from bashward.sandbox.protocol import Process, Sandbox
 
 PIECE = 2 << 20
@@ -112,9 +113,4 @@ def batches(items: Iterable[_T], size: Callable[[_T], int] = lambda item: 0) -> 
 
 async def off_loop(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
     """Do file I/O in a thread. Cancelling waits for it, since the caller will close what it is using."""
-    job = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
-    try:
-        return await asyncio.shield(job)
-    except asyncio.CancelledError:
-        await asyncio.gather(job, return_exceptions=True)
-        raise
+    return await to_the_end(asyncio.to_thread(function, *args, **kwargs))

@@ -4,7 +4,6 @@ ssh refuses to start without one, and Maven makes its cache in a folder named "?
 takes a container of its own, so it is done only for a sandbox that has a network to use them with.
 """
 
-import asyncio
 import contextlib
 import io
 import tarfile
@@ -15,6 +14,7 @@ from typing import Any
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, Identity, Mount
 from bashward.errors import SandboxError
+from bashward.host.cancelling import to_the_end
 from bashward.host.folder import publish
 from bashward.host.workers import file_worker
 from bashward.sandbox.exec import HOME
@@ -34,7 +34,7 @@ async def passwd_mounts(
         return []
     if image["Id"] not in _read_before:
         # Cancelled halfway, it would leave its container.
-        _read_before[image["Id"]] = await asyncio.shield(_read(engine, image["Id"], folder))
+        _read_before[image["Id"]] = await to_the_end(_read(engine, image["Id"], folder))
     if (known := _read_before[image["Id"]]) is None:
         return []
     lines = known.splitlines()

@@ -9,6 +9,7 @@ from typing import Any
 
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.errors import SandboxError
+from bashward.host.cancelling import to_the_end
 
 REPOSITORY = "localhost/bashward-fork"
 _COMMIT_SECONDS = 1800
@@ -29,15 +30,8 @@ class Snapshot:
     async def take(self, container: str) -> None:
         """The container is not paused, since that would look like a lost connection."""
         query = {"container": container, "repo": REPOSITORY, "tag": self._tag, "pause": "false"}
-        taking = asyncio.create_task(
-            self._engine.request("POST", "/commit", {}, seconds=_COMMIT_SECONDS, **query)
-        )
-        try:
-            await asyncio.shield(taking)
-        except asyncio.CancelledError:
-            # The engine goes on regardless, and only what exists can be removed.
-            await asyncio.gather(taking, return_exceptions=True)
-            raise
+        # The engine goes on regardless, and only what exists can be removed.
+        await to_the_end(self._engine.request("POST", "/commit", {}, seconds=_COMMIT_SECONDS, **query))
 
     def hold(self) -> "Snapshot":
         self._holders += 1

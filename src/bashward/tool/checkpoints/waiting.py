@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from bashward.checkpoints.host_tree import HostTree
 from bashward.checkpoints.tree import Tree
+from bashward.host.cancelling import to_the_end
 from bashward.sandbox import Sandbox
 
 _T = TypeVar("_T")
@@ -48,13 +49,7 @@ async def aside(work: Callable[[], _T]) -> _T:
             done.set_exception(error)
 
     threading.Thread(target=run, name="bashward-checkpoints", daemon=True).start()
-    result = asyncio.wrap_future(done)
-    try:
-        return await asyncio.shield(result)
-    except asyncio.CancelledError:
-        with contextlib.suppress(Exception):
-            await asyncio.shield(result)
-        raise
+    return await to_the_end(asyncio.wrap_future(done))
 
 
 class Progress:

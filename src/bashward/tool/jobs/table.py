@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bashward.errors import AuditError, BashwardError, SandboxError
+from bashward.host.cancelling import shielded
 from bashward.policy import Decision
 from bashward.policy.job_command import may_start_shell
 from bashward.shell.jobs.started import StartedJob
@@ -214,7 +215,7 @@ class JobTable:
 
     async def _whole(self, work: Coroutine[Any, Any, _T]) -> _T:
         """It is finished even if the call that asked is stopped, so that no job is half started or killed."""
-        return await asyncio.shield(self._keep(work))
+        return await shielded(self._keep(work))
 
     def _keep(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         self._tasks.add(task := asyncio.create_task(work))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from bashward.errors import BashwardError
+from bashward.host.cancelling import shielded
 from bashward.tool.approval.request import ApprovalRequest, AsyncApprover
 from bashward.tool.runners.lifetime import Lifetime
 from bashward.tool.session.call import Call
@@ -66,14 +67,12 @@ class AsyncRunner:
         call = Call(call_id, self._ask if self.approver else None, show if on_output else None)
         task = loop.create_task(work(call))
         try:
-            value = await asyncio.shield(task)
+            value = await shielded(task)
         except asyncio.CancelledError:
             call.interrupt()
             while not task.done():
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.wait([task])
-            if not task.cancelled():
-                task.exception()  # the cancellation is what the caller must see
             raise
         if failures:
             raise failures[0]

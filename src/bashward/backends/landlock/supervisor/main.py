@@ -24,7 +24,7 @@ from bashward.backends.landlock.supervisor.sockets import NotYet, Sockets
 from bashward.backends.landlock.supervisor.tree import allow_on_own, end_all
 
 _RULESET, _HOST = 4, 5
-_RESTRICT_SELF = 446
+_CLOSE_RANGE, _RESTRICT_SELF = 436, 446
 _SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
 _CAPABILITY_VERSION = 0x20080522
 _SET_FILTER = 1
@@ -48,8 +48,8 @@ def main(
     writable: tuple[bytes, ...],
     landlock_has_unix_sockets: bool,
 ) -> None:
-    os.closerange(_HOST + 1, 1 << 30)
     try:
+        _close_from(_HOST + 1)
         _settle(identity, groups, cores)
         ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
@@ -67,6 +67,11 @@ def main(
     finally:
         end_all()
         os._exit(0)
+
+
+def _close_from(first: int) -> None:
+    """Not `os.closerange`, which tries each number in turn if Python was built for an old C library."""
+    invoke("syscall", _CLOSE_RANGE, first, 0xFFFFFFFF, 0)
 
 
 def _settle(identity: tuple[int, int] | None, groups: list[int], cores: list[int]) -> None:
@@ -108,7 +113,7 @@ def _start_launcher(argv: list[str], path: str, filters: list[bytes], seccomp: i
             _load(seccomp, filters[0], 0)
             listener = _load(seccomp, filters[1], _NEW_LISTENER_AND_WAIT_KILLABLE)
             send_descriptor(theirs, listener)
-            os.closerange(3, 1 << 30)
+            _close_from(3)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
             os.execve(argv[0], ["sandbox-init", *argv[1:]], {"PATH": path})
