@@ -47,7 +47,9 @@ async def test_killing_the_plumbing_loses_processes_but_no_files(open_sandbox, m
         assert not sandbox.alive
         assert "were killed" in sandbox.loss
         await sandbox.start()
-        assert await sandbox.processes() == []
+        async with asyncio.timeout(30):  # They are killed by now, but one may not have had its turn to exit.
+            while await sandbox.processes():
+                await asyncio.sleep(0.01)
         assert await run(sandbox, "cat /dev/shm/f") == (0, "kept\n")
 
 

@@ -20,8 +20,8 @@ from tests.support.waiting import eventually
 HOST = """
 import json, sys
 from bashward import BashTool, Config
-from bashward.sandbox.exec import RemoteSandbox
-RemoteSandbox.grace = int(sys.argv[3])
+from bashward.sandbox.exec import ExecSandbox
+ExecSandbox.grace = int(sys.argv[3])
 with BashTool(sys.argv[1], config=Config(**json.loads(sys.argv[2]))) as bash:
     print(bash.run("sleep 1000 & echo ready").output.split()[-1], flush=True)
     sys.stdin.read()

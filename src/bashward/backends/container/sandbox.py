@@ -30,6 +30,7 @@ from bashward.backends.container.request import (
 from bashward.config import Config, format_size
 from bashward.egress.relayed import RelayedEgress
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.host.cancelling import to_the_end
 from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.local.limits.disk import DiskLimit
@@ -234,13 +235,9 @@ class ContainerSandbox(ExecSandbox):
         self._volumes = volumes.uncovered(image, request["HostConfig"])
         if request["HostConfig"]["ReadonlyRootfs"]:
             request["HostConfig"]["Mounts"] += volumes.read_only_mounts(self._name, self._volumes)
-        creating = asyncio.create_task(engine.request("POST", "/containers/create", request, name=self._name))
         try:
-            await asyncio.shield(creating)
-        except asyncio.CancelledError:
-            # The engine goes on regardless, and only what exists can be removed.
-            await asyncio.gather(creating, return_exceptions=True)
-            raise
+            # The engine goes on regardless of a cancellation, and only what exists can be removed.
+            await to_the_end(engine.request("POST", "/containers/create", request, name=self._name))
         except EngineError as error:
             raise self._refusal(error) from None
         await self._check_grant(request["HostConfig"], facts)
@@ -349,6 +346,8 @@ class ContainerSandbox(ExecSandbox):
                 return None
         except EngineError as error:
             if error.status != 404:
+                # Such as Podman's, while it removes the container. A refusal is an answer too.
+                self._engine_was_away = was_away
                 raise
             was_away = was_away or await trouble.has_forgotten(self.engine, self._name or "")
             self._engine_was_away = False
