@@ -25,14 +25,14 @@ def converse(server, workspace, *commands):
 
 def test_a_model_debugs_a_failing_program_in_pdb(server, workspace):
     (workspace / "mean.py").write_text(PROGRAM)
-    _, crashed, printed, _, ended, fixed = converse(
+    _, crashed, printed, ended, fixed = converse(
         server,
         workspace,
         "job start --terminal 'python3 -m pdb mean.py' && job wait 1 --for '(Pdb)'",
         "job send 1 continue --for '(Pdb)'",
         "job send 1 'p count, len(values)' --for '(Pdb)'",
-        "job send 1 --key ctrl-d --for '(Pdb)'",
-        "job send 1 --key ctrl-d; job wait 1",
+        # An older pdb starts the program again first.
+        "job send 1 --key ctrl-d --for '(Pdb)' && job send 1 --key ctrl-d; job wait 1",
         "sed -i 's/ - 3//' mean.py && python3 mean.py",
     )
     assert "ZeroDivisionError" in crashed

@@ -197,7 +197,8 @@ def test_a_shell_that_was_lost_is_replaced(cloud, monkeypatch):
         bash.run("v=7; sleep 6001 &")
         assert bash.run("exit_() { kill -9 $$; }; exit_").exit_code == 137
         assert bash.run("echo $v").output == "7\n"
-        assert "connection to the sandbox broke" in bash.run("rm -rf /tmp/.bashward-*; sleep 1").content
+        # In one step, since a slow `rm` would still be at work when the next shell is installed.
+        assert "connection to the sandbox broke" in bash.run("mv /tmp/.bashward-* /tmp/gone; sleep 1").content
         assert until(bash, "! pgrep -f '^sleep 6001'").exit_code == 0
 
 

@@ -76,7 +76,7 @@ class Store:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(folder / FILE, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
             self._db = sqlite3.connect(
-                folder / FILE, _PATIENCE, isolation_level=None, check_same_thread=False
+                folder / FILE, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
             )
         except BaseException:
             fork.close(self._lock)

@@ -179,6 +179,15 @@ async def test_a_repository_that_the_host_makes_later_is_covered(workspace):
     assert on_host(workspace, "git mine --format=%s") == "two\none\n"
 
 
+async def test_a_hook_is_announced_once_though_its_mode_changes_later(workspace):
+    on_host(workspace, FIRST_COMMIT)
+    async with Box(workspace) as box:
+        await box.output("echo true >.git/hooks/pre-commit")
+        assert box.guards_met == ["git"]
+        await box.output("chmod +x .git/hooks/pre-commit; git branch other")
+        assert box.guards_met == []
+
+
 async def test_a_repository_that_a_command_makes_is_disarmed_after_the_call(
     workspace, either_box, monkeypatch
 ):

@@ -284,7 +284,7 @@ class GitMirror(Mirror):
             return self._carry_out(change)
         if copy and not name.endswith(".sample"):
             notice = f"{self.host.path / name} holds in the sandbox alone: the host's git will not see it"
-            self.tell(notice + _KEY, copy.stamp)
+            self.tell(notice + _KEY, copy.stamp.modified)  # A `chmod` that follows is not news.
         return change.host, copy
 
     def _settle_config(self, change: Change) -> Pair:
