@@ -19,7 +19,7 @@ from benchmarks.measuring import in_turns, own_status, print_table, runner
 
 _MB, _PART_MB = 200, 5
 _ADDRESS = "127.0.0.2"
-_ROUNDS = 5
+_ROUNDS = 9
 
 
 class _Zeros(http.server.BaseHTTPRequestHandler):

@@ -10,9 +10,10 @@ import h11
 
 from bashward.egress.credentials import Headers
 from bashward.egress.dial import Unreachable
-from bashward.egress.wire import Wire, beside, copy, join
+from bashward.egress.wire import CHUNK, Wire, beside, copy, join
 
 _MOST_HEAD_BYTES = 1 << 16
+_SIZE_LINE_BYTES = 1 << 10
 _HOP_BY_HOP = {
     b"connection",
     b"keep-alive",
@@ -130,8 +131,8 @@ async def _copy_exactly(source: Wire, sink: Wire, size: int) -> None:
 
 async def _copy_chunks(source: Wire, sink: Wire) -> None:
     """A chunked body as it is. Only its sizes are read, to know where it ends."""
-    held, in_trailer = b"", False
-    while len(held) <= _MOST_HEAD_BYTES and (more := await source.read()):
+    held, in_trailer, most = b"", False, CHUNK
+    while len(held) <= _MOST_HEAD_BYTES and (more := await source.read(most)):
         data, at = held + more, 0
         while end := data.find(b"\n", at) + 1:
             line, at = data[at:end], end
@@ -146,7 +147,9 @@ async def _copy_chunks(source: Wire, sink: Wire) -> None:
                 at += 0 if in_trailer else int(size[1], 16) + len(b"\r\n")
         held = data[at:]
         await sink.write(data[:at])
-        await _copy_exactly(source, sink, max(at - len(data), 0))
+        await _copy_exactly(source, sink, rest := max(at - len(data), 0))
+        # After a large chunk, read little more than the next one's size, and leave its bytes to the kernel.
+        most = _SIZE_LINE_BYTES if rest >= CHUNK // 2 else CHUNK
     raise ConnectionResetError("the answer was cut short")
 
 

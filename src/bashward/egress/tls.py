@@ -4,10 +4,14 @@ import contextlib
 import ssl
 from typing import Self
 
-from bashward.egress.wire import CHUNK, Wire
+from bashward.egress.wire import Wire
+
+_RECORD_BYTES = 1 << 14
 
 
 class TlsWire(Wire):
+    piece = 1 << 20  # a millisecond of the loop's time
+
     def __init__(self, lower: Wire, context: ssl.SSLContext, server_name: str | None) -> None:
         super().__init__()
         self._lower = lower
@@ -38,7 +42,7 @@ class TlsWire(Wire):
         records: list[bytes] = []
         while True:
             try:
-                while record := self._tls.read(1 << 14):
+                while record := self._tls.read(_RECORD_BYTES):
                     records.append(record)
             except ssl.SSLZeroReturnError:
                 pass
@@ -66,7 +70,7 @@ class TlsWire(Wire):
         self._lower.close(reset=reset)
 
     async def _fill(self) -> bool:
-        data = await self._lower.read(CHUNK)
+        data = await self._lower.read(self.piece - _RECORD_BYTES)
         self._incoming.write(data)
         return bool(data)
 

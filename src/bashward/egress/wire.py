@@ -33,6 +33,9 @@ _POLLRDHUP = 0x2000
 class Wire(ABC):
     """One task may read while another writes. A cancelled read loses nothing. Failures are OSError."""
 
+    piece = CHUNK
+    """How much is best read at a time, in a download."""
+
     def __init__(self) -> None:
         self.active_at = time.monotonic()
         self._unread = b""
@@ -142,13 +145,16 @@ async def connect_socket(connection: socket.socket, address: str, port: int) -> 
 
 async def copy(source: Wire, sink: Wire, size: int = sys.maxsize) -> int:
     """Pass on `size` bytes, or all up to the end of `source`. Returns how many there were."""
-    left = size
-    while left and (data := await source.read(min(left, CHUNK))):
+    left, in_bulk = size, _BULK <= size < sys.maxsize
+    while left:
+        can_splice = _LINUX and in_bulk and not source._unread
+        if can_splice and isinstance(source, SocketWire) and isinstance(sink, SocketWire):
+            return size - left + await _splice(source, sink, left)
+        if not (data := await source.read(min(left, source.piece))):
+            break
         await sink.write(data)
         left -= len(data)
-        bulk = _LINUX and len(data) >= _BULK and left and not source._unread
-        if bulk and isinstance(source, SocketWire) and isinstance(sink, SocketWire):
-            return size - left + await _splice(source, sink, left)
+        in_bulk |= len(data) >= _BULK
     return size - left
 
 
