@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 import os
 import stat
 import zlib
@@ -33,6 +34,7 @@ _RULES = ".gitignore"
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 40
 _FORMAT, _FOLDER = 0o170000, stat.S_IFDIR
+_MODE = operator.itemgetter(0)
 
 
 class Scan:
@@ -134,6 +136,9 @@ class Scan:
 
     def _enter_subfolders(self, folder: str, names: list[str], stamps: list[Stamp]) -> None:
         """Of a folder in which nothing has changed."""
+        # A folder's mode is below a file's, and most folders hold only files.
+        if min(map(_MODE, stamps), default=0) >= stat.S_IFREG and ".git" not in names:
+            return
         has_new_rules = self._has_new_rules(folder)
         chosen = [at for at, stamp in enumerate(stamps) if stamp[0] & _FORMAT == _FOLDER]
         for at in {*chosen, names.index(".git")} if ".git" in names else chosen:
