@@ -7,12 +7,14 @@ import pytest
 from tests.support.backends import until
 
 on_one = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+# A child of a bash with an EXIT trap can lose a SIGTERM that comes between its fork and its exec.
+SLEEPER = "sleep 400 & until [[ $(ps -o comm= $!) == sleep ]]; do :; done"
 
 
 def test_kill_ends_a_whole_job_and_a_script_only_its_own(shell):
     shell.run("sh -c 'sleep 400 & echo $! >pid; wait' & older=$!")
     until(shell, "[ -s pid ]")
-    shell.run("""echo "trap 'kill 0' EXIT; sleep 400 & echo \\$! >own" >dev.sh; bash dev.sh""")
+    shell.run(f"cat >dev.sh <<'E'\ntrap 'kill 0' EXIT; {SLEEPER}; echo $! >own\nE\nbash dev.sh")
     until(shell, "! ps -o stat= $(<own) | grep -qv Z")
     assert shell.run("kill -0 $older $(<pid) && kill %1").exit_code == 0
     until(shell, "! ps -o stat= $(<pid) | grep -qv Z")
@@ -22,7 +24,7 @@ def test_kill_ends_a_whole_job_and_a_script_only_its_own(shell):
 @pytest.mark.parametrize("kill", ["kill 0", "kill -9 0", "kill -- -$$", "trap - TERM; kill -s TERM 0"])
 def test_in_a_call_kill_0_means_the_jobs_of_that_call(shell, kill):
     shell.run("sleep 300 & older=$!")
-    assert shell.run(f"trap '{kill}' EXIT; sleep 400 & own=$!").notices == ()
+    assert shell.run(f"trap '{kill}' EXIT; {SLEEPER}; own=$!").notices == ()
     assert shell.run("wait $own; echo $(($? > 128)); kill -0 $older; type -t kill").output.endswith(
         "1\nbuiltin\n"
     )
