@@ -10,7 +10,7 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, ProcessResult
 from bashward.sandbox import program
-from tests.support.backends import open_config, until
+from tests.support.backends import SLEEPERS, open_config, until
 
 GRADER = "touch began; until [ -e go ]; do sleep 0.02; done; echo graded"
 
@@ -55,10 +55,10 @@ def test_failures_to_start(shell):
 
 
 def test_a_timeout_ends_its_own_processes_and_keeps_their_output(shell):
-    shell.run("sleep 7001 &")
-    done = sh(shell, "echo out; echo err >&2; (setsid sleep 7002 &); trap '' TERM; sleep 7002", timeout=1.5)
+    shell.run("sleep 500 &")
+    done = sh(shell, "echo out; echo err >&2; (setsid sleep 400 &); trap '' TERM; sleep 400", timeout=1.5)
     assert done == ProcessResult(stdout=b"out\n", stderr=b"err\n", exit_code=None, timed_out=True)
-    assert shell.run("pgrep -cf '^sleep 7002'; kill $! && echo spared").output.split() == ["0", "spared"]
+    assert shell.run(f"{SLEEPERS}; kill $! && echo spared").output.split() == ["0", "spared"]
 
 
 def test_it_runs_beside_a_call_and_outlasts_its_timeout_and_a_restart(shell):

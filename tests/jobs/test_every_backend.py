@@ -3,8 +3,7 @@
 import shlex
 
 from bashward import Status
-
-SLEEPERS = "for p in $(pgrep -f '^sleep 40[0-9]$'); do [ /proc/$p/cwd -ef . ] && echo; done | wc -l"
+from tests.support.backends import SLEEPERS
 
 
 def test_a_slow_call_goes_on_as_a_job(shell):

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from bashward import Status
-from tests.support.backends import until
+from tests.support.backends import SLEEPERS, until
 
 
 def test_state_lasts_from_call_to_call(shell):
@@ -29,11 +29,13 @@ def test_a_comment_succeeds_after_a_failure(shell):
 
 
 def test_restart_ends_processes_and_state_but_keeps_files(shell):
-    shell.run("echo kept >file; export A=1; cd /; setsid sleep 391 & (sleep 392 &)")
+    shell.run("echo kept >file; export A=1; setsid sleep 400 & (sleep 400 &)")
+    until(shell, f"(($({SLEEPERS}) == 2))")
+    shell.run("cd /")
     result = shell.restart()
     assert "restarted" in result.content
     assert not result.is_error
-    assert shell.run('echo "[$A] $(cat file) $(pgrep -fc "^sleep 39[12]$")"').output == "[] kept 0\n"
+    assert shell.run(f'echo "[$A] $(cat file) $({SLEEPERS})"').output == "[] kept 0\n"
 
 
 def test_restart_with_a_command_restarts_first(shell):

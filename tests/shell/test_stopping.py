@@ -5,9 +5,7 @@ import threading
 import pytest
 
 from bashward import Status
-
-# Only the shell's own: on `none`, other tests' processes are in sight.
-SLEEPERS = "for p in $(pgrep -f '^sleep 40[0-9]$'); do [ /proc/$p/cwd -ef . ] && echo; done | wc -l"
+from tests.support.backends import SLEEPERS
 
 STUCK = [
     "sleep 400",

@@ -16,6 +16,8 @@ BACKENDS = [
     pytest.param("docker", marks=pytest.mark.container),
     pytest.param("kubernetes", marks=pytest.mark.kubernetes),
 ]
+# Counts `sleep 400` to `sleep 409` in the current folder alone: on some back ends other tests' are in view.
+SLEEPERS = "for p in $(pgrep -f '^sleep 40[0-9]$'); do [ /proc/$p/cwd -ef . ] && echo; done | wc -l"
 
 
 def open_config(**sections):
