@@ -1,10 +1,13 @@
 """Timeouts and interruptions."""
 
 import threading
+import time
 
 import pytest
 
 from bashward import Status
+from bashward.host import linux
+from bashward.shell.stopping import without_obituary
 from tests.support.backends import SLEEPERS
 
 STUCK = [
@@ -106,6 +109,28 @@ def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell):
 def test_what_gets_time_to_print_is_ended_all_the_same(shell, text):
     assert shell.run(text, timeout=0.5).output == "a\n"
     assert shell.run(f"ls; jobs; {SLEEPERS}").content == "0\n"
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+@pytest.mark.parametrize("text", ["{}", "(trap '' TERM; {})"])
+@pytest.mark.parametrize("reader", ["sh -c 'cat; touch late'", "{ read; touch late; }"])
+def test_the_end_of_a_pipeline_does_not_go_on_when_signals_come_slowly(shell, monkeypatch, text, reader):
+    send = linux.pidfd_send_signal
+    monkeypatch.setattr(linux, "pidfd_send_signal", lambda *words: (send(*words), time.sleep(0.05)))
+    assert shell.run(text.format(f"sleep 400 | {reader}"), timeout=0.3).timed_out
+    assert shell.run(f"ls; {SLEEPERS}").content == "0\n"
+
+
+@pytest.mark.parametrize(
+    ("late", "kept"),
+    [
+        (b"a\nTerminated\n", b"a\n"),
+        (b"Terminated\na\n", b"a\n"),
+        (b"a\nKilled\nb\n", b"a\nKilled\nb\n"),
+    ],
+)
+def test_only_bashs_word_on_our_kill_is_dropped(late, kept):
+    assert without_obituary(late) == kept
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)

@@ -37,7 +37,8 @@ def read(path: str, folder: int | None = None) -> bytes:
 def describe(proc: int, pids: Iterable[int]) -> list[ProcessInfo]:
     """Those of `pids` that are alive. `proc` is an open /proc."""
     found = []
-    ticks = os.sysconf("SC_CLK_TCK")
+    # One reading of the clock, so that ages can be compared.
+    ticks, now = os.sysconf("SC_CLK_TCK"), time.clock_gettime(time.CLOCK_BOOTTIME)
     for pid in pids:
         if not (fields := _stat(f"{pid}/stat", proc)):
             continue
@@ -47,7 +48,7 @@ def describe(proc: int, pids: Iterable[int]) -> list[ProcessInfo]:
         if not (limits := read(f"{pid}/limits", proc)) and not _stat(f"{pid}/stat", proc):
             continue
         tag = limits.partition(_LOCKS)[2].split(None, 1)[:1]
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / ticks
+        age = now - int(fields[19]) / ticks
         found.append(
             ProcessInfo(pid, int(fields[1]), max(age, 0), int(tag[0]) if tag and tag[0].isdigit() else None)
         )

@@ -28,6 +28,14 @@ _OBITUARY = re.compile(
 )
 
 
+def without_obituary(late: bytes) -> bytes:
+    """`late` is what was printed between our first signal and the shell's answer."""
+    if obituary := _OBITUARY.search(late):
+        return late[: obituary.start()]
+    # Bash can also get in ahead of a reader that it does not wait for.
+    return late.removeprefix(b"Terminated\n")
+
+
 async def stop_call(
     sandbox: Sandbox,
     pipes: BashPipes,
@@ -41,8 +49,7 @@ async def stop_call(
     sink, late = pipes.sink, bytearray()
 
     def pass_on() -> None:
-        obituary = _OBITUARY.search(late)
-        sink(bytes(late[: obituary.start()] if obituary else late))
+        sink(without_obituary(bytes(late)))
         late.clear()
 
     def hold_back(data: bytes) -> None:

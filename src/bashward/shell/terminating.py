@@ -57,7 +57,7 @@ class Terminator:
         self._spared_until: dict[int, float] = {}
 
     async def step(self, victims: Sequence[ProcessInfo]) -> None:
-        """`victims` has parents before their children."""
+        """`victims` are signalled in the order given."""
         if self._began is None:
             if self._drains and 1 < len(victims) <= _MOST_LOOKED_AT:
                 await self._find_pipes(victims)

@@ -25,7 +25,10 @@ class CallMarks:
 def processes_of_call(
     table: Sequence[ProcessInfo], call: CallMarks, elapsed: float | None
 ) -> list[ProcessInfo]:
-    """The processes that the text led to, parents before their children.
+    """The processes that the text led to, in the order to end them in.
+
+    Parents come before their children, and the later parts of a pipeline before the earlier ones. Otherwise
+    one could see the other end, and go on to its next command.
 
     The tag decides, so a detached daemon is the call's and an older server's new worker is not. A process
     without one of our tags (it changed the limit, or the kernel does not show it) goes with its parent,
@@ -33,7 +36,7 @@ def processes_of_call(
     """
     others = {process.pid: process for process in table if process.pid != call.shell}
     children: dict[int | None, list[ProcessInfo]] = {}
-    for process in others.values():
+    for process in sorted(others.values(), key=lambda process: (process.age, -process.pid)):
         children.setdefault(process.parent if process.parent in others else None, []).append(process)
 
     def is_presumed(root: ProcessInfo) -> bool:

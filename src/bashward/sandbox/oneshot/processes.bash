@@ -105,7 +105,7 @@ is_fed() {
 # stop SHELL TAG FIRST_TAG LAST_TAG OLDER_PID,PID ELAPSED INTERRUPT BASE64_OF_THE_ANSWERS_START DRAINS
 stop() {
     local shell=$1 own=$2 first=$3 last=$4 older=,$5, elapsed=$6 drains=$9
-    local noted= sign answered= start busy pid victims asked=() due=() full since signs
+    local noted= sign answered= start busy pid victims asking asked=() due=() full since signs
     sign=$(base64 -d <<<"${8#-}")
     ((elapsed < 0)) || read -r noted <"$home/older"
     older+=$noted
@@ -136,15 +136,20 @@ stop() {
         for pid in "${victims[@]}"; do
             ((drains && now - start < 220 && ${#victims[@]} <= 200)) && is_fed "$pid" && due[pid]=$((now + 50))
         done
+        asking=()
         for pid in "${victims[@]}"; do
             if ((now - ${due[pid]:-$start} > 50)); then
                 kill -KILL "$pid"
             elif ((now >= due[pid])) && [[ ! ${victims[parent[pid]]} && ! ${asked[pid]} ]]; then
                 asked[pid]=1
-                kill -TERM "$pid"
-                kill -CONT "$pid"
+                # The later parts of a pipeline first, or they would see their input end and go on.
+                asking=("$pid" "${asking[@]}")
             fi
         done
+        if ((${#asking[@]})); then
+            kill -TERM "${asking[@]}"
+            kill -CONT "${asking[@]}"
+        fi
         if [[ ! $answered ]] && ((now - busy > 300)); then
             kill -KILL "$shell"
         elif [[ ! $answered && ! ${asked[shell]} ]] && ((now - busy > 150)); then
