@@ -55,7 +55,7 @@ ENV HTTPS_PROXY=http://of-the-image LC_ALL=xx_XX.UTF-8 BASH_ENV=/etc/start"""
         assert (result.output, result.changes[0].path) == ("on xx_XX.UTF-8\n", "f")
         assert bash.run("job start 'exit 3'; job wait 1").exit_code == 3
         assert TextEditorTool(bash).execute({"command": "view", "path": "f"}).output.endswith("UTF-8\n")
-        given = sh(bash, "grep -iz _proxy= /proc/1/environ").stdout.split(b"\0")
+        given = bash.run_process(["cat", "/proc/1/environ"]).stdout.split(b"\0")
         assert {b"http_proxy=", b"https_proxy=", b"HTTP_PROXY=", b"no_proxy="} <= set(given)
         assert bash.run("env | grep -i _proxy=").output == "HTTPS_PROXY=http://of-the-image\n"
 
