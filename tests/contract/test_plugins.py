@@ -2,13 +2,14 @@
 
 import ast
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 
 from bashward import BashTool, BashwardError, Config
 from bashward.cli import doctor
-from bashward.errors import ConfigError
+from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox import Incident, SandboxSpec
 from tests.support import plugin
 from tests.support.plugin import Namespaces
@@ -104,3 +105,20 @@ def test_doctor_starts_it_and_lists_what_it_does_not_enforce(capsys):
         "processes",
         "disk",
     ]
+
+
+def test_a_first_process_that_is_late_is_waited_for_and_a_stranger_is_refused(workspace, monkeypatch):
+    create = plugin.NamespaceSandbox.create
+
+    def start_after(seconds):
+        def create_late(self, init):
+            (workspace / "init").write_text(f"sleep {seconds}; exec {shlex.join(init)}")
+            return create(self, ["bash", str(workspace / "init")])
+
+        monkeypatch.setattr(plugin.NamespaceSandbox, "create", create_late)
+        return BashTool(workspace, backend=Namespaces())
+
+    with start_after(0.3) as bash:
+        assert bash.run("echo up").content == "up\n"
+    with pytest.raises(SandboxError, match="no process namespace of its own"), start_after(400):
+        pass

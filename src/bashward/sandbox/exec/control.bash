@@ -4,11 +4,15 @@
 # $1: seconds of silence after which the host counts as dead.
 
 # `kill -1` below must never reach further than our own sandbox.
-mapfile -td '' init </proc/1/cmdline
-if [[ " ${init[*]} " != *' bashward-init '* ]]; then
-    echo "the sandbox has no process namespace of its own" >&2
-    exit 1
-fi
+looks=0
+until mapfile -td '' init </proc/1/cmdline && [[ " ${init[*]} " == *' bashward-init '* ]]; do
+    # Process 1 may not have finished its exec, and until then its arguments read wrong.
+    if ((++looks > 20)); then
+        echo "the sandbox has no process namespace of its own" >&2
+        exit 1
+    fi
+    sleep 0.05
+done
 if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
     echo "the image has bash $BASH_VERSION, and 4.4 or newer is needed" >&2
     exit 1
