@@ -93,10 +93,12 @@ def test_a_job_costs_the_next_call_no_exec_and_keeps_out_of_its_output(cloud):
 
 def test_a_flood_crosses_whole_and_its_timeout_takes_at_most_four_execs(cloud, tmp_path):
     with cloud.open() as bash:
-        result, execs = cloud.count(lambda: bash.run("yes", timeout=1))
-        assert result.timed_out
-        assert execs <= 4
-        assert bash.run("echo next").output == "next\n"
+        shell = bash.run("echo $$").output
+        before = len(cloud.commands)
+        assert bash.run("yes", timeout=1).timed_out
+        # Counted at once: the cut output is stored after the answer, by an exec of its own.
+        assert len(cloud.commands) - before <= 4
+        assert bash.run("echo $$").output == shell
         done = bash.run_process(["seq", "1500000"])
         assert done.stdout == b"".join(b"%d\n" % number for number in range(1, 1_500_001))
 

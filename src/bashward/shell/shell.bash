@@ -21,7 +21,7 @@ __bw_unwind() {
 }
 
 __bw_on_interrupt() {
-  __bw_unsettled=1 __bw_stopped=1
+  __bw_unsettled=1 __bw_stopped=1 __bw_signalled=1
   if [[ $__bw_running ]]; then __bw_unwind 130; fi
 }
 
@@ -327,7 +327,13 @@ __bw_look_for_orphans() {
 __bw_report() {
   __bw_code=${PWD:-${DIRSTACK-}}
   __bw_code=${__bw_code//$'\n'/?}
-  builtin printf '\36%s>%s %s %s %s %.900s\0' "$1" "$2" "$$" "${!-0}" "-$3" "$__bw_code"
+  # An interrupt makes a write to a full pipe fail, with none of it written.
+  until
+    __bw_signalled=''
+    builtin printf '\36%s>%s %s %s %s %.900s\0' "$1" "$2" "$$" "${!-0}" "-$3" "$__bw_code"
+  do
+    [[ $__bw_signalled ]] || builtin return 1
+  done
 }
 
 # Split the output of `trap -p` into the user's EXIT handler and the user's other traps.
