@@ -125,13 +125,17 @@ def test_an_images_volume_keeps_its_files_and_does_not_escape_the_disk_limit(eng
     )
     client("commit", "--change", "VOLUME /data", maker, WITH_VOLUME)
     client("rm", maker)
-    before = set(client("volume", "ls", "--quiet").split())
     limited = {"limits": {"disk": "8M"}}
     with tool(workspace, settings, sandbox={"image": WITH_VOLUME}, **limited) as bash:
         result = bash.run("cat /data/a; echo x >/data/b")
         assert result.output.startswith("seed\n")
         assert "Read-only file system" in result.output
-    assert set(client("volume", "ls", "--quiet").split()) <= before
+        # Other tests have volumes on this engine too.
+        [container] = client("ps", "--quiet", "--filter", f"ancestor={WITH_VOLUME}").split()
+        mounts = json.loads(client("inspect", container))[0]["Mounts"]
+        own = {mount["Name"] for mount in mounts if mount["Type"] == "volume"}
+        assert own & set(client("volume", "ls", "--quiet").split())
+    assert not own & set(client("volume", "ls", "--quiet").split())
     with tool(workspace, settings, sandbox={"image": WITH_VOLUME, "as_built": True}, **limited) as bash:
         result = bash.run("for i in 1 2 3; do head -c 5M /dev/zero >/data/$i; done; sleep 50", timeout=60)
         assert "disk limit of 8M passed" in result.content
