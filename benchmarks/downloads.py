@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bashward import BashTool, Config
 from bashward.config.network import NetworkConfig
-from bashward.egress import PORT
+from bashward.guards.network import PORT
 from bashward.sandbox import ExecSandbox
 from bashward.tool.base import runner_of
 from benchmarks.measuring import in_turns, own_status, print_table, runner

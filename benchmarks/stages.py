@@ -6,8 +6,8 @@ from pathlib import Path
 
 from bashward.audit import AuditLog
 from bashward.policy import Policy
+from bashward.session.session import Session
 from bashward.shell.pipes import BashPipes
-from bashward.tool.session.session import Session
 from benchmarks.contenders import AnthropicSdk, Bashward, Floor
 from benchmarks.measuring import Probes, in_turns, print_table
 

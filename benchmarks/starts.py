@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bashward import BashTool
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
-from bashward.local.limits import Limiter
+from bashward.guards.limits import Limiter
 from bashward.policy import Policy
 from bashward.shell.pipes import BashPipes
 from benchmarks.measuring import Probes, in_turns, ms, print_table, succeeded

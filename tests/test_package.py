@@ -61,7 +61,7 @@ def test_every_public_name_loads():
 
 def test_importing_starts_nothing_and_leaves_the_sdk_alone():
     loaded = modules_after("from bashward import *; import threading; assert threading.active_count() == 1")
-    assert "bashward.tool.session.session" in loaded
+    assert "bashward.session.session" in loaded
     assert not loaded & {"anthropic", "rich", "typer"}
 
 
@@ -75,4 +75,4 @@ def test_exec_imports_nothing_that_it_does_not_use(workspace):
     loaded = modules_after(command_line("exec", "true"), cwd=workspace)
     assert "bashward.backends.bubblewrap" in loaded
     assert not loaded & {"anthropic", "h11", "rich", "bashward.agent", "bashward.backends.container"}
-    assert not loaded & {"bashward.sandbox.exec", "bashward.tool.jobs.service", "bashward.checkpoints.store"}
+    assert not loaded & {"bashward.sandbox.exec", "bashward.jobs.service", "bashward.checkpoints.store"}

@@ -9,24 +9,24 @@ if TYPE_CHECKING:
     from bashward.config import Config as Config
     from bashward.errors import BashwardError as BashwardError
     from bashward.errors import BashwardWarning as BashwardWarning
+    from bashward.jobs.info import Job as Job
     from bashward.policy import Decision as Decision
     from bashward.policy import Verdict as Verdict
     from bashward.sandbox.program import ProcessResult as ProcessResult
-    from bashward.tool.approval.request import Approval as Approval
-    from bashward.tool.approval.request import ApprovalRequest as ApprovalRequest
+    from bashward.session.approval import Approval as Approval
+    from bashward.session.approval import ApprovalRequest as ApprovalRequest
     from bashward.tool.approval.terminal_approver import TerminalApprover as TerminalApprover
     from bashward.tool.async_tool import AsyncBashTool as AsyncBashTool
     from bashward.tool.editor import AsyncTextEditorTool as AsyncTextEditorTool
     from bashward.tool.editor import TextEditorTool as TextEditorTool
-    from bashward.tool.jobs.info import Job as Job
     from bashward.tool.result import Result as Result
     from bashward.tool.result import Status as Status
     from bashward.tool.sync_tool import BashTool as BashTool
 
 # Names load on first use, so that `bashward --help` pays for none of them.
 _MODULES = {
-    "Approval": "tool.approval.request",
-    "ApprovalRequest": "tool.approval.request",
+    "Approval": "session.approval",
+    "ApprovalRequest": "session.approval",
     "AsyncBashTool": "tool.async_tool",
     "AsyncTextEditorTool": "tool.editor",
     "BashTool": "tool.sync_tool",
@@ -38,7 +38,7 @@ _MODULES = {
     "Config": "config",
     "Decision": "policy",
     "ProcessResult": "sandbox.program",
-    "Job": "tool.jobs.info",
+    "Job": "jobs.info",
     "Result": "tool.result",
     "Status": "tool.result",
     "TerminalApprover": "tool.approval.terminal_approver",

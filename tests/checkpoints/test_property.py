@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from bashward.checkpoints.watcher import Watcher
+from bashward.files.watcher import Watcher
 from tests.support.checkpoints import open_tool, picture_inside, write
 
 NAMES = [

@@ -15,11 +15,10 @@ from pathlib import Path
 import pytest
 
 from bashward import BashwardError, Config
-from bashward.checkpoints import pruning
+from bashward.checkpoints import pruning, waiting
+from bashward.checkpoints.last_tool import last_tool
 from bashward.checkpoints.store import FILE, folder_for
 from bashward.config.checkpoints import CheckpointsConfig
-from bashward.tool.checkpoints import waiting
-from bashward.tool.checkpoints.last_tool import last_tool
 from tests.support.checkpoints import listed, open_tool, picture, ran, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:undo")
@@ -222,7 +221,7 @@ def test_a_long_first_checkpoint_shows_progress(workspace, monkeypatch, caplog):
 
 @pytest.mark.kubernetes
 def test_from_a_pod_only_what_changed_is_fetched(kubernetes_settings, workspace, monkeypatch):
-    from bashward.transfer.helper import Helper
+    from bashward.files.transfer.helper import Helper
 
     write(workspace, {f"d{number % 10}/f{number}": os.urandom(10_000) for number in range(300)})
     sizes, receive = [], Helper._receive

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, BashwardWarning, Change, TextEditorTool
+from bashward.checkpoints.last_tool import last_tool
 from bashward.checkpoints.store import stores_folder
-from bashward.tool.checkpoints.last_tool import last_tool
 from tests.support.checkpoints import (
     git,
     listed,

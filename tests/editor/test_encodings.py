@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bashward.tool.editor import commands
-from bashward.tool.editor.report import Failure
-from bashward.tool.editor.request import Create, Insert, Replace
+from bashward.editor import commands
+from bashward.editor.report import Failure
+from bashward.editor.request import Create, Insert, Replace
 
 
 def seen(text):

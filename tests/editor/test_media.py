@@ -7,10 +7,10 @@ import pytest
 
 from bashward import BashTool, TextEditorTool
 from bashward.agent.images import within_limits
-from bashward.tool.editor import commands
-from bashward.tool.editor.images import MAX_BYTES
-from bashward.tool.editor.report import Failure
-from bashward.tool.editor.request import Create, Insert, Replace, View
+from bashward.editor import commands
+from bashward.editor.images import MAX_BYTES
+from bashward.editor.report import Failure
+from bashward.editor.request import Create, Insert, Replace, View
 from tests.support.images import SAVED, image_block, png
 
 IMAGES = {"png": png(), **SAVED}

@@ -1,9 +1,9 @@
 import pytest
 
+from bashward.editor import commands
+from bashward.editor.report import Failure
+from bashward.editor.request import Create, Insert, Replace, View
 from bashward.output import Redactor
-from bashward.tool.editor import commands
-from bashward.tool.editor.report import Failure
-from bashward.tool.editor.request import Create, Insert, Replace, View
 from tests.support.output import leaks, noise, private_key
 
 TOKEN, PASSWORD, OTHER = noise(24), noise(12, seed=1), noise(12, seed=2)

@@ -11,7 +11,7 @@ import pytest
 
 from bashward import BashTool, Status, TextEditorTool
 from bashward.config import state_directory
-from bashward.tool.editor import locking
+from bashward.editor import locking
 from tests.support.backends import open_config
 
 
@@ -51,7 +51,7 @@ def test_the_wait_for_a_folders_lock_has_an_end_and_heeds_an_interrupt(workspace
 KILLED = """
 import os, sys, threading, time
 from bashward import TextEditorTool
-from bashward.tool.editor import files
+from bashward.editor import files
 
 workspace, step, damage = sys.argv[1:]
 script = files._script()

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bashward.tool.editor import commands
-from bashward.tool.editor.report import Failure
-from bashward.tool.editor.request import Create, Insert, Replace, View, read_request
-from bashward.tool.editor.views import binary_kind, view_directory
-from bashward.tool.messages.blocks import InvalidInput
+from bashward.editor import commands
+from bashward.editor.report import Failure
+from bashward.editor.request import Create, Insert, Replace, View, read_request
+from bashward.editor.views import binary_kind, view_directory
+from bashward.session.blocks import InvalidInput
 
 BOM = b"\xef\xbb\xbf"
 

@@ -177,7 +177,7 @@ def test_a_link_made_during_the_approval_leads_nowhere(workspace, editor_on, swa
 
 
 def test_a_change_by_someone_else_is_not_overwritten(workspace, editor_on, monkeypatch):
-    from bashward.tool.editor import commands
+    from bashward.editor import commands
 
     def meanwhile(*arguments, real=commands.edit):
         (workspace / "f").write_text("theirs\n")

@@ -3,8 +3,8 @@
 import pytest
 
 from bashward import BashTool, Config
+from bashward.backends.local.toolchains import ROOT_VARIABLES
 from bashward.host.child import SYSTEM_PATH
-from bashward.local.toolchains import ROOT_VARIABLES
 from tests.support.container import merged
 
 BACKENDS = [

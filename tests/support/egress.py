@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from bashward.config import Config
-from bashward.egress import Egress
+from bashward.guards.network import Egress
 from bashward.sandbox import SandboxSpec
 
 # Not 127.0.0.1, which commands reach without the proxy, as the sandbox's own.

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from bashward.output import printable
 from bashward.policy import Decision, Part, Verdict
-from bashward.tool.approval.request import ApprovalRequest
+from bashward.session.approval import ApprovalRequest
 from bashward.tool.approval.view import render
 from tests.support.policy import policy
 

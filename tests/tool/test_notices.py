@@ -5,7 +5,7 @@ import pytest
 
 from bashward.output import Redactor, ready, scanner
 from bashward.sandbox import Incident
-from bashward.tool.session.notices import Notices
+from bashward.session.notices import Notices
 from tests.support.audit_logs import make_log, records
 
 

@@ -18,7 +18,7 @@ PROGRAM = """
 import dataclasses, fcntl, json, os, signal, sys, termios
 from concurrent.futures import ThreadPoolExecutor
 from bashward.policy import Decision, Part, Verdict
-from bashward.tool.approval.request import ApprovalRequest
+from bashward.session.approval import ApprovalRequest
 from bashward.tool.approval.terminal_approver import TerminalApprover
 
 workspace, mode, *rules = sys.argv[1:]

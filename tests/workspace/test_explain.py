@@ -3,7 +3,7 @@
 import pytest
 
 from bashward import BashTool
-from bashward.workspace.explain import NO_NETWORK, Guards, explain
+from bashward.guards.explain import NO_NETWORK, Guards, explain
 from tests.support.backends import open_config
 
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bashward.workspace import git_config
-from bashward.workspace.git_config import Key
-from bashward.workspace.git_index import Index
-from bashward.workspace.mirror.harmless import is_harmless
+from bashward.guards.git import git_config
+from bashward.guards.git.git_config import Key
+from bashward.guards.git.git_index import Index
+from bashward.guards.git.mirror.harmless import is_harmless
 from tests.support.sandboxes import on_host
 
 AWKWARD = st.text('ab "\\#;=[]\n\té', max_size=8)

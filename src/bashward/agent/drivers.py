@@ -13,7 +13,7 @@ from bashward.agent.events import Event
 from bashward.agent.session import Session
 from bashward.agent.steps import Call, Exchange, Wait
 from bashward.agent.tools import Tool, returned
-from bashward.tool.messages.blocks import ToolUse
+from bashward.session.blocks import ToolUse
 from bashward.tool.result import Result
 
 if TYPE_CHECKING:

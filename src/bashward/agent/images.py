@@ -7,7 +7,7 @@ import base64
 from collections.abc import Iterable, Iterator
 
 from bashward.agent.conversation import Json
-from bashward.tool.editor.images import identify
+from bashward.editor.images import identify
 
 MOST = 100
 MOST_CHARS = 16_000_000

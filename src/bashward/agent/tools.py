@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bashward.agent.conversation import Json
-from bashward.tool.messages.blocks import ToolUse, other_failure, other_result
+from bashward.session.blocks import ToolUse, other_failure, other_result
 from bashward.tool.result import BlocksResult, Result, Status
 
 # From this version on, web search and web fetch filter what they find by running code.

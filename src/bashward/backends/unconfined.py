@@ -4,14 +4,14 @@ import os
 import tempfile
 from collections.abc import Mapping
 
+from bashward.backends.local.sandbox import find_bash, launcher_path
+from bashward.backends.local.toolchains import toolchain_variables
+from bashward.backends.local.tree import TreeSandbox
 from bashward.config import Config
 from bashward.errors import BashwardError, SandboxError
 from bashward.host.child import SYSTEM_PATH, python_command, start_child
 from bashward.host.folder import IN_MEMORY, Folder
 from bashward.host.workers import file_worker
-from bashward.local.sandbox import find_bash, launcher_path
-from bashward.local.toolchains import toolchain_variables
-from bashward.local.tree import TreeSandbox
 from bashward.sandbox.backend import Backend, bash_version, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
 from bashward.sandbox.protocol import Sandbox, SandboxSpec, Traits

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from bashward.checkpoints.entries import Delta, Entry, parents, split
 from bashward.checkpoints.history import Author
+from bashward.files.entries import Delta, Entry, parents, split
 
 Shares = list[tuple[Author, str, Delta]]
 

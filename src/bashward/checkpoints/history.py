@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from bashward.checkpoints.entries import Delta, Entry, same, visible
 from bashward.checkpoints.values import Checkpoint
 from bashward.errors import BashwardError
+from bashward.files.entries import Delta, Entry, same, visible
 
 
 class Author(StrEnum):

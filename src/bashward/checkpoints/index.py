@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from bashward.checkpoints.entries import TOP, Entry, join, split
 from bashward.checkpoints.store import Store
+from bashward.files.entries import TOP, Entry, join, split
 
 
 @dataclass(slots=True)

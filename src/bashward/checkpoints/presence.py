@@ -13,7 +13,7 @@ _IDLE, _JOBS, _CALL = b"-", b"j", b"c"
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class ToolStatus:
     alive: bool = False
     call: str | None = None
     """The label of the call that is running, or was when the tool died."""
@@ -23,7 +23,7 @@ class Sighting:
     """When it last gave a sign of life."""
 
 
-class Presence:
+class Heartbeat:
     """The file is written in place, and so even when the disk is full."""
 
     def __init__(self, folder: Path, tool: int) -> None:
@@ -53,7 +53,7 @@ def path_of(folder: Path, tool: int) -> Path:
     return folder / f"{tool}.tool"
 
 
-def look_for(folder: Path, tool: int) -> Sighting:
+def look_for(folder: Path, tool: int) -> ToolStatus:
     try:
         with path_of(folder, tool).open("rb") as file:
             state, time, alive = file.read().rstrip(b"\0"), os.fstat(file.fileno()).st_mtime, False
@@ -62,11 +62,11 @@ def look_for(folder: Path, tool: int) -> Sighting:
             except BlockingIOError:
                 alive = True
     except FileNotFoundError:
-        return Sighting()
+        return ToolStatus()
     if not state.startswith(_CALL):
-        return Sighting(alive, jobs=state == _JOBS, time=time)
+        return ToolStatus(alive, jobs=state == _JOBS, time=time)
     began, _, label = state[1:].decode(errors="ignore").partition(" ")
-    return Sighting(alive, label, float(began), time=time)
+    return ToolStatus(alive, label, float(began), time=time)
 
 
 def settle(folder: Path, tool: int) -> None:

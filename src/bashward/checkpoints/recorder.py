@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bashward.checkpoints import pruning
-from bashward.checkpoints.entries import Delta, same, some, visible
 from bashward.checkpoints.history import Author, History, Step, checkpoint_of, folded, trails
 from bashward.checkpoints.index import Index
 from bashward.checkpoints.restore import Plan
 from bashward.checkpoints.scan import Scan
 from bashward.checkpoints.selection import Selection
 from bashward.checkpoints.store import Slow, Store, StoredTool
-from bashward.checkpoints.tree import Tree
 from bashward.checkpoints.values import Checkpoint, Undone
 from bashward.errors import BashwardError
+from bashward.files.entries import Delta, format_paths, same, visible
+from bashward.files.tree import Tree
 from bashward.sandbox.protocol import SandboxSpec
 
 Blame = Callable[[Delta], list[tuple[Author, str, Delta]]]
@@ -170,7 +170,9 @@ class Recorder:
         for step in steps:
             self.history.add(step)
         reasons = dict.fromkeys(failed.values())
-        notes = [f"not restored: {some(p for p in failed if failed[p] == why)} ({why})" for why in reasons]
+        notes = [
+            f"not restored: {format_paths(p for p in failed if failed[p] == why)} ({why})" for why in reasons
+        ]
         return Undone(visible(done.delta), [*notes, *plan.notes], done.number)
 
     @contextlib.contextmanager

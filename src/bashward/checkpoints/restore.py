@@ -6,7 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from bashward.checkpoints.authors import writing_parts
-from bashward.checkpoints.entries import (
+from bashward.checkpoints.history import Author, Step, trails
+from bashward.checkpoints.index import Index
+from bashward.checkpoints.store import Store
+from bashward.errors import BashwardError
+from bashward.files.entries import (
     FULL,
     GIT,
     HIDDEN,
@@ -14,25 +18,23 @@ from bashward.checkpoints.entries import (
     Delta,
     Entry,
     Stamp,
+    format_paths,
     is_bytecode,
     join,
     parents,
     same,
-    some,
     split,
 )
-from bashward.checkpoints.history import Author, Step, trails
-from bashward.checkpoints.index import Index
-from bashward.checkpoints.store import Store
-from bashward.checkpoints.tree import STAGING, Action
-from bashward.errors import BashwardError
+from bashward.files.tree import STAGING, Action
 
 _PRUNED = "pruned to keep the store small"
 
 
 class Conflict(BashwardError):
     def __init__(self, paths: Sequence[str]) -> None:
-        super().__init__(f"nothing was undone, because someone else has changed {some(paths, 20)} since")
+        super().__init__(
+            f"nothing was undone, because someone else has changed {format_paths(paths, 20)} since"
+        )
 
 
 class Plan:
@@ -55,8 +57,8 @@ class Plan:
         self._provide_parents()
         if self._conflicts and not force:
             raise Conflict(sorted(self._conflicts))
-        self.notes += [f"not restored: {some(paths)} ({why})" for why, paths in self._lost.items()]
-        self.notes += [f"left in place: {some(paths)} ({why})" for why, paths in self._left.items()]
+        self.notes += [f"not restored: {format_paths(paths)} ({why})" for why, paths in self._lost.items()]
+        self.notes += [f"left in place: {format_paths(paths)} ({why})" for why, paths in self._left.items()]
 
     def actions(self) -> Iterator[Action]:
         moved = {*self._moves, *self._moves.values()}
@@ -184,7 +186,7 @@ class Plan:
                 assert then
                 if now and now.omitted:
                     self._drop(path)
-                    self._lost[f"{some([folder])} is in the way"].append(path)
+                    self._lost[f"{format_paths([folder])} is in the way"].append(path)
                     break
                 if folder not in self.delta:
                     self._conflicts.add(folder)
@@ -216,7 +218,7 @@ class Plan:
         if then.links > 1 and (twin := twins.setdefault((then.inode, then.mode, then.ref), path)) != path:
             return Action("twin", path, other=twin)
         if (content := self._store.get(then.digest)) is None:
-            raise BashwardError(f"the earlier content of {some([path])} was pruned just now")
+            raise BashwardError(f"the earlier content of {format_paths([path])} was pruned just now")
         return Action("file", path, _stamp(then), content=[content])
 
 
@@ -234,7 +236,7 @@ def _only_bytecode(path: str, now: Entry | None, then: Entry | None) -> bool:
 
 def _moved_branches(path: str, before: Entry, after: Entry) -> list[str]:
     old, new = json.loads(before.ref), json.loads(after.ref)
-    place = f" in {some([split(path)[0]])}" if "/" in path else ""
+    place = f" in {format_paths([split(path)[0]])}" if "/" in path else ""
     facts = []
     for name in sorted(old.keys() | new.keys()):
         was, now = (_short(each.get(name, "")) for each in (old, new))
@@ -247,7 +249,7 @@ def _moved_branches(path: str, before: Entry, after: Entry) -> list[str]:
             facts.append(f"the branch {_short(name)} {how}" + ("" if was and now else f" at {was or now}"))
         else:
             facts.append(f".git/{name} changed")
-    return [f"git's state{place} is not undone: {some(facts, 3)}"] if facts else []
+    return [f"git's state{place} is not undone: {format_paths(facts, 3)}"] if facts else []
 
 
 def _short(reference: str) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 
-from bashward.checkpoints.entries import GIT, Delta
+from bashward.files.entries import GIT, Delta
 
 _RUN_BY_THE_HOST = re.compile(
     r"(?:^|/)(?:"

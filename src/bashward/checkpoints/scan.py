@@ -8,7 +8,10 @@ import stat
 import zlib
 from collections.abc import Callable, Mapping
 
-from bashward.checkpoints.entries import (
+from bashward.checkpoints.index import Index
+from bashward.checkpoints.selection import Selection
+from bashward.checkpoints.store import Slow, Store
+from bashward.files.entries import (
     FULL,
     GIT,
     HIDDEN,
@@ -23,10 +26,7 @@ from bashward.checkpoints.entries import (
     same,
     split,
 )
-from bashward.checkpoints.index import Index
-from bashward.checkpoints.selection import Selection
-from bashward.checkpoints.store import Slow, Store
-from bashward.checkpoints.tree import Tree
+from bashward.files.tree import Tree
 
 _QUICK_PATHS = 16
 _QUICK_BYTES = 256 << 10

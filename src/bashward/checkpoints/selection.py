@@ -8,14 +8,14 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from bashward.checkpoints import entries
-from bashward.checkpoints.entries import Stamp, join, parents
-from bashward.checkpoints.tree import MAX_DEPTH, MAX_PATH
+from bashward.files import entries
+from bashward.files.entries import Stamp, join, parents
+from bashward.files.hidden import may_hide
+from bashward.files.tree import MAX_DEPTH, MAX_PATH
+from bashward.guards.git.git_index import committed
+from bashward.guards.git.repository import find_repository
+from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.workspace.git_index import committed
-from bashward.workspace.hidden import may_hide
-from bashward.workspace.plan import find_hidden
-from bashward.workspace.repository import find_repository
 
 # These hold even where there is no .gitignore, which can take them back.
 _ALWAYS_IGNORED = ("node_modules/", "__pycache__/", ".venv/")

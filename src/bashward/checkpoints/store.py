@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bashward.checkpoints.entries import Entry
 from bashward.checkpoints.history import Step
 from bashward.config import state_directory
 from bashward.errors import BashwardError
+from bashward.files.entries import Entry
 from bashward.host import fork
 
 VERSION = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import typer
 
+from bashward.checkpoints.diff import FileDiff
 from bashward.checkpoints.values import Change, ChangeKind, Checkpoint
 from bashward.output import printable
-from bashward.tool.checkpoints.diff import FileDiff
 
 Row = list[tuple[str, str]]
 """One line, as pieces of text with the name of each one's style."""

@@ -24,11 +24,11 @@ def command(
     import json
     import sys
 
+    from bashward.checkpoints.diff import file_diffs
+    from bashward.checkpoints.last_tool import last_tool
+    from bashward.checkpoints.reports import told_of_risks
     from bashward.checkpoints.risky import host_may_run
     from bashward.cli import changes
-    from bashward.tool.checkpoints.diff import file_diffs
-    from bashward.tool.checkpoints.last_tool import last_tool
-    from bashward.tool.checkpoints.reports import told_of_risks
 
     with last_tool(workspace, load_settings(config, workspace)) as tool:
         delta = tool.delta(since)

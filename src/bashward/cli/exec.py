@@ -12,7 +12,7 @@ from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace
 from bashward.errors import BashwardError
 
 if TYPE_CHECKING:
-    from bashward.tool.approval.request import Approval, ApprovalRequest
+    from bashward.session.approval import Approval, ApprovalRequest
     from bashward.tool.result import Result
 
 BROKEN = 125

@@ -25,10 +25,10 @@ def command(
     import shlex
     import sys
 
-    from bashward.checkpoints.entries import visible
+    from bashward.checkpoints.last_tool import last_tool
     from bashward.checkpoints.restore import Conflict
     from bashward.cli import changes
-    from bashward.tool.checkpoints.last_tool import last_tool
+    from bashward.files.entries import visible
 
     if everything and to is not None:
         raise BashwardError("give --all or --to, not both")

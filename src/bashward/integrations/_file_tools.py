@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bashward.tool.messages.blocks import InvalidInput
+from bashward.session.blocks import InvalidInput
 from bashward.tool.result import Result
 
 MOST_GLOB_MATCHES = 200

@@ -19,13 +19,13 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._extras import needs_extra
 from bashward.output import printable
-from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.session.approval import Approval, ApprovalRequest
+from bashward.session.blocks import unknown_tool
+from bashward.session.call import Interrupted
 from bashward.tool.approval.view import as_plain_text
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool
-from bashward.tool.messages.blocks import unknown_tool
 from bashward.tool.result import Result, Status, model_content, not_run
-from bashward.tool.session.call import Interrupted
 
 with needs_extra("mcp"):
     import mcp_types as types

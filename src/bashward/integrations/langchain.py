@@ -12,7 +12,7 @@ from typing import Annotated, Any, NotRequired
 
 from bashward.errors import BashwardError
 from bashward.integrations._extras import needs_extra
-from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.session.approval import Approval, ApprovalRequest
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool, TextEditorTool
 from bashward.tool.result import Result, model_content

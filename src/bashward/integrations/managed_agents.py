@@ -18,11 +18,11 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
 from bashward.sandbox.registry import find_backend
-from bashward.tool.approval.request import AsyncApprover
+from bashward.session.approval import AsyncApprover
+from bashward.session.blocks import InvalidInput
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import runner_of
 from bashward.tool.editor import AsyncTextEditorTool
-from bashward.tool.messages.blocks import InvalidInput
 from bashward.tool.result import Result, model_content
 
 __all__ = ["sandboxed_toolset"]

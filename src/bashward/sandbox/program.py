@@ -122,7 +122,7 @@ class Programs:
         pids: list[int] = []
         await self._release_unused()
         try:
-            async with sandbox.roll_call:
+            async with sandbox.spawn_lock:
                 spawn = sandbox.spawn_as_root if program.user else sandbox.spawn
                 for stream, role in ((out, ()), (errors, ("stderr",))):
                     argv = ["bash", "--norc", "-pc", _script(), "bashward", str(tag), *role]

@@ -107,7 +107,7 @@ class Sandbox(ABC):
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
-        self.roll_call = asyncio.Lock()
+        self.spawn_lock = asyncio.Lock()
         """Held while one of the application's programs starts, until it can be told from the shell's."""
         self.program_pids: set[int] = set()
 
@@ -199,7 +199,7 @@ class Sandbox(ABC):
 
     async def shell_processes(self) -> list[ProcessInfo]:
         """`processes`, without those that the application's own programs led to."""
-        async with self.roll_call:
+        async with self.spawn_lock:
             pids = set(self.program_pids)
             table = await self.processes()
         spared = set(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bashward.config import Config
-from bashward.egress.clients import keep_network_settings
+from bashward.guards.network.clients import keep_network_settings
 
 # Nobody is there to close a pager or answer a prompt. An editor that succeeds at once lets
 # `git rebase --continue` finish, and makes a commit without a message abort.

@@ -68,8 +68,8 @@ def boot(
         f"printf '\\36%s<\\0' {marker}",
         "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 404)) || { echo found $BASH_VERSION; exit 1; }",
         "exec 2>/dev/null",
-        library("shell.bash"),
-        f"{library('plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
+        library("shell/shell.bash"),
+        f"{library('shell/plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
         f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
         ': >"${__bw_files}t"' + (' >"${__bw_files}0" >"${__bw_files}1"' if restore != number else ""),
         f"__bw_reaper={1 if pid_namespace else '$PPID'}; __bw_look_for_orphans",
@@ -162,6 +162,6 @@ def escape(text: str) -> bytes:
 
 @functools.cache
 def library(name: str) -> str:
-    """One of this package's bash files, without its indentation and whole-line comments."""
-    source = importlib.resources.files(__package__).joinpath(name).read_text()
+    """One of bashward's bash files, without its indentation and whole-line comments."""
+    source = importlib.resources.files("bashward").joinpath(name).read_text()
     return "\n".join(line for line in map(str.strip, source.splitlines()) if line and line[0] != "#")

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from bashward.audit import AuditSink
+from bashward.checkpoints import methods
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
+from bashward.jobs.info import Job
 from bashward.sandbox import Backend
-from bashward.tool.approval.request import AsyncApprover
+from bashward.session import blocks
+from bashward.session.approval import AsyncApprover
 from bashward.tool.base import BashToolBase, check_timeout, new_session
-from bashward.tool.checkpoints import methods
-from bashward.tool.jobs.info import Job
-from bashward.tool.messages import blocks
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.awaiting import AsyncRunner
 

@@ -9,19 +9,19 @@ from typing import Any, Generic, TypeVar, Unpack
 from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.errors import BashwardError, ConfigError
+from bashward.jobs.info import Job
 from bashward.policy import Decision
 from bashward.sandbox import Backend
 from bashward.sandbox.registry import find_backend
+from bashward.session import definitions
+from bashward.session.blocks import ToolUse, unknown_tool, why_nothing_runs
+from bashward.session.call import Call
+from bashward.session.path import answer
+from bashward.session.session import Session
 from bashward.tool.bash.operation import BashOperation
-from bashward.tool.jobs.info import Job
-from bashward.tool.messages import definitions
-from bashward.tool.messages.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.tool.result import Result, Status
 from bashward.tool.runners.awaiting import AsyncRunner
 from bashward.tool.runners.blocking import BlockingRunner
-from bashward.tool.session.call import Call
-from bashward.tool.session.path import answer
-from bashward.tool.session.session import Session
 
 _Runner = TypeVar("_Runner", BlockingRunner, AsyncRunner)
 

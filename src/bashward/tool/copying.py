@@ -4,10 +4,10 @@ import os
 import posixpath
 from pathlib import Path
 
-from bashward import transfer
 from bashward.errors import BashwardError
-from bashward.tool.session.call import Call, Interrupted
-from bashward.tool.session.session import Session
+from bashward.files import transfer
+from bashward.session.call import Call, Interrupted
+from bashward.session.session import Session
 
 
 async def copy(

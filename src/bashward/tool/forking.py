@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.checkpoints import pruning
-from bashward.checkpoints.copying import copy_tree, detach_worktree
 from bashward.checkpoints.selection import Hidden
 from bashward.checkpoints.store import folder_for
+from bashward.checkpoints.waiting import aside, is_on_host, tree_of
 from bashward.config import Config
 from bashward.errors import BashwardError
+from bashward.files.copying import copy_tree, detach_worktree
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner
 from bashward.policy import Policy
-from bashward.tool.checkpoints.waiting import aside, is_on_host, tree_of
-from bashward.tool.session.call import Call, Interrupted
-from bashward.tool.session.session import Session
+from bashward.session.call import Call, Interrupted
+from bashward.session.session import Session
 
 _MAX_STATE = 64 << 20
 # Each variable's name and declaration, then all else, between markers. `$?` is left as it was.

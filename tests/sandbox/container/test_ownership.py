@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from bashward.workspace.ownership import BORROWER
+from bashward.guards.mounts.ownership import BORROWER
 
 pytestmark = pytest.mark.container
 

@@ -12,9 +12,9 @@ from bashward.backends.container.images import Progress
 from bashward.backends.container.request import EngineFacts, Identity, choose_identity
 from bashward.config import Config
 from bashward.errors import ConfigError, SandboxError
+from bashward.guards.mounts.ownership import BORROWER
 from bashward.sandbox import SandboxSpec, create_sandbox
 from bashward.sandbox.exec.framing import ReportSplitter
-from bashward.workspace.ownership import BORROWER
 
 HOME = Path("/home/u")
 

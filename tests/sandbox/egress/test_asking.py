@@ -9,10 +9,10 @@ import pytest
 from bashward import Approval, AsyncBashTool, BashTool, Config, TerminalApprover
 from bashward.cli.options import load_config
 from bashward.config.recommended import with_recommended
-from bashward.egress.dial import Refused
-from bashward.egress.rules import Destination
+from bashward.guards.network.dial import Refused
+from bashward.guards.network.rules import Destination
+from bashward.session import hosts
 from bashward.tool.approval import saved_rules
-from bashward.tool.session import hosts
 from tests.support.backends import open_config, until
 from tests.support.egress import ADDRESS, Proxy, serving
 

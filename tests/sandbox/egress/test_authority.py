@@ -6,7 +6,7 @@ import ssl
 import pytest
 
 from bashward.config.hosts import HostRule
-from bashward.egress.authority import Authority
+from bashward.guards.network.authority import Authority
 from tests.support.egress import ADDRESS, Proxy, UpstreamHandler, serving
 
 

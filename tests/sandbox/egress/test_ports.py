@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from bashward import BashTool, Config
-from bashward.egress import relayed
 from bashward.errors import ConfigError, SandboxError
+from bashward.guards.network import relayed
 from tests.support.backends import open_config, until
 from tests.support.container import merged
 from tests.support.egress import make_certificate, serving

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bashward.egress import connections, reports
+from bashward.guards.network import connections, reports
 from tests.support.egress import ADDRESS, Proxy, UpstreamHandler, make_certificate, serving
 
 HELLO = b"hello from outside\n"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from bashward.egress import relay as relay_module
-from bashward.egress.relay import Relay
-from bashward.egress.wire import copy
+from bashward.guards.network import relay as relay_module
+from bashward.guards.network.relay import Relay
+from bashward.guards.network.wire import copy
 
 pytestmark = pytest.mark.anyio
 HERE = ipaddress.ip_address("127.0.0.1")

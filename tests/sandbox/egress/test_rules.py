@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bashward.config import Config
-from bashward.egress.rules import Allowlist, Destination, address_kind
-from bashward.egress.trust import trust_settings
-from bashward.egress.upstream import Routes
 from bashward.errors import ConfigError
+from bashward.guards.network.rules import Allowlist, Destination, address_kind
+from bashward.guards.network.trust import trust_settings
+from bashward.guards.network.upstream import Routes
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 def bash(open_tool, tmp_path_factory):
     limits = {"memory": "96M", "processes": 30, "cpus": 1, "disk": "8M"}
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr("bashward.local.limits.limiter.find_cgroup_parents", list)
+        monkeypatch.setattr("bashward.guards.limits.limiter.find_cgroup_parents", list)
         with open_tool(tmp_path_factory.mktemp("workspace"), limits=limits) as tool:
             yield tool
 

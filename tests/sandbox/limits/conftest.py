@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from bashward import BashTool, Config
-from bashward.local.limits import limiter
+from bashward.guards.limits import limiter
 
 
 @pytest.fixture(params=["watching", pytest.param("cgroup", marks=pytest.mark.root)])

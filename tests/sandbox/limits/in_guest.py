@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from bashward import BashTool, Config
-from bashward.local.limits import hierarchy
+from bashward.guards.limits import hierarchy
 
 COMMANDS = {
     "memory": "python3 -c 'b\"x\" * (200 << 20)'; echo status $?",

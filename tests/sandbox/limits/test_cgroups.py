@@ -9,8 +9,8 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import ConfigError
-from bashward.local.limits.cgroup import remove_stale
-from bashward.local.limits.hierarchy import parse_mounts
+from bashward.guards.limits.cgroup import remove_stale
+from bashward.guards.limits.hierarchy import parse_mounts
 
 V2 = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (
@@ -40,7 +40,7 @@ def test_each_hierarchy_is_found_apart(mountinfo, membership, own):
 
 
 def test_only_the_groups_of_dead_hosts_are_cleared(tmp_path):
-    program = "from bashward.local.limits.cgroup import _owner; print(_owner(), flush=True); input()"
+    program = "from bashward.guards.limits.cgroup import _owner; print(_owner(), flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", program], stdin=-1, stdout=-1, text=True) as host:
         live = host.stdout.readline().strip()
         _, namespace, pid, born, _ = live.split("-")

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from bashward.workspace.usage.meter import DiskMeter
-from bashward.workspace.usage.walk import Walk
+from bashward.guards.limits.disk_meter import DiskMeter
+from bashward.guards.limits.walk import Walk
 from tests.support.waiting import eventually
 
 MB = 1 << 20

@@ -9,11 +9,11 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import BashwardWarning
-from bashward.local.limits import Limiter, limiter
-from bashward.local.limits.hierarchy import CgroupParent, find_cgroup_parents
-from bashward.local.limits.monitor import LimitMonitor
-from bashward.local.limits.procfs import Procfs
-from bashward.local.limits.watcher import shared_watcher
+from bashward.guards.limits import Limiter, limiter
+from bashward.guards.limits.hierarchy import CgroupParent, find_cgroup_parents
+from bashward.guards.limits.monitor import LimitMonitor
+from bashward.guards.limits.procfs import Procfs
+from bashward.guards.limits.watcher import shared_watcher
 from bashward.sandbox import SandboxSpec
 from tests.support.waiting import eventually
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bashward.local.limits.memory import MemoryLimit
+from bashward.guards.limits.memory import MemoryLimit
 
 pytestmark = pytest.mark.usefixtures("means")
 

@@ -7,9 +7,9 @@ import pytest
 
 from bashward import Status
 from bashward.errors import ConfigError
-from bashward.local.limits import limiter
-from bashward.local.limits.calls import CallTracker
-from bashward.local.limits.processes import ProcessLimit
+from bashward.guards.limits import limiter
+from bashward.guards.limits.calls import CallTracker
+from bashward.guards.limits.processes import ProcessLimit
 
 NOTICE = "process limit of 20 reached"
 START = """

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from bashward.workspace.usage import walk
-from bashward.workspace.usage.meter import DiskMeter
-from bashward.workspace.usage.walk import TooMany, Walk
+from bashward.guards.limits import walk
+from bashward.guards.limits.disk_meter import DiskMeter
+from bashward.guards.limits.walk import TooMany, Walk
 
 MB = 1 << 20
 

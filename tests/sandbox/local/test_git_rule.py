@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bashward.workspace import protection
+from bashward.guards.mounts import protection
 from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio

@@ -5,8 +5,8 @@ import errno
 import pytest
 
 from bashward.errors import BashwardWarning, SandboxError
-from bashward.workspace import protection
-from bashward.workspace.mirror.tree import Tree
+from bashward.guards.git.mirror.tree import Tree
+from bashward.guards.mounts import protection
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio

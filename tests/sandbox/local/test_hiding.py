@@ -5,10 +5,11 @@ import pytest
 from bashward import Config
 from bashward.config.recommended import with_recommended
 from bashward.errors import ConfigError
+from bashward.files import env_files
+from bashward.files.hidden import may_hide
+from bashward.guards.mounts import protection
+from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox import SandboxSpec
-from bashward.workspace import env_files, protection
-from bashward.workspace.hidden import may_hide
-from bashward.workspace.plan import find_hidden
 from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio

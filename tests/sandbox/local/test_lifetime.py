@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from bashward.errors import SandboxError
-from bashward.local.limits.hierarchy import find_cgroup_parents
+from bashward.guards.limits.hierarchy import find_cgroup_parents
 from tests.support.sandboxes import Box, processes_named, until
 
 pytestmark = pytest.mark.anyio

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from bashward import BashTool
+from bashward.backends.local import toolchain_folders
 from bashward.config import state_directory
-from bashward.local import toolchain_folders
 from tests.support.backends import open_config
 from tests.support.sandboxes import Box, on_host
 

@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from bashward.errors import SandboxError
-from bashward.transfer import download, upload
-from bashward.transfer.helper import PIECE, Helper
+from bashward.files.transfer import download, upload
+from bashward.files.transfer.helper import PIECE, Helper
 from tests.support.transfer import fill, picture
 
 pytestmark = pytest.mark.anyio

@@ -8,10 +8,10 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import SandboxError
+from bashward.files.transfer import download, upload
+from bashward.files.transfer.helper import Helper
+from bashward.files.transfer.rules import GIT, HIDDEN, PRIVATE
 from bashward.sandbox import SandboxSpec
-from bashward.transfer import download, upload
-from bashward.transfer.helper import Helper
-from bashward.transfer.rules import GIT, HIDDEN, PRIVATE
 from tests.support.transfer import fill, picture, started
 
 pytestmark = pytest.mark.anyio

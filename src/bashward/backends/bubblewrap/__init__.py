@@ -1,7 +1,7 @@
 """The default back end: Linux namespaces, set up by bubblewrap. See docs/security.md."""
 
-from bashward import egress
 from bashward.backends.bubblewrap.sandbox import Bubblewrap
+from bashward.guards import network as egress
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
 

@@ -7,8 +7,8 @@ import socket
 from pathlib import Path
 
 from bashward.config.hosts import Address
-from bashward.egress.inside import Listener, SocketListener, family_of
-from bashward.egress.wire import Wire, connect_socket, ready
+from bashward.guards.network.inside import Listener, SocketListener, family_of
+from bashward.guards.network.wire import Wire, connect_socket, ready
 from bashward.host import fork
 from bashward.host.child import python_command, reap, start_child
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.guards.mounts.plan import ProtectedPath
+from bashward.guards.mounts.protection import Protection
 from bashward.host import procfs
 from bashward.host.child import python_command, run_child
 from bashward.host.folder import SHARED
 from bashward.host.workers import file_worker
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.workspace.plan import ProtectedPath
-from bashward.workspace.protection import Protection
 
 # Read now, before any command runs, in case this package is installed in the workspace.
 _REMOUNT = Path(__file__).with_name("remount.py").read_text()

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from bashward.backends.bubblewrap.view import Bind
 from bashward.errors import SandboxError
+from bashward.guards.mounts.plan import inside
 from bashward.host import linux
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
-from bashward.workspace.plan import inside
 
 _UNUSED_ID = 1_900_000_000  # above what useradd, systemd and container engines give out
 _UNUSED_SMALL_ID = 65_533  # in a container that has only 16 bits of ids

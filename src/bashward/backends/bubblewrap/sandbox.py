@@ -15,29 +15,29 @@ from bashward.backends.bubblewrap.view import (
     Bind,
     View,
     build_view,
+    create_folders,
     fill_shims,
-    furnish,
     hosts_mounts,
     mount_arguments,
     passwd_mounts,
     with_protection,
 )
-from bashward.egress import Egress
+from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
+from bashward.backends.local.seccomp import compiled_filter
+from bashward.backends.local.toolchains import toolchain_variables
 from bashward.errors import SandboxError
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.git import settings as git
+from bashward.guards.git.sharing import own_repository
+from bashward.guards.limits import Limiter
+from bashward.guards.mounts.home import KeptHome, install_variables
+from bashward.guards.mounts.plan import check_workspace, find_shares, inside
+from bashward.guards.network import Egress
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
 from bashward.host.folder import SHARED
 from bashward.host.workers import cleaner, file_worker
-from bashward.local.limits import Limiter
-from bashward.local.sandbox import LocalSandbox, find_bash, launcher_path
-from bashward.local.seccomp import compiled_filter
-from bashward.local.toolchains import toolchain_variables
 from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec, Traits
-from bashward.workspace import git
-from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
-from bashward.workspace.home import KeptHome, install_variables
-from bashward.workspace.plan import check_workspace, find_shares, inside
-from bashward.workspace.sharing import own_repository
 
 _SECCOMP_FD, _INFO_FD = 3, 4
 _ISOLATION = (
@@ -238,7 +238,7 @@ class Bubblewrap(LocalSandbox):
     def _run(self, binds: list[Bind], bash: str, link: int, info: int) -> int:
         """Start bubblewrap. This runs on the thread that starts processes."""
         assert self._view is not None
-        furnish(self._view, self._owner)
+        create_folders(self._view, self._owner)
         uid, gid, self._user = _GUEST if self._owner else (os.getuid(), os.getgid(), _user_name())
         binds = [*binds, *passwd_mounts(self._user, uid, gid, self._view.home, self._shared)]
         binds += hosts_mounts(self._shared)

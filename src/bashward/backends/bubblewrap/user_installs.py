@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bashward.workspace.mirror.tree import Owner, Stamp, Tree
+from bashward.guards.git.mirror.tree import Owner, Stamp, Tree
 
 HOSTS_LOCAL = Path("/run/host-local")
 """Where commands find what the host has in ~/.local. Their own ~/.local links to it."""

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from bashward.backends.bubblewrap.user_installs import HOSTS_LOCAL, copy_shims, is_installed_to, link_into
+from bashward.backends.local.toolchain_folders import find_toolchains
+from bashward.backends.local.toolchains import SYSTEM_FOLDERS
+from bashward.guards.explain import find_unshared
+from bashward.guards.git.sharing import leading_folder
+from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, trace
 from bashward.host.folder import SHARED, publish
-from bashward.local.toolchain_folders import find_toolchains
-from bashward.local.toolchains import SYSTEM_FOLDERS
-from bashward.workspace.explain import find_unshared
-from bashward.workspace.plan import ProtectedPath, Shares, inside, trace
-from bashward.workspace.sharing import leading_folder
 
 _SPARE_HOME = Path("/run/home")
 
@@ -133,7 +133,7 @@ def _depth(bind: Bind) -> int:
     return len(bind.target.parts)
 
 
-def furnish(view: View, owner: tuple[int, int] | None) -> None:
+def create_folders(view: View, owner: tuple[int, int] | None) -> None:
     """Make the private folders ready for a start. No command may be running."""
     for bind in view.binds:
         if bind.origin == "ours" and bind.writable:
@@ -148,7 +148,7 @@ def furnish(view: View, owner: tuple[int, int] | None) -> None:
 
 
 def fill_shims(view: View, owner: tuple[int, int] | None) -> None:
-    """After `furnish`, and before any command runs. It need not hold up bubblewrap."""
+    """After `create_folders`, and before any command runs. It need not hold up bubblewrap."""
     for bind in view.shims:
         # Only once, so that no link which a command left in the folder is ever written through.
         if not (mark := bind.source.with_name(f"{bind.source.name}.filled")).exists():

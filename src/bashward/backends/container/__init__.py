@@ -1,8 +1,8 @@
 """The `container` back end: Docker or Podman, through the Docker Engine API."""
 
-from bashward import egress
 from bashward.backends.container import doctor
 from bashward.backends.container.sandbox import ContainerSandbox
+from bashward.guards import network as egress
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
 

@@ -14,13 +14,13 @@ from bashward.backends.container.request import EngineFacts, Identity, Mount, is
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.backends.container.snapshots import Snapshot
 from bashward.errors import ConfigError, SandboxError
+from bashward.guards.explain import Guards
+from bashward.guards.limits.disk_meter import DiskMeter
 from bashward.host.folder import SHARED, Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.exec import ExecStream, Receiver
 from bashward.sandbox.program import Program, Programs
 from bashward.sandbox.protocol import NO_WORKSPACE, Process, SandboxSpec
-from bashward.workspace.explain import Guards
-from bashward.workspace.usage.meter import DiskMeter
 
 _HOSTS = b"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 bashward\n"
 _VOLUMES = """

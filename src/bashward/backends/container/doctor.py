@@ -13,11 +13,11 @@ from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvi
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
 from bashward.config import Config, format_size
 from bashward.errors import BashwardError, SandboxError, StartError
+from bashward.guards.mounts.ownership import restore_abandoned_ownership
 from bashward.host.folder import Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.backend import Backend, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
-from bashward.workspace.ownership import restore_abandoned_ownership
 
 _STARTING_SECONDS = 600
 

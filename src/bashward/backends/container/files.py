@@ -11,16 +11,16 @@ from pathlib import Path, PurePosixPath
 
 from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
+from bashward.guards.explain import find_unshared
+from bashward.guards.git.sharing import leading_folder, own_repository
+from bashward.guards.mounts.home import KeptHome
+from bashward.guards.mounts.ownership import TemporaryOwnership, needs_chown
+from bashward.guards.mounts.plan import find_shares, inside
 from bashward.host.child import find_program
 from bashward.host.folder import SHARED, Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.exec import HOME
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.workspace.explain import find_unshared
-from bashward.workspace.home import KeptHome
-from bashward.workspace.ownership import TemporaryOwnership, needs_chown
-from bashward.workspace.plan import find_shares, inside
-from bashward.workspace.sharing import leading_folder, own_repository
 
 _QUICK_CHOWN_SECONDS = 0.02
 # What is missing here is missing from the image, and the host's copy would be no help.

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from bashward.backends.container.request import Mount
 from bashward.errors import SandboxError
+from bashward.guards.mounts.plan import ProtectedPath, inside
+from bashward.guards.mounts.protection import Protection
+from bashward.guards.mounts.secrets import Moment, version
 from bashward.host.child import make_room_for_descriptors
 from bashward.sandbox.protocol import Incident, SandboxSpec
-from bashward.workspace.plan import ProtectedPath, inside
-from bashward.workspace.protection import Protection
-from bashward.workspace.secrets import Moment, version
 
 
 class ContainerProtection(Protection):

@@ -8,8 +8,8 @@ from typing import Any
 
 from bashward.config import Config
 from bashward.errors import SandboxError
+from bashward.guards.mounts.ownership import BORROWER
 from bashward.sandbox.exec import HOME, OWN_PROCESSES
-from bashward.workspace.ownership import BORROWER
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 FOLDER_LABEL = "bashward.folder"

@@ -28,20 +28,20 @@ from bashward.backends.container.request import (
     own_proxies,
 )
 from bashward.config import Config, format_size
-from bashward.egress.relayed import RelayedEgress
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.git import settings as git
+from bashward.guards.limits.disk import DiskLimit
+from bashward.guards.limits.disk_meter import DiskMeter
+from bashward.guards.mounts.home import install_variables
+from bashward.guards.mounts.plan import check_workspace
+from bashward.guards.network.relayed import RelayedEgress
 from bashward.host.cancelling import to_the_end
 from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
-from bashward.local.limits.disk import DiskLimit
 from bashward.sandbox.exec import HOME, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
-from bashward.workspace import git
-from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
-from bashward.workspace.home import install_variables
-from bashward.workspace.plan import check_workspace
-from bashward.workspace.usage.meter import DiskMeter
 
 _T = TypeVar("_T")
 _READ_ONLY = "the image's files are read-only; the workspace, /tmp and $HOME are writable (sandbox.write)"

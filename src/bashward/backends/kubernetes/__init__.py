@@ -2,8 +2,8 @@
 
 from types import MappingProxyType
 
-from bashward import egress
 from bashward.backends.kubernetes import cleanup, doctor, sandbox
+from bashward.guards import network as egress
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
 _NO_HOST_PATHS = "a pod cannot see the host's paths; upload the files, or mount a volume in kubernetes.pod"

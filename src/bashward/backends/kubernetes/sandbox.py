@@ -16,18 +16,18 @@ from bashward.backends.kubernetes.manifests import KEEPER, SHELL, WORKSPACE
 from bashward.backends.kubernetes.network import require_isolation
 from bashward.backends.kubernetes.streams import WebSocketStream, run_once
 from bashward.config import Config, format_size
-from bashward.egress.relayed import RelayedEgress
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.files.transfer import upload
+from bashward.files.transfer.rules import HIDDEN, PRIVATE
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.git import settings as git
+from bashward.guards.mounts.home import install_variables
+from bashward.guards.mounts.plan import check_workspace
+from bashward.guards.network.relayed import RelayedEgress
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.transfer import upload
-from bashward.transfer.rules import HIDDEN, PRIVATE
-from bashward.workspace import git
-from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
-from bashward.workspace.home import install_variables
-from bashward.workspace.plan import check_workspace
 
 _FILES_LOST = (
     "all files written in it are lost, and the next command gets a fresh copy of the host's workspace"

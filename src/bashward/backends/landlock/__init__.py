@@ -2,12 +2,12 @@
 
 from types import MappingProxyType
 
-from bashward import egress
 from bashward.backends.landlock.closed_folders import close_abandoned
 from bashward.backends.landlock.sandbox import Landlock
+from bashward.guards import network as egress
+from bashward.guards.mounts.ownership import restore_abandoned_ownership
 from bashward.host.workers import file_worker
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
-from bashward.workspace.ownership import restore_abandoned_ownership
 
 _CANNOT_HIDE = "it cannot hide a file in the workspace; move such files out, and remove the key"
 

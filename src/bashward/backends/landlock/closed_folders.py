@@ -15,7 +15,7 @@ import struct
 from pathlib import Path
 
 from bashward.config import state_directory
-from bashward.workspace.ownership import BORROWER
+from bashward.guards.mounts.ownership import BORROWER
 
 SEARCH, LIST = 0o1, 0o5
 

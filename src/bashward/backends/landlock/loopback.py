@@ -6,8 +6,8 @@ import os
 import socket
 
 from bashward.config.hosts import Address
-from bashward.egress.inside import Listener, SocketListener, host_socket
-from bashward.egress.wire import Wire, connect_socket, ready
+from bashward.guards.network.inside import Listener, SocketListener, host_socket
+from bashward.guards.network.wire import Wire, connect_socket, ready
 from bashward.host import fork
 
 _PATIENCE_SECONDS = 30

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.guards.git.repository import find_repository
+from bashward.guards.mounts.placeholders import parent_of
+from bashward.guards.mounts.plan import Shares, plan_protection
 from bashward.sandbox.protocol import Incident, SandboxSpec
-from bashward.workspace.placeholders import parent_of
-from bashward.workspace.plan import Shares, plan_protection
-from bashward.workspace.repository import find_repository
 
 _MOST_BYTES = 64 << 20
 _MOST_DEPTH = 16

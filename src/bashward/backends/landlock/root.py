@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bashward.backends.landlock.closed_folders import LIST, SEARCH, Opening
 from bashward.errors import StartError
-from bashward.workspace.ownership import BORROWER, TemporaryOwnership, needs_chown
+from bashward.guards.mounts.ownership import BORROWER, TemporaryOwnership, needs_chown
 
 AS_A_USER = "run bashward as an ordinary user who owns the workspace (`USER` in a Dockerfile)"
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from bashward.errors import StartError
+from bashward.guards.mounts.plan import inside
 from bashward.host import linux
-from bashward.workspace.plan import inside
 
 OLDEST = 4
 """TCP rules (Linux 6.7). Without them the kernel could not be trusted with a call on any socket."""

@@ -14,23 +14,23 @@ from bashward.backends.landlock.loopback import Loopback
 from bashward.backends.landlock.restoring import GitRestorer
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
-from bashward.egress import Egress
-from bashward.egress.clients import add_java_properties
+from bashward.backends.local.sandbox import find_bash, launcher_path
+from bashward.backends.local.seccomp import compiled_filter
+from bashward.backends.local.toolchains import toolchain_variables
+from bashward.backends.local.tree import TreeSandbox
 from bashward.errors import BashwardWarning, SandboxError, StartError
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.git import settings as git
+from bashward.guards.git.repository import find_repository
+from bashward.guards.limits import Limiter
+from bashward.guards.mounts.home import KeptHome, install_variables
+from bashward.guards.mounts.plan import check_workspace, find_hidden, find_shares, inside
+from bashward.guards.network import Egress
+from bashward.guards.network.clients import add_java_properties
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, start_child
 from bashward.host.workers import file_worker
-from bashward.local.limits import Limiter
-from bashward.local.sandbox import find_bash, launcher_path
-from bashward.local.seccomp import compiled_filter
-from bashward.local.toolchains import toolchain_variables
-from bashward.local.tree import TreeSandbox
 from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
-from bashward.workspace import git
-from bashward.workspace.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
-from bashward.workspace.home import KeptHome, install_variables
-from bashward.workspace.plan import check_workspace, find_hidden, find_shares, inside
-from bashward.workspace.repository import find_repository
 
 _MOST_NAMED = 3
 _ONLY_WRITABLE = "commands can write to the workspace, $TMPDIR and $HOME, but not to /tmp or the system"

@@ -6,8 +6,8 @@ import os
 import socket
 
 from bashward.backends.landlock import ruleset
+from bashward.backends.local.seccomp import FCHMODAT2
 from bashward.host import linux
-from bashward.local.seccomp import FCHMODAT2
 
 # Other programs of the same user keep memory and queues under names that Landlock does not see.
 _SHARED_WITH_THE_HOST = """

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.backends.landlock.ruleset import READ, USE, USE_AND_ADD, WRITE
+from bashward.backends.local.toolchain_folders import find_toolchains
+from bashward.backends.local.toolchains import SYSTEM_FOLDERS
 from bashward.errors import ConfigError
+from bashward.guards.explain import find_unshared
+from bashward.guards.mounts.plan import Shares, inside, trace
 from bashward.host.folder import IN_MEMORY, base_folder
-from bashward.local.toolchain_folders import find_toolchains
-from bashward.local.toolchains import SYSTEM_FOLDERS
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.workspace.explain import find_unshared
-from bashward.workspace.plan import Shares, inside, trace
 
 _LEADS_OUT = re.compile(r"(?<![\w.~/-])(?:\.\.)?/[^\s:'\"`\u2018\u2019]+")
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx")

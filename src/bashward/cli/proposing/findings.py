@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from bashward.config.hosts import WEB_PORTS, parse_host
-from bashward.egress.rules import Destination, address_kind
+from bashward.guards.network.rules import Destination, address_kind
 
 MOST_HOSTS = 50
 _PORTS = {"http": 80, "https": 443, "ssh": 22}

@@ -21,10 +21,10 @@ from urllib.parse import urljoin, urlsplit
 from bashward.cli.proposing.findings import Findings, destination_of, is_private
 from bashward.cli.proposing.mirrors import cargo_mirrors, maven_mirrors, without_logins
 from bashward.config.hosts import parse_host
-from bashward.egress.rules import Destination, address_kind
-from bashward.egress.trust import SYSTEM_BUNDLES
-from bashward.egress.upstream import Routes
 from bashward.errors import ConfigError
+from bashward.guards.network.rules import Destination, address_kind
+from bashward.guards.network.trust import SYSTEM_BUNDLES
+from bashward.guards.network.upstream import Routes
 from bashward.host.child import find_program
 
 _PATIENCE_SECONDS = 30

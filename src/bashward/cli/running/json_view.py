@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from bashward.agent import events
 from bashward.checkpoints.values import Change
 from bashward.cli.changes import Row
-from bashward.tool.jobs.info import Job
+from bashward.jobs.info import Job
 
 VERSION = 1
 LIVE_CHARS = 1_000_000

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward import BashTool
-from bashward.checkpoints.entries import visible
+from bashward.checkpoints import methods
+from bashward.checkpoints.last_tool import last_tool
 from bashward.checkpoints.restore import Conflict
 from bashward.checkpoints.risky import host_may_run
 from bashward.checkpoints.values import Change
@@ -14,9 +15,8 @@ from bashward.cli.running.json_view import JsonView
 from bashward.cli.running.text_view import TextView
 from bashward.config import Config
 from bashward.errors import BashwardError
+from bashward.files.entries import visible
 from bashward.tool.base import runner_of
-from bashward.tool.checkpoints import methods
-from bashward.tool.checkpoints.last_tool import last_tool
 
 HELP = "/diff shows what has changed, and /undo takes back the last call."
 _USAGE = "usage: /diff [stat], /undo [all | ID] [force], /checkpoints"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from bashward.tool.approval.request import Approval, ApprovalRequest, Approver
+from bashward.session.approval import Approval, ApprovalRequest, Approver
 
 AGAIN_SECONDS = 10
 """A second Ctrl-C within this time is meant for the run, even if the next command has begun."""

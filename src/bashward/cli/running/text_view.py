@@ -12,15 +12,15 @@ import typer
 from rich.cells import chop_cells
 
 from bashward.agent import events
+from bashward.checkpoints import reports
 from bashward.checkpoints.values import Change
 from bashward.cli.changes import STYLES, Row, files
 from bashward.cli.running.pulse import Pulse
 from bashward.cli.running.wrapping import WordWrap
+from bashward.jobs.info import Job
 from bashward.output import printable
-from bashward.tool.checkpoints import reports
-from bashward.tool.jobs.info import Job
+from bashward.session.answer import brief
 from bashward.tool.result import Result, Status
-from bashward.tool.session.answer import brief
 
 LIVE_CHARS = 30_000
 LAST_LINES = 20

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from bashward.integrations._lines import BadLine, decoded, lines_of
 from bashward.integrations._serve import protocol
 from bashward.integrations._serve.protocol import Json
-from bashward.tool.approval.request import Approval
+from bashward.session.approval import Approval
 
 MAX_WAITING_BYTES = 64 << 20
 MOST_AT_ONCE = 32

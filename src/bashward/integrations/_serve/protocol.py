@@ -7,7 +7,7 @@ from typing import Any
 from bashward.checkpoints.values import Change
 from bashward.integrations._lines import BadLine
 from bashward.sandbox.program import ProcessResult
-from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.session.approval import Approval, ApprovalRequest
 
 Json = dict[str, Any]
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
+from bashward.checkpoints import methods
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._lines import BadLine
 from bashward.integrations._serve import protocol
 from bashward.integrations._serve.inbox import Inbox, Request
 from bashward.integrations._serve.protocol import Json
-from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.session.approval import Approval, ApprovalRequest
+from bashward.session.blocks import ToolUse, read_block
 from bashward.tool.base import runner_of
-from bashward.tool.checkpoints import methods
 from bashward.tool.editor import TextEditorTool
-from bashward.tool.messages.blocks import ToolUse, read_block
 from bashward.tool.result import Status, tool_result
 from bashward.tool.sync_tool import BashTool
 

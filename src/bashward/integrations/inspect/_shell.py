@@ -39,7 +39,7 @@ def bash(
         config: A bashward config file. In a `bashward` sandbox, the default is that sandbox's own.
     """
     from bashward.integrations._unattended import unattended
-    from bashward.tool.messages.definitions import BASH_DESCRIPTION, bash_schema
+    from bashward.session.definitions import BASH_DESCRIPTION, bash_schema
 
     settings = unattended(config)
     shells: dict[tuple[SandboxEnvironment, str | None], AsyncBashTool] = {}

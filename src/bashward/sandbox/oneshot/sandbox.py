@@ -121,7 +121,7 @@ class _OneShotSandbox(Sandbox):
             await self._link.ask(("signal", number, _list(targets)))
 
     async def end_processes(self) -> None:
-        async with self.roll_call:
+        async with self.spawn_lock:
             if ["stuck"] in await self._link.ask(self._spare(), ("end",)):
                 raise SandboxError("processes in the sandbox do not end when killed")
 
@@ -164,7 +164,7 @@ class _OneShotSandbox(Sandbox):
             encode(text.sign),
             int(text.drains),
         )
-        async with self.roll_call:
+        async with self.spawn_lock:
             return ["stuck"] not in await self._link.ask(self._spare(), stop)
 
     def _spare(self) -> Request:

@@ -1,6 +1,6 @@
 """Asking a person or a program whether a call may run."""
 
 # Pickled approvals name this module.
-from bashward.tool.approval.request import Approval, ApprovalRequest
+from bashward.session.approval import Approval, ApprovalRequest
 
 __all__ = ["Approval", "ApprovalRequest"]

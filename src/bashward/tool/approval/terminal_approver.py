@@ -9,8 +9,8 @@ from pathlib import Path
 from bashward.errors import ConfigError
 from bashward.host import fork
 from bashward.output import printable
+from bashward.session.approval import Approval, ApprovalRequest
 from bashward.tool.approval import saved_rules, terminal
-from bashward.tool.approval.request import Approval, ApprovalRequest
 
 # A process has one terminal, however many shells and approvers it has.
 _one_question_at_a_time = fork.process_lock()

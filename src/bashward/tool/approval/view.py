@@ -15,7 +15,7 @@ from rich.text import Text
 
 from bashward.output import printable
 from bashward.policy import Part, Verdict
-from bashward.tool.approval.request import ApprovalRequest
+from bashward.session.approval import ApprovalRequest
 
 _IN_QUESTION = "bold underline"
 _STAND_IN = "reverse"

@@ -9,16 +9,16 @@ from bashward.errors import AuditError, SandboxError
 from bashward.host.threads import examine
 from bashward.output import Capture, find_placeholder
 from bashward.policy import Verdict
+from bashward.session.answer import brief
+from bashward.session.blocks import BashInput, read_input
+from bashward.session.call import Call, Interrupted
+from bashward.session.gate import scanner_ready
+from bashward.session.live import FollowedCapture
+from bashward.session.path import Operation, OutOfTime, Performed, Proposal
+from bashward.session.session import Session
 from bashward.shell import Outcome
 from bashward.tool.bash.running import RunningCommand
-from bashward.tool.messages.blocks import BashInput, read_input
 from bashward.tool.result import Result, Status
-from bashward.tool.session.answer import brief
-from bashward.tool.session.call import Call, Interrupted
-from bashward.tool.session.gate import scanner_ready
-from bashward.tool.session.live import FollowedCapture
-from bashward.tool.session.path import Operation, OutOfTime, Performed, Proposal
-from bashward.tool.session.session import Session
 
 _RESTARTED = "the shell was restarted: its directory, variables and processes are gone, and files are kept"
 _WAITS_FOR_ALL = re.compile(r"\bwait[ \t]*(?:$|[;&|#)}]|\d?>)", re.MULTILINE)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from bashward.output import Capture
 from bashward.policy import Decision, Verdict
+from bashward.session.call import Call
+from bashward.session.session import Session
 from bashward.shell import Outcome
 from bashward.tool.result import Status
-from bashward.tool.session.call import Call
-from bashward.tool.session.session import Session
 
 if TYPE_CHECKING:
-    from bashward.tool.jobs.output import JobOutput
+    from bashward.jobs.output import JobOutput
 
 _AFTER_WAIT_SECONDS = 2
 """For a call to end in, after its `job wait` has failed for lack of time."""
@@ -100,7 +100,7 @@ class RunningCommand:
     def _job_output(self) -> "JobOutput | None":
         if self._session.config.limits.on_timeout == "kill":
             return None
-        from bashward.tool.jobs.output import JobOutput
+        from bashward.jobs.output import JobOutput
 
         return JobOutput(self._session.redactor)
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from bashward.errors import BashwardError
 from bashward.host.cancelling import shielded
-from bashward.tool.approval.request import ApprovalRequest, AsyncApprover
+from bashward.session.approval import ApprovalRequest, AsyncApprover
+from bashward.session.call import Call
+from bashward.session.session import Session
 from bashward.tool.runners.lifetime import Lifetime
-from bashward.tool.session.call import Call
-from bashward.tool.session.session import Session
 
 _T = TypeVar("_T")
 

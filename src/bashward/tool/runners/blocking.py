@@ -14,9 +14,9 @@ from typing import Any, Generic, TypeVar
 
 from bashward.errors import BashwardError
 from bashward.host import fork
-from bashward.tool.approval.request import ApprovalRequest, Approver
-from bashward.tool.session.call import Call
-from bashward.tool.session.session import Session
+from bashward.session.approval import ApprovalRequest, Approver
+from bashward.session.call import Call
+from bashward.session.session import Session
 
 _T = TypeVar("_T")
 

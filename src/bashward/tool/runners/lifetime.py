@@ -9,8 +9,8 @@ import weakref
 from collections.abc import AsyncGenerator
 
 from bashward.errors import AuditError
-from bashward.tool.session.path import ABANDONED
-from bashward.tool.session.session import Session
+from bashward.session.path import ABANDONED
+from bashward.session.session import Session
 
 # Most tools are dropped as `main` returns, and `asyncio.run` would cancel a closing that began at once.
 _DROP_SECONDS = 0.05

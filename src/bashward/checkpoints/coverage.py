@@ -1,0 +1,137 @@
+"""Whether the checkpoint holds all that a command could destroy."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from bashward.checkpoints.index import Index
+from bashward.errors import SandboxError
+from bashward.files.entries import REASONS, TOP, Entry, join, parents
+from bashward.policy.losses import GitDiscard, Loss, Removal
+from bashward.sandbox import Sandbox
+
+Gaps = dict[str, str]
+"""Each path that is not covered, and why."""
+
+_MAX_ANSWER = 16 << 20
+_GIT_SECONDS = 30
+_STAGED = "its staged version is only in git's index"
+_OUTSIDE = "outside the workspace"
+# The folder, then revisions, "--" and pathspecs. The variables come first, on stdin.
+_ASK_GIT = r"""
+while IFS= read -r -d '' setting; do export -- "$setting"; done
+git() { command git --no-optional-locks -c core.fsmonitor=false "$@"; }
+cd -- "$1" && shift && top=$(git rev-parse --show-toplevel) && printf '%s\0' "$top" || exit
+revisions=()
+while [[ $1 != -- ]]; do revisions+=("$1") && shift; done
+git status --porcelain -z --no-renames --untracked-files=normal --ignored=matching "$@" || exit
+printf '\0'
+for revision in "${revisions[@]}"; do
+    tree=$(git rev-parse -q --verify "$revision^{tree}" ||
+        git for-each-ref --count=1 --format='%(tree)' "refs/remotes/*/$revision")
+    [[ -z $tree ]] || git diff-index --name-only -z "$tree" "$@" || exit
+done
+printf '\0'
+git ls-files -z -v --full-name "$@" | while IFS= read -r -d '' file; do
+    [[ $file == H* ]] || printf '%s\0' "${file:2}"
+done
+"""
+
+
+async def at_risk(
+    losses: Sequence[Loss], sandbox: Sandbox, environment: dict[str, str]
+) -> tuple[list[Removal], Gaps]:
+    """All as removals, for which git is asked what it would discard; and the gaps that show on the way."""
+    removals = [loss for loss in losses if isinstance(loss, Removal)]
+    gaps: Gaps = {}
+    settings = b"".join(os.fsencode(f"{name}={value}\0") for name, value in environment.items())
+    for loss in dict.fromkeys(loss for loss in losses if isinstance(loss, GitDiscard)):
+        argv = [
+            "bash",
+            "--norc",
+            "-c",
+            f"{{ {_ASK_GIT}}} 2>/dev/null",
+            "git",
+            loss.directory,
+            *loss.revisions,
+        ]
+        try:
+            status, printed = await sandbox.execute(
+                [*argv, "--", *loss.paths], settings, max_output=_MAX_ANSWER, timeout=_GIT_SECONDS
+            )
+        except SandboxError:
+            status, printed = 1, b""
+        if status or len(printed) >= _MAX_ANSWER:
+            gaps[loss.directory] = "git did not say what has changed there"
+            continue
+        top, *fields = os.fsdecode(printed).split("\0")
+        lines = fields[: fields.index("")]
+        is_clean = loss.untracked or loss.ignored
+        # Git says how things are now, but `git reset --hard && git clean -fd` cleans by the old rules.
+        earlier = [each.path for each in removals] + [f"/{line[3:]}" for line in lines if loss.after_staging]
+        new_rules = loss.after_new_rules or any(path.endswith("/.gitignore") for path in earlier)
+        takes = {"??": loss.untracked or loss.after_staging, "!!": loss.ignored or (is_clean and new_rules)}
+        for line in lines:
+            state, path = line[:2], posixpath.normpath(f"{top}/{line[3:]}")
+            if takes.get(state, not is_clean or loss.after_staging):
+                removals.append(Removal(path))
+                if loss.staged and state[0] in "MAT" and state[1] in "MTD" and state != "AA":
+                    gaps[posixpath.relpath(path, sandbox.workspace)] = _STAGED
+        if not is_clean:
+            # Those that differ from a named commit, and those that git was told not to look at.
+            removals += [Removal(f"{top}/{path}") for path in fields[fields.index("") :] if path]
+    return removals, gaps
+
+
+def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_globs: bool) -> Gaps:
+    """With `plain_globs`, a star does not match a leading dot."""
+    gaps: Gaps = {}
+    for removal in removals:
+        path = posixpath.relpath(removal.path, workspace)
+        if path == ".." or path.startswith("../"):
+            gaps[removal.path] = _OUTSIDE
+        elif path == TOP:
+            gaps |= _omitted(index.below(""))
+        elif removal.is_glob and not plain_globs:
+            folder = posixpath.dirname(path.partition("*")[0])
+            gaps |= _check(folder, index, True) if folder else _omitted(index.below(""))
+        else:
+            for each in _expand(path, index) if removal.is_glob else [path]:
+                gaps |= _check(each, index, removal.follows_link)
+    return gaps
+
+
+def _check(path: str, index: Index, follows_link: bool) -> Gaps:
+    for each in (*reversed([*parents(path)]), path):
+        if (entry := index.get(each)) is None:
+            return {}
+        if entry.omitted:
+            return {each: REASONS[entry.omitted]}
+        if stat.S_ISLNK(entry.mode) and (each != path or follows_link):
+            return {each: "a link, which may lead anywhere"}
+    return _omitted(index.below(path))
+
+
+def _omitted(entries: Iterable[tuple[str, Entry]]) -> Gaps:
+    return {
+        path: REASONS[entry.omitted]
+        for path, entry in entries
+        if entry.omitted and not path.endswith("/__pycache__") and path != "__pycache__"
+    }
+
+
+def _expand(pattern: str, index: Index, folder: str = "") -> Iterator[str]:
+    """The paths that it matches. Where we cannot look in, the path that stops us."""
+    first, _, rest = pattern.partition("/")
+    for name, entry in index.entries(folder).items():
+        is_skipped = name == TOP or (name.startswith(".") and not first.startswith("."))
+        if is_skipped or not fnmatchcase(name, first.replace("[", "[[]")):
+            continue
+        if not rest:
+            yield join(folder, name)
+        elif entry.is_folder:
+            yield from _expand(rest, index, join(folder, name))
+        elif entry.is_closed_folder or stat.S_ISLNK(entry.mode):
+            yield f"{join(folder, name)}/{rest}"

@@ -1,0 +1,85 @@
+"""Blocking work on checkpoints, done beside the event loop."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from bashward.files.host_tree import HostTree
+from bashward.files.tree import Tree
+from bashward.host.cancelling import to_the_end
+from bashward.sandbox import Sandbox
+
+_T = TypeVar("_T")
+
+_QUIET_SECONDS = 1.0
+_REDRAW_SECONDS = 0.2
+_LOG_SECONDS = 5.0
+_logger = logging.getLogger("bashward.checkpoints")
+
+
+def is_on_host(sandbox: Sandbox) -> bool:
+    return sandbox.traits.files in ("host", "mounted")
+
+
+def tree_of(sandbox: Sandbox, *, in_use: bool) -> Tree:
+    if is_on_host(sandbox):
+        return HostTree(sandbox.spec.workspace, in_use=in_use)
+    from bashward.files.sandbox_tree import SandboxTree
+
+    return SandboxTree(sandbox, asyncio.get_running_loop())
+
+
+async def aside(work: Callable[[], _T]) -> _T:
+    """Do `work` to its end, even if cancelled.
+
+    It gets a thread of its own: it may wait for the loop, and so for the threads that the loop shares.
+    """
+    done: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, name="bashward-checkpoints", daemon=True).start()
+    return await to_the_end(asyncio.wrap_future(done))
+
+
+class Progress:
+    """Of a first checkpoint that takes long: on the terminal if there is one, and in the log."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr if sys.stderr and sys.stderr.isatty() else None
+        self._next = self._next_log = time.monotonic() + _QUIET_SECONDS
+        self._drawn = False
+
+    def show(self, done: int, found: int) -> None:
+        if (now := time.monotonic()) < self._next:
+            return
+        self._next = now + _REDRAW_SECONDS
+        line = (
+            f"first checkpoint: {done:,} of {found:,} files"
+            if done
+            else f"first checkpoint: {found:,} files found"
+        )
+        self._draw(line)
+        if now >= self._next_log:
+            self._next_log = now + _LOG_SECONDS
+            _logger.info("%s", line)
+
+    def close(self) -> None:
+        if self._drawn:
+            self._draw("")
+
+    def _draw(self, line: str) -> None:
+        if self._terminal:
+            self._drawn = True
+            with contextlib.suppress(OSError):
+                print(f"\r{line}\x1b[K", end="", file=self._terminal, flush=True)

@@ -1,0 +1,1 @@
+"""Keeping the user's git repositories safe from commands."""

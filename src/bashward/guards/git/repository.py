@@ -1,0 +1,172 @@
+"""Finding the files through which a git repository makes git run programs.
+
+Everything read here may have been written by a command, so no path in it is taken on trust.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bashward.guards.git import git_config
+
+_MAX_FILE_BYTES = 1 << 20
+_MAX_INCLUDES = 32
+_MAX_MODULE_DEPTH = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    tree: Path | None
+    """Where its files are, if that is known."""
+    own: Path
+    """The folder with its HEAD and index."""
+    common: Path
+    """The folder with its config, hooks and objects. It differs from `own` in a linked worktree."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    checkouts: tuple[Checkout, ...]
+    """The workspace's, and then those of submodules and of worktrees that lie in the workspace."""
+    other_worktrees: tuple[Path, ...]
+    """The records of worktrees that commands cannot see, and that git would therefore prune."""
+
+    @property
+    def common(self) -> Path:
+        return self.checkouts[0].common
+
+
+def find_repository(workspace: Path) -> Repository | None:
+    """The repository whose top is `workspace`. One that lies elsewhere counts only if it points back."""
+    own = git_folder_of(workspace)
+    if own is None or not os.path.isdir(own):
+        return None
+    linked = own.parent.name == "worktrees" and os.path.isfile(own / "commondir")
+    common = own.parent.parent if linked else own
+    if not common.is_relative_to(workspace) and _tree_of(own) != workspace:
+        return None
+    return _survey(Checkout(workspace, own, common))
+
+
+def repository_at(folder: Path) -> Repository:
+    """The repository of a git folder that is bare, or whose checkout is not known."""
+    return _survey(Checkout(None, folder, folder))
+
+
+def git_folder_of(top: Path) -> Path | None:
+    entry = top / ".git"
+    return _real(entry) if os.path.isdir(entry) else _pointer(entry, "gitdir:")
+
+
+def object_format(common: Path) -> str:
+    return "sha256" if ("extensions.objectformat", "sha256") in _settings(common / "config") else "sha1"
+
+
+def has_own_excludes(checkout: Checkout) -> bool:
+    return any(name == "core.excludesfile" for file in config_files(checkout) for name, _ in _settings(file))
+
+
+def as_pattern(path: str) -> str:
+    """For a list of ignores, or any other place where git takes a glob."""
+    return re.sub(r"[*?[\\ ]", r"\\\g<0>", path).replace("\n", "?")
+
+
+def _survey(first: Checkout) -> Repository:
+    own, common = first.own, first.common
+    checkouts = [first]
+    others = []
+    for record in _folders(common / "worktrees"):
+        if record != own:
+            if (tree := _tree_of(record)) and first.tree and tree.is_relative_to(first.tree):
+                checkouts.append(Checkout(tree, record, common))
+            else:
+                others.append(record)
+    for holder in dict.fromkeys([common, *(checkout.own for checkout in checkouts)]):
+        checkouts += [Checkout(_tree_of(module), module, module) for module in _modules(holder / "modules")]
+    return Repository(tuple(checkouts), tuple(others))
+
+
+def config_files(checkout: Checkout) -> list[Path]:
+    """Every config file that git reads for it, includes too. Some may not exist."""
+    files = [checkout.common / "config"]
+    if any(name == "extensions.worktreeconfig" for name, _ in _settings(files[0])):
+        files.append(checkout.own / "config.worktree")
+    for file in files:
+        for name, value in _settings(file):
+            if name in ("include.path", "includeif.path") and len(files) < _MAX_INCLUDES:
+                files.append(file.parent / os.path.expanduser(value))
+    return list(dict.fromkeys(files))
+
+
+def hook_paths(checkout: Checkout) -> list[Path]:
+    """Its folders of hooks, which may not exist, and the hooks in them that are links to somewhere else."""
+    folders = [checkout.common / "hooks"]
+    for file in config_files(checkout):
+        for name, value in _settings(file):
+            if name == "core.hookspath" and value and checkout.tree:
+                folders.append(checkout.tree / os.path.expanduser(value))
+    return folders + [Path(hook) for folder in folders for hook in _entries(folder) if hook.is_symlink()]
+
+
+def read_small_file(path: Path) -> str:
+    return os.fsdecode(read_file(path, _MAX_FILE_BYTES)).replace("\0", "")
+
+
+def read_file(path: Path, most: int) -> bytes:
+    """The start of a regular file, or nothing. A pipe in its place does not make this wait."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return b""
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, most)) or b""
+    except OSError:
+        return b""
+
+
+def _settings(file: Path) -> Iterator[tuple[str, str]]:
+    """`section.key` in lower case, without any subsection, and the value."""
+    with contextlib.suppress(ValueError):  # git refuses such a file, and so runs nothing from it
+        for key, value in git_config.entries(read_small_file(file)):
+            yield f"{key.section}.{key.name}", value
+
+
+def _pointer(file: Path, prefix: str = "") -> Path | None:
+    text = read_small_file(file).rstrip("\r\n")
+    return (
+        _real(file.parent / text.removeprefix(prefix).lstrip()) if text and text.startswith(prefix) else None
+    )
+
+
+def _tree_of(own: Path) -> Path | None:
+    if entry := _pointer(own / "gitdir"):
+        return entry.parent
+    return next(
+        (_real(own / value) for name, value in _settings(own / "config") if name == "core.worktree"), None
+    )
+
+
+def _modules(folder: Path, depth: int = 0) -> Iterator[Path]:
+    for child in _folders(folder) if depth < _MAX_MODULE_DEPTH else ():
+        if os.path.isfile(child / "HEAD") or os.path.isfile(child / "config"):
+            yield child
+            child = child / "modules"
+        yield from _modules(child, depth + 1)
+
+
+def _folders(folder: Path) -> list[Path]:
+    return sorted(Path(entry) for entry in _entries(folder) if entry.is_dir(follow_symlinks=False))
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

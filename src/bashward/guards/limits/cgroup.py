@@ -1,0 +1,232 @@
+"""One sandbox's group in one hierarchy: made, joined, read and removed."""
+
+import contextlib
+import errno
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from bashward.config.limits import LimitsConfig
+from bashward.guards.limits.hierarchy import HOST_LEAF, CgroupParent, bus_socket, read_text
+
+_PERIOD_MICROSECONDS = 100_000
+ROOM = 4
+"""How many processes may start beyond the limit when a shell must be started or saved."""
+_SCOPE_SECONDS = 10
+_FOREIGN_GRACE_SECONDS = 600
+_NAME = re.compile(r"bashward-(?P<namespace>\d+)-(?P<pid>\d+)-(?P<born>\d+)-\d+")
+_serials = itertools.count()
+
+
+class Cgroup:
+    """Every method raises OSError, except `remove` and the counters."""
+
+    def __init__(self, parent_group: CgroupParent, limits: LimitsConfig) -> None:
+        self.kind = parent_group.kind
+        self.controllers = (
+            parent_group.controllers if limits.memory else parent_group.controllers - {"memory"}
+        )
+        self.parent_group = parent_group
+        self._limits = limits
+        # The sandbox's first process is not the commands' to answer for, nor is bubblewrap, which is in
+        # the group too if it came by `quick_entry`.
+        self._most_tasks = limits.processes + (2 if parent_group.kind == "v1" else 1)
+        self._name = f"{_owner()}{next(_serials)}"
+        self._directory = parent_group.directory / self._name
+
+    @property
+    def quick_entry(self) -> Path | None:
+        """A file that a thread joins by writing 0, which spares it the kernel's wait for every CPU."""
+        return self._directory / "tasks" if self.kind == "v1" else None
+
+    def make(self) -> None:
+        if self.kind == "scope":
+            return
+        remove_stale(self.parent_group.directory)
+        if self.kind == "v2":
+            _enable_controllers(self.parent_group)
+        self._directory.mkdir()
+        if self.kind == "v1":
+            self._limit_v1()
+        else:
+            self._limit_v2()
+
+    def holds(self, pid: int) -> bool:
+        return self.kind != "scope" and str(pid) in read_text(self._directory / "cgroup.procs").split()
+
+    def admit(self, pid: int) -> None:
+        """Blocks for some milliseconds."""
+        if self.kind == "scope":
+            self._start_scope(pid)
+        else:
+            self._write("cgroup.procs", pid)
+
+    def memory_kills(self) -> int:
+        return self._count("memory.oom_control" if self.kind == "v1" else "memory.events", "oom_kill")
+
+    def refused_forks(self) -> int:
+        return self._count("pids.events", "max")
+
+    def make_room(self, wanted: bool) -> None:
+        """Let a few more processes start than there are now, or go back to the limit."""
+        most = self._most_tasks
+        if wanted:
+            most = max(most, int(read_text(self._directory / "pids.current"))) + ROOM
+        self._write("pids.max", most)
+
+    def remove(self) -> bool:
+        """Whether it is gone. It is not while processes are still on their way out."""
+        if self.kind != "scope":
+            try:
+                self._directory.rmdir()
+            except OSError as error:
+                return error.errno != errno.EBUSY
+        return True
+
+    def _limit_v1(self) -> None:
+        limits = self._limits
+        if "memory" in self.controllers:
+            self._write("memory.limit_in_bytes", limits.memory)
+            if (self._directory / "memory.memsw.limit_in_bytes").exists():
+                self._write("memory.memsw.limit_in_bytes", limits.memory)
+            else:
+                self._write("memory.swappiness", 0)
+            # A group inherits a parent's choice to freeze at the limit instead of killing.
+            if "oom_kill_disable 1" in read_text(self._directory / "memory.oom_control"):
+                self._write("memory.oom_control", 0)
+        if "pids" in self.controllers:
+            self._write("pids.max", self._most_tasks)
+        if "cpu" in self.controllers:
+            try:
+                self._write("cpu.cfs_quota_us", round(limits.cpus * _PERIOD_MICROSECONDS))
+            except OSError as error:
+                # Version 1 refuses a quota above an ancestor's, which then holds in its place.
+                if error.errno != errno.EINVAL:
+                    raise
+
+    def _limit_v2(self) -> None:
+        limits = self._limits
+        if "memory" in self.controllers:
+            self._write("memory.max", limits.memory)
+            if (self._directory / "memory.swap.max").exists():
+                self._write("memory.swap.max", 0)
+        if "pids" in self.controllers:
+            self._write("pids.max", self._most_tasks)
+        if "cpu" in self.controllers:
+            self._write("cpu.max", f"{round(limits.cpus * _PERIOD_MICROSECONDS)} {_PERIOD_MICROSECONDS}")
+
+    def _start_scope(self, pid: int) -> None:
+        """As `systemd-run --scope` does, but for a process that is already there."""
+        unit = f"{self._name}.scope"
+        request = _scope_request(unit, pid, self._limits, self._most_tasks)
+        try:
+            answer = subprocess.run(
+                [shutil.which("busctl") or "busctl", *request],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_SCOPE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise OSError("systemd did not answer") from None
+        if answer.returncode:
+            raise OSError(f"systemd refused a scope: {answer.stderr.strip()}")
+        deadline = time.monotonic() + _SCOPE_SECONDS
+        while not (
+            found := re.search(f"^0::/(.*/{re.escape(unit)})$", read_text(f"/proc/{pid}/cgroup"), re.M)
+        ):
+            if time.monotonic() > deadline:
+                raise OSError("systemd did not move the sandbox into its scope")
+            time.sleep(0.001)
+        self._directory = self.parent_group.directory / found[1]
+        # systemd accepts a limit whose controller it lacks, and sets nothing.
+        for controller in self.controllers:
+            if read_text(self._directory / f"{controller}.max").startswith("max"):
+                raise OSError(f"systemd did not set the scope's {controller} limit")
+
+    def _write(self, name: str, value: int | str) -> None:
+        _write(self._directory / name, value)
+
+    def _count(self, name: str, key: str) -> int:
+        try:
+            # After every call, so with as few system calls as can be.
+            descriptor = os.open(f"{self._directory}/{name}", os.O_RDONLY)
+            try:
+                words = os.read(descriptor, 4096).decode().split()
+            finally:
+                os.close(descriptor)
+            return int(words[words.index(key) + 1])
+        except (OSError, ValueError):
+            return 0
+
+
+def _scope_request(unit: str, pid: int, limits: LimitsConfig, most_tasks: int) -> list[str]:
+    """busctl's arguments."""
+    properties = [
+        f"PIDs au 1 {pid}",
+        # Without this, systemd stops the whole scope when one process in it runs out of memory.
+        "Delegate b true",
+        "CollectMode s inactive-or-failed",
+        f"TasksMax t {most_tasks}",
+        f"CPUQuotaPerSecUSec t {round(limits.cpus * 1_000_000)}",
+        *([f"MemoryMax t {limits.memory}", "MemorySwapMax t 0"] if limits.memory else []),
+    ]
+    return (
+        f"--address=unix:path={bus_socket()} call org.freedesktop.systemd1 /org/freedesktop/systemd1 "
+        f"org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv)) {unit} fail "
+        f"{len(properties)} {' '.join(properties)} 0"
+    ).split()
+
+
+def remove_stale(parent: Path) -> None:
+    """Remove the groups of hosts that were killed. The kernel refuses to remove one that has processes."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino
+    own = _owner()
+    for name in os.listdir(parent):
+        if name.startswith(own) or not (match := _NAME.fullmatch(name)):
+            continue
+        with contextlib.suppress(OSError):
+            if int(match["namespace"]) == namespace:
+                stale = _birth(match["pid"]) != match["born"]
+            else:
+                # We cannot see its host, but a live one's group is empty only for a moment after it is made.
+                stale = time.time() - (parent / name).stat().st_mtime > _FOREIGN_GRACE_SECONDS
+            if stale:
+                (parent / name).rmdir()
+
+
+def _owner() -> str:
+    return f"bashward-{os.stat('/proc/self/ns/pid').st_ino}-{os.getpid()}-{_birth('self')}-"
+
+
+def _birth(pid: str) -> str | None:
+    """When a live process started, which tells it from a later one with the same id."""
+    try:
+        fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if fields[0] == "Z" else fields[19]
+
+
+def _enable_controllers(parent_group: CgroupParent) -> None:
+    control = parent_group.directory / "cgroup.subtree_control"
+    if not (missing := parent_group.controllers - set(read_text(control).split())):
+        return
+    if (parent_group.directory / "cgroup.type").exists():
+        leaf = parent_group.directory / HOST_LEAF
+        leaf.mkdir(exist_ok=True)
+        _write(leaf / "cgroup.procs", os.getpid())
+    _write(control, " ".join(f"+{controller}" for controller in sorted(missing)))
+
+
+def _write(path: Path, value: int | str) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Which host paths a sandbox shares, hides or makes read-only."""

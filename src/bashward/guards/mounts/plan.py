@@ -1,0 +1,342 @@
+"""Which host paths a sandbox shares, and which parts of them it hides or makes read-only.
+
+This reads the file system and changes nothing. Any back end can turn the result into mounts.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bashward.config import config_directory, state_directory
+from bashward.errors import ConfigError
+from bashward.files.env_files import EnvFiles
+from bashward.files.hidden import is_locked_away, match_hide
+from bashward.guards.git.git_index import committed, tracked
+from bashward.guards.git.repository import Checkout, Repository, config_files, find_repository, hook_paths
+from bashward.sandbox.protocol import SandboxSpec
+
+Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
+Reason = Literal["hide", "env", "private", "credential", "git", "read"]
+_STRENGTH: tuple[Kind, ...] = ("pinned", "mirrored", "read-only", "hidden")
+_MAX_LINKS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectedPath:
+    """A mount over one path. What is "pinned" is mounted on itself, so that it cannot be moved."""
+
+    path: Path
+    """It exists, and only its last part can be a link."""
+    kind: Kind
+    shape: Literal["file", "folder", "link"]
+    reason: Reason
+    source: Path | None = None
+    """The copy of what is mirrored, or the host's own folder for a part of it that is shared."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """Resolved host paths that commands see in the same place."""
+
+    writable: tuple[Path, ...]
+    """The workspace comes first."""
+    readable: tuple[Path, ...]
+    links: tuple[Path, ...] = ()
+    """Links on the way from a path as the user spelled it to the path that is shared."""
+
+
+@dataclass(slots=True)
+class Plan:
+    protected: list[ProtectedPath] = field(default_factory=list)
+    """Parents come before what is in them."""
+    missing: dict[Path, Literal["file", "folder"]] = field(default_factory=dict)
+    """What commands must not create. Make each, empty, and plan again: only what exists can be mounted on."""
+    forbidden: list[Path] = field(default_factory=list)
+    """What must not exist, and cannot be stood in for by an empty file."""
+    steering: set[Path] = field(default_factory=set)
+    """Included config files and folders of hooks that lie in a mirrored git folder. Some may not exist."""
+    watched: set[Path] = field(default_factory=set)
+    """The plan holds for as long as none of these appears, changes or goes."""
+
+
+def check_workspace(spec: SandboxSpec) -> None:
+    """Raise ConfigError for a workspace that would put all of the user's files in reach."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    if home.is_relative_to(spec.workspace) and not spec.config.sandbox.allow_broad_workspace:
+        what = "is" if home == spec.workspace else "holds"
+        raise ConfigError(
+            f"the workspace {spec.workspace} {what} your home directory, so commands could read and change "
+            "all of it: choose a project's folder, or set sandbox.allow_broad_workspace = true"
+        )
+
+
+def find_shares(spec: SandboxSpec, repository: Repository | None) -> Shares:
+    """The workspace, its repository, `sandbox.write` and `sandbox.read`. Raises ConfigError."""
+    settings = spec.config.sandbox
+    named = [("write", text) for text in settings.write] + [("read", text) for text in settings.read]
+    routes = [(key, text, *trace(spec.workspace / os.path.expanduser(text))) for key, text in named]
+    writable = [spec.workspace, *(end for key, _, _, end in routes if key == "write")]
+    readable = [end for key, _, _, end in routes if key == "read" and end not in writable[1:]]
+    if repository and not inside(repository.common, writable):
+        only_read = spec.workspace in readable or repository.common in readable
+        (readable if only_read else writable).append(repository.common)
+    if repository and (top := repository.checkouts[0].tree) and os.path.isfile(top / ".git"):
+        readable += [] if inside(top, [*writable, *readable]) else [top / ".git"]
+    private = [trace(path)[1] for path in spec.private]
+    if spec.workspace in private:
+        raise ConfigError(f"the workspace {spec.workspace} is a folder of bashward's own: choose another")
+    links = []
+    for key, text, steps, end in routes:
+        if not text or not os.path.exists(end):
+            raise ConfigError(f"sandbox.{key}: {text!r} does not exist")
+        if inside(end, private):
+            raise ConfigError(
+                f"sandbox.{key}: {text!r} is one of bashward's own files, which commands never see"
+            )
+        for link in filter(os.path.islink, steps):
+            if not inside(link.parent, writable):
+                links.append(link)
+            elif not end.is_relative_to(spec.workspace):
+                raise ConfigError(
+                    f"sandbox.{key}: {text!r} leads through the link {link}, which commands can point "
+                    f"anywhere: name {str(end)!r} instead, if that is what you mean"
+                )
+    return Shares(tuple(dict.fromkeys(writable)), tuple(dict.fromkeys(readable)), tuple(links))
+
+
+def plan_protection(
+    spec: SandboxSpec,
+    shares: Shares,
+    repository: Repository | None,
+    *,
+    credentials: Iterable[Path] = (),
+    git_config: bool = True,
+    hidden: Mapping[Path, Reason] | None = None,
+    mirrored: Sequence[Repository] = (),
+    source: set[Path] | None = None,
+) -> Plan:
+    """The protected paths for `hide`, `protect_git` and our own files.
+
+    The hooks and config of `repository` are made read-only, though its config can be left open. Those of the
+    `mirrored` need not be. `hidden` replaces what the settings name. `source` are the hooks that git has
+    tracked at some time, and gains those that it tracks now.
+    """
+    planner = _Planner(shares)
+    settings = spec.config.sandbox
+    folders = config_directory(), state_directory()
+    for path in spec.private:
+        planner.add(path, "hidden", "private", "folder" if path in folders or not path.suffix else "file")
+    if hidden is None:
+        hidden = dict.fromkeys(match_hide(spec, planner.plan.watched), "hide")
+    for path, reason in hidden.items():
+        planner.add(path, "hidden", reason)
+    for path in credentials:
+        planner.add(path, "hidden", "credential")
+    for path in shares.readable:
+        if path == spec.workspace:
+            planner.put(path, "read-only", "read")
+        elif inside(path.parent, shares.writable):
+            planner.add(path, "read-only", "read")
+    if settings.protect_git and repository:
+        planner.add_repository(repository, git_config)
+    elif settings.protect_git and not mirrored:
+        planner.plan.watched.add(spec.workspace / ".git")
+    for each in mirrored:
+        if each.common == spec.workspace:  # nothing can be mounted in its place
+            planner.add_repository(each, git_config)
+        else:
+            planner.add_mirrored(each, set() if source is None else source)
+    return planner.finish()
+
+
+def unseen_part(repository: Repository, workspace: Path, shares: Shares) -> str:
+    """The workspace's name in a checkout around it of which commands see nothing else. Or else empty."""
+    top = repository.checkouts[0].tree
+    if top is None or top not in workspace.parents or inside(top, [*shares.writable, *shares.readable]):
+        return ""
+    return str(workspace.relative_to(top))
+
+
+def find_hidden(spec: SandboxSpec, shown: set[Path] | None = None) -> list[Path]:
+    """What a sandbox would hide if it started now. `shown` gains what is left out since git shows it."""
+    named: dict[Path, Reason] = {}
+    if spec.config.sandbox.hide_env_files:
+        named = dict.fromkeys(EnvFiles(spec.workspace).find(), "env")
+    named |= dict.fromkeys(match_hide(spec, set()), "hide")
+    repository = find_repository(spec.workspace) if named else None
+    shown = set() if shown is None else shown
+    shown |= shown_by_git(spec, named, repository.checkouts if repository else ())
+    return sorted(named.keys() - shown)
+
+
+def shown_by_git(spec: SandboxSpec, named: Mapping[Path, Reason], checkouts: Sequence[Checkout]) -> set[Path]:
+    """A committed file is no secret. What the user listed in `sandbox.hide` is hidden all the same."""
+    listed = "hide" in spec.config.sandbox.model_fields_set
+    return committed([path for path, reason in named.items() if reason == "env" or not listed], checkouts)
+
+
+def trace(path: Path) -> tuple[list[Path], Path]:
+    """Every folder and link passed on the way to an absolute path, and where that way ends."""
+    steps: list[Path] = []
+    here, ahead, links = "/", str(path).split("/")[::-1], 0
+    while ahead:
+        if (part := ahead.pop()) in ("", ".", ".."):
+            here = os.path.dirname(here) if part == ".." else here
+            continue
+        step = os.path.join(here, part)
+        steps.append(Path(step))
+        try:
+            target = os.readlink(step) if links < _MAX_LINKS else None
+        except OSError:
+            target = None
+        if target is None:
+            here = step
+        else:
+            links += 1
+            here = "/" if target.startswith("/") else here
+            ahead += target.split("/")[::-1]
+    end = Path(here)
+    return [step for step in steps if step != end], end
+
+
+def inside(path: Path, folders: Iterable[Path]) -> bool:
+    """Whether `path` is one of `folders`, or lies in one."""
+    name = str(path) + "/"
+    for folder in map(str, folders):
+        if name.startswith(folder) and (folder == "/" or name[len(folder)] == "/"):
+            return True
+    return False
+
+
+def mentions(lines: str, path: Path, workspace: Path) -> bool:
+    """Whether `lines` name `path`, as a command run in the workspace would."""
+    name = str(path.relative_to(workspace) if inside(path, [workspace]) else path)
+    return name in lines and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", lines) is not None
+
+
+class _Planner:
+    def __init__(self, shares: Shares) -> None:
+        self.plan = Plan()
+        self._shares = shares
+        self._visible = (*shares.writable, *shares.readable)
+        self._protection: dict[Path, ProtectedPath] = {}
+        self._pinned_ways: set[Path] = set()
+        """Resolved folders in view, the way to which has been pinned. A glob has many files in one."""
+
+    def add(
+        self, path: Path, kind: Kind, reason: Reason, stand_in: Literal["file", "folder"] | None = None
+    ) -> None:
+        if (
+            kind == "hidden"
+            and path.parent in self._pinned_ways
+            and os.path.isfile(path)
+            and not path.is_symlink()
+        ):
+            self.plan.watched.add(path)
+            self.put(path, kind, reason)
+            return
+        steps, end = trace(path)
+        movable = [step for step in steps if self._is_writable(step.parent)]
+        wanted = inside(end, self._visible) if kind == "hidden" else self._is_writable(end)
+        if not wanted and not movable:
+            return
+        if kind != "pinned":  # a pinned folder changes all the time, and what matters in it is watched
+            self.plan.watched.update([path, end])
+        if is_locked_away(end):
+            # A command may have locked a folder to keep us from seeing in, and could unlock it again.
+            *_, locked = filter(os.path.lexists, steps)
+            if locked == self._shares.writable[0]:
+                raise ConfigError(f"the workspace {locked} cannot be entered: check its permissions")
+            if self._is_writable(locked):
+                self.plan.watched.add(locked)
+                self.put(locked, "hidden", reason)
+        elif not os.path.exists(end):
+            if not (stand_in and self._is_writable(end)):
+                return
+            self.plan.missing[end] = stand_in
+        elif wanted and end != self._shares.writable[0]:
+            self.put(end, kind, reason)
+        for step in filter(os.path.lexists, movable):
+            self.put(step, "pinned", reason)
+        if end == path and inside(path.parent, self._visible):
+            self._pinned_ways.add(path.parent)
+
+    def add_repository(self, repository: Repository, git_config: bool) -> None:
+        for checkout in repository.checkouts:
+            if checkout.tree and os.path.lexists(entry := checkout.tree / ".git"):
+                self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
+            for path in hook_paths(checkout):
+                self.add(path, "read-only", "git", None if os.path.islink(path) else "folder")
+            for path in config_files(checkout) if git_config else ():
+                self.add(
+                    path,
+                    "read-only",
+                    "git",
+                    "file" if path.parent in (checkout.own, checkout.common) else None,
+                )
+            if checkout.own != checkout.common:
+                self.add(checkout.own / "commondir", "read-only", "git")
+                self.add(checkout.own / "gitdir", "read-only", "git")
+            # This file would send git to another folder for its config and hooks.
+            if (redirect := checkout.common / "commondir") not in self.plan.forbidden:
+                self.plan.forbidden.append(redirect)
+        for record in repository.other_worktrees:
+            self.add(record, "read-only", "git")
+
+    def add_mirrored(self, repository: Repository, source: set[Path]) -> None:
+        """What the mirror of its git folder leaves open: the way to it, and what it names elsewhere."""
+        common, top = repository.common, repository.checkouts[0].tree
+        self.add(common, "pinned", "git")
+        if top and os.path.lexists(entry := top / ".git"):
+            self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
+        for checkout in repository.checkouts:
+            usual = (checkout.common / "config", checkout.own / "config.worktree", checkout.common / "hooks")
+            self.plan.watched.update(usual[::2] if checkout.common == common else ())
+            files, hooks = config_files(checkout), hook_paths(checkout)
+            ends = {
+                path: trace(path)[1] for path in (*files, *hooks) if path not in usual or os.path.islink(path)
+            }
+            self.plan.steering.update(end for end in ends.values() if inside(end, [common]))
+            unknown = {ends[path] for path in hooks if path in ends} - source
+            source.update(tracked(unknown, repository.checkouts))
+            # A mount in a submodule or another worktree would keep git from removing it.
+            removable = [checkout.tree] if checkout.tree and checkout.tree != top else []
+            for path, end in ends.items():
+                if path in files or inside(end, [common]) or (os.path.isfile(end) and end not in source):
+                    self.add(path, "read-only", "git")
+                elif end not in source and not inside(end, removable):
+                    self.add(path, "mirrored", "git", None if os.path.islink(path) else "folder")
+
+    def finish(self) -> Plan:
+        outers = functools.cache(
+            lambda at: [self._protection[p] for p in (at, *at.parents) if p in self._protection]
+        )
+        for path in sorted(self._protection, key=lambda path: path.parts):
+            protected, above = self._protection[path], outers(path.parent)
+            if any(outer.kind == "hidden" for outer in above):
+                continue
+            # A writable share inside a read-only folder needs protected paths of its own again.
+            share = max((root for root in self._shares.writable if inside(path, [root])), default=path)
+            if protected.kind == "hidden" or not any(
+                outer.kind == "read-only" and inside(outer.path, [share]) for outer in above
+            ):
+                self.plan.protected.append(protected)
+        return self.plan
+
+    def put(self, path: Path, kind: Kind, reason: Reason) -> None:
+        known = self._protection.get(path)
+        if known and _STRENGTH.index(known.kind) >= _STRENGTH.index(kind):
+            return
+        if os.path.islink(path):
+            self._protection[path] = ProtectedPath(path, "pinned", "link", reason)
+        else:
+            self._protection[path] = ProtectedPath(
+                path, kind, "folder" if os.path.isdir(path) else "file", reason
+            )
+
+    def _is_writable(self, path: Path) -> bool:
+        return inside(path, self._shares.writable)

@@ -1,0 +1,58 @@
+"""One call, and how it is interrupted at each stage."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from bashward.session.approval import AsyncApprover
+
+_T = TypeVar("_T")
+
+
+class Interrupted(Exception):
+    """The call was interrupted while it waited, before anything ran."""
+
+
+class Call:
+    """Belongs to the event loop. Its task is cancelled only where nothing is half done."""
+
+    __slots__ = ("_on_interrupt", "approver", "id", "interrupted", "on_output")
+
+    def __init__(
+        self,
+        call_id: str | None = None,
+        approver: AsyncApprover | None = None,
+        on_output: Callable[[str], None] | None = None,
+    ) -> None:
+        self.id = call_id
+        self.approver = approver
+        self.on_output = on_output
+        """Must not raise."""
+        self.interrupted = False
+        self._on_interrupt: Callable[[], object] | None = None
+
+    def interrupt(self) -> None:
+        if not self.interrupted:
+            self.interrupted = True
+            if self._on_interrupt:
+                self._on_interrupt()
+
+    def on_interrupt(self, stop: Callable[[], object] | None) -> None:
+        """Until it is set to None, an interruption calls `stop`. Raises Interrupted if there has been one."""
+        if stop and self.interrupted:
+            raise Interrupted
+        self._on_interrupt = stop
+
+    async def wait(self, for_what: Callable[[], Awaitable[_T]]) -> _T:
+        """Await something that is safe to cancel. Raises Interrupted."""
+        task = asyncio.current_task()
+        assert task is not None
+        self.on_interrupt(task.cancel)
+        try:
+            return await for_what()
+        except asyncio.CancelledError:
+            if self.interrupted and task.uncancel() == 0:
+                raise Interrupted from None
+            raise
+        finally:
+            self.on_interrupt(None)

@@ -1,0 +1,154 @@
+"""`run_process`: the application's own programs. They pass the log, but not the policy or the queue."""
+
+import asyncio
+import os
+import posixpath
+import secrets
+import shlex
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
+from bashward.sandbox.program import ProcessResult, Program, Programs
+from bashward.session.call import Call, Interrupted
+
+if TYPE_CHECKING:
+    from bashward.session.session import Session
+
+Word = str | os.PathLike[str]
+
+_STARTING_SECONDS = 0.01
+
+
+class SessionPrograms:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._programs = Programs(session.sandbox)
+        self._running: dict[Call, asyncio.Event] = {}
+
+    async def run(
+        self,
+        call: Call,
+        argv: Sequence[Word],
+        stdin: bytes,
+        cwd: Word | None,
+        env: Mapping[str, str] | None,
+        user: str | int | None,
+        timeout: float | None,
+    ) -> ProcessResult:
+        session = self._session
+        words, variables = _check(argv, stdin, env)
+        folder, name = _text("." if cwd is None else cwd, "cwd"), _user(user)
+        self._running[call] = asyncio.Event()
+        try:
+            await self._prepare(call)
+            folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
+            program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
+            result = await self._logged(call, program, timeout or session.config.limits.timeout)
+            if not (session.busy or session.closed):
+                await session.in_turn(call, self._check_guards)
+            return result
+        except Interrupted:
+            raise BashwardError("the process was interrupted") from None
+        finally:
+            self._running.pop(call).set()
+
+    async def close(self) -> None:
+        running = dict(self._running)
+        for call in running:
+            call.interrupt()
+        for ended in running.values():
+            await ended.wait()
+        self._programs.close()
+
+    async def _prepare(self, call: Call) -> None:
+        """A call that is running has had the protection checked, and is not waited for."""
+        session = self._session
+        while session.busy and not session.closed:
+            if session.started and session.sandbox.alive:
+                return
+            await call.wait(lambda: asyncio.sleep(_STARTING_SECONDS))
+        await session.in_turn(call, lambda: session.prepare_sandbox(call))
+
+    async def _check_guards(self) -> None:
+        """Some guards act when a call ends. If one is running, its own end will do."""
+        if (sandbox := self._session.sandbox).alive:
+            await sandbox.after_call(False, "")
+
+    async def _logged(self, call: Call, program: Program, timeout: float) -> ProcessResult:
+        log, redact = self._session.log, self._session.gate.redact
+        call.id = f"process_{secrets.token_hex(8)}"
+        log.call(
+            call_id=call.id,
+            tool="process",
+            directory=await redact(program.folder),
+            # Each word by itself, since quoting can change how a secret is spelled.
+            command=shlex.join([await redact(word) for word in program.argv]),
+            verdict="allow",
+            rule=None,
+            reason="run by the application" + (f", as {await redact(program.user)}" if program.user else ""),
+            approved_by=None,
+        )
+        began, status, said, result = time.perf_counter(), "interrupted", "interrupted", None
+        try:
+            result = await call.wait(lambda: self._programs.run(program, timeout))
+            status = "timed_out" if result.timed_out else "exited"
+            said = f"{len(result.stdout)} bytes of stdout and {len(result.stderr)} of stderr"
+            return result
+        except SandboxError as error:
+            status, said = "shell_lost", await redact(str(error))
+            raise
+        finally:
+            try:
+                log.result(
+                    call_id=call.id,
+                    status=status,
+                    exit_code=result.exit_code if result else None,
+                    duration=time.perf_counter() - began,
+                    content=f"[{said}]",
+                    output_size=len(result.stdout) + len(result.stderr) if result else 0,
+                    output_sha256=None,
+                )
+            except AuditError as error:
+                warnings.warn(
+                    f"a result is missing from the audit log: {error}", BashwardWarning, stacklevel=1
+                )
+
+
+def _check(argv: object, stdin: object, env: object) -> tuple[list[str], dict[str, str]]:
+    if isinstance(argv, str | bytes) or not isinstance(argv, Sequence) or not argv:
+        raise BashwardError(f'argv must be a list of words, such as ["bash", "-c", text], not {argv!r:.80}')
+    if not isinstance(stdin, bytes | bytearray | memoryview):
+        raise BashwardError(f"stdin must be bytes, not {type(stdin).__name__}")
+    if not isinstance(env, Mapping | None):
+        raise BashwardError(f"env must map names to values, not be a {type(env).__name__}")
+    variables = {
+        _text(name, "a name in env"): _text(value, f"env[{name!r}]") for name, value in (env or {}).items()
+    }
+    for name in variables:
+        if not name or "=" in name:
+            raise BashwardError(f"{name!r} cannot be the name of a variable")
+    return [_text(word, "each word of argv") for word in argv], variables
+
+
+def _user(user: object) -> str:
+    if user is None:
+        return ""
+    name = str(user) if type(user) is int else _text(user, "user")
+    if not name or name.startswith(("-", ":")):
+        raise BashwardError(f'user must be a name or a number, such as "root" or "1000:1000", not {user!r}')
+    return name
+
+
+def _text(value: object, what: str) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise BashwardError(f"{what} must be a string, not {type(value).__name__}")
+    try:
+        if b"\0" not in os.fsencode(text):
+            return text
+    except UnicodeEncodeError:
+        pass
+    raise BashwardError(f"{what} cannot hold a NUL or a lone surrogate")

@@ -1,0 +1,294 @@
+"""What lives as long as one tool: its sandbox, shell, policy and log, and the order of its calls."""
+
+import asyncio
+import contextlib
+import os
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from bashward.audit import AuditLog, AuditSink
+from bashward.config import Config, config_directory, guarded_files, state_directory
+from bashward.errors import AuditError, BashwardError, BashwardWarning, ConfigError
+from bashward.guards.network.credentials import real_values
+from bashward.host.workers import cleaner
+from bashward.output import Redactor, host_credentials, preload
+from bashward.policy import Decision, Policy, Verdict
+from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
+from bashward.sandbox.protocol import NO_WORKSPACE
+from bashward.session.blocks import InvalidInput, check_command
+from bashward.session.call import Call
+from bashward.session.gate import Gate
+from bashward.session.hosts import HostQuestions
+from bashward.session.kept import KeptOutput
+from bashward.session.notices import Notices
+from bashward.session.output import SessionOutput
+from bashward.session.output_log import OutputLog
+from bashward.session.staging import remove_leftovers
+from bashward.session.timer import CallTimer
+from bashward.shell import Shell, shell_environment
+
+if TYPE_CHECKING:
+    from bashward.checkpoints.session_checkpoints import SessionCheckpoints
+    from bashward.jobs.service import Jobs
+    from bashward.session.programs import SessionPrograms
+
+_T = TypeVar("_T")
+
+
+class Session:
+    """One tool's state. Making one starts nothing; all else but `check` happens on one event loop."""
+
+    def __init__(
+        self,
+        workspace: str | os.PathLike[str] | None,
+        config: Config,
+        labels: Mapping[str, str],
+        audit_sink: AuditSink | None,
+        backend: Backend,
+    ) -> None:
+        folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
+        self.config = config
+        self.backend = backend
+        self.labels, self.audit_sink = labels, audit_sink
+        self.redactor = Redactor(_secrets(config), config.redaction.patterns, config.redaction.keep)
+        self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
+        self.notices = Notices(self.log, self.redactor)
+        private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
+        self.timer = CallTimer()
+        self.hosts = HostQuestions(self._on_incident, self.timer.paused)
+        spec = SandboxSpec(config, folder, private, self._on_incident, self.hosts.ask)
+        self.sandbox = create_sandbox(spec, backend)
+        if self.sandbox.traits.confined:
+            self.log.check_out_of_sight([folder, *config.sandbox.read, *config.sandbox.write])
+        policy = Policy(config.policy, self.sandbox.workspace)
+        self.gate = Gate(policy, self.log, self.redactor, self.sandbox.workspace)
+        self.closed = False
+        self.on_limit: Callable[[], None] | None = None
+        """Set while a command runs, and called if that must end because it passed a limit."""
+        self._kept = KeptOutput(self.sandbox, config.output, self.notices.add)
+        self._output_log = OutputLog(config.audit, self.log, self.redactor, self.notices.add)
+        self.output = SessionOutput(config.output, self.redactor, self._kept, self._output_log)
+        self.shell = Shell(
+            self.sandbox,
+            self.environment,
+            self.output.on_background,
+            config.env.home_files,
+            tells_of_jobs=config.limits.on_timeout == "background",
+        )
+        self._turn = asyncio.Lock()
+        self._calls: list[Call] = []
+        """The running call, then those that wait."""
+        self._started = False
+        self._programs: SessionPrograms | None = None
+        self._jobs: Jobs | None = None
+        self.checkpoints: SessionCheckpoints | None = None
+        """From the start on, if they are enabled."""
+        self.after_close: Callable[[], None] | None = None
+        """Blocking work for when all is closed, such as removing a fork's folder."""
+
+    @property
+    def started(self) -> bool:
+        return self._started
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls)
+
+    @property
+    def programs(self) -> "SessionPrograms":
+        if self._programs is None:
+            from bashward.session.programs import SessionPrograms
+
+            self._programs = SessionPrograms(self)
+        return self._programs
+
+    @property
+    def has_used_jobs(self) -> bool:
+        """Since the last restart."""
+        return self._jobs is not None
+
+    @property
+    def jobs(self) -> "Jobs":
+        if self._jobs is None:
+            from bashward.jobs.service import Jobs
+
+            self._jobs = Jobs(self)
+        return self._jobs
+
+    @property
+    def directory(self) -> str:
+        return self.shell.directory
+
+    def news_of_jobs(self) -> list[str]:
+        """A notice for each job that has ended since the last result."""
+        return self._jobs.take_news() if self._jobs else []
+
+    def check(self, command: str) -> Decision:
+        try:
+            return self.gate.policy.check(check_command(command), self.directory)
+        except InvalidInput as error:
+            return Decision(Verdict.DENY, str(error), "invalid input")
+
+    async def in_turn(self, call: Call, work: Callable[[], Awaitable[_T]]) -> _T:
+        """Do `work` after every earlier call. Raises Interrupted if the call was, before its turn."""
+        self._refuse_if_closed()
+        self._calls.append(call)
+        try:
+            if len(self._calls) > 1:
+                await call.wait(self._turn.acquire)
+            else:
+                await self._turn.acquire()
+            try:
+                return await work()
+            finally:
+                self._turn.release()
+        finally:
+            self._calls.remove(call)
+
+    async def start(self, call: Call) -> None:
+        """In turn: start the sandbox and the shell, unless that is done. Raises if it cannot be."""
+        if self._started:
+            return
+        try:
+            self.log.open()
+            await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
+            if self.config.checkpoints.enabled:
+                from bashward.checkpoints.session_checkpoints import SessionCheckpoints
+
+                self.checkpoints = SessionCheckpoints(self)
+                await self.checkpoints.start(call, lambda: call.wait(self.shell.restart))
+            else:
+                await call.wait(self.shell.restart)
+            workspace = self.sandbox.spec.workspace
+            if self.sandbox.traits.files == "own":
+                workspace = Path(self.sandbox.workspace)
+                self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
+            self.log.opened(workspace=workspace, backend=self.backend.name)
+        except BaseException:
+            await self._close_checkpoints()
+            self.log.close()
+            self.shell.close()
+            await self.sandbox.close()
+            raise
+        preload()
+        self._started = True
+
+    async def prepare(self, call: Call, command: str | None = None, timeout: float | None = None) -> None:
+        """In turn: have a live sandbox whose protection is intact. Raises SandboxError."""
+        await self.start(call)
+        await self._kept.wait_for_files(call, (timeout or self.config.limits.timeout) / 2, command)
+        await self._output_log.make_room(call)
+        await self.shell.prepare()
+
+    async def prepare_sandbox(self, call: Call) -> None:
+        """In turn: as `prepare`, but a live sandbox's shell is left as it is."""
+        await self.start(call)
+        if self.sandbox.alive:
+            await self.sandbox.before_call()
+        if not self.sandbox.alive:
+            await self.prepare(call)
+
+    async def restart(self, call: Call) -> None:
+        """In turn: replace the shell."""
+        await self._kept.wait_for_files(call, self.config.limits.timeout / 2)
+        self.log.restart(call_id=call.id)
+        self.gate.policy = self.gate.fresh_policy
+        async with self._ending_jobs():
+            await self.shell.restart()
+
+    def interrupt(self) -> None:
+        if self._calls:
+            self._calls[0].interrupt()
+
+    async def close(self) -> None:
+        was_closed, self.closed = self.closed, True
+        for call in self._calls:
+            call.interrupt()
+        if self._programs:
+            await self._programs.close()
+        async with self._turn:
+            if was_closed and not self._started:
+                return
+            try:
+                await self._kept.close()
+                await self._close_checkpoints()
+                async with self._ending_jobs():
+                    self.shell.close()
+                    await self.sandbox.close()
+                await self._output_log.close()
+                await self.notices.logged()
+                if self._started:
+                    self._started = False
+                    self.log.closed()
+            except AuditError as error:
+                warnings.warn(f"the audit log lacks its last record: {error}", BashwardWarning, stacklevel=1)
+            finally:
+                self.log.close()
+            if last := self.after_close:
+                self.after_close = None
+                await cleaner.run(last)
+
+    async def _close_checkpoints(self) -> None:
+        keeper, self.checkpoints = self.checkpoints, None
+        if keeper:
+            await keeper.close()
+
+    @contextlib.asynccontextmanager
+    async def _ending_jobs(self) -> AsyncIterator[None]:
+        """Around what ends every process."""
+        jobs, self._jobs = self._jobs, None
+        try:
+            if jobs:
+                await jobs.close()
+            yield
+        finally:
+            if jobs:
+                jobs.table.release()
+
+    def _on_incident(self, incident: Incident) -> None:
+        # The limit spares each bash that we spawned, and a job's would go on to its next command.
+        if incident.facts.get("jobs_killed") and self._jobs:
+            for job in self._jobs.table.jobs.values():
+                self._jobs.table.kill_soon(job, "at the disk limit")
+        if incident.stop and self.on_limit:
+            self.on_limit()
+        self.notices.record(incident)
+
+    def environment(self) -> dict[str, str]:
+        sandbox = self.sandbox
+        return shell_environment(
+            self.config, os.environ, sandbox.environment(), host_programs=sandbox.traits.host_programs
+        )
+
+    def _refuse_if_closed(self) -> None:
+        if self.closed:
+            raise BashwardError("this tool is closed")
+
+
+def _no_workspace(config: Config, backend: Backend) -> Path:
+    if not (config.sandbox.as_built or "sandbox.as_built" in backend.ignores):
+        raise ConfigError("a tool needs a workspace, unless sandbox.as_built is set")
+    return NO_WORKSPACE
+
+
+def _workspace_folder(workspace: str | os.PathLike[str]) -> Path:
+    try:
+        folder = Path(workspace).expanduser().resolve(strict=True)
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"cannot use the workspace {os.fspath(workspace)!r}: {cause}") from None
+    if not folder.is_dir():
+        raise ConfigError(f"the workspace {folder} is not a directory")
+    return folder
+
+
+def _secrets(config: Config) -> dict[str, str]:
+    values = {**os.environ, **config.env.set}
+    if missing := [name for name in config.env.secrets if name not in values]:
+        warnings.warn(
+            f"env.secrets names {', '.join(missing)}, which is not set", BashwardWarning, stacklevel=5
+        )
+    named = {name: values[name] for name in config.env.secrets if name in values}
+    return host_credentials(os.environ) | named | real_values(config.network.credentials, os.environ)

@@ -1,1 +1,0 @@
-"""The Messages API's shapes: tool definitions, and `tool_use` blocks."""

@@ -1,1 +1,0 @@
-"""Which host paths a sandbox shares, hides or makes read-only, and how much they have grown."""

@@ -1,1 +1,0 @@
-"""How much disk the folders that commands can write to have gained."""
