@@ -21,7 +21,7 @@ RUN_ELSEWHERE = {
     "harbor run": "evaluations/test_frameworks.py::test_harbor_scores_a_server_that_outlives_the_agent",
 }
 # The pages whose examples need an engine or a cluster.
-MARKS = {"guide-evaluation.md": [pytest.mark.container], "kubernetes.md": [pytest.mark.kubernetes]}
+MARKS = {"evaluations.md": [pytest.mark.container], "kubernetes.md": [pytest.mark.kubernetes]}
 PREPARE = """
 git init -q; mkdir src; echo 'print("hi")' >app.py; echo 'items = []' >src/cart.py
 git add .; git -c user.name=a -c user.email=a@example.com commit -qm first
