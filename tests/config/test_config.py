@@ -99,5 +99,5 @@ def test_the_manual_lists_every_key_with_its_default():
     defaults = Config().model_dump()
     assert Config(**listed) == Config()
     assert {name: set(keys) for name, keys in listed.items() if name != "version"} == {
-        name: set(keys) - {"_defaults"} for name, keys in defaults.items() if name != "version"
+        name: set(keys) for name, keys in defaults.items() if name != "version"
     }

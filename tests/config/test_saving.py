@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from bashward import BashTool, Config
 from bashward.errors import ConfigError
+from bashward.integrations._unattended import unattended
 
 
 class Experiment(BaseModel):
@@ -41,9 +42,17 @@ def test_defaults_stay_defaults(saved, workspace):
         assert bash.run("echo hi").content == "hi\n"
 
 
-def test_a_setting_that_equals_its_default_stays_given(saved, workspace):
+@pytest.mark.parametrize("backend", ["none", "landlock"])
+def test_defaults_that_are_spelled_out_are_still_defaults(backend, workspace, system_toolchains):
+    settings = Config().model_dump()
+    settings["sandbox"]["backend"] = backend
+    with BashTool(workspace, config=Config(**settings)) as bash:
+        assert bash.run("echo hi").content == "hi\n"
+
+
+def test_a_changed_value_is_still_enforced_or_refused(saved, workspace):
     with pytest.raises(ConfigError, match=r"cannot honour limits\.memory:"):
-        BashTool(workspace, config=saved(Config(sandbox={"backend": "none"}, limits={"memory": "4G"})))
+        BashTool(workspace, config=saved(Config(sandbox={"backend": "none"}, limits={"memory": "1G"})))
 
 
 def test_a_loaded_config_still_hides_its_file(saved, workspace):
@@ -54,16 +63,25 @@ def test_a_loaded_config_still_hides_its_file(saved, workspace):
         assert "heliotrope" not in bash.run("cat settings.toml").content
 
 
-def test_a_value_changed_in_a_dump_counts_as_given():
-    dump = Config().model_dump()
-    dump["limits"]["memory"] = "1G"
-    assert Config(**dump).limits.model_fields_set == {"memory"}
+def test_a_stored_dump_that_lists_its_defaults_opens_with_the_values_that_were_set():
+    stored = {
+        "version": 1,
+        "sandbox": {"hide": [".env"], "hide_env_files": False, "_defaults": ["hide", "hide_env_files"]},
+        "checkpoints": {"enabled": False, "max_age_days": 3, "_defaults": ["enabled"]},
+        "limits": {"memory": 1 << 30, "cpus": 2, "_defaults": ["memory", "cpus"]},  # edited by hand
+        "audit": {"enabled": False, "_defaults": []},
+        "_defaults": ["version"],
+    }
+    expected = Config(checkpoints={"max_age_days": 3}, limits={"memory": "1G"}, audit={"enabled": False})
+    assert Config.model_validate_json(json.dumps(stored)) == expected
+    assert "_defaults" not in expected.model_dump_json()
 
 
-def test_a_pickle_from_before_a_key_existed_gets_its_default():
-    old = Config(sandbox={"backend": "none"})
-    del old.sandbox.__dict__["options"]
-    assert pickle.loads(pickle.dumps(old)) == Config(sandbox={"backend": "none"})
+def test_an_evaluation_keeps_the_default_preset_if_its_file_names_it(tmp_path):
+    (tmp_path / "named.toml").write_text('policy.preset = "dev"')
+    (tmp_path / "silent.toml").write_text("limits.timeout = 5")
+    assert unattended(tmp_path / "named.toml").policy.preset == "dev"
+    assert unattended(tmp_path / "silent.toml").policy.preset == "sandbox-only"
 
 
 def test_the_schema_of_a_dump_still_lists_the_keys():

@@ -17,7 +17,6 @@ OPEN = {"policy": {"preset": "sandbox-only"}}
     [
         ("sandbox.read", ["/usr/share"]),
         ("sandbox.hide", ["key"]),
-        ("sandbox.protect_git", True),
         ("network.allow", ["example.com"]),
         ("limits.memory", "1G"),
         ("limits.cpus", 1),

@@ -54,8 +54,8 @@ def test_monitors_run_around_each_call_and_their_notices_reach_the_model(workspa
 
 
 def test_a_back_end_cannot_override_the_one_in_the_config(workspace):
-    with pytest.raises(ConfigError, match="is 'bubblewrap', but the tool was given 'none'"):
-        BashTool(workspace, config=Config(sandbox={"backend": "bubblewrap"}), backend="none")
+    with pytest.raises(ConfigError, match="is 'landlock', but the tool was given 'none'"):
+        BashTool(workspace, config=Config(sandbox={"backend": "landlock"}), backend="none")
 
 
 def test_a_class_is_not_taken_for_a_back_end(workspace):

@@ -31,6 +31,13 @@ def load_layers(files: Iterable[Path]) -> Config:
         raise ConfigError(f"{' with '.join(map(str, present))}: {error}") from None
 
 
+def keys_in(files: Iterable[Path]) -> set[str]:
+    """The keys that `files` set, such as "network.ask". A command's own defaults yield to these."""
+    tables = [read_table(file) for file in files if os.path.lexists(file)]
+    sections = [(name, keys) for table in tables for name, keys in table.items() if isinstance(keys, dict)]
+    return {f"{name}.{key}" for name, keys in sections for key in keys}
+
+
 def _merge(under: Any, over: Any) -> Any:
     if isinstance(under, dict) and isinstance(over, dict):
         return under | {key: _merge(under.get(key), value) for key, value in over.items()}

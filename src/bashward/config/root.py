@@ -5,10 +5,11 @@ import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args
 
-from pydantic import Field, PrivateAttr, ValidationError
+from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, ValidationError, model_serializer
 from pydantic_core import ErrorDetails
 
 from bashward.config.audit import AuditConfig
@@ -26,6 +27,12 @@ from bashward.errors import ConfigError
 
 MAX_FILE_BYTES = 1 << 20
 _OWN_FILES = "_own_files"
+_UNSET_KEYS = "_defaults"
+# The defaults that have changed since dumps listed their unset keys.
+_FORMER_DEFAULTS: dict[str, dict[str, tuple[object, ...]]] = {
+    "sandbox": {"hide": ([".env"], (".env",)), "hide_env_files": (False,)},
+    "checkpoints": {"enabled": (False,)},
+}
 _PLAIN_WORDS = {
     "tuple_type": 'should be a list, such as ["a", "b"]',
     "model_type": "should be a table of settings",
@@ -62,13 +69,15 @@ class Config(Section):
         if not (isinstance(own_files, list | tuple) and all(isinstance(path, str) for path in own_files)):
             raise ConfigError(f"{_OWN_FILES}: should be a list of paths")
         try:
-            super().__init__(**settings)
+            super().__init__(**_from_older_dump(settings))
         except ValidationError as error:
             raise ConfigError("; ".join(map(_describe, error.errors()))) from None
         self._own_files = tuple(Path(path).absolute() for path in own_files)
 
-    def _dump_notes(self, dump: dict[str, Any]) -> dict[str, Any]:
-        return {_OWN_FILES: list(map(str, self._own_files))} if self._own_files else {}
+    @model_serializer(mode="wrap")
+    def _dump(self, dump_values: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # With a return type, pydantic would drop the keys from the JSON schema.
+        return dump_values(self) | ({_OWN_FILES: list(map(str, self._own_files))} if self._own_files else {})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -109,8 +118,30 @@ def guarding(config: _C, *paths: Path) -> _C:
     return copy
 
 
+def with_values(config: _C, values: Mapping[str, object]) -> _C:
+    """A copy of `config` with other values for keys such as "limits.timeout". They are not validated."""
+    for key, value in values.items():
+        name, _, field = key.partition(".")
+        config = config.model_copy(update={name: getattr(config, name).model_copy(update={field: value})})
+    return config
+
+
 def guarded_files(config: Config) -> tuple[Path, ...]:
     return config._own_files
+
+
+def _from_older_dump(settings: dict[str, Any]) -> dict[str, Any]:
+    """Stored dumps may list under "_defaults" the keys that nobody set. Those take today's defaults."""
+    current = {name: section for name, section in settings.items() if name != _UNSET_KEYS}
+    for name, section in current.items():
+        if isinstance(section, dict) and isinstance(unset := section.get(_UNSET_KEYS), list | tuple):
+            former = _FORMER_DEFAULTS.get(name, {})
+            current[name] = {
+                key: value
+                for key, value in section.items()
+                if key != _UNSET_KEYS and not (key in unset and value in former.get(key, ()))
+            }
+    return current
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -47,10 +47,15 @@ class SandboxConfig(Section):
     entry_point: bool | tuple[Text, ...] = False
     options: Table = Field(default_factory=dict)
 
-    @model_validator(mode="after")
-    def _an_image_has_a_backend(self) -> Self:
-        if self.image and "backend" not in self.model_fields_set:
+    @model_validator(mode="before")
+    @classmethod
+    def _an_image_has_a_backend(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("image") and "backend" not in given:
             raise ValueError('an image needs backend = "container" or "kubernetes"')
+        return given
+
+    @model_validator(mode="after")
+    def _an_entry_point_has_an_image(self) -> Self:
         if self.entry_point and not self.as_built:
             raise ValueError("entry_point needs as_built = true")
         return self

@@ -4,31 +4,16 @@ import math
 import re
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
-from pydantic_core import to_jsonable_python
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) *(?:([KMGT])I?)?B?", re.IGNORECASE)
 _UNITS = "KMGT"
 _LARGEST_SIZE = 1 << 60
 _MAX_DEPTH = 32
-_DEFAULTS = "_defaults"
 
 
 class Section(BaseModel):
-    """Frozen settings. `model_fields_set` tells what the user gave from what is a default.
-
-    The difference matters: a limit that the user gave is enforced or refused, but a default may be only
-    warned of. So a dump lists under "_defaults" the keys that nobody set, and loading it unsets them again.
-    """
+    """Frozen settings. Only values count: a key that is set to its default is the same as one left out."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
@@ -36,46 +21,11 @@ class Section(BaseModel):
         # Callers pass what TOML holds ("4G", lists, dicts), which is wider than what fields store.
         def __init__(self, **settings: Any) -> None: ...
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__(state)
-        # An earlier release may have pickled it, before some keys existed.
-        for name in type(self).model_fields.keys() - self.__dict__.keys():
-            self.__dict__[name] = self._default(name)
 
-    @classmethod
-    def _default(cls, name: str) -> object:
-        return cls.model_fields[name].get_default(call_default_factory=True)
-
-    def _dump_notes(self, dump: dict[str, Any]) -> dict[str, Any]:
-        """What a dump needs besides the values, to load as the same settings."""
-        unset = [
-            name
-            for name, value in self
-            if name in dump and name not in self.model_fields_set and not isinstance(value, Section)
-        ]
-        return {_DEFAULTS: unset} if unset else {}
-
-    @model_serializer(mode="wrap")
-    def _dump(self, dump_values: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        # With a return type, pydantic would drop the keys from the JSON schema.
-        dump = dump_values(self)
-        return dump | self._dump_notes(dump)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _unset_defaults(cls, given: object) -> object:
-        if not (isinstance(given, dict) and isinstance(unset := given.get(_DEFAULTS), list | tuple)):
-            return given
-
-        def is_default(name: str, value: object) -> bool:
-            # A value that was changed in the dump counts as given.
-            if name not in unset or name not in cls.model_fields:
-                return False
-            return value in (default := cls._default(name), to_jsonable_python(default))
-
-        return {
-            name: value for name, value in given.items() if name != _DEFAULTS and not is_default(name, value)
-        }
+def changed_keys(section: Section) -> list[str]:
+    """The keys whose value is not the default. A back end must enforce or refuse these."""
+    fields = type(section).model_fields
+    return [name for name, value in section if value != fields[name].get_default(call_default_factory=True)]
 
 
 def format_size(size: int) -> str:

@@ -14,7 +14,7 @@ from anthropic.lib.tools.agent_toolset import (
 )
 
 from bashward.audit import AuditSink
-from bashward.config import Config
+from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
 from bashward.sandbox.registry import find_backend
@@ -102,8 +102,8 @@ def _timeout(milliseconds: object, config: Config) -> float:
         raise InvalidInput("timeout_ms must be a number")
     if milliseconds is None or not milliseconds > 0:
         return min(limits.timeout, BASH_DEFAULT_TIMEOUT)
-    # The model may go past the default, but not past a limit that the user has set.
-    most = limits.timeout if "timeout" in limits.model_fields_set else BASH_DEFAULT_TIMEOUT
+    # The model may go past the default, but not past a limit that the user has changed.
+    most = limits.timeout if "timeout" in changed_keys(limits) else BASH_DEFAULT_TIMEOUT
     return min(milliseconds, 1000 * most, 1000 * BASH_DEFAULT_TIMEOUT) / 1000
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from bashward.config import Config
+from bashward.config import Config, changed_keys, with_values
 from bashward.config.backends import BACKENDS
 from bashward.errors import BashwardError, BashwardWarning, ConfigError
 from bashward.sandbox.diagnosis import Diagnosis, Guard
@@ -74,20 +74,24 @@ class Backend(ABC):
         return []
 
 
+def honours(backend: Backend, key: str) -> bool:
+    """Whether `backend` accepts a value for `key`, such as "limits.memory", other than the default."""
+    return (
+        key.partition(".")[0] not in _GUARDED_SECTIONS
+        or key in _APPLIED_ABOVE | backend.enforces | backend.ignores
+        or (key == "sandbox.options" and backend.name not in BACKENDS)
+    )
+
+
 def refuse_unenforced(backend: Backend, config: Config) -> None:
     """Raise ConfigError if the user asked for something that `backend` does not declare."""
-    accepted = {*_APPLIED_ABOVE, *backend.enforces, *backend.ignores}
-    if backend.name not in BACKENDS:
-        accepted.add("sandbox.options")
-    refused = []
-    for section in _GUARDED_SECTIONS:
-        settings = getattr(config, section)
-        for name in sorted(settings.model_fields_set):
-            key = f"{section}.{name}"
-            # An empty list of hosts asks for no network. Any other empty or false value asks for nothing.
-            needs_no_network = key == "network.allow" and "network" not in accepted
-            if key not in accepted and (getattr(settings, name) or needs_no_network):
-                refused.append(key)
+    refused = [
+        f"{section}.{name}"
+        for section in _GUARDED_SECTIONS
+        for name in sorted(changed_keys(getattr(config, section)))
+        # An empty or false value asks for nothing.
+        if getattr(getattr(config, section), name) and not honours(backend, f"{section}.{name}")
+    ]
     if refused:
         advice = dict.fromkeys(backend.advice[key] for key in refused if key in backend.advice)
         raise ConfigError(
@@ -106,10 +110,12 @@ async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
         refuse_unenforced(backend, config)
     # Relative paths belong to a workspace, and this trial has an empty one of its own.
     paths = {
-        key: tuple(path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path)))
+        f"sandbox.{key}": tuple(
+            path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path))
+        )
         for key in ("read", "write")
     }
-    config = config.model_copy(update={"sandbox": config.sandbox.model_copy(update=paths)})
+    config = with_values(config, paths)
     with (
         tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder,
         warnings.catch_warnings(action="ignore", category=BashwardWarning),  # the diagnosis says the same

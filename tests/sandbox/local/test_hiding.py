@@ -3,7 +3,6 @@
 import pytest
 
 from bashward import Config
-from bashward.config.recommended import with_recommended
 from bashward.errors import ConfigError
 from bashward.files import env_files
 from bashward.files.hidden import may_hide
@@ -34,7 +33,7 @@ async def test_siblings_are_hidden_at_any_depth_and_never_staged(workspace, eith
 
 def test_only_the_command_turns_it_on(workspace):
     on_host(workspace, f"mkdir -p api a/b/c; touch {SECRETS} {EXAMPLES}")
-    for config, names in (Config(), [".env"]), (with_recommended(Config()), SECRETS.split()):
+    for config, names in (Config(), [".env"]), (Config(sandbox={"hide_env_files": True}), SECRETS.split()):
         spec = SandboxSpec(config, workspace, (), print)
         assert set(find_hidden(spec)) == {workspace / name for name in names}
         assert [name for name in f"{SECRETS} {EXAMPLES}".split() if may_hide(spec)(name, False)] == names

@@ -10,11 +10,12 @@ from bashward.cli.proposing.findings import Findings
 from bashward.cli.proposing.managers import Managers
 from bashward.cli.proposing.project import find_files, read_hosts
 from bashward.config import Config
+from bashward.config.layers import keys_in, usual_config_file
 from bashward.config.recommended import RECOMMENDED
-from bashward.errors import BashwardError, ConfigError
+from bashward.errors import BashwardError
 from bashward.output.printable import printable
 from bashward.sandbox import Backend
-from bashward.sandbox.backend import refuse_unenforced
+from bashward.sandbox.backend import honours
 from bashward.sandbox.registry import find_backend
 
 # Strongest first. "none" confines nothing, so it is never proposed.
@@ -41,7 +42,9 @@ class Proposal:
 
 def propose(workspace: Path, usual: Config, backend_name: str | None, image: str | None) -> Proposal:
     """`usual` are the user's settings for every workspace. The proposal adds to them, and undoes none."""
-    findings = Findings()
+    findings, given = Findings(), keys_in([usual_config_file()])
+    if not (backend_name or image) and "sandbox.backend" in given:
+        backend_name = usual.sandbox.backend
     backend = _backend_that_starts(usual, backend_name, image, findings)
     settings: dict[str, object] = {"sandbox.backend": backend.name}
     if image:
@@ -51,13 +54,10 @@ def propose(workspace: Path, usual: Config, backend_name: str | None, image: str
         wanted = {"sandbox.parent_repository": True, **wanted}
     if usual.network.open:
         del wanted["network.ask"]
-    for key, value in wanted.items():
-        section, _, name = key.partition(".")
-        if name not in getattr(usual, section).model_fields_set and _honours(backend, key, value):
-            settings[key] = value
+    settings |= {key: value for key, value in wanted.items() if key not in given and honours(backend, key)}
     if "sandbox.parent_repository" in settings:
         findings.note(f"The workspace lies in the repository {top}, whose whole history commands will see.")
-    if not usual.network.open and _honours(backend, "network.allow", ["localhost"]):
+    if not usual.network.open and honours(backend, "network.allow"):
         files = find_files(workspace)
         Managers(workspace, findings).ask(file.manager for file in files)
         for file in files:
@@ -113,15 +113,6 @@ def render(proposal: Proposal) -> str:
     return "\n".join([*lines, ""])
 
 
-def _honours(backend: Backend, key: str, value: object) -> bool:
-    section, _, name = key.partition(".")
-    try:
-        refuse_unenforced(backend, Config(**{section: {name: value}}))
-    except ConfigError:
-        return False
-    return True
-
-
 def _repository_above(workspace: Path) -> Path | None:
     top = next((path for path in (workspace, *workspace.parents) if os.path.lexists(path / ".git")), None)
     # A repository at home holds the user's dotfiles, and is not the project's.
@@ -129,8 +120,6 @@ def _repository_above(workspace: Path) -> Path | None:
 
 
 def _backend_that_starts(usual: Config, named: str | None, image: str | None, findings: Findings) -> Backend:
-    if named is None and not image and "backend" in usual.sandbox.model_fields_set:
-        named = usual.sandbox.backend
     failures = []
     for name in [named] if named else _WITH_IMAGE if image else _WITHOUT_IMAGE:
         backend = find_backend(name)

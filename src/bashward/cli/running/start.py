@@ -22,9 +22,12 @@ from bashward.cli.running.review import Review, undos_since_last_run
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.tasks import Tasks, at_terminal, read_task
 from bashward.cli.running.text_view import TextView
-from bashward.config import Config, guarding, state_directory
-from bashward.config.recommended import with_recommended
-from bashward.errors import BashwardError
+from bashward.config import Config, guarding, state_directory, with_values
+from bashward.config.layers import keys_in, usual_config_file, workspace_config_file
+from bashward.config.recommended import RECOMMENDED
+from bashward.errors import BashwardError, ConfigError
+from bashward.guards.network.upstream import Routes
+from bashward.sandbox.backend import honours
 from bashward.sandbox.registry import find_backend
 from bashward.tool.approval.saved_rules import with_saved_rules
 from bashward.tool.approval.terminal_approver import TerminalApprover
@@ -84,10 +87,24 @@ def start(options: Options) -> int:
 
 
 def _settings(options: Options, workspace: Path) -> Config:
-    config = with_recommended(load_config(options.config, workspace, options.backend))
-    can_ask = "network.ask" in find_backend(config.sandbox.backend).enforces and not config.network.open
-    # Again, since saved hosts count only with `network.ask`, which has just been turned on.
-    return with_saved_rules(config, workspace) if can_ask else config
+    """The user's settings, over the recommended ones that can work here."""
+    config = load_config(options.config, workspace, options.backend)
+    usual = [usual_config_file(), workspace_config_file(workspace)]
+    passed_over = keys_in([options.config.expanduser()] if options.config else usual)
+    if not _can_have_proxy(config):
+        passed_over.add("network.ask")
+    backend = find_backend(config.sandbox.backend)
+    values = {key: RECOMMENDED[key] for key in RECOMMENDED.keys() - passed_over if honours(backend, key)}
+    # The rules again, since saved hosts count only with `network.ask`, which may just have been turned on.
+    return with_saved_rules(with_values(config, values), workspace)
+
+
+def _can_have_proxy(config: Config) -> bool:
+    try:
+        Routes(os.environ)
+    except ConfigError:  # The host's own proxy is of a kind that ours cannot use.
+        return False
+    return config.sandbox.network_enforced and not config.network.open
 
 
 def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int:

@@ -177,19 +177,6 @@ def _limit_forks(host_pid: int, most: int) -> None:
         )
 
 
-def group_jobs(tasks: Iterable[Task], shell_pids: Container[int]) -> list[list[Task]]:
-    """Each tree of processes beneath the shell or the first process, with its root first."""
-    by_pid = {task.pid: task for task in tasks if task.pid not in shell_pids}
-    children: dict[int, list[Task]] = {}
-    for task in by_pid.values():
-        children.setdefault(task.parent, []).append(task)
-    jobs = [[task] for task in by_pid.values() if task.parent not in by_pid]
-    for job in jobs:
-        for task in job:
-            job.extend(children.get(task.pid, ()))
-    return jobs
-
-
 class LocalJobs:
     """A sandbox's processes other than the shell, as the disk limit needs to know them."""
 
