@@ -12,7 +12,7 @@ import tty
 import pytest
 
 from bashward.config import config_directory
-from bashward.tool.approval.saved_rules import load_rules, save_rules
+from bashward.tool.approval.saved_rules import load_saved, save_rules
 
 PROGRAM = """
 import dataclasses, fcntl, json, os, signal, sys, termios
@@ -109,7 +109,7 @@ def test_yes_approves_once_and_names_who_did(person, workspace):
     person.sees("> | ls; git push # \\x1b[2J\r\nWhy: git push: it publishes")
     person.answers(" Y \r")
     [answer] = person.outcomes()
-    assert (answer["approved"], answer["remember"], load_rules(workspace)) == (True, [], ())
+    assert (answer["approved"], answer["remember"], load_saved(workspace).commands) == (True, [], ())
     assert answer["by"].endswith(" (terminal)")
     assert b"\x1b[2J" not in person.raw
 
@@ -119,7 +119,7 @@ def test_always_shows_the_rule_first_and_saves_it(person, workspace):
     person.sees('Always would allow, in this workspace: "git push"')
     person.answers("a\r")
     assert person.outcome() == (True, "", ["git push"])
-    assert load_rules(workspace) == ("git push",)
+    assert load_saved(workspace).commands == ("git push",)
 
 
 def test_always_says_so_when_it_cannot_save(person):

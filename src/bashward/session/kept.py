@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from bashward.config import changed_keys
 from bashward.config.output import OutputConfig
 from bashward.errors import BashwardError
 from bashward.host.threads import on_thread
@@ -20,7 +21,7 @@ class KeptOutput:
 
     def __init__(self, sandbox: Sandbox, config: OutputConfig, notify: Callable[[str], None]) -> None:
         self.bytes_per_call = min(config.keep_per_call, config.keep_per_shell)
-        if sandbox.traits.most_kept and "keep_per_call" not in config.model_fields_set:
+        if sandbox.traits.most_kept and "keep_per_call" not in changed_keys(config):
             self.bytes_per_call = min(self.bytes_per_call, sandbox.traits.most_kept)
         self._bytes_per_shell = config.keep_per_shell
         self._sandbox = sandbox

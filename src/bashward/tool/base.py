@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, Unpack
 
 from bashward.audit import AuditSink
-from bashward.config import Config
+from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError, ConfigError
 from bashward.jobs.info import Job
 from bashward.policy import Decision
@@ -120,7 +120,7 @@ def _choose_backend(config: Config, given: Backend | str | None) -> tuple[Config
     backend = find_backend(given) if isinstance(given, str) else given
     if not (isinstance(backend, Backend) and hasattr(backend, "name")):
         raise BashwardError(f"backend must be a name, or a Backend object that has one, not {given!r:.80}")
-    if "backend" in config.sandbox.model_fields_set and config.sandbox.backend != backend.name:
+    if "backend" in changed_keys(config.sandbox) and config.sandbox.backend != backend.name:
         raise ConfigError(
             f"sandbox.backend is {config.sandbox.backend!r}, but the tool was given {backend.name!r}"
         )

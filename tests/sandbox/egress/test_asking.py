@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from bashward import Approval, AsyncBashTool, BashTool, Config, TerminalApprover
+from bashward import Approval, AsyncBashTool, BashTool, TerminalApprover
 from bashward.cli.options import load_config
-from bashward.config.recommended import with_recommended
+from bashward.cli.running.start import _settings as settings_of_run
 from bashward.guards.network.dial import Refused
 from bashward.guards.network.rules import Destination
 from bashward.session import hosts
@@ -147,7 +148,7 @@ async def test_link_local_addresses_are_never_asked_about():
 
 def test_a_saved_host_is_honoured_beside_rules_of_version_1(workspace, server, tmp_path):
     file = saved_rules.save_rules(workspace, ["make"])
-    assert "version = 1" in file.read_text()
+    file.write_text(file.read_text().replace("version = 2", "version = 1"))
     saved_rules.save_rules(workspace, hosts=[server.host])
     assert saved_rules.load_saved(workspace) == saved_rules.Saved(("make",), (server.host,))
     assert load_config(None, workspace).network.allow == ()
@@ -160,5 +161,7 @@ def test_a_saved_host_is_honoured_beside_rules_of_version_1(workspace, server, t
 
 def test_asking_by_default_does_not_stop_a_start_behind_a_socks_proxy(workspace, monkeypatch):
     monkeypatch.setenv("https_proxy", "socks5://127.0.0.3:1")
-    with BashTool(workspace, config=with_recommended(Config())) as bash:
+    with BashTool(
+        workspace, config=settings_of_run(SimpleNamespace(config=None, backend=None), workspace)
+    ) as bash:
         assert "no network access" in bash.system_prompt()

@@ -13,6 +13,7 @@ from bashward.backends.container.files import HostFiles
 from bashward.backends.container.request import EngineFacts, Identity, Mount, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.backends.container.snapshots import Snapshot
+from bashward.config import changed_keys
 from bashward.errors import ConfigError, SandboxError
 from bashward.guards.explain import Guards
 from bashward.guards.limits.disk_meter import DiskMeter
@@ -40,7 +41,7 @@ done
 class AsBuiltSandbox(ContainerSandbox):
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
-        if spec.config.container.tmpfs and "tmpfs" in spec.config.container.model_fields_set:
+        if spec.config.container.tmpfs and "tmpfs" in changed_keys(spec.config.container):
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
         self._volumes_at_start = 0
         self._first_hosts = _HOSTS

@@ -27,7 +27,7 @@ from bashward.backends.container.request import (
     is_gvisor,
     own_proxies,
 )
-from bashward.config import Config, format_size
+from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.guards.git import settings as git
@@ -293,7 +293,7 @@ class ContainerSandbox(ExecSandbox):
         dropped = dropped_limits(asked, found["HostConfig"], facts)
         problem = f"{engine.name} has no cgroup for it. A rootless engine needs cgroup v2, with delegation"
         for key in dropped:
-            if key in config.limits.model_fields_set:
+            if key in changed_keys(config.limits):
                 raise ConfigError(f"limits.{key} cannot be enforced: {problem}")
         if dropped and not self.unenforced:
             names = ", ".join(f"limits.{key}" for key in dropped)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from bashward.backends.kubernetes.api import PODS, Api, Json
-from bashward.config import Config, format_size
+from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError
 
 _STORAGE = "ephemeral-storage"
@@ -50,7 +50,7 @@ def check_limits(config: Config, asked: Json, admitted: Json) -> None:
         elif got:
             problem += "; set it to that, or ask the cluster's administrator"
         # At a storage limit that nobody expects, the pod is evicted and its files are lost.
-        if key in config.limits.model_fields_set or (lowered and kind == _STORAGE):
+        if key in changed_keys(config.limits) or (lowered and kind == _STORAGE):
             raise ConfigError(problem)
         warnings.warn(problem, BashwardWarning, stacklevel=1)
 

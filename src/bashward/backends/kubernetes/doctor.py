@@ -1,7 +1,7 @@
 """`bashward doctor` for this back end. It really starts a pod, if the settings name an image."""
 
 from bashward.backends.kubernetes.sandbox import KubernetesSandbox
-from bashward.config import Config, format_size
+from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardError
 from bashward.sandbox.backend import Backend, bash_version, trial
 from bashward.sandbox.diagnosis import Diagnosis, Guard
@@ -9,7 +9,7 @@ from bashward.sandbox.diagnosis import Diagnosis, Guard
 
 async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     # Merely asking about the back ends must not make a pod in whichever cluster kubectl last used.
-    if config.sandbox.backend != "kubernetes" and not config.kubernetes.model_fields_set:
+    if config.sandbox.backend != "kubernetes" and not changed_keys(config.kubernetes):
         remedy = 'set sandbox.backend = "kubernetes" and sandbox.image, and doctor starts a pod'
         return Diagnosis("kubernetes", False, "not tried, since the settings name no cluster", remedy)
     try:

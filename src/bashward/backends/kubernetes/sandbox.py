@@ -15,7 +15,7 @@ from bashward.backends.kubernetes.credentials import kubeconfig_files, require_c
 from bashward.backends.kubernetes.manifests import KEEPER, SHELL, WORKSPACE
 from bashward.backends.kubernetes.network import require_isolation
 from bashward.backends.kubernetes.streams import WebSocketStream, run_once
-from bashward.config import Config, format_size
+from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.files.transfer import upload
 from bashward.files.transfer.rules import HIDDEN, PRIVATE
@@ -61,7 +61,7 @@ def check_settings(config: Config) -> None:
         ("cpu_request", settings.cpu_request, limits.cpus),
         ("memory_request", settings.memory_request, limits.memory),
     ]:
-        if key in settings.model_fields_set and 0 < most < asked:
+        if key in changed_keys(settings) and 0 < most < asked:
             raise ConfigError(f"kubernetes.{key}: should be no more than its limit under [limits]")
     manifests.shell_pod(config, "bashward", ["bash"], {})
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bashward.config.network import PROXY_PORT
-from bashward.errors import ConfigError, SandboxError
+from bashward.errors import SandboxError
 from bashward.guards.network import clients, connections
 from bashward.guards.network.clients import System
 from bashward.guards.network.connections import Connections
@@ -50,17 +50,9 @@ class Egress:
         resolver: Resolver = system_resolver,
     ) -> None:
         self._settings = settings = spec.config.network
-        self._required = bool(settings.allow or (settings.ask and "ask" in settings.model_fields_set))
-        """If not, at most a recommended default asks for the proxy, and that must stop nothing."""
-        cut_off = spec.config.sandbox.network_enforced and not settings.open
-        self.proxied = self._required or (settings.ask and cut_off)
+        self.proxied = bool(settings.allow or settings.ask)
         """Whether there is a proxy."""
-        try:
-            routes = Routes(environ if self.proxied else {})
-        except ConfigError:
-            if self._required:
-                raise
-            routes, self.proxied = Routes({}), False
+        routes = Routes(environ if self.proxied else {})
         self._allowlist = Allowlist(settings.allow)
         self._trust = Trust(environ if self.proxied else {})
         self._credentials = Credentials(settings.credentials, environ)

@@ -82,7 +82,7 @@ class RelayedEgress(Egress):
         problem = (
             f"the image {self._sandbox.spec.config.sandbox.image} cannot run the network's relay: {reason}"
         )
-        if self._required or self._settings.forward:
+        if self._settings.allow or self._settings.forward:
             raise SandboxError(problem)
         warnings.warn(f"commands have no network, since {problem}", BashwardWarning, stacklevel=1)
         self.proxied, self._relay = False, None

@@ -17,7 +17,7 @@ from bashward.errors import ConfigError
 from bashward.output import printable
 
 VERSION = 2
-"""It added `hosts`. A file without any is still written as version 1, which older releases read."""
+"""It added `hosts`."""
 MAX_FILE_BYTES = 1 << 20
 PATIENCE = 5.0
 
@@ -30,10 +30,6 @@ class Saved:
 
 def rules_file(workspace: Path) -> Path:
     return config_directory() / "rules" / f"{workspace_label(workspace)}.toml"
-
-
-def load_rules(workspace: Path) -> tuple[str, ...]:
-    return load_saved(workspace).commands
 
 
 def load_saved(workspace: Path) -> Saved:
@@ -106,7 +102,7 @@ def _parse(data: bytes) -> Saved:
 def _render(workspace: Path, saved: Saved) -> bytes:
     lines = [
         '# Rules that you answered "always" to. Delete a line to be asked again.',
-        f"version = {VERSION if saved.hosts else 1}",
+        f"version = {VERSION}",
         f"workspace = {_quote(printable(os.path.realpath(workspace), keep_newlines=False))}",
     ]
     for key, rules in {"allow": saved.commands, **({"hosts": saved.hosts} if saved.hosts else {})}.items():
