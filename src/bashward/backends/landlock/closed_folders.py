@@ -7,19 +7,17 @@ user's other programs too, and would replace the rights that the user has there 
 import contextlib
 import errno
 import fcntl
-import hashlib
-import json
 import os
 import stat
 import struct
 from pathlib import Path
 
-from bashward.config import state_directory
+from bashward.files.records import Fields, Record
 from bashward.guards.mounts.ownership import BORROWER
 
 SEARCH, LIST = 0o1, 0o5
 
-_VERSION = 1
+_KIND = "openings"
 _ACL = "system.posix_acl_access"
 _ACL_HEADER = struct.pack("<I", 2)
 _ENTRY = struct.Struct("<HHI")
@@ -37,45 +35,40 @@ class Opening:
 
     def __init__(self, folder: Path, rights: int) -> None:
         """Raises OSError, and has then changed nothing."""
-        self._path = folder
+        self._record: Record | None = None
         self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             _lock(self._folder, _F_OFD_SETLK, fcntl.F_RDLCK)
             acl = _with_entry(_read_acl(self._folder), rights)
-            _records().mkdir(0o700, parents=True, exist_ok=True)
-            _record(folder).write_text(json.dumps({"version": _VERSION, "folder": str(folder)}))
+            self._record = Record(_KIND, Record.name_for(folder), lambda: {"folder": str(folder)})
             _write_acl(self._folder, acl)
         except OSError:
             self.leave()
             raise
 
     def leave(self) -> None:
-        try:
+        with contextlib.suppress(OSError):  # it has no ACLs, or is gone
             _lock(self._folder, _F_OFD_SETLK, fcntl.F_UNLCK)
-            _close_unless_used(self._path, self._folder)
-        except OSError:  # it has no ACLs, or is gone
-            pass
-        finally:
-            os.close(self._folder)
+            _close_unless_used(self._folder)
+        os.close(self._folder)
+        if self._record:
+            with contextlib.suppress(OSError):
+                self._record.leave(_close_recorded)
 
 
 def close_abandoned() -> list[Path]:
     """Remove the entries of hosts that were killed. Returns their folders."""
-    closed = []
-    for record in sorted(_records().glob("*.json")):
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            fields = json.loads(record.read_text())
-            if fields["version"] != _VERSION:
-                continue
-            if not (path := Path(fields["folder"])).is_dir():
-                record.unlink()
-                continue
-            folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                closed += [path] if _close_unless_used(path, folder) else []
-            finally:
-                os.close(folder)
-    return closed
+    return [Path(fields["folder"]) for fields in Record.recover(_KIND, _close_recorded)]
+
+
+def _close_recorded(record: str, fields: Fields) -> bool:
+    if not os.path.isdir(fields["folder"]):
+        return True
+    folder = os.open(fields["folder"], os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return _close_unless_used(folder)
+    finally:
+        os.close(folder)
 
 
 def _with_entry(acl: _Acl, rights: int) -> _Acl:
@@ -86,8 +79,8 @@ def _with_entry(acl: _Acl, rights: int) -> _Acl:
     return acl | {_OURS: acl.get(_OURS, 0) | acl[_OTHERS] | rights, _MASK: mask | rights}
 
 
-def _close_unless_used(path: Path, folder: int) -> bool:
-    """Returns whether an entry was removed."""
+def _close_unless_used(folder: int) -> bool:
+    """Whether our entry is gone. The lock is on the folder, since tools may have other state folders."""
     if _is_in_use(folder):
         return False
     acl = _read_acl(folder)
@@ -103,16 +96,7 @@ def _close_unless_used(path: Path, folder: int) -> bool:
         if _is_in_use(folder):  # one came just now
             _write_acl(folder, acl)
             return False
-    _record(path).unlink(missing_ok=True)
-    return _OURS in acl
-
-
-def _records() -> Path:
-    return state_directory() / "openings"
-
-
-def _record(folder: Path) -> Path:
-    return _records() / f"{hashlib.sha256(bytes(folder)).hexdigest()[:32]}.json"
+    return True
 
 
 def _lock(folder: int, command: int, kind: int) -> int:

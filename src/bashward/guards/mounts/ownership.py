@@ -8,20 +8,17 @@ Commands can change the tree during a walk, so every step goes by descriptor and
 """
 
 import contextlib
-import fcntl
-import hashlib
-import json
 import os
 import stat
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from bashward.config import state_directory
+from bashward.files.records import Fields, Record
 
 BORROWER = 61000
 """A user and group id in a range that neither distributions nor systemd hand out."""
 
-_VERSION = 1
+_KIND = "loans"
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -33,14 +30,10 @@ class TemporaryOwnership:
 
     def __init__(self, tree: Path) -> None:
         self.tree = tree
-        self._record = _records() / f"{hashlib.sha256(bytes(tree)).hexdigest()[:32]}.json"
-        with _registry():
-            self._lock = os.open(self._record, os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_SH)
-            if _read(self._record) is None:
-                record = {"version": _VERSION, "tree": str(tree), "anchors": _find_anchors(tree)}
-                self._record.write_text(json.dumps(record))
-            _, self._anchors = _read(self._record) or (tree, {})
+        self._record = Record(
+            _KIND, Record.name_for(tree), lambda: {"tree": str(tree), "anchors": _find_anchors(tree)}
+        )
+        self._anchors: dict[str, tuple[int, int]] = self._record.fields["anchors"]
 
     def chown_to_sandbox(self, spared: Collection[Path]) -> int:
         """Lend what is root's, but for `spared` and what lies in it. Returns how many entries that was."""
@@ -66,10 +59,7 @@ class TemporaryOwnership:
         return count
 
     def leave(self) -> None:
-        with _registry():
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-            os.close(self._lock)
-            _settle(self._record)
+        self._record.leave(_give_back)
 
 
 def needs_chown(tree: Path) -> bool:
@@ -79,10 +69,7 @@ def needs_chown(tree: Path) -> bool:
 
 def restore_abandoned_ownership() -> list[Path]:
     """Take back the trees that dead hosts had lent."""
-    if not _records().is_dir():
-        return []
-    with _registry():
-        return [tree for record in sorted(_records().glob("*.json")) if (tree := _settle(record))]
+    return [Path(fields["tree"]) for fields in Record.recover(_KIND, _give_back)]
 
 
 def _may_lend(status: os.stat_result) -> bool:
@@ -103,21 +90,14 @@ def _find_anchors(tree: Path) -> dict[str, tuple[int, int]]:
     }
 
 
-def _settle(record: Path) -> Path | None:
-    """Give the tree back to root, unless a tool still uses it."""
-    with contextlib.suppress(BlockingIOError, FileNotFoundError), _opened(record) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not (ownership := _read(record)):
-            return None
-        tree, anchors = ownership
-        for name, (group, mode) in anchors.items():
-            with contextlib.suppress(OSError), _opened(tree / name) as anchor:
-                os.fchown(anchor, -1, group)
-                os.fchmod(anchor, mode)
-        _walk(tree, _take_back, ())
-        record.unlink()
-        return tree
-    return None
+def _give_back(record: str, fields: Fields) -> bool:
+    tree = Path(fields["tree"])
+    for name, (group, mode) in fields["anchors"].items():
+        with contextlib.suppress(OSError), _opened(tree / name) as anchor:
+            os.fchown(anchor, -1, group)
+            os.fchmod(anchor, mode)
+    _walk(tree, _take_back, ())
+    return True
 
 
 def _take_back(folder: int, name: str, status: os.stat_result) -> None:
@@ -155,30 +135,6 @@ def _walk(tree: Path, visit: _Visit, spared: Collection[str]) -> None:
                 if is_folder:
                     stack.append((os.open(name, _OPEN | os.O_DIRECTORY, dir_fd=folder), f"{path}/{name}", []))
                     stack[-1][2].extend(os.listdir(stack[-1][0]))
-
-
-def _read(record: Path) -> tuple[Path, dict[str, tuple[int, int]]] | None:
-    try:
-        fields = json.loads(record.read_text())
-        return (Path(fields["tree"]), fields["anchors"]) if fields["version"] == _VERSION else None
-    except (ValueError, LookupError, TypeError):
-        return None
-
-
-def _records() -> Path:
-    return state_directory() / "loans"
-
-
-@contextlib.contextmanager
-def _registry() -> Iterator[None]:
-    """Keeps one tool from taking over a tree while another gives it back."""
-    _records().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _opened(_records()) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 @contextlib.contextmanager
