@@ -28,12 +28,15 @@ def command(
 ) -> None:
     """Say whether a command would run, and why. Exits with 0 for allow, 1 for ask and 3 for deny."""
     from bashward.policy import Policy
+    from bashward.sandbox.registry import find_backend
 
     if not workspace.is_dir():
         raise BashwardError(f"the workspace {workspace} is not a folder")
     if text == "-":
         text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    policy = Policy(load_config(config, workspace).policy, str(workspace.resolve()))
+    settings = load_config(config, workspace)
+    enforces = find_backend(settings.sandbox.backend).enforces
+    policy = Policy.for_sandbox(settings, enforces, str(workspace.resolve()))
     decision = policy.check(text)
     rules = policy.suggest(decision)
     if as_json:

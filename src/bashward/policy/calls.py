@@ -51,9 +51,12 @@ def is_installed(path: str) -> bool:
 
 
 def judge_program(
-    review: Review, call: Call, span: Span, needs_rule: bool, vouched: Sequence[Rule] = ()
+    review: Review, call: Call, span: Span, needs_rule: bool, vouched: Sequence[Rule], confined: bool | None
 ) -> Standing:
-    """`vouched` are the user's rules for a launcher that go on to name this program."""
+    """`vouched` are the user's rules for a launcher that go on to name this program.
+
+    `confined` says whether the call can destroy only what is private. It is None if that cannot be told.
+    """
     book, preset, path = review.book, review.book.preset, call.head.value
     if (outright := book.outright.get(path)) is None:
         remember(book.outright, path, outright := _outright(book, path, call.program))
@@ -69,7 +72,7 @@ def judge_program(
     if users:
         review.report(span, Verdict.ALLOW, users[0].label, "is allowed")
         return Standing(users)
-    questions = _known_as(preset.ask, name, call.program)
+    questions = [] if confined else _known_as(preset.ask, name, call.program)
     reading: Reading | None = None
     for rule in _candidates(questions, values) if questions else ():
         reading = reading or read_call(call.program, values)
@@ -83,6 +86,8 @@ def judge_program(
     paths = _program_paths(review, path) if "/" in path else None
     usual = is_installed(path) or _all_match(review, paths, preset.installed)
     allowed = _known_as(preset.allow, name, call.program if preset.trust_values else name)
+    if book.surroundings.sealed and confined is not False:
+        allowed = allowed + _known_as(preset.sealed, name, call.program)
     presets = _leading(allowed, values, bare) if usual else ()
     # Only a program that the preset knows is trusted to take `--help` after a subcommand.
     explains = not presets and (

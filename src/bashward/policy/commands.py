@@ -12,6 +12,7 @@ from bashward.policy.programs import effects_of, has_effects
 from bashward.policy.programs.effects import (
     Call,
     Concern,
+    Confined,
     Effect,
     Removes,
     Runs,
@@ -28,7 +29,7 @@ from bashward.policy.syntax import Lines
 from bashward.policy.syntax.nodes import Node, Text, Word
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, Argument, is_known, is_open
 from bashward.policy.variables import judge_assignment, store
-from bashward.policy.writes import judge_removal, judge_write, locate, stopped_write
+from bashward.policy.writes import is_confined, judge_removal, judge_write, locate, stopped_write
 
 _INSTANT = frozenset(
     {"cd", "export", "declare", "local", "readonly", "unset", "alias", "echo", "printf", ":"}
@@ -166,7 +167,10 @@ class Commands(ABC):
         wraps = path == "eval" or (
             bool(effects) and Wraps() in effects and name == program and is_installed(path)
         )
-        standing = judge_program(review, call, span, not (wraps or lenient), vouched)
+        confined = next((is_confined(review, each) for each in effects if isinstance(each, Confined)), None)
+        if confined:
+            effects = [each for each in effects if not (isinstance(each, Concern) and each.is_loss)]
+        standing = judge_program(review, call, span, not (wraps or lenient), vouched, confined)
         if builtin := BUILTINS.get(path):
             builtin(self, call, span)
         if name not in _INSTANT:

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Self
 
+from bashward.config import Config
 from bashward.config.policy import PolicyConfig
 from bashward.errors import ConfigError
 from bashward.policy.decision import Decision, Part, Verdict
@@ -16,6 +17,7 @@ from bashward.policy.preset import load_preset
 from bashward.policy.review import Review, Rulebook
 from bashward.policy.rules import RuleSet
 from bashward.policy.scope import Memory
+from bashward.policy.surroundings import Surroundings
 from bashward.policy.syntax import Unreadable
 from bashward.policy.syntax.nodes import Word
 from bashward.policy.values import Argument
@@ -30,6 +32,7 @@ MAX_SUGGESTIONS = 5
 _MAX_REASONS = 3
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _FRESH = Memory()
+_UNKNOWN = Surroundings()
 
 
 @dataclass(slots=True)
@@ -47,7 +50,7 @@ class Policy:
 
     __slots__ = ("_allows_all", "_book", "_config", "_memory")
 
-    def __init__(self, config: PolicyConfig, workspace: str) -> None:
+    def __init__(self, config: PolicyConfig, workspace: str, surroundings: Surroundings = _UNKNOWN) -> None:
         allow = _rules(config.allow, "allow")
         for glob in config.write:
             _add(allow, f"> {shlex.quote(glob)}" if glob.strip() else ">", "write", glob)
@@ -58,9 +61,15 @@ class Policy:
             _rules(config.ask, "ask"),
             _rules(config.deny, "deny"),
             os.path.abspath(workspace),
+            surroundings,
         )
         self._memory = _FRESH
         self._allows_all = self._book.preset.allow_all and not self._book.has_stops
+
+    @classmethod
+    def for_sandbox(cls, config: Config, enforces: Collection[str], workspace: str) -> Self:
+        """The policy for commands in a sandbox whose back end enforces these keys."""
+        return cls(config.policy, workspace, Surroundings.of(config, enforces, workspace))
 
     @property
     def allows_everything(self) -> bool:
@@ -88,7 +97,7 @@ class Policy:
 
     def moved(self, workspace: str) -> Self:
         """A copy for a copy of the shell, in another workspace."""
-        other = type(self)(self._config, workspace)
+        other = type(self)(self._config, workspace, self._book.surroundings)
         other._memory = replace(self._memory, jobs={})
         return other
 
@@ -125,7 +134,8 @@ class Policy:
     def allowing(self, rules: Iterable[str]) -> Self:
         """A copy with more allow rules. Raises ConfigError for a bad one."""
         allow = tuple(dict.fromkeys((*self._config.allow, *rules)))
-        wider = type(self)(self._config.model_copy(update={"allow": allow}), self._book.workspace)
+        config = self._config.model_copy(update={"allow": allow})
+        wider = type(self)(config, self._book.workspace, self._book.surroundings)
         wider._memory = self._memory
         return wider
 

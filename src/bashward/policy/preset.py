@@ -20,6 +20,7 @@ class Preset:
     allow_all: bool
     trust_values: bool
     allow: RuleSet
+    sealed: RuleSet
     ask: RuleSet
     write: tuple[Glob, ...]
     protect: tuple[Glob, ...]
@@ -35,12 +36,15 @@ class Preset:
 def load_preset(name: str) -> Preset:
     data = _merged(name)
     label = f"preset {name}"
-    allow, ask, setup = RuleSet(), RuleSet(), RuleSet()
+    allow, sealed, ask, setup = RuleSet(), RuleSet(), RuleSet(), RuleSet()
     for text in data.get("allow", ()):
         allow.add(text, label)
     for listing in data.get("listing", ()):
         for text in listing["rules"]:
             allow.add(text, label, only=frozenset(listing["options"].split()))
+    for group in data.get("sealed", ()):
+        for text in group["rules"]:
+            sealed.add(text, f"{label}, {group['kind']}")
     for group in data.get("ask", ()):
         for text in group["rules"]:
             ask.add(text, label, why=group["why"], unless=group.get("unless", ()))
@@ -55,6 +59,7 @@ def load_preset(name: str) -> Preset:
         data.get("allow_all", False),
         data.get("trust_values", False),
         allow,
+        sealed,
         ask,
         globs("write"),
         globs("protect"),

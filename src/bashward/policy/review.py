@@ -10,6 +10,7 @@ from bashward.policy.preset import Preset
 from bashward.policy.programs.effects import Level
 from bashward.policy.rules import Rule, RuleSet
 from bashward.policy.scope import Memory, Scope
+from bashward.policy.surroundings import Surroundings
 from bashward.policy.syntax import Budget
 from bashward.policy.values import MARKER
 
@@ -30,6 +31,7 @@ class Rulebook:
     ask: RuleSet
     deny: RuleSet
     workspace: str
+    surroundings: Surroundings
     stops: tuple[tuple[Verdict, RuleSet], ...] = field(init=False)
     """Those of `deny` and `ask` that have rules."""
     has_stops: bool = field(init=False)

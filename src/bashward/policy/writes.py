@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 
 from bashward.policy.decision import Verdict
 from bashward.policy.paths import HOME, assume_names, may_overlap, resolve, within
+from bashward.policy.programs.effects import Confined
 from bashward.policy.review import Review, Rulebook, Span, brief
-from bashward.policy.values import ANY, MANY, NAME, Argument, is_known
+from bashward.policy.values import ANY, INHERITED, MANY, NAME, Argument, is_known
 
 PIPE = "/dev/fd/63"
 """What a process substitution expands to."""
@@ -85,6 +86,26 @@ def judge_removal(review: Review, target: Argument, recursive: bool, span: Span)
             review.report(span, Verdict.ASK, f"{preset.label}: removals", why)
 
 
+def is_confined(review: Review, effect: Confined) -> bool:
+    book = review.book
+    if not book.preset.scratch or (effect.over_network and not book.surroundings.sealed):
+        return False
+    named = [value for value in map(review.scope.value, effect.variables) if value != INHERITED]
+    if effect.over_network:
+        # Such a variable may name a host instead.
+        named = [value for value in named if "/" in value or not is_known(value)]
+    found = [locate(review, value, wary=True) for value in (*effect.paths, *named)]
+    return all(paths is not None and all(_is_private(book, path) for path in paths) for paths in found)
+
+
+def _is_private(book: Rulebook, path: str) -> bool:
+    return (
+        bool(book.preset.scratch)
+        and book.surroundings.is_private(path, book.workspace)
+        and not _is_neighbour(book, path)
+    )
+
+
 def _unknown_path(review: Review, span: Span, action: str) -> None:
     if not (review.provisional and review.book.preset.trust_values):
         review.report(span, Verdict.ASK, "default", f"{action} a path that is known only at run time")
@@ -103,6 +124,8 @@ def write_rule(book: Rulebook, path: str) -> str:
             return rule.label
     if _is_protected(book, path) or _is_neighbour(book, path):
         return ""
+    if within(path, HOME) and _is_private(book, path):
+        return f"{preset.label}: the private home"
     return next(
         (f"{preset.label}: > {glob.text}" for glob in preset.write if glob.matches(path, workspace)), ""
     )
@@ -133,6 +156,10 @@ def may_remove(book: Rulebook, path: str, recursive: bool) -> bool:
         return False
     if not within(path, workspace):
         in_scratch = any(within(path, scratch) and path != scratch for scratch in preset.scratch)
+        in_scratch = in_scratch and not book.surroundings.is_shared(path)
+        # Emptying the whole home is more likely a slip than a plan, and takes what commands installed.
+        if within(path, HOME) and is_known(folder := "/".join(path.split("/")[:3])) and folder != HOME:
+            in_scratch |= _is_private(book, path)
         return (in_scratch or not recursive) and not may_overlap(path, workspace)
     names = path[len(workspace) :].strip("/").split("/")
     if not recursive and NAME not in path:

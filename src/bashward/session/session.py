@@ -62,7 +62,7 @@ class Session:
         self.sandbox = create_sandbox(spec, backend)
         if self.sandbox.traits.confined:
             self.log.check_out_of_sight([folder, *config.sandbox.read, *config.sandbox.write])
-        policy = Policy(config.policy, self.sandbox.workspace)
+        policy = Policy.for_sandbox(config, backend.enforces, self.sandbox.workspace)
         self.gate = Gate(policy, self.log, self.redactor, self.sandbox.workspace)
         self.closed = False
         self.on_limit: Callable[[], None] | None = None
@@ -164,7 +164,7 @@ class Session:
             workspace = self.sandbox.spec.workspace
             if self.sandbox.traits.files == "own":
                 workspace = Path(self.sandbox.workspace)
-                self.gate.policy = self.gate.fresh_policy = Policy(self.config.policy, str(workspace))
+                self.gate.policy = self.gate.fresh_policy = self.gate.fresh_policy.moved(str(workspace))
             self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
             await self._close_checkpoints()

@@ -13,7 +13,8 @@ _INSPECTORS = {
     **dict.fromkeys(("bash", "rbash", "sh", "dash", "ash", "zsh", "ksh"), "launchers.shell"),
     **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), "interpreters.awk"),
     **dict.fromkeys(("python", "pypy", "node", "ruby", "perl", "php"), "interpreters.interpreter"),
-    **dict.fromkeys(("sqlite", "duckdb"), "interpreters.database"),
+    **dict.fromkeys(("sqlite", "duckdb"), "databases.file_shell"),
+    **dict.fromkeys(("ab", "wrk", "hey", "oha", "siege", "grpcurl", "websocat", "wscat"), "network.probe"),
     **dict.fromkeys(("sed", "gsed"), "sed.inspect"),
     **dict.fromkeys(("fd", "fdfind"), "files.fd"),
     **dict.fromkeys(("rm", "unlink", "rimraf"), "files.remove"),
@@ -44,6 +45,8 @@ def has_effects(program: str) -> bool:
 def effects_of(call: Call) -> Iterable[Effect]:
     if inspector := _INSPECTORS.get(call.program):
         return _load(inspector)(call)
+    if call.spec.sockets:
+        return _load("databases.client")(call)
     return () if call.spec is NO_SPEC else _by_table(call)
 
 

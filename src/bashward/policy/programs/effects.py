@@ -38,6 +38,19 @@ class Concern:
     why: str
     via: str = ""
     """The option at fault. An allow rule that spells it out lifts the question."""
+    is_loss: bool = False
+    """It is about data that the call destroys, so it does not matter if the call is `Confined`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Confined:
+    """All that the call can destroy lies at these paths. If they are private, a loss there is no question."""
+
+    paths: tuple[str, ...]
+    variables: tuple[str, ...] = ()
+    """Variables that can name one more path."""
+    over_network: bool = False
+    """It also reaches whichever servers the sandbox can."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +98,7 @@ class Wraps:
     """The program does nothing but what the other effects say, so it needs no rule of its own."""
 
 
-Effect = Concern | Writes | Removes | Runs | RunsScript | RunsFile | Wraps
+Effect = Concern | Confined | Writes | Removes | Runs | RunsScript | RunsFile | Wraps
 
 INERT_COMMANDS = frozenset({"", "cat", "true", ":", "false", "less", "more", "/bin/true", "/bin/cat"})
 """Pagers and editors that are named only to switch the real one off."""

@@ -25,7 +25,7 @@ _FIND_VALUED = re.compile(
     r"-(i?(l?name|path|wholename|regex)|x?type|m(ax|in)depth|[acm](time|min)|[ac]?newer\w*|size|perm|user"
     r"|group|[ug]id|links|inum|samefile|printf|regextype|fstype|used|context|files0-from)"
 )
-_FIND_ALTERNATIVES = frozenset({"-o", "-or", "!", "-not", ","})
+_FIND_ALTERNATIVES = frozenset({"-o", "-or", ","})
 _FILE_ENDINGS = (".json", ".lock", ".yaml", ".txt", ".csv", ".out", ".zip", ".tar", ".tgz", ".gz", ".png")
 """A name that ends so is taken for a file's, on which `rm -r` is no worse than `rm`."""
 _TAR_LISTING = frozenset(
@@ -197,9 +197,18 @@ class _Selection:
         self.roots: list[Argument] = []
         self._names: list[str] = []
         self._words: list[str] = []
+        self._previous = ""
+        self._may_be_negated = False
+        self._in_brackets = 0
 
     def test(self, word: str, value: str) -> None:
-        if word in ("-name", "-iname"):
+        # A test that is negated, alone or in brackets, says nothing about the names that are found.
+        self._may_be_negated = self._previous in ("!", "-not") or (
+            self._may_be_negated and self._in_brackets > 0
+        )
+        self._previous = word
+        self._in_brackets += (word == "(") - (word == ")")
+        if word in ("-name", "-iname") and not self._may_be_negated:
             self._names.append(re.sub(r"\*+|\?|\[[^]]{0,40}\]", NAME, value))
         if (
             word not in ("-type", "-maxdepth", "-mindepth", "-prune", "-depth", "-print", "-print0")

@@ -10,6 +10,7 @@ from bashward.policy.programs.effects import (
     UNSURE_OPTION,
     Call,
     Concern,
+    Confined,
     Effect,
     Level,
     Runs,
@@ -39,7 +40,8 @@ _FILE_NAME = re.compile(
     r"|README|LICENSE|(src|lib|tests)(/.*)?"
 )
 _NO_SUCH_OPTIONS = frozenset({"status", "rev-parse", "ls-files", "ls-tree", "cat-file", "merge-base", "add"})
-_DISCARDS = Concern(Level.RISK, "discards uncommitted changes", "git")
+_DISCARDS = Concern(Level.RISK, "discards uncommitted changes", "git", is_loss=True)
+_DISCARDS_ONLY_FILES = frozenset({"reset", "checkout", "switch", "restore", "clean", "rm"})
 
 
 def inspect(call: Call) -> Iterator[Effect]:
@@ -59,6 +61,20 @@ def inspect(call: Call) -> Iterator[Effect]:
         elif effect is not UNSURE_OPTION or subcommand not in _NO_SUCH_OPTIONS:
             yield effect
     yield from _subcommand(subcommand, arguments, parsed)
+    yield from _confinement(subcommand, own, parsed)
+
+
+def _confinement(name: str, own: Parsed, parsed: Parsed) -> Iterator[Effect]:
+    """Stashes and branches are never confined: a worktree in /tmp shares them with the user's repository."""
+    if own.has("--git-dir", "--work-tree", "--config-env"):
+        return
+    operands = [operand.value for operand in parsed.operands]
+    if name in _DISCARDS_ONLY_FILES:
+        folder = posixpath.join(".", *(each.value for each in own.values("-C")))
+        yield Confined((folder,), ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"))
+    elif name == "worktree" and operands[:1] == ["remove"] and all(each[:1] == "/" for each in operands[1:]):
+        # Git takes a relative path for the end of any worktree's path.
+        yield Confined(tuple(operands[1:]))
 
 
 def _own_effects(own: Parsed) -> Iterator[Effect]:

@@ -23,10 +23,6 @@ _AWK_LITERAL = re.compile(r'[ \t]*\(?[ \t]*"([^"\\\n]*)"[ \t]*(?=[;})\n]|\Z)')
 _AWK_KEYWORDS = frozenset({"print", "printf", "return", "else", "in", "do", "case"})
 _AWK_ACTS = Concern(Level.DOUBT, "has a program that may write files or run commands")
 _PYTHON_MODULE = re.compile(r"-[bBdEiIOPqsSuvx]*m(.*)", re.S)
-_SQL_DESTROYS = re.compile(
-    r"\bdrop\s+(?:table|database|schema)\b|\btruncate\s+table\b|\bdelete\s+from\s+\S+\s*(?:;|\Z)", re.I
-)
-_SQL_SHELL = re.compile(r"^[ \t]*\.(?:sh\w*|sy\w*)[ \t]+(.*)", re.M)
 
 
 def awk(call: Call) -> Iterator[Effect]:
@@ -108,10 +104,3 @@ def interpreter(call: Call) -> Iterator[Effect]:
     from_input = not parsed.operands or parsed.operands[0].value == "-"
     if call.downloaded and from_input and not parsed.has(*call.spec.valued):
         yield Concern(Level.RISK, "runs a program straight from a download")
-
-
-def database(call: Call) -> Iterator[Effect]:
-    for source in (*call.arguments, *filter(None, [call.stdin])):
-        if _SQL_DESTROYS.search(source.value):
-            yield Concern(Level.RISK, "destroys a table's data")
-        yield from (RunsScript(source.holding(command)) for command in _SQL_SHELL.findall(source.value))

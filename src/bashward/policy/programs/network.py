@@ -10,6 +10,7 @@ from bashward.policy.programs.options import count_globals, parse_options, specs
 _LOOPBACK = re.compile(
     r"(?:\w+://)?(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1\])(?::[^/@]*)?(?:[/?].*)?", re.S
 )
+_ADDRESS = re.compile(r"\w+://.*|[\w.-]+:\d+(?:/.*)?|[\w-]+(?:\.[\w-]+)+/.*", re.S)
 _SENDS = ("-d", "-F", "-T", "--data", "--form", "--json", "--upload", "--post-", "--body-")
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 
@@ -25,6 +26,13 @@ def transfer(call: Call) -> Iterator[Effect]:
     addresses = parsed.operands + parsed.values("--url")
     if sends and not all(_LOOPBACK.fullmatch(address.value) for address in addresses):
         yield Concern(Level.RISK, "sends data to another machine", call.program)
+
+
+def probe(call: Call) -> Iterator[Effect]:
+    """A load tool or a client that sends whatever it is told to."""
+    addresses = [argument.value for argument in call.arguments if _ADDRESS.fullmatch(argument.value)]
+    if not all(map(_LOOPBACK.fullmatch, addresses)):
+        yield Concern(Level.RISK, "sends requests to another machine", call.program)
 
 
 def gh(call: Call) -> Iterator[Effect]:

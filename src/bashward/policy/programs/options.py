@@ -30,6 +30,7 @@ class Spec:
     runs: frozenset[str] = frozenset()
     acts: frozenset[str] = frozenset()
     moves: frozenset[str] = frozenset()
+    sockets: frozenset[str] = frozenset()
     global_flags: frozenset[str] = frozenset()
     global_valued: frozenset[str] = frozenset()
     synonyms: tuple[frozenset[str], ...] = ()
@@ -51,7 +52,7 @@ class Spec:
         return next((names[1:] for names in self.shorthands if names[0] == option), ())
 
     def takes_value(self, option: str) -> bool:
-        return option in self.valued or option in self.writes or option in self.runs or option in self.moves
+        return any(option in kind for kind in (self.valued, self.writes, self.runs, self.moves, self.sockets))
 
     def knows(self, option: str) -> bool:
         return (
