@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from bashward.errors import BashwardError
 from bashward.session.approval import AsyncApprover
 
 _T = TypeVar("_T")
@@ -16,7 +17,7 @@ class Interrupted(Exception):
 class Call:
     """Belongs to the event loop. Its task is cancelled only where nothing is half done."""
 
-    __slots__ = ("_on_interrupt", "approver", "id", "interrupted", "on_output")
+    __slots__ = ("_on_interrupt", "approver", "id", "interrupted", "is_nested", "on_output")
 
     def __init__(
         self,
@@ -28,8 +29,16 @@ class Call:
         self.approver = approver
         self.on_output = on_output
         """Must not raise."""
+        self.is_nested = False
+        """An approver or `on_output` made it, and so it can never get a turn."""
         self.interrupted = False
         self._on_interrupt: Callable[[], object] | None = None
+
+    def refuse_if_nested(self) -> None:
+        if self.is_nested:
+            raise BashwardError(
+                "an approver or on_output cannot use the tool that is waiting for it, except to look at it"
+            )
 
     def interrupt(self) -> None:
         if not self.interrupted:

@@ -107,8 +107,9 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
     session, call = operation.session, operation.call
     if (proposal := await operation.judge()) is None:
         return (await operation.perform(None)).result
-    if session.checkpoints and operation.tool == "bash" and proposal.decision.verdict is Verdict.ASK:
-        proposal = replace(proposal, decision=await session.checkpoints.reconsider(call, proposal.decision))
+    for extension in session.extensions:
+        if operation.tool == "bash" and proposal.decision.verdict is Verdict.ASK:
+            proposal = replace(proposal, decision=await extension.reconsider(call, proposal.decision))
     refusal = await session.gate.admit(
         call, operation.tool, proposal.command, proposal.directory, proposal.decision
     )
@@ -130,15 +131,19 @@ async def _judge_and_perform(operation: Operation[_R]) -> _R:
 
 
 async def _perform(operation: Operation[_R], proposal: Proposal) -> Performed[_R]:
-    if (checkpoints := operation.session.checkpoints) is None:
-        return await operation.perform(proposal)
-    if obstacle := await checkpoints.begin_call(proposal.command, proposal.decision):
-        return Performed(operation.not_run(not_run(Status.REFUSED, f"not run: {obstacle}")))
+    session = operation.session
+    extensions = session.extensions
+    if session.before_run:
+        session.before_run(operation.call.id)
+    for extension in extensions:
+        if obstacle := await extension.begin_call(proposal.command, proposal.decision):
+            return Performed(operation.not_run(not_run(Status.REFUSED, f"not run: {obstacle}")))
     performed = await operation.perform(proposal)
-    changes, logged = await checkpoints.finish_call()
-    if not logged:
-        return performed
-    return replace(performed, result=replace(performed.result, changes=changes), changes=logged)
+    for extension in extensions:
+        changes, logged = await extension.finish_call()
+        if logged:
+            performed = replace(performed, result=replace(performed.result, changes=changes), changes=logged)
+    return performed
 
 
 def _log_result(session: Session, call: Call, performed: Performed[_R]) -> None:

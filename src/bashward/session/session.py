@@ -5,8 +5,9 @@ import contextlib
 import os
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 from bashward.audit import AuditLog, AuditSink
 from bashward.config import Config, config_directory, guarded_files, state_directory
@@ -19,6 +20,7 @@ from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
 from bashward.sandbox.protocol import NO_WORKSPACE
 from bashward.session.blocks import InvalidInput, check_command
 from bashward.session.call import Call
+from bashward.session.extension import Extension
 from bashward.session.gate import Gate
 from bashward.session.hosts import HostQuestions
 from bashward.session.kept import KeptOutput
@@ -29,12 +31,10 @@ from bashward.session.staging import remove_leftovers
 from bashward.session.timer import CallTimer
 from bashward.shell import Shell, shell_environment
 
-if TYPE_CHECKING:
-    from bashward.checkpoints.session_checkpoints import SessionCheckpoints
-    from bashward.jobs.service import Jobs
-    from bashward.session.programs import SessionPrograms
-
 _T = TypeVar("_T")
+_E = TypeVar("_E", bound=Extension)
+
+_STARTING_SECONDS = 0.01
 
 
 class Session:
@@ -81,10 +81,11 @@ class Session:
         self._calls: list[Call] = []
         """The running call, then those that wait."""
         self._started = False
-        self._programs: SessionPrograms | None = None
-        self._jobs: Jobs | None = None
-        self.checkpoints: SessionCheckpoints | None = None
-        """From the start on, if they are enabled."""
+        self._extensions: dict[Callable[[Session], Extension], Any] = {}
+        self.extensions: tuple[Extension, ...] = ()
+        """In the order in which they were first used."""
+        self.before_run: Callable[[str | None], None] | None = None
+        """Told a call's id once it is approved, just before it runs. If this raises, the call does not."""
         self.after_close: Callable[[], None] | None = None
         """Blocking work for when all is closed, such as removing a fork's folder."""
 
@@ -97,33 +98,27 @@ class Session:
         return bool(self._calls)
 
     @property
-    def programs(self) -> "SessionPrograms":
-        if self._programs is None:
-            from bashward.session.programs import SessionPrograms
-
-            self._programs = SessionPrograms(self)
-        return self._programs
-
-    @property
-    def has_used_jobs(self) -> bool:
-        """Since the last restart."""
-        return self._jobs is not None
-
-    @property
-    def jobs(self) -> "Jobs":
-        if self._jobs is None:
-            from bashward.jobs.service import Jobs
-
-            self._jobs = Jobs(self)
-        return self._jobs
-
-    @property
     def directory(self) -> str:
         return self.shell.directory
 
-    def news_of_jobs(self) -> list[str]:
-        """A notice for each job that has ended since the last result."""
-        return self._jobs.take_news() if self._jobs else []
+    def use(self, kind: "Callable[[Session], _E]") -> _E:
+        """This session's extension of that kind, which is made on first use."""
+        if (extension := self.find(kind)) is None:
+            extension = self._extensions[kind] = kind(self)
+            self.extensions += (extension,)
+        return extension
+
+    def find(self, kind: "Callable[[Session], _E]") -> _E | None:
+        return self._extensions.get(kind)
+
+    def drop(self, kind: "Callable[[Session], Extension]") -> None:
+        """The next `use` makes a new one."""
+        self._extensions.pop(kind, None)
+        self.extensions = tuple(self._extensions.values())
+
+    def take_news(self) -> list[str]:
+        """Such as a notice for each job that has ended since the last result."""
+        return [notice for extension in self.extensions for notice in extension.take_news()]
 
     def check(self, command: str) -> Decision:
         try:
@@ -134,6 +129,7 @@ class Session:
     async def in_turn(self, call: Call, work: Callable[[], Awaitable[_T]]) -> _T:
         """Do `work` after every earlier call. Raises Interrupted if the call was, before its turn."""
         self._refuse_if_closed()
+        call.refuse_if_nested()
         self._calls.append(call)
         try:
             if len(self._calls) > 1:
@@ -154,20 +150,17 @@ class Session:
         try:
             self.log.open()
             await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
-            if self.config.checkpoints.enabled:
-                from bashward.checkpoints.session_checkpoints import SessionCheckpoints
-
-                self.checkpoints = SessionCheckpoints(self)
-                await self.checkpoints.start(call, lambda: call.wait(self.shell.restart))
-            else:
-                await call.wait(self.shell.restart)
+            start: Callable[[], Awaitable[None]] = partial(call.wait, self.shell.restart)
+            for extension in reversed(self.extensions):
+                start = partial(extension.start, call, start)
+            await start()
             workspace = self.sandbox.spec.workspace
             if self.sandbox.traits.files == "own":
                 workspace = Path(self.sandbox.workspace)
                 self.gate.policy = self.gate.fresh_policy = self.gate.fresh_policy.moved(str(workspace))
             self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
-            await self._close_checkpoints()
+            await self._close_extensions()
             self.log.close()
             self.shell.close()
             await self.sandbox.close()
@@ -190,12 +183,23 @@ class Session:
         if not self.sandbox.alive:
             await self.prepare(call)
 
+    async def prepare_beside_calls(self, call: Call) -> None:
+        """Out of turn: have a live sandbox, without waiting for a call that runs or asks.
+
+        Such a call has had the protection checked. Raises Interrupted or SandboxError.
+        """
+        while self.busy and not self.closed:
+            if self._started and self.sandbox.alive:
+                return
+            await call.wait(lambda: asyncio.sleep(_STARTING_SECONDS))
+        await self.in_turn(call, lambda: self.prepare_sandbox(call))
+
     async def restart(self, call: Call) -> None:
         """In turn: replace the shell."""
         await self._kept.wait_for_files(call, self.config.limits.timeout / 2)
         self.log.restart(call_id=call.id)
         self.gate.policy = self.gate.fresh_policy
-        async with self._ending_jobs():
+        async with self._ending_processes():
             await self.shell.restart()
 
     def interrupt(self) -> None:
@@ -206,15 +210,15 @@ class Session:
         was_closed, self.closed = self.closed, True
         for call in self._calls:
             call.interrupt()
-        if self._programs:
-            await self._programs.close()
+        for extension in self.extensions:
+            await extension.interrupt()
         async with self._turn:
             if was_closed and not self._started:
                 return
             try:
                 await self._kept.close()
-                await self._close_checkpoints()
-                async with self._ending_jobs():
+                await self._close_extensions()
+                async with self._ending_processes():
                     self.shell.close()
                     await self.sandbox.close()
                 await self._output_log.close()
@@ -230,28 +234,22 @@ class Session:
                 self.after_close = None
                 await cleaner.run(last)
 
-    async def _close_checkpoints(self) -> None:
-        keeper, self.checkpoints = self.checkpoints, None
-        if keeper:
-            await keeper.close()
+    async def _close_extensions(self) -> None:
+        async with contextlib.AsyncExitStack() as closing:
+            for extension in self.extensions:
+                closing.push_async_callback(extension.close)
 
     @contextlib.asynccontextmanager
-    async def _ending_jobs(self) -> AsyncIterator[None]:
-        """Around what ends every process."""
-        jobs, self._jobs = self._jobs, None
-        try:
-            if jobs:
-                await jobs.close()
+    async def _ending_processes(self) -> AsyncIterator[None]:
+        with contextlib.ExitStack() as afterwards:
+            for extension in self.extensions:
+                afterwards.callback(extension.after_processes_end)
+                await extension.before_processes_end()
             yield
-        finally:
-            if jobs:
-                jobs.table.release()
 
     def _on_incident(self, incident: Incident) -> None:
-        # The limit spares each bash that we spawned, and a job's would go on to its next command.
-        if incident.facts.get("jobs_killed") and self._jobs:
-            for job in self._jobs.table.jobs.values():
-                self._jobs.table.kill_soon(job, "at the disk limit")
+        for extension in self.extensions:
+            extension.on_incident(incident)
         if incident.stop and self.on_limit:
             self.on_limit()
         self.notices.record(incident)

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from bashward.audit import AuditSink
 from bashward.checkpoints import methods
@@ -12,14 +12,13 @@ from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
 from bashward.jobs.info import Job
 from bashward.sandbox import Backend
+from bashward.sandbox.program import ProcessResult
 from bashward.session import blocks
 from bashward.session.approval import AsyncApprover
+from bashward.session.programs import SessionPrograms
 from bashward.tool.base import BashToolBase, check_timeout, new_session
 from bashward.tool.result import Result, tool_result
 from bashward.tool.runners.awaiting import AsyncRunner
-
-if TYPE_CHECKING:
-    from bashward.sandbox.program import ProcessResult
 
 
 class AsyncBashTool(BashToolBase[AsyncRunner]):
@@ -122,11 +121,11 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         env: Mapping[str, str] | None = None,
         user: str | int | None = None,
         timeout: float | None = None,
-    ) -> "ProcessResult":
+    ) -> ProcessResult:
         """A program of your own, for set-up or grading: in the sandbox, but apart from the model's shell."""
         check_timeout(timeout)
         return await self._runner.perform(
-            lambda call: self._session.programs.run(call, argv, stdin, cwd, env, user, timeout)
+            lambda call: self._session.use(SessionPrograms).run(call, argv, stdin, cwd, env, user, timeout)
         )
 
     async def jobs(self) -> list[Job]:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, Unpack
 
 from bashward.audit import AuditSink
+from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError, ConfigError
 from bashward.jobs.info import Job
+from bashward.jobs.service import Jobs
 from bashward.policy import Decision
 from bashward.sandbox import Backend
 from bashward.sandbox.registry import find_backend
@@ -79,14 +81,13 @@ class BashToolBase(Generic[_Runner]):
         return await self._session.gate.reject(call, "bash", Status.INVALID, reason)
 
     async def _jobs(self, call: Call) -> list[Job]:
-        session = self._session
-        return [job.info() for job in session.jobs.table.jobs.values()] if session.has_used_jobs else []
+        jobs = self._session.find(Jobs)
+        return [job.info() for job in jobs.table.jobs.values()] if jobs else []
 
     async def _kill_job(self, number: int) -> Job:
-        if not self._session.has_used_jobs:
+        if not (jobs := self._session.find(Jobs)):
             raise BashwardError(f"there is no job {number}")
-        table = self._session.jobs.table
-        await table.kill(job := table.find(str(number)))
+        await jobs.table.kill(job := jobs.table.find(str(number)))
         return job.info()
 
     async def _start(self, call: Call) -> None:
@@ -111,7 +112,10 @@ def new_session(
         raise BashwardError("labels must map strings to strings")
     config = config or Config()
     config, backend = _choose_backend(config, backend)
-    return Session(workspace, config, labels or {}, audit_sink, backend)
+    session = Session(workspace, config, labels or {}, audit_sink, backend)
+    if config.checkpoints.enabled:
+        session.use(SessionCheckpoints)
+    return session
 
 
 def _choose_backend(config: Config, given: Backend | str | None) -> tuple[Config, Backend]:

@@ -140,7 +140,7 @@ class BashOperation(Operation[Result]):
             session.sandbox.directory = session.directory
             await session.sandbox.after_call(is_error, tail)
         background = await session.output.take_background()
-        session.shell.notices += session.news_of_jobs()
+        session.shell.notices += session.take_news()
         for job in session.shell.take_ended_jobs():
             # Bash goes on listing the latest job after a bare `wait`.
             if job.status == 0 and _WAITS_FOR_ALL.search(self._request.command or ""):

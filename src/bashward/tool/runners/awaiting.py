@@ -38,7 +38,11 @@ class AsyncRunner:
 
     async def close(self) -> None:
         if not (self.session.closed and self._loop and self._loop.is_closed()):
-            await self.perform(lambda call: self._lifetime.close())
+            await self.perform(self._close)
+
+    async def _close(self, call: Call) -> None:
+        call.refuse_if_nested()
+        await self._lifetime.close()
 
     async def perform(
         self,
@@ -52,8 +56,6 @@ class AsyncRunner:
             self._lifetime, self._loop = Lifetime(self, self.session), loop
         elif self._loop is not loop:
             raise BashwardError("an AsyncBashTool belongs to the event loop that first used it")
-        if self in _asking.get(()):
-            raise BashwardError("an approver cannot use the tool that is waiting for its answer")
         failures: list[Exception] = []
 
         def show(text: str) -> None:
@@ -65,6 +67,7 @@ class AsyncRunner:
                 call.interrupt()
 
         call = Call(call_id, self._ask if self.approver else None, show if on_output else None)
+        call.is_nested = self in _asking.get(())
         task = loop.create_task(work(call))
         try:
             value = await shielded(task)

@@ -58,11 +58,12 @@ class BlockingRunner:
             self._adopt(loop)
         elif self._loop is not loop:
             raise BashwardError("this tool was started by another process; make a new one after a fork")
+        blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self.approver, on_output)
         if thread in self._waiting_threads:
-            raise BashwardError("an approver or on_output cannot use the tool that is waiting for it")
+            blocking_call.call.is_nested = True
+            return blocking_call.run(work)
         try:
             self._waiting_threads.add(thread)
-            blocking_call: BlockingCall[_T] = BlockingCall(loop, call_id, self.approver, on_output)
             return blocking_call.run(work)
         finally:
             self._waiting_threads.discard(thread)
@@ -102,7 +103,7 @@ class BlockingCall(Generic[_T]):
         self._loop = loop
         self._approver = approver
         self._on_output = on_output
-        self._call = Call(
+        self.call = Call(
             call_id, self._post_question if approver else None, self._post_text if on_output else None
         )
         self._mail: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -136,13 +137,13 @@ class BlockingCall(Generic[_T]):
     def _abandon(self) -> None:
         """The caller cannot know whether Ctrl-C struck before or after the work was handed over."""
         if self._task:
-            self._call.interrupt()
+            self.call.interrupt()
         else:
             self._mail.put(None)
 
     async def _work(self, work: Callable[[Call], Coroutine[Any, Any, _T]]) -> None:
         try:
-            self._value = await work(self._call)
+            self._value = await work(self.call)
         except BaseException as error:
             self._error = error
         if self._skipped:
@@ -175,7 +176,7 @@ class BlockingCall(Generic[_T]):
     async def _post_question(self, request: ApprovalRequest) -> Any:
         answered: asyncio.Future[Any] = self._loop.create_future()
 
-        def settle(method: Callable[[Any], None], value: object) -> None:
+        def deliver(method: Callable[[Any], None], value: object) -> None:
             with contextlib.suppress(asyncio.InvalidStateError):  # the call was interrupted meanwhile
                 method(value)
 
@@ -189,9 +190,9 @@ class BlockingCall(Generic[_T]):
             except Exception as error:
                 # A future refuses to carry StopIteration.
                 failure = RuntimeError(repr(error)) if isinstance(error, StopIteration) else error
-                self._loop.call_soon_threadsafe(settle, answered.set_exception, failure)
+                self._loop.call_soon_threadsafe(deliver, answered.set_exception, failure)
             else:
-                self._loop.call_soon_threadsafe(settle, answered.set_result, answer)
+                self._loop.call_soon_threadsafe(deliver, answered.set_result, answer)
 
         self._mail.put(ask)
         return await answered
