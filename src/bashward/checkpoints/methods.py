@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.errors import BashwardError, BashwardWarning
 from bashward.session.call import Call, Interrupted
@@ -11,7 +12,6 @@ from bashward.session.session import Session
 
 if TYPE_CHECKING:
     from bashward.checkpoints.diff import FileDiff
-    from bashward.checkpoints.session_checkpoints import SessionCheckpoints
     from bashward.files.entries import Delta
 
 _T = TypeVar("_T")
@@ -56,14 +56,13 @@ def warned(undone: Undone) -> Undone:
     return undone
 
 
-async def _in_turn(session: Session, call: Call, use: Callable[["SessionCheckpoints"], Awaitable[_T]]) -> _T:
+async def _in_turn(session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]]) -> _T:
     if not session.config.checkpoints.enabled:
         raise BashwardError("checkpoints are off: set checkpoints.enabled = true")
 
     async def work() -> _T:
         await session.prepare_sandbox(call)
-        assert session.checkpoints
-        return await use(session.checkpoints)
+        return await use(session.use(SessionCheckpoints))
 
     try:
         return await session.in_turn(call, work)

@@ -24,11 +24,12 @@ from bashward.policy import Decision
 from bashward.policy.decision import revised
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
+from bashward.session.extension import Extension
 from bashward.session.gate import scanner_ready
+from bashward.session.session import Session
 
 if TYPE_CHECKING:
     from bashward.checkpoints.diff import FileDiff
-    from bashward.session.session import Session
 
 _T = TypeVar("_T")
 
@@ -41,10 +42,10 @@ _MAY_LINK = re.compile(r"ln(?<!\wln) +(?!-\w*s)|cp(?<!\wcp) +-\w*l|\.link(?:Sync
 _CHANGES_GLOBS = re.compile("dotglob|GLOBIGNORE|nocaseglob")
 
 
-class SessionCheckpoints:
+class SessionCheckpoints(Extension):
     _recorder: Recorder
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._sandbox = session.sandbox
         # A sandbox's own files end with it, and no other tool sees them.

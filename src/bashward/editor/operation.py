@@ -114,7 +114,7 @@ class EditorOperation(Operation[EditorResult]):
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {cause}",))
         if sandbox.alive:  # after a view too, or the sandbox would think that the call goes on
             await sandbox.after_call(bool(complaint), complaint)
-            waiting = await self.session.notices.take(self.session.news_of_jobs())
+            waiting = await self.session.notices.take(self.session.take_news())
             report = replace(report, notices=(*report.notices, *waiting))
         return self._conclude(report, status, failed, time.perf_counter() - began_at)
 

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from bashward.errors import AuditError, SandboxError
 from bashward.jobs.channel import Channel, Reply, Request
@@ -14,12 +13,12 @@ from bashward.jobs.keyboard import Refused, type_keys
 from bashward.jobs.started import StartedJob
 from bashward.jobs.table import JobError, JobRecord, JobTable
 from bashward.policy.job_command import USAGE, JobCommand, UsageError, parse
+from bashward.sandbox import Incident
 from bashward.session.answer import brief
 from bashward.session.call import Call
+from bashward.session.extension import Extension
+from bashward.session.session import Session
 from bashward.shell.running import MAY_DETACH
-
-if TYPE_CHECKING:
-    from bashward.session.session import Session
 
 _REFUSED = 126
 _LONGEST_ECHO = 4096
@@ -42,8 +41,10 @@ class _RunningCall:
     waited_too_long: bool = False
 
 
-class Jobs:
-    def __init__(self, session: "Session") -> None:
+class Jobs(Extension):
+    """Lasts from the first use of jobs until the next restart."""
+
+    def __init__(self, session: Session) -> None:
         self.table = JobTable(session)
         self._session = session
         self._channel = Channel(session.sandbox, session.shell, self._answer)
@@ -110,9 +111,22 @@ class Jobs:
         gate.policy = gate.policy.with_jobs({str(n): job.is_shell for n, job in self.table.jobs.items()})
         return self.table.take_news()
 
-    async def close(self) -> None:
+    def running_jobs(self) -> list[str]:
+        return [brief(job.command) for job in self.table.jobs.values() if job.ended is None]
+
+    def on_incident(self, incident: Incident) -> None:
+        # The limit spares each bash that we spawned, and a job's would go on to its next command.
+        if incident.facts.get("jobs_killed"):
+            for job in self.table.jobs.values():
+                self.table.kill_soon(job, "at the disk limit")
+
+    async def before_processes_end(self) -> None:
+        self._session.drop(Jobs)
         await self._channel.close()
         await self.table.close()
+
+    def after_processes_end(self) -> None:
+        self.table.release()
 
     @property
     def _needs_channel(self) -> bool:

@@ -8,22 +8,18 @@ import shlex
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
 from bashward.sandbox.program import ProcessResult, Program, Programs
 from bashward.session.call import Call, Interrupted
-
-if TYPE_CHECKING:
-    from bashward.session.session import Session
+from bashward.session.extension import Extension
+from bashward.session.session import Session
 
 Word = str | os.PathLike[str]
 
-_STARTING_SECONDS = 0.01
 
-
-class SessionPrograms:
-    def __init__(self, session: "Session") -> None:
+class SessionPrograms(Extension):
+    def __init__(self, session: Session) -> None:
         self._session = session
         self._programs = Programs(session.sandbox)
         self._running: dict[Call, asyncio.Event] = {}
@@ -43,7 +39,7 @@ class SessionPrograms:
         folder, name = _text("." if cwd is None else cwd, "cwd"), _user(user)
         self._running[call] = asyncio.Event()
         try:
-            await self._prepare(call)
+            await session.prepare_beside_calls(call)
             folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
             program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
             result = await self._logged(call, program, timeout or session.config.limits.timeout)
@@ -55,22 +51,13 @@ class SessionPrograms:
         finally:
             self._running.pop(call).set()
 
-    async def close(self) -> None:
+    async def interrupt(self) -> None:
         running = dict(self._running)
         for call in running:
             call.interrupt()
         for ended in running.values():
             await ended.wait()
         self._programs.close()
-
-    async def _prepare(self, call: Call) -> None:
-        """A call that is running has had the protection checked, and is not waited for."""
-        session = self._session
-        while session.busy and not session.closed:
-            if session.started and session.sandbox.alive:
-                return
-            await call.wait(lambda: asyncio.sleep(_STARTING_SECONDS))
-        await session.in_turn(call, lambda: session.prepare_sandbox(call))
 
     async def _check_guards(self) -> None:
         """Some guards act when a call ends. If one is running, its own end will do."""

@@ -20,6 +20,7 @@ from bashward.host.workers import cleaner
 from bashward.policy import Policy
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
+from bashward.tool.base import new_session
 
 _MAX_STATE = 64 << 20
 # Each variable's name and declaration, then all else, between markers. `$?` is left as it was.
@@ -76,7 +77,7 @@ async def fork(session: Session, call: Call, directory: str | os.PathLike[str] |
             await _copy(session, call, folder)
         elif directory is not None:
             raise BashwardError("this sandbox has no workspace on the host, so its fork takes no directory")
-        child = Session(
+        child = new_session(
             folder, _settings(session.config), session.labels, session.audit_sink, session.backend
         )
         undoing.push_async_callback(child.close)

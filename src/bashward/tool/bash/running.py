@@ -4,6 +4,7 @@ import re
 import time
 from typing import TYPE_CHECKING
 
+from bashward.jobs.service import Jobs
 from bashward.output import Capture
 from bashward.policy import Decision, Verdict
 from bashward.session.call import Call
@@ -45,8 +46,8 @@ class RunningCommand:
     async def run(self, capture: Capture, decision: Decision) -> Outcome:
         session, command = self._session, self._command
         names_job = "job" in command and _USES_JOB.search(command)
-        if names_job or session.has_used_jobs:
-            await session.jobs.connect(command if names_job else None)
+        if names_job or session.find(Jobs):
+            await session.use(Jobs).connect(command if names_job else None)
         before, began = session.gate.policy, time.monotonic()
         session.gate.policy = before.after(decision)
         output = self._job_output()
@@ -63,9 +64,9 @@ class RunningCommand:
         try:
             session.timer.start(self._timeout, self._on_timeout)
             session.on_limit = lambda: self._stop(Status.EXITED)
-            if session.has_used_jobs:
+            if jobs := session.find(Jobs):
                 asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
-                with session.jobs.during(self._call, asked):
+                with jobs.during(self._call, asked):
                     outcome = await session.shell.run(command, sink)
             else:
                 outcome = await session.shell.run(command, sink)
@@ -78,17 +79,18 @@ class RunningCommand:
             assert output is not None
             # The new shell has nothing that this command set.
             session.gate.policy = before
-            job = await session.jobs.table.adopt(command, outcome.moved, output, time.monotonic() - began)
+            table = session.use(Jobs).table
+            job = await table.adopt(command, outcome.moved, output, time.monotonic() - began)
             self.notices.append(
                 f"still running after {self._timeout:g} s, so it goes on as job {job.number}: `job wait "
                 f"{job.number}` waits for it and prints the rest, `job kill {job.number}` ends it. The shell "
                 "is as it was before this call; the call's cd and variables, open descriptors and the table "
                 "of `&` jobs stay with the job"
             )
-        elif session.has_used_jobs:
+        elif jobs:
             if outcome.stopped:
-                session.jobs.abandon_call()
-            await session.jobs.rest()
+                jobs.abandon_call()
+            await jobs.rest()
         if outcome.exit_code == _NOT_FOUND and names_job and _LAUNCHES_JOB.search(command):
             self.notices.append(_IS_A_FUNCTION)
         if outcome.stopped and self._advice:
@@ -107,14 +109,15 @@ class RunningCommand:
     def _on_timeout(self) -> None:
         session = self._session
         only_waits = _ONLY_WAITS.fullmatch(self._command) is not None
-        if session.has_used_jobs and not self._is_waiting and (session.jobs.end_waits() or only_waits):
+        jobs = session.find(Jobs)
+        if jobs and not self._is_waiting and (jobs.end_waits() or only_waits):
             self._is_waiting = True
             session.timer.start(_AFTER_WAIT_SECONDS, self._on_timeout)
-        elif self._is_waiting and (only_waits or session.jobs.keeps_waiting):
+        elif self._is_waiting and (only_waits or session.use(Jobs).keeps_waiting):
             self._stop(Status.TIMED_OUT)
         elif session.config.limits.on_timeout == "kill":
             self._stop(Status.TIMED_OUT, _HOW_TO_GO_ON)
-        elif reason := session.jobs.table.why_full:
+        elif reason := session.use(Jobs).table.why_full:
             self._stop(Status.TIMED_OUT, f"it could not go on as a job: {reason}")
         elif self.stopped_by is None:
             session.shell.move()
