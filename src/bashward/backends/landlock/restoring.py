@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bashward.errors import SandboxError
-from bashward.guards.git.repository import find_repository
+from bashward.files.repository import find_repository
 from bashward.guards.mounts.placeholders import parent_of
 from bashward.guards.mounts.plan import Shares, plan_protection
 from bashward.sandbox.protocol import Incident, SandboxSpec

@@ -19,9 +19,9 @@ from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
 from bashward.backends.local.tree import TreeSandbox
 from bashward.errors import BashwardWarning, SandboxError, StartError
+from bashward.files.repository import find_repository
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.guards.git import settings as git
-from bashward.guards.git.repository import find_repository
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
 from bashward.guards.mounts.plan import check_workspace, find_hidden, find_shares, inside

@@ -1,15 +1,10 @@
 """Git's index: what it tracks, and the two edits that a mirror makes to it. See gitformat-index(5)."""
 
 import hashlib
-import os
-import stat
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
-
-from bashward.guards.git.repository import Checkout, object_format, read_file
 
 MAX_INDEX_BYTES = 1 << 28
 _MAX_COMPARED_BYTES = 1 << 20
@@ -120,47 +115,3 @@ def with_owner(data: bytes, algorithm: str, old: tuple[int, int], new: tuple[int
     for mode in (0o100644, 0o100755, 0o120000):
         body = body.replace(struct.pack("!3I", mode, *old), struct.pack("!3I", mode, *new))
     return body + hashlib.new(algorithm, body, usedforsecurity=False).digest()
-
-
-def tracked(paths: Iterable[Path], checkouts: Sequence[Checkout]) -> dict[Path, list[Entry]]:
-    """Those of `paths` that an index names, or names a file in, with the entries."""
-    wanted: dict[Checkout, dict[bytes, Path]] = {}
-    for path in paths:
-        if holders := [each for each in checkouts if each.tree and each.tree in path.parents]:
-            holder = max(holders, key=lambda each: len(str(each.tree)))
-            wanted.setdefault(holder, {})[bytes(path.relative_to(holder.tree or ""))] = path
-    found: dict[Path, list[Entry]] = {}
-    for checkout, names in wanted.items():
-        data = read_file(checkout.own / "index", MAX_INDEX_BYTES)
-        # A search is a hundred times quicker than parsing, but version 4 does not spell names out.
-        if data[7:8] != b"\4" and len(names) < 16:
-            names = {
-                name: path for name, path in names.items() if name + b"\0" in data or name + b"/" in data
-            }
-        try:
-            entries = Index.parse(data, object_format(checkout.common)).entries if names else ()
-        except ValueError:
-            continue
-        folders = tuple(name + b"/" for name, path in names.items() if not os.path.isfile(path))
-        for entry in entries:
-            if entry.name in names:
-                found.setdefault(names[entry.name], []).append(entry)
-            elif entry.name.startswith(folders):
-                folder = next(folder for folder in folders if entry.name.startswith(folder))
-                found.setdefault(names[folder[:-1]], []).append(entry)
-    return found
-
-
-def committed(paths: Iterable[Path], checkouts: Sequence[Checkout]) -> set[Path]:
-    """The files among `paths` whose very content git has under their name, and so would show to anyone."""
-    found = set()
-    for path, (entry, *_) in tracked(paths, checkouts).items():
-        if stat.S_ISREG(entry.mode) and os.path.isfile(path) and not path.is_symlink():
-            data = read_file(path, _MAX_COMPARED_BYTES + 1)
-            algorithm = "sha1" if len(entry.content) == 20 else "sha256"
-            for text in (data, data.replace(b"\r\n", b"\n")):
-                blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(text), text), usedforsecurity=False)
-                # A file that cannot be read looks empty.
-                if blob.digest() == entry.content and len(data) == os.path.getsize(path):
-                    found.add(path)
-    return found

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from bashward.files.repository import Repository, as_pattern, git_folder_of, read_small_file
 from bashward.guards.git.git_config import quoted
-from bashward.guards.git.repository import Repository, as_pattern, git_folder_of, read_small_file
 from bashward.guards.mounts.plan import inside
 from bashward.host.child import find_program, run_child
 from bashward.host.folder import SHARED, publish

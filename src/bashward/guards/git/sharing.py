@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bashward.guards.git.repository import Repository, find_repository, repository_at
+from bashward.files.repository import Repository, find_repository, repository_at
 from bashward.guards.mounts.plan import Shares, inside
 from bashward.sandbox.protocol import SandboxSpec
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from bashward.guards.git.repository import as_pattern
+from bashward.files.repository import as_pattern
 
 NAME = "info/exclude"
 _FIRST, _LAST = b"# protected in the sandbox\n", b"# end of what is protected\n"

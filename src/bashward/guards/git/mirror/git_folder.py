@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from bashward.files.repository import Repository, as_pattern, has_own_excludes
 from bashward.guards.git import git_config
 from bashward.guards.git.git_config import Key, Settings
 from bashward.guards.git.git_index import MAX_INDEX_BYTES
@@ -18,7 +19,6 @@ from bashward.guards.git.mirror.harmless import is_harmless
 from bashward.guards.git.mirror.indexes import Indexes
 from bashward.guards.git.mirror.layout import Role
 from bashward.guards.git.mirror.tree import File, Owner, Stamp, Tree
-from bashward.guards.git.repository import Repository, as_pattern, has_own_excludes
 
 _MAX_TEXT_BYTES = 1 << 20
 _COMPARED = {"index": MAX_INDEX_BYTES, "packed-refs": MAX_INDEX_BYTES} | dict.fromkeys(

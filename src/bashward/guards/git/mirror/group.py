@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.files.repository import Checkout, Repository
 from bashward.guards.git.mirror.base import Mirror
 from bashward.guards.git.mirror.git_folder import GitMirror
 from bashward.guards.git.mirror.hook_folder import HookMirror
 from bashward.guards.git.mirror.tree import File, Owner
-from bashward.guards.git.repository import Checkout, Repository
 from bashward.guards.git.sharing import own_repository
 from bashward.guards.mounts.plan import Plan, ProtectedPath, Shares, inside, unseen_part
 from bashward.sandbox.protocol import SandboxSpec

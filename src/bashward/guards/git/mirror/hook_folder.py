@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bashward.guards.git.git_index import tracked
+from bashward.files.repository import Checkout, tracked
 from bashward.guards.git.mirror.base import Change, Mirror, Pair, Side
 from bashward.guards.git.mirror.tree import Owner
-from bashward.guards.git.repository import Checkout
 
 
 class HookMirror(Mirror):
@@ -22,7 +21,7 @@ class HookMirror(Mirror):
     def _review(self, host: Side, copy: Side) -> None:
         names = {self.host.path / name: name for name in copy.files}
         self._source &= host.files.keys()
-        self._source.update(names[path] for path in tracked(names, self._checkouts))
+        self._source.update(names[path] for path in tracked(names))
 
     def _settle(self, change: Change) -> Pair:
         if change.host is not change.old_host:

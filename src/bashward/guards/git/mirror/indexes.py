@@ -5,10 +5,10 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bashward.files.repository import object_format
 from bashward.guards.git.git_index import Index, with_owner
 from bashward.guards.git.mirror import layout
 from bashward.guards.git.mirror.tree import File, Owner
-from bashward.guards.git.repository import object_format
 
 
 @dataclass(frozen=True, slots=True)

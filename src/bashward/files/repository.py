@@ -1,21 +1,33 @@
-"""Finding the files through which a git repository makes git run programs.
+"""Where a git repository keeps things, what it tracks, and through which files it makes git run programs.
 
 Everything read here may have been written by a command, so no path in it is taken on trust.
 """
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from bashward.guards.git import git_config
+from bashward.host.git import Git, GitError, parse_settings
 
 _MAX_FILE_BYTES = 1 << 20
 _MAX_INCLUDES = 32
 _MAX_MODULE_DEPTH = 12
+_MOST_PATHSPECS = 200
+_LISTED_ENTRY = r"(?s)(\d+) (\w+) \d\t([^\0]*)\0.*?size: (\d+)[^\n]*\n"
+
+
+class Entry(NamedTuple):
+    """A file as the index has it."""
+
+    mode: int
+    size: int
+    blob: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +72,55 @@ def repository_at(folder: Path) -> Repository:
 def git_folder_of(top: Path) -> Path | None:
     entry = top / ".git"
     return _real(entry) if os.path.isdir(entry) else _pointer(entry, "gitdir:")
+
+
+def tracked(paths: Iterable[Path]) -> dict[Path, list[Entry]]:
+    """Those of `paths` that the nearest repository above tracks, or tracks a file in. Blocks."""
+    wanted: dict[Path, dict[str, Path]] = {}
+    tops: dict[Path, Path | None] = {}
+    for path in paths:
+        if path.parent not in tops:
+            tops[path.parent] = next((top for top in path.parents if os.path.lexists(top / ".git")), None)
+        if top := tops[path.parent]:
+            wanted.setdefault(top, {})[str(path.relative_to(top))] = path
+    found: dict[Path, list[Entry]] = {}
+    for top, names in wanted.items():
+        for name, entry in _index_entries(top, list(names) if len(names) <= _MOST_PATHSPECS else []):
+            while name:
+                if name in names:
+                    found.setdefault(names[name], []).append(entry)
+                name = name.rpartition("/")[0]
+    return found
+
+
+def committed(paths: Iterable[Path]) -> set[Path]:
+    """The files among `paths` whose very content git has under their name, and so shows to anyone. Blocks."""
+    found = set()
+    for path, (entry, *_) in tracked(paths).items():
+        if stat.S_ISREG(entry.mode) and os.path.isfile(path) and not path.is_symlink():
+            data = read_file(path, _MAX_FILE_BYTES + 1)
+            algorithm = "sha1" if len(entry.blob) == 40 else "sha256"
+            for text in (data, data.replace(b"\r\n", b"\n")):
+                blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(text), text), usedforsecurity=False)
+                # A file that cannot be read looks empty.
+                if blob.hexdigest() == entry.blob and len(data) == os.path.getsize(path):
+                    found.add(path)
+    return found
+
+
+def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
+    """All of them if there are no `names`."""
+    folder = git_folder_of(top)
+    # Git would wait for good on a pipe in the place of one of these.
+    if folder is None or not all(
+        os.path.isfile(folder / name) or not os.path.exists(folder / name)
+        for name in ("index", "HEAD", "config", "commondir")
+    ):
+        return
+    with contextlib.suppress(GitError):
+        listed = Git(folder, top).run("ls-files", "-z", "--stage", "--debug", "--", *names)
+        for mode, blob, name, size in re.findall(_LISTED_ENTRY, os.fsdecode(listed)):
+            yield name, Entry(int(mode, 8), int(size), blob)
 
 
 def object_format(common: Path) -> str:
@@ -129,9 +190,9 @@ def read_file(path: Path, most: int) -> bytes:
 
 def _settings(file: Path) -> Iterator[tuple[str, str]]:
     """`section.key` in lower case, without any subsection, and the value."""
-    with contextlib.suppress(ValueError):  # git refuses such a file, and so runs nothing from it
-        for key, value in git_config.entries(read_small_file(file)):
-            yield f"{key.section}.{key.name}", value
+    with contextlib.suppress(GitError):  # git refuses such a file, and so runs nothing from it
+        for key, value in parse_settings(read_file(file, _MAX_FILE_BYTES)):
+            yield f"{key.partition('.')[0]}.{key.rpartition('.')[2]}", value
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
