@@ -11,9 +11,8 @@ from pathlib import Path
 from bashward.files import entries
 from bashward.files.entries import Stamp, join, parents
 from bashward.files.hidden import may_hide
+from bashward.files.repository import committed, find_repository
 from bashward.files.tree import MAX_DEPTH, MAX_PATH
-from bashward.guards.git.git_index import committed
-from bashward.guards.git.repository import find_repository
 from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox.protocol import SandboxSpec
 
@@ -58,8 +57,7 @@ class Hidden:
         if path not in self.shown:
             return False
         if path in self._filled_in or not self._changes_are_ours:
-            repository = find_repository(self._workspace)
-            is_committed = repository and committed([self._workspace / path], repository.checkouts)
+            is_committed = committed([self._workspace / path])
             (self._filled_in.discard if is_committed else self._filled_in.add)(path)
         return path not in self._filled_in
 

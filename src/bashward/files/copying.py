@@ -10,8 +10,8 @@ from bashward.checkpoints.selection import Hidden
 from bashward.errors import BashwardError
 from bashward.files.entries import Stamp, format_paths, join
 from bashward.files.host_tree import HostTree
+from bashward.files.repository import find_repository
 from bashward.files.tree import Action, Tree
-from bashward.guards.git.repository import find_repository
 
 _READ_WHOLE = 1 << 20
 _ELSEWHERE = re.compile(rb"(?im)^[ \t]*(?:bare|worktree)[ \t]*=.*\n")

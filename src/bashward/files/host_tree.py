@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from bashward.files.entries import TOP, Stamp, split, stamp_of
+from bashward.files.repository import find_repository
 from bashward.files.tree import STAGING, Action, Tree, branches
 from bashward.files.watcher import Watcher
-from bashward.guards.git.repository import find_repository
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY

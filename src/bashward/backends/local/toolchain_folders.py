@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.backends.local.toolchains import ROOT_VARIABLES
-from bashward.guards.git.repository import read_small_file
+from bashward.files.repository import read_small_file
 from bashward.guards.mounts.plan import inside, trace
 
 # A folder that has all the names of one row is a toolchain or a version manager, and is shared whole.

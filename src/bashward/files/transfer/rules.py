@@ -15,7 +15,7 @@ from pathlib import Path
 from bashward.errors import SandboxError, with_cause
 from bashward.files.env_files import NOT_THE_USERS, is_env_file
 from bashward.files.hidden import begins_with
-from bashward.guards.git.repository import config_files, find_repository, hook_paths
+from bashward.files.repository import config_files, find_repository, hook_paths
 from bashward.guards.mounts.plan import find_hidden, trace
 from bashward.sandbox.protocol import SandboxSpec
 

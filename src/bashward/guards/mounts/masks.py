@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bashward.files.env_files import is_env_file
-from bashward.guards.git.git_index import Entry, tracked
-from bashward.guards.git.repository import Checkout
+from bashward.files.repository import Checkout, Entry, tracked
 from bashward.guards.mounts.plan import ProtectedPath
 from bashward.guards.mounts.secrets import Version, version
 
@@ -58,7 +57,7 @@ class Masks:
         indexes = [version(checkout.own / "index") for checkout in self._checkouts if self._hidden]
         if indexes != self._indexes:
             self._indexes, before = indexes, self._entries
-            self._entries = {path: found[0] for path, found in tracked(self._hidden, self._checkouts).items()}
+            self._entries = {path: found[0] for path, found in tracked(self._hidden).items()}
             for path, mask in self._own.items():
                 old, new = (
                     entry and (entry.size, entry.mode)

@@ -15,8 +15,15 @@ from bashward.config import config_directory, state_directory
 from bashward.errors import ConfigError
 from bashward.files.env_files import EnvFiles
 from bashward.files.hidden import is_locked_away, match_hide
-from bashward.guards.git.git_index import committed, tracked
-from bashward.guards.git.repository import Checkout, Repository, config_files, find_repository, hook_paths
+from bashward.files.repository import (
+    Checkout,
+    Repository,
+    committed,
+    config_files,
+    find_repository,
+    hook_paths,
+    tracked,
+)
 from bashward.sandbox.protocol import SandboxSpec
 
 Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
@@ -176,7 +183,7 @@ def find_hidden(spec: SandboxSpec, shown: set[Path] | None = None) -> list[Path]
 def shown_by_git(spec: SandboxSpec, named: Mapping[Path, Reason], checkouts: Sequence[Checkout]) -> set[Path]:
     """A committed file is no secret. What the user listed in `sandbox.hide` is hidden all the same."""
     listed = "hide" in spec.config.sandbox.model_fields_set
-    return committed([path for path, reason in named.items() if reason == "env" or not listed], checkouts)
+    return committed([path for path, reason in named.items() if reason == "env" or not listed])
 
 
 def trace(path: Path) -> tuple[list[Path], Path]:
@@ -302,7 +309,7 @@ class _Planner:
             }
             self.plan.steering.update(end for end in ends.values() if inside(end, [common]))
             unknown = {ends[path] for path in hooks if path in ends} - source
-            source.update(tracked(unknown, repository.checkouts))
+            source.update(tracked(unknown))
             # A mount in a submodule or another worktree would keep git from removing it.
             removable = [checkout.tree] if checkout.tree and checkout.tree != top else []
             for path, end in ends.items():

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from bashward.config.sandbox import SandboxConfig
 from bashward.errors import BashwardError, BashwardWarning, ConfigError, SandboxError
+from bashward.files.repository import Repository
 from bashward.guards.git.mirror.group import Mirrors
 from bashward.guards.git.mirror.tree import Owner
-from bashward.guards.git.repository import Repository
 from bashward.guards.git.settings import GitSettings
 from bashward.guards.git.sharing import find_shared_repositories, repositories_below
 from bashward.guards.mounts.home import homes_folder

@@ -14,7 +14,7 @@ from typing import Literal
 
 from bashward.files.env_files import EnvFiles
 from bashward.files.hidden import match_hide
-from bashward.guards.git.repository import Checkout
+from bashward.files.repository import Checkout
 from bashward.guards.mounts.plan import Reason, shown_by_git
 from bashward.sandbox.protocol import SandboxSpec
 
