@@ -10,9 +10,16 @@ import pytest
 from bashward import AsyncBashTool, BashTool, BashwardError, TextEditorTool
 from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox import OneShotBackend
+from bashward.sandbox.oneshot.link import Link, encode
 from tests.support.backends import open_config, until
+from tests.support.waiting import eventually
 
 SERVER = "(while echo log; do touch beat; sleep 0.05; done) &"
+SLOW_MV = """#!/bin/sh
+touch held
+while [ -e "$1" ]; do sleep 0.02; done
+exec /bin/mv "$@"
+"""
 
 
 class Cloud:
@@ -202,6 +209,39 @@ def test_a_shell_that_was_lost_is_replaced(cloud, monkeypatch):
         # In one step, since a slow `rm` would still be at work when the next shell is installed.
         assert "connection to the sandbox broke" in bash.run("mv /tmp/.bashward-* /tmp/gone; sleep 1").content
         assert until(bash, "! pgrep -f '^sleep 6001'").exit_code == 0
+
+
+def test_closing_after_an_outage_leaves_nothing(cloud, monkeypatch):
+    monkeypatch.setattr("bashward.sandbox.oneshot.link.Link._exec.__defaults__", ((0,),))
+    outage = threading.Event()
+
+    def flaky(command):
+        if outage.is_set():
+            raise ConnectionError("503")
+        return cloud.exec(command)
+
+    with cloud.open(flaky) as bash:
+        bash.run("sleep 6001 &")
+        outage.set()
+        assert bash.run("true").status == "shell_lost"
+        outage.clear()
+    assert cloud.leftovers() == []
+    assert cloud.sh("pgrep -cf '^sleep 6001'") == "0\n"
+
+
+@pytest.mark.anyio
+async def test_input_that_arrives_as_its_program_is_dropped_breaks_nothing(cloud, workspace):
+    (workspace / "mv").write_text(SLOW_MV)
+    (workspace / "mv").chmod(0o755)
+    link = Link(lambda command: cloud.exec(f"PATH=$PWD:$PATH {command}"), 60_000, 60)
+    await link.install("")
+    late = asyncio.create_task(link.ask(("spawn", 2, "bare"), ("input", 2, 9, "plain", encode(b"late"))))
+    await asyncio.to_thread(eventually, (workspace / "held").exists)
+    await link.ask(("drop", 2))
+    await late
+    await link.ask(("input", 2, 10, "plain", encode(b"later")), ("spawn", 2))
+    assert cloud.sh(f"ls -d {link.home}/2") == ""
+    await link.close()
 
 
 @pytest.mark.anyio

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
+from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.sandbox.program import ProcessResult, Program, Programs
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -37,14 +38,18 @@ class SessionPrograms(Extension):
         session = self._session
         words, variables = _check(argv, stdin, env)
         folder, name = _text("." if cwd is None else cwd, "cwd"), _user(user)
+        if session.closed:
+            raise BashwardError("this tool is closed")
         self._running[call] = asyncio.Event()
         try:
-            await session.prepare_beside_calls(call)
-            folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
-            program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
-            result = await self._logged(call, program, timeout or session.config.limits.timeout)
-            if not (session.busy or session.closed):
-                await session.in_turn(call, self._check_guards)
+            async with files_intact(session.sandbox):
+                await session.prepare_beside_calls(call)
+                await require_files(session.sandbox)
+                folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
+                program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
+                result = await self._logged(call, program, timeout or session.config.limits.timeout)
+                if not (session.busy or session.closed):
+                    await session.in_turn(call, self._check_guards)
             return result
         except Interrupted:
             raise BashwardError("the process was interrupted") from None

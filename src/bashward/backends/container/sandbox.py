@@ -73,6 +73,8 @@ class ContainerSandbox(ExecSandbox):
         super().__init__(spec)
         check_name(spec.config.sandbox.image)
         check_workspace(spec)
+        settings = spec.config.container
+        self.has_own_files = spec.config.sandbox.as_built or settings.writable_root or settings.tmpfs
         self._name: str | None = None
         self._volumes: Sequence[str] = ()
         self._engine_was_away = False

@@ -15,12 +15,13 @@ import random
 import re
 import secrets
 import shlex
+import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from importlib import resources
 from typing import Any
 
-from bashward.errors import SandboxError
+from bashward.errors import BashwardWarning, SandboxError
 from bashward.sandbox.exec.framing import ReportSplitter
 from bashward.sandbox.oneshot.answers import Answer, Exec, call, read_answer, unpack
 from bashward.sandbox.quoting import quote
@@ -108,6 +109,8 @@ class Link:
         self.token = secrets.token_hex(16)
         self.home = ""
         self.loss: str | None = "the sandbox is not running"
+        self.lost_files = ""
+        """Set once the execs have come to run in another sandbox than at first."""
         self.on_older: Callable[[frozenset[int]], None] = lambda pids: None
         """Takes the answer to a queued `note`."""
         self._function = function
@@ -116,6 +119,9 @@ class Link:
         self._owner = random.SystemRandom().randrange(3_000_000_000, 4_000_000_000)
         self._budget = _MOST_OUTPUT
         self._has_gzip = False
+        self._machine = b""
+        self._installer = ""
+        """The start of a command that installs our script and runs it. Empty while nothing is installed."""
         self._numbers = itertools.count(1)
         self._processes: dict[int, LinkProcess] = {}
         self._queue: deque[str] = deque()
@@ -133,13 +139,17 @@ class Link:
         script = base64.b64encode(settings + _script()).decode()
         words = shlex.join(["bash", "--norc", "-pc", _INSTALL, "bashward", self.token, script])
         try:
-            answer = await self._exec(f"{words} {_join([('hello',), *requests])}")
+            answer = await self._exec(f"{words} {_join([('identify',), ('hello',), *requests])}")
         except SandboxError as error:
             raise SandboxError(
                 f"cannot start a shell in the sandbox: {error}. It needs bash, coreutils, grep and a "
                 "writable /tmp, and exec must return what the command wrote to stdout"
             ) from None
         facts = {name: base64.b64decode("".join(value)) for name, *value in answer}
+        # Neither sign is enough: a restart keeps the files, and a command may delete our folder.
+        if self._machine not in (b"", facts["machine"]) and "installed" not in facts:
+            self.lost_files = "exec now runs in a new sandbox"
+        self._machine, self._installer = facts["machine"], words
         self.home, self._has_gzip, self.loss = os.fsdecode(facts["home"]), "gzip" in facts, None
         return facts["image"]
 
@@ -202,19 +212,26 @@ class Link:
         return await self._exchange(_join([*requests, *fetch]))
 
     async def close(self, *requests: Request) -> None:
-        """After `requests`, remove the installation. Safe to repeat."""
-        was_up = not self.loss
+        """After `requests`, remove the installation, even if the link broke earlier. Safe to repeat."""
+        installer, self._installer = self._installer, ""
         self._lose("the sandbox was closed")
         try:
-            if was_up:
-                with contextlib.suppress(SandboxError):
-                    await self._exec(self._command(_join([*requests, ("leave",)])), retries=())
+            if installer:
+                await self._uninstall(installer, requests)
             # Those that wait in the sandbox return by themselves now. Not every exec takes cancelling well.
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=2)
         finally:
             for task in self._tasks:
                 task.cancel()
+
+    async def _uninstall(self, installer: str, requests: Sequence[Request]) -> None:
+        try:
+            # By the installer, since a command may have deleted the script while our processes run on.
+            await self._exec(f"{installer} {_join([*requests, ('leave',)])}")
+        except SandboxError as error:
+            problem = f"the shell's processes and {self.home} may be left in the sandbox: {error}"
+            warnings.warn(problem, BashwardWarning, stacklevel=1)
 
     def _check(self) -> None:
         if self.loss:

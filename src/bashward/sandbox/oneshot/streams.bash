@@ -20,10 +20,22 @@ running() {
     [[ ${stat##*) } == [!ZX]* ]]
 }
 
+# Says which machine this is, and whether an earlier installation is still here. It comes before `hello`.
+identify() {
+    local boot= stat= fields
+    read -r boot </proc/sys/kernel/random/boot_id
+    read -rd '' stat </proc/1/stat
+    fields=(${stat##*) })
+    echo "$token machine $(printf %s "$boot ${fields[19]}" | base64 -w0)"
+    [[ ! -d $home/output ]] || echo "$token installed"
+}
+
+is_dropped() { [[ -e $home/.dropped/$1 ]]; }
+
 # spawn ID [bare]. Its arguments are the start of its input. A bare one has no program: it carries what
 # others write to its `wake`.
 spawn() {
-    mkdir -p "$home/$1" && mkfifo "$home/$1/wake" || return 0
+    ! is_dropped "$1" && mkdir -p "$home/$1" && mkfifo "$home/$1/wake" || return 0
     [[ ! $2 ]] || : >"$home/$1/bare"
     local detach=()
     type -P setsid >/dev/null && detach=(setsid)
@@ -34,20 +46,30 @@ spawn() {
 
 # input ID NUMBER plain|gzip BASE64. An empty piece ends the input.
 input() {
-    local file=$home/$1/in.$2
+    local file=$home/$1/in.$2 written=
+    is_dropped "$1" && return
     [[ -d $home/$1 ]] || mkdir "$home/$1"
     if [[ $3 == gzip ]]; then
         base64 -d <<<"${4#-}" | gzip -d >"$file.$$"
     else
         base64 -d <<<"${4#-}" >"$file.$$"
-    fi && mv "$file.$$" "$file" || fail "cannot write to $home"
-    [[ ! -p $home/$1/wake ]] || echo 1<>"$home/$1/wake"
+    fi && mv "$file.$$" "$file" && written=1
+    # A program may end, and be dropped, while the rest of its input is on its way.
+    if is_dropped "$1"; then
+        rm -rf "${home:?}/$1"
+    elif [[ ! $written ]]; then
+        fail "cannot write to $home"
+    elif [[ -p $home/$1/wake ]]; then
+        echo 1<>"$home/$1/wake"
+    fi
 }
 
 # drop ID. Its input ends, and its output goes nowhere from now on.
 drop() {
+    [[ -d $home/.dropped ]] || mkdir "$home/.dropped"
+    : >"$home/.dropped/$1"
     if [[ -p $home/$1/wake ]]; then
-        { rm -rf "${home:?}/$1" && echo >&5; } 5<>"$home/$1/wake"
+        { rm -rf "${home:?}/$1"; echo >&5; } 5<>"$home/$1/wake"
     fi
 }
 

@@ -1,0 +1,67 @@
+"""A sandbox that was lost gives an error, never a verdict on the wrong files."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from bashward import AsyncBashTool, BashTool, Config, SandboxLost
+from bashward.sandbox import OneShotBackend
+from bashward.tool.base import runner_of
+from tests.support.backends import open_config
+from tests.support.container import merged, podman
+
+pytestmark = pytest.mark.container
+
+
+def kill_container(state, tool):
+    podman(state, "kill", runner_of(tool).session.sandbox._name)
+
+
+def test_no_grader_runs_after_a_loss_though_the_model_goes_on(as_built, podman_state):
+    with as_built() as bash:
+        bash.run("echo 42 >/answer")
+        kill_container(podman_state, bash)
+        with pytest.raises(SandboxLost, match="stopped from outside"):
+            bash.run_process(["grep", "42", "/answer"])
+        assert "No such file" in bash.run("cat /answer").output
+        bash.restart()
+        with pytest.raises(SandboxLost):
+            bash.run_process(["true"])
+
+
+@pytest.mark.anyio
+async def test_a_grader_that_is_running_at_the_loss_gives_no_result(as_built, podman_state):
+    async with as_built(kind=AsyncBashTool) as bash:
+        grader = asyncio.create_task(bash.run_process(["bash", "-c", "touch /began; sleep 600"]))
+        await bash.run("until [[ -e /began ]]; do sleep 0.02; done")
+        await asyncio.to_thread(kill_container, podman_state, bash)
+        with pytest.raises(SandboxLost):
+            await grader
+
+
+@pytest.mark.parametrize("setting", ["tmpfs", "writable_root", None])
+def test_a_loss_counts_only_if_some_files_were_the_containers_own(
+    container_settings, podman_state, workspace, setting
+):
+    config = Config(**merged(container_settings, {"container": {setting: True} if setting else {}}))
+    with BashTool(workspace, config=config) as bash:
+        bash.run("echo 42 >/tmp/answer")
+        kill_container(podman_state, bash)
+        bash.run("true")
+        with pytest.raises(SandboxLost) if setting else contextlib.nullcontext():
+            assert bash.run_process(["cat", "/tmp/answer"]).stdout == b"42\n"
+
+
+def test_an_exec_that_comes_to_run_in_a_new_sandbox_is_a_loss(as_built, monkeypatch):
+    monkeypatch.setattr("bashward.sandbox.oneshot.link.Link._exec.__defaults__", ((0,),))
+    with as_built() as first, as_built() as second:
+        serving = [first]
+        backend = OneShotBackend(lambda command: serving[0].run_process(["sh", "-c", command]).stdout)
+        with BashTool(None, config=open_config(), backend=backend) as bash:
+            assert bash.run("mv /tmp/.bashward-* /tmp/gone; sleep 1").status == "shell_lost"
+            assert bash.run_process(["test", "-d", "/tmp/gone"]).exit_code == 0
+            serving[0] = second
+            assert bash.run("true").status == "shell_lost"
+            with pytest.raises(SandboxLost, match="new sandbox"):
+                bash.run_process(["true"])
