@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bashward.config import Config as Config
     from bashward.errors import BashwardError as BashwardError
     from bashward.errors import BashwardWarning as BashwardWarning
+    from bashward.errors import SandboxLost as SandboxLost
     from bashward.jobs.info import Job as Job
     from bashward.policy import Decision as Decision
     from bashward.policy import Verdict as Verdict
@@ -40,6 +41,7 @@ _MODULES = {
     "ProcessResult": "sandbox.program",
     "Job": "jobs.info",
     "Result": "tool.result",
+    "SandboxLost": "errors",
     "Status": "tool.result",
     "TerminalApprover": "tool.approval.terminal_approver",
     "TextEditorTool": "tool.editor",

@@ -27,6 +27,10 @@ class StartError(SandboxError):
         return f"the sandbox did not start, so nothing was run: {self.cause}. Remedy: {self.remedy}"
 
 
+class SandboxLost(SandboxError):
+    """Files that existed only in the sandbox are gone, so what is there now must not be graded or copied."""
+
+
 class AuditError(BashwardError):
     """The audit log cannot be written or read."""
 

@@ -102,6 +102,8 @@ class Sandbox(ABC):
     traits = Traits()
     monitors: Sequence[Monitor] = ()
     remote: Remote | None = None
+    lost_files = ""
+    """Once files that existed only in the sandbox are gone: why. A new `start` does not clear it."""
     directory = ""
     """For `after_call`: where the shell stands, and so where the relative paths in its output start."""
 

@@ -46,6 +46,8 @@ class ExecSandbox(Sandbox):
     """Seconds for which the sandbox outlives its last connection."""
     lease = 600
     """Seconds for which it outlives a host that is connected but silent."""
+    has_own_files = True
+    """Whether some files exist only in the sandbox, so that a replacement lacks them."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
@@ -58,7 +60,7 @@ class ExecSandbox(Sandbox):
         self._entered: Control | None = None
         self._variables: dict[str, str] = {}
         self._attached_at = 0.0
-        self._started = False
+        self._started = self._has_run = False
         self._loss = "the sandbox is not running"
         self._heartbeat: asyncio.Task[None] | None = None
         self._recovery: asyncio.Task[None] | None = None
@@ -129,7 +131,7 @@ class ExecSandbox(Sandbox):
             with contextlib.suppress(SandboxError):
                 await self._discard(self._loss)
             raise
-        self._started = True
+        self._started = self._has_run = True
 
     def environment(self) -> Mapping[str, str]:
         ours = self._image.variables if self._image else {"HOME": HOME}
@@ -242,6 +244,7 @@ class ExecSandbox(Sandbox):
             task.cancel()
         self._loss = loss
         self._announce(self._disconnect())
+        self._note_lost_files()
         if tasks:
             await asyncio.wait(tasks)
         await self.destroy()
@@ -314,6 +317,11 @@ class ExecSandbox(Sandbox):
         finally:
             timer.cancel()
             self._announce(lost)
+            self._note_lost_files()
+
+    def _note_lost_files(self) -> None:
+        if self._has_run and self.has_own_files and not self._control:
+            self.lost_files = self.lost_files or self.loss
 
     async def _settle(self) -> bool:
         try:

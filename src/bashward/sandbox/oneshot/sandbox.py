@@ -96,6 +96,7 @@ class _OneShotSandbox(Sandbox):
         if self._image:
             # What the last shell left must not run on unseen.
             await self._link.install(self._directory, self._spare(), ("end",))
+            self.lost_files = self._link.lost_files
         else:
             self._image = Image.parse(await self._link.install(self._directory))
 
