@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 from bashward.config import Config
-from bashward.guards.network import Egress
+from bashward.guards.network import PORT, Egress
+from bashward.guards.network.inside import SocketListener
 from bashward.sandbox import SandboxSpec
 
 # Not 127.0.0.1, which commands reach without the proxy, as the sandbox's own.
@@ -153,16 +154,40 @@ def make_certificate(folder):
     return certificate
 
 
+class OnlyTheProxy:
+    """A sandbox's network that has no servers, and whose proxy is a socket of the test's."""
+
+    def __init__(self, listener):
+        self._listener = listener
+
+    async def listen(self, address, port):
+        return SocketListener(self._listener if port == PORT else socket.create_server(("127.0.0.1", 0)))
+
+    async def connect(self, address, port):
+        raise ConnectionRefusedError
+
+    async def close(self):
+        pass
+
+
 class Proxy:
     """`names` is the whole DNS: a name gives a list of loopback addresses, or is a function that does."""
 
     def __init__(
-        self, allow, *, names=None, environ=None, real_resolver=False, credentials=(), ask_host=None
+        self,
+        allow,
+        *,
+        names=None,
+        environ=None,
+        real_resolver=False,
+        credentials=(),
+        ask_host=None,
+        secrets=None,
     ):
         self.incidents, self.looked_up, self.loop_errors = [], [], []
         self._names = names or {}
         config = Config(network={"allow": allow, "credentials": credentials, "ask": bool(ask_host)})
-        spec = SandboxSpec(config, Path("/"), (), self.incidents.append, ask_host)
+        spec = SandboxSpec(config, Path("/"), (), self.incidents.append, ask_host, secrets or {})
         resolver = {} if real_resolver else {"resolver": self._resolve}
         self.egress = Egress(spec, environ=environ or {}, **resolver)
 
@@ -173,7 +198,7 @@ class Proxy:
         self._loop.set_exception_handler(lambda loop, context: self.loop_errors.append(context))
         self._thread = threading.Thread(target=self._loop.run_forever)
         self._thread.start()
-        self._loop.call_soon_threadsafe(self.egress.serve, listener)
+        asyncio.run_coroutine_threadsafe(self.egress.attach(OnlyTheProxy(listener)), self._loop).result()
         return self
 
     def __exit__(self, *error):

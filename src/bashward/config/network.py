@@ -1,6 +1,7 @@
 """`[network]`: where commands may connect, with which credentials, and which of their ports the host sees."""
 
 import ipaddress
+import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -38,11 +39,25 @@ def _check_port(port: int) -> int:
     return port
 
 
+def _check_method(method: str) -> str:
+    if not re.fullmatch("[A-Za-z][A-Za-z_-]*", method):
+        raise ValueError('should be one HTTP method, such as "GET"')
+    return method.upper()
+
+
+def _check_path(glob: str) -> str:
+    if not glob.startswith(("/", "*")) or re.search(r"[?#]|/\.\.?(/|$)", glob):
+        raise ValueError('should be a path such as "/repos/me/app/*", without a host, a query, "." or ".."')
+    return glob
+
+
 class Credential(Section):
     env: VariableName
     hosts: Annotated[
         tuple[Annotated[Text, AfterValidator(_check_recipient)], ...], AfterValidator(_check_some)
     ]
+    methods: tuple[Annotated[Text, AfterValidator(_check_method)], ...] = ()
+    paths: tuple[Annotated[Text, AfterValidator(_check_path)], ...] = ()
 
 
 class NetworkConfig(Section):
@@ -57,10 +72,7 @@ class NetworkConfig(Section):
         if self.open and (self.allow or self.ask or self.credentials):
             raise ValueError("open = true filters nothing, so it cannot go with allow, ask or credentials")
         rules = [HostRule.parse(entry) for entry in self.allow]
-        names = [credential.env for credential in self.credentials]
         for credential in self.credentials:
-            if names.count(credential.env) > 1:
-                raise ValueError(f"credentials has {credential.env} twice; list all its hosts in one entry")
             for entry in credential.hosts:
                 if not _is_allowed(HostRule.parse(entry), rules):
                     raise ValueError(

@@ -115,6 +115,38 @@ print(u.urlopen(request, context=context).read().decode(), end="")"""
     assert ok(world, f"/usr/bin/python3 -c '{program}' {world.url}/hello") == HELLO
 
 
+def test_wget_and_apt_trust_the_proxy(world):
+    wget = f'/usr/bin/wget -qO- --header "Authorization: Bearer $DEPLOY" {world.url}/hello'
+    assert ok(world, wget) == HELLO
+    apt = f"/usr/lib/apt/apt-helper download-file https://me:$DEPLOY@{world.secure.host}/hello $PWD/got"
+    assert ok(world, f"{apt} && cat got").endswith(HELLO)
+    assert "network.credentials" in world.bash.run(f"SYSTEM_WGETRC=/dev/null {wget}").content
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("-G -d key=$DEPLOY", "it was in the URL"),
+        ("-d client_secret=$DEPLOY", "it was in the body"),
+        ("--aws-sigv4 aws:amz:region:service -u me:$DEPLOY", "seems to be signed"),
+        ("-H 'X-Api-Signature: 4c1d9e'", "seems to be signed"),
+        ("-H 'Authorization: Bearer mistaken'", None),
+    ],
+)
+def test_a_use_that_cannot_work_is_told_with_its_reason(world, options, reason):
+    notices = world.bash.run(f"curl -sS {options} {world.url}/hello").notices
+    assert [reason in each and "network.credentials" in each for each in notices] == [True] * bool(reason)
+
+
+def test_a_client_of_http2_alone_is_told(world):
+    program = (
+        "require('http2').connect(process.argv[1]).on('error', () => {}).request().on('error', () => {})"
+    )
+    assert "client speaks only HTTP/2" in world.bash.run(f'node -e "{program}" {world.url}').content
+    plain = f"curl -sS --proxytunnel --http2-prior-knowledge http://{world.plain.host}/hello"
+    assert "client speaks only HTTP/2" in world.bash.run(plain).content
+
+
 def test_java_finds_and_trusts_the_proxy(world):
     (world.workspace / "Get.java").write_text(
         """class Get { public static void main(String[] given) throws Exception {

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from bashward import BashTool, Config
-from bashward.errors import ConfigError, SandboxError
+from bashward.errors import BashwardError, ConfigError, SandboxError
 from bashward.guards.network import relayed
 from tests.support.backends import open_config, until
 from tests.support.container import merged
@@ -166,6 +166,36 @@ def test_a_websocket_reaches_the_dev_server(workspace):
         # It is open on localhost, not on every address.
         socket.create_server(("127.0.0.2", port)).close()
     socket.create_server(("127.0.0.1", port)).close()
+
+
+@pytest.mark.parametrize(
+    "kind", ["bubblewrap", "landlock", "none", pytest.param("container", marks=pytest.mark.container)]
+)
+def test_each_tool_gets_a_port_of_its_own_for_its_server_which_outlasts_a_restart(request, tmp_path, kind):
+    settings = {
+        "bubblewrap": {},
+        "landlock": {"sandbox": {"backend": "landlock"}},
+        "none": {"sandbox": {"backend": "none"}},
+    }.get(kind)
+    if settings is None:
+        settings = request.getfixturevalue("container_settings")
+    config, inside = Config(**merged(settings, {"policy": {"preset": "sandbox-only"}})), free_port()
+    (workspace := tmp_path / "work").mkdir()
+    with BashTool(workspace, config=config) as bash:
+        port = bash.forward(inside)
+        assert (bash.forward(inside), port == inside) == (port, kind == "none")
+        for _ in range(2):
+            start_echo(bash, "127.0.0.1", inside)
+            with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
+                client.sendall(b"ping")
+                assert client.recv(4) == b"ping"
+            bash.restart()
+        for wrong in (0, 70_000, "80", True, 43128):
+            with pytest.raises(BashwardError, match="port must be"):
+                bash.forward(wrong)
+    socket.create_server(("127.0.0.1", port)).close()
+    with pytest.raises(BashwardError, match="closed"):
+        bash.forward(inside)
 
 
 def test_a_port_that_is_taken_or_leads_both_ways_is_refused(workspace):

@@ -39,7 +39,7 @@ def test_an_allowed_host_answers_and_is_logged(proxy, server, way):
 @BOTH_WAYS
 def test_a_refused_host_is_named_and_never_contacted(server, way):
     with Proxy(["127.0.0.3:1"]) as proxy:
-        assert b"403" in proxy.curl(way, "--fail", f"http://{server.host}/hello").stderr
+        assert b"503" in proxy.curl(way, "--fail", f"http://{server.host}/hello").stderr
     assert proxy.notices == [f"network: {server.host} was refused: it is not in network.allow"]
     assert server.seen == []
 
@@ -104,7 +104,7 @@ def test_each_request_on_a_connection_is_judged(proxy, server, tmp_path):
         urls = [f"http://{host}/hello" for host in (server.host, server.host, other.host)]
         done = proxy.curl("-w", "%{http_code} %{num_connects}\n", *urls)
         assert other.seen == []
-    assert [line for line in done.stdout.split(b"\n") if line[:1].isdigit()] == [b"200 1", b"200 0", b"403 0"]
+    assert [line for line in done.stdout.split(b"\n") if line[:1].isdigit()] == [b"200 1", b"200 0", b"503 0"]
 
 
 def test_pipelined_requests_are_answered_in_order(proxy, server):
@@ -257,6 +257,30 @@ def test_clients_that_abandon_quiet_answers_do_not_use_up_the_proxy(server, monk
         assert proxy.curl(f"http://{server.host}/hello").stdout == HELLO
         server.left.set()
         assert patient.recv(1) == b""  # it was not the one to go, or it would have been reset
+
+
+@pytest.mark.parametrize("tunnel", [False, True])
+def test_a_pool_of_idle_connections_makes_room_but_one_that_awaits_its_answer_stays(
+    server, monkeypatch, tunnel
+):
+    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 3)
+    monkeypatch.setattr(connections, "_QUIET_STREAM_SECONDS", 1)
+
+    def request(client, answer, path):
+        if tunnel:
+            client.sendall(f"CONNECT {server.host} HTTP/1.0\r\n\r\n".encode())
+            while answer.readline().strip():
+                pass
+        target = path if tunnel else f"http://{server.host}{path}"
+        client.sendall(f"GET {target} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+
+    with Proxy([server.host]) as proxy, contextlib.ExitStack() as pool:
+        for path in ("/silent", "/hello", "/hello", "/hello", "/hello"):
+            client = pool.enter_context(proxy.connect())
+            request(client, answer := pool.enter_context(client.makefile("rb")), path)
+            assert path == "/silent" or HELLO in iter(answer.readline, b"")
+        assert not server.left.is_set()
+        assert any("longest idle" in notice for notice in proxy.notices) == tunnel
 
 
 def test_closing_ends_open_tunnels_and_leaves_no_descriptor(tmp_path):

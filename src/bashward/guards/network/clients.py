@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hmac
+import os
 import shutil
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,13 @@ TRUSTSTORE = "truststore.p12"
 LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _FOLDER_VARIABLE = "BASHWARD_NETWORK"
 _NODE_SCRIPT = "node_proxy.cjs"
+_WGET_SETTINGS, _APT_SETTINGS = "wgetrc", "apt.conf"
+_MORE_BUNDLE_VARIABLES = (
+    "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
+)
 _OPTION_LISTS = ("NODE_OPTIONS", "JAVA_TOOL_OPTIONS")
 # Read now: bashward may be installed in the workspace, where a command could change the files later.
 _NODE_SOURCE, _WRAPPER = (
@@ -75,9 +83,20 @@ def proxy_variables(url: str, folder: str, allowlist: Allowlist) -> dict[str, st
 
 
 def with_bundle(variables: Mapping[str, str], folder: str) -> dict[str, str]:
-    variables = {**variables, **dict.fromkeys(FILE_VARIABLES, f"{folder}/{BUNDLE}")}
+    names = (*FILE_VARIABLES, *_MORE_BUNDLE_VARIABLES)
+    variables = {**variables, **dict.fromkeys(names, f"{folder}/{BUNDLE}")}
+    variables |= {"SYSTEM_WGETRC": f"{folder}/{_WGET_SETTINGS}", "APT_CONFIG": f"{folder}/{_APT_SETTINGS}"}
     add_java_properties(variables, {"javax.net.ssl.trustStore": f"{folder}/{TRUSTSTORE}"})
     return variables
+
+
+def bundle_settings(folder: str) -> dict[str, bytes]:
+    """Files that name the bundle in `folder` to programs built on GnuTLS, which read no variable for it."""
+    bundle = os.fsencode(f"{folder}/{BUNDLE}")
+    return {
+        _WGET_SETTINGS: b"ca_certificate = %s\n" % bundle,
+        _APT_SETTINGS: b'Acquire::https::CaInfo "%s";\n' % bundle,
+    }
 
 
 def add_java_properties(variables: dict[str, str], properties: Mapping[str, str]) -> None:

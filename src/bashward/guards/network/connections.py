@@ -2,25 +2,28 @@
 
 import asyncio
 import contextlib
+import resource
 import time
 from collections.abc import Awaitable, Callable
 
 from bashward.guards.network.inside import Listener
-from bashward.guards.network.wire import Wire
+from bashward.guards.network.wire import Use, Wire
 
 Handler = Callable[[Wire], Awaitable[None]]
 
-MOST_CONNECTIONS = 128
+MOST_CONNECTIONS = 512
+_SHARE_OF_DESCRIPTORS = 8
 _QUIET_SECONDS = 1
+_QUIET_STREAM_SECONDS = 5
 _LOOK_SECONDS = 0.25
 _PATIENCE_SECONDS = 5
 
 
 class Connections:
-    """`on_full` is called when a connection has waited long for its turn."""
+    """`on_trouble` is told when a connection has waited long for its turn, or a stream had to make room."""
 
-    def __init__(self, on_full: Callable[[], None]) -> None:
-        self._on_full = on_full
+    def __init__(self, on_trouble: Callable[[str], None]) -> None:
+        self._on_trouble = on_trouble
         self._listeners: dict[asyncio.Task[None], Listener] = {}
         self._open: dict[asyncio.Task[None], Wire] = {}
         self._freed = asyncio.Event()
@@ -59,25 +62,39 @@ class Connections:
 
     async def _wait_for_room(self) -> None:
         since = time.monotonic()
-        while len(self._open) >= MOST_CONNECTIONS:
-            self._drop_abandoned()
-            if time.monotonic() > since + _PATIENCE_SECONDS:
-                self._on_full()
+        while len(self._open) >= (most := _most_connections()):
+            if idle := self._least_missed():
+                idle.cancel()
+                if (wire := self._open[idle]).use is Use.STREAM and not wire.peer_ended:
+                    self._on_trouble(f"{most} connections are open, so the longest idle ones were closed")
+            elif time.monotonic() > since + _PATIENCE_SECONDS:
+                self._on_trouble(f"{most} connections are open, so new ones wait")
             self._freed.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await self._freed.wait()
 
-    def _drop_abandoned(self) -> None:
-        """A client that has left looks like one that has only finished sending, until something is written.
+    def _least_missed(self) -> asyncio.Task[None] | None:
+        """The connection to close when there is no room. None if all are at work.
 
-        So both are served for as long as there is room, and then the one that has been quiet longest goes.
+        A client that has left looks like one that has only finished sending, and a tunnel in a client's pool
+        like one that waits for news. So each is served for as long as there is room.
         """
-        quiet_since = time.monotonic() - _QUIET_SECONDS
+        now, streams = time.monotonic(), []
         for task, wire in sorted(self._open.items(), key=lambda item: item[1].active_at):
-            if wire.active_at < quiet_since and not task.cancelling() and wire.peer_ended:
-                task.cancel()
-                return
+            if (quiet := now - wire.active_at) < _QUIET_SECONDS or task.cancelling():
+                continue
+            if wire.use is Use.BETWEEN_REQUESTS or wire.peer_ended:
+                return task
+            if wire.use is Use.STREAM and not wire.awaits_answer and quiet > _QUIET_STREAM_SECONDS:
+                streams.append(task)
+        return streams[0] if streams else None
+
+
+def _most_connections() -> int:
+    """Each takes two of the host's descriptors, which its other tools need too."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(MOST_CONNECTIONS, limit // _SHARE_OF_DESCRIPTORS) if limit > 0 else MOST_CONNECTIONS
 
 
 async def _serve(handler: Handler, wire: Wire) -> None:

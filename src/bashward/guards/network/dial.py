@@ -23,6 +23,7 @@ Asker = Callable[[str], Awaitable[str | None]]
 CONNECT_SECONDS = 30
 _STAGGER_SECONDS = 0.25
 _MOST_ADDRESSES = 8
+ONLY_HTTP1 = "network.credentials works with HTTP/1.1 alone, which rules out gRPC"
 _UNLISTED = "it is not in network.allow"
 
 
@@ -105,6 +106,8 @@ class Dialer:
             async with asyncio.timeout(CONNECT_SECONDS):
                 return await TlsWire.open(wire, await self._trust.context(), str(host))
         except OSError as error:
+            if "no application protocol" in str(error):  # Python has no name for this alert.
+                raise Unreachable(f"the server speaks only HTTP/2, but {ONLY_HTTP1}") from None
             raise Unreachable(cause_of(error)) from None
 
     def _own_addresses(self, host: str | Address) -> Sequence[Address]:

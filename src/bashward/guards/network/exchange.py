@@ -5,6 +5,7 @@ A tunnel is opaque, unless it leads to a host that gets a credential.
 
 import asyncio
 import contextlib
+import functools
 import re
 import ssl
 from collections.abc import Callable
@@ -15,12 +16,20 @@ import h11
 
 from bashward.config.hosts import Address
 from bashward.guards.network.credentials import Credentials, Headers
-from bashward.guards.network.dial import CONNECT_SECONDS, Dialer, NoServer, Outbound, Refused, Unreachable
-from bashward.guards.network.messages import Peer, end_to_end, forward
+from bashward.guards.network.dial import (
+    CONNECT_SECONDS,
+    ONLY_HTTP1,
+    Dialer,
+    NoServer,
+    Outbound,
+    Refused,
+    Unreachable,
+)
+from bashward.guards.network.messages import NoAnswer, Peer, end_to_end, forward
 from bashward.guards.network.reports import Reports
 from bashward.guards.network.rules import Destination
 from bashward.guards.network.tls import TlsWire
-from bashward.guards.network.wire import Wire, join, speaks_first
+from bashward.guards.network.wire import Use, Wire, join, speaks_first
 
 _IDLE_SECONDS = 60
 _LINGER_SECONDS = 2
@@ -29,7 +38,12 @@ _NO_ANSWER = (b"bashward-answer", b"none")
 """See node_proxy.cjs."""
 _TLS_HANDSHAKE = b"\x16"
 _REQUEST_LINE = re.compile(rb"[A-Z]{3,16} (/|http://)")
-_UNTRUSTING = "the client does not trust the proxy's certificate; give it the authorities in $SSL_CERT_FILE"
+_HTTP2_PREFACE = b"PRI * HTTP/2"
+_HTTP2_CLIENT = f"the client speaks only HTTP/2, but {ONLY_HTTP1}"
+_UNTRUSTING = (
+    "the client does not trust the certificate by which the proxy adds network.credentials; "
+    "give it the authorities in $SSL_CERT_FILE"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +61,9 @@ class Exchange:
     """Its methods raise OSError if the connection must be reset, so that a cut body is never whole."""
 
     def __init__(self, wire: Wire, services: Services) -> None:
+        self._connection = wire
         self._wire = wire
+        """The connection, or the TLS within it."""
         self._client = Peer(h11.SERVER, wire)
         self._services = services
         self._reports = services.reports
@@ -59,7 +75,7 @@ class Exchange:
         """Until the client leaves. With `to`, it is a client that believes it has connected there."""
         try:
             if to:
-                self._silent = True
+                self._silent, self._connection.use = True, Use.REQUEST
                 await self._reach(to, None)
             else:
                 while (request := await self._next_request()) and await self._serve_request(request):
@@ -71,6 +87,7 @@ class Exchange:
 
     async def _next_request(self) -> h11.Request | None:
         self._client, self._head_only = Peer(h11.SERVER, self._wire), False
+        self._connection.use = Use.BETWEEN_REQUESTS
         try:
             async with asyncio.timeout(_IDLE_SECONDS):
                 request = await self._client.receive()
@@ -79,6 +96,7 @@ class Exchange:
             return None
         if not isinstance(request, h11.Request):
             return None
+        self._connection.use = Use.REQUEST
         self._head_only = request.method == b"HEAD"
         return request
 
@@ -120,7 +138,7 @@ class Exchange:
         destination, authority, path = _target(request)
         headers = end_to_end(request.headers.raw_items(), also={b"host"})
         if not link.inside:
-            headers = self._with_credentials(headers, request, destination, 80, private=link.loopback)
+            path, headers = await self._with_credentials(request, destination, 80, private=link.loopback)
         headers = [
             (b"Host", authority.encode()),
             *headers,
@@ -131,7 +149,7 @@ class Exchange:
         def vet(status: int, answered: Headers) -> Headers:
             if link.upstream and status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
                 raise Unreachable("the host's proxy answered 407")
-            return self._services.credentials.withdraw(answered)
+            return self._vet(request, destination, status, answered)
 
         target = f"http://{authority}{path}" if link.upstream else path
         onward = h11.Request(method=request.method, target=target, headers=headers)
@@ -147,12 +165,16 @@ class Exchange:
                     h11.Response(status_code=200, headers=[], reason="Connection established")
                 )
             self._client.release()
-        gets_credentials = not link.inside and self._services.credentials.names_for(destination)
+        self._connection.use = Use.STREAM
+        gets_credentials = not link.inside and self._services.credentials.entries_for(destination)
         if gets_credentials and await speaks_first(self._wire, link.wire):
             opening = await self._wire.peek()
             if (tls := opening.startswith(_TLS_HANDSHAKE)) or _REQUEST_LINE.match(opening):
                 await self._read_along(destination, link, tls=tls)
                 return
+            if opening.startswith(_HTTP2_PREFACE):
+                for entry in gets_credentials:
+                    self._reports.credential_withheld(destination, entry.env, _HTTP2_CLIENT)
         await join(self._wire, link.wire)
 
     async def _read_along(self, destination: Destination, link: Outbound, *, tls: bool) -> None:
@@ -163,22 +185,21 @@ class Exchange:
         server = None
         while request := await self._next_request():
             # Only now, so that the client has asked something that a failure can be the answer to.
+            is_first = server is None
             if server is None:
                 server = await self._services.dialer.secure(link.wire, destination.host) if tls else link.wire
             named = dict(request.headers).get(b"host", str(destination).encode())
-            headers = end_to_end(request.headers.raw_items(), also={b"host"})
-            headers = self._with_credentials(
-                headers, request, destination, 443 if tls else 80, private=tls or link.loopback
+            target, headers = await self._with_credentials(
+                request, destination, 443 if tls else 80, private=tls or link.loopback
             )
             headers = [(b"Host", named), *headers, *([(b"Connection", b"Upgrade")] * _upgrades(request))]
-            onward = h11.Request(method=request.method, target=request.target, headers=headers)
-            again = await forward(
-                self._client,
-                Peer(h11.CLIENT, server),
-                onward,
-                lambda _, answered: self._services.credentials.withdraw(answered),
-                paired=True,
-            )
+            onward = h11.Request(method=request.method, target=target, headers=headers)
+            vet = functools.partial(self._vet, request, destination)
+            try:
+                again = await forward(self._client, Peer(h11.CLIENT, server), onward, vet, paired=True)
+            except NoAnswer as silence:
+                raise Unreachable(f"{silence}; {ONLY_HTTP1}" if is_first else str(silence)) from None
+            self._connection.use = Use.BETWEEN_REQUESTS
             if not (again and await speaks_first(self._wire, server)):
                 break
         with contextlib.suppress(OSError):
@@ -189,31 +210,47 @@ class Exchange:
         context = self._services.context_for(destination.host)
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                self._wire = await TlsWire.open(self._wire, context)
+                self._wire = secured = await TlsWire.open(self._wire, context)
+            if secured.is_http2:
+                self._reports.unreachable(destination, _HTTP2_CLIENT)
+                raise ConnectionAbortedError(_HTTP2_CLIENT)
+            # GnuTLS's clients check the certificate after the handshake, and leave without a word.
+            if not await secured.peek():
+                raise ConnectionResetError
         except ssl.SSLError:
             self._reports.unreachable(destination, _UNTRUSTING)
             raise
+        except ConnectionResetError:
+            self._reports.suspect(destination, f"it seems that {_UNTRUSTING}")
+            raise
 
-    def _with_credentials(
-        self, headers: Headers, request: h11.Request, destination: Destination, port: int, *, private: bool
-    ) -> Headers:
-        """`port` is what a Host header without one means. `private` is verified TLS, or the loopback."""
-        credentials, sent = self._services.credentials, []
-        for name in credentials.names_in(headers):
-            if name not in credentials.names_for(destination):
-                obstacle = "it is not one of that credential's hosts"
-            elif not private:
-                obstacle = "the request was not encrypted; use https://"
-            elif not _is_addressed_to(request, destination, port):
-                obstacle = "the request names another host than the one that it was sent to"
-            elif request.method.upper() in (b"TRACE", b"TRACK"):
-                obstacle = "the server would send a TRACE request back"
-            else:
-                self._reports.credential_sent(destination, name)
-                sent.append(name)
-                continue
-            self._reports.credential_withheld(destination, name, obstacle)
-        return credentials.insert(headers, sent)
+    async def _with_credentials(
+        self, request: h11.Request, destination: Destination, port: int, *, private: bool
+    ) -> tuple[str, Headers]:
+        """The target and headers to send, but for Host.
+
+        `port` is what a Host header without one means. `private` is verified TLS, or the loopback.
+        """
+        obstacle = ""
+        if not private:
+            obstacle = "the request was not encrypted; use https://"
+        elif not _is_addressed_to(request, destination, port):
+            obstacle = "the request names another host than the one that it was sent to"
+        elif request.method.upper() in (b"TRACE", b"TRACK"):
+            obstacle = "the server would send a TRACE request back"
+        target = request.target.decode()
+        if url := _URL.fullmatch(target):
+            target = _path_of(url)
+        headers = end_to_end(request.headers.raw_items(), also={b"host"})
+        credentials = self._services.credentials
+        return await credentials.insert(destination, request.method.decode(), target, headers, obstacle)
+
+    def _vet(self, request: h11.Request, destination: Destination, status: int, answered: Headers) -> Headers:
+        credentials = self._services.credentials
+        credentials.explain_answer(
+            destination, status, request.target, request.headers.raw_items(), self._client.body_start
+        )
+        return credentials.withdraw(answered)
 
     async def _reject(self) -> None:
         await self._fail(
@@ -276,8 +313,11 @@ def _target(request: h11.Request) -> tuple[Destination, str, str]:
     if not (url := _URL.fullmatch(target)):
         raise ValueError(target)
     authority = url["authority"].rpartition("@")[2]
-    path = url["rest"] if url["rest"].startswith("/") else f"/{url['rest']}"
-    return Destination.parse(authority, 80), authority, path
+    return Destination.parse(authority, 80), authority, _path_of(url)
+
+
+def _path_of(url: re.Match[str]) -> str:
+    return url["rest"] if url["rest"].startswith("/") else f"/{url['rest']}"
 
 
 def _is_addressed_to(request: h11.Request, destination: Destination, default_port: int) -> bool:

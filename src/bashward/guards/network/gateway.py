@@ -1,26 +1,25 @@
 """A sandbox's network: the proxy that is its one way out, its ports, and what commands are told of them."""
 
-import errno
 import functools
 import os
-import socket
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from bashward.config.network import PROXY_PORT
 from bashward.errors import SandboxError
-from bashward.guards.network import clients, connections
+from bashward.guards.network import clients
 from bashward.guards.network.clients import System
 from bashward.guards.network.connections import Connections
-from bashward.guards.network.credentials import Credentials, placeholder
+from bashward.guards.network.credentials import Credentials, describe_scope, placeholder
 from bashward.guards.network.dial import Dialer, Resolver, cause_of, system_resolver
-from bashward.guards.network.inside import LOCALHOST, Inside, SocketListener, connect_inside, host_socket
+from bashward.guards.network.inside import LOCALHOST, Inside, connect_inside
+from bashward.guards.network.ports import open_port
 from bashward.guards.network.reports import Reports
 from bashward.guards.network.rules import Allowlist, Destination
 from bashward.guards.network.trust import Trust
 from bashward.guards.network.upstream import Routes
-from bashward.guards.network.wire import Wire, join
+from bashward.guards.network.wire import Wire
 from bashward.host.folder import publish
 from bashward.host.workers import file_worker
 from bashward.sandbox.diagnosis import Guard
@@ -38,8 +37,8 @@ _MOST_HOSTS_DESCRIBED = 40
 class Egress:
     """With nothing set under `[network]` it opens nothing and sets no variable.
 
-    To start it, `publish` its files, and then `attach` it to the sandbox's network or, if the sandbox has
-    none of its own, `serve` a socket. After `close` it can be started again.
+    To start it, `publish` its files, and then `attach` it to the sandbox's network. After `close` it
+    can be started again.
     """
 
     def __init__(
@@ -55,14 +54,15 @@ class Egress:
         routes = Routes(environ if self.proxied else {})
         self._allowlist = Allowlist(settings.allow)
         self._trust = Trust(environ if self.proxied else {})
-        self._credentials = Credentials(settings.credentials, environ)
         self._authority: Authority | None = None
         self._bundled = False
         self._system: System | None = None
         self._reports = Reports(spec.report)
+        self._credentials = Credentials(settings.credentials, spec.secrets or environ, self._reports)
         ask = spec.ask_host if settings.ask else None
         self._dialer = Dialer(self._allowlist, routes, self._trust, resolver, ask)
-        self._outgoing, self._incoming = Connections(self._on_full), Connections(self._on_full)
+        self._outgoing = Connections(self._reports.trouble)
+        self._incoming = Connections(self._reports.trouble)
 
     @property
     def enabled(self) -> bool:
@@ -73,11 +73,11 @@ class Egress:
         """The host's certificate authorities, which commands must be able to read at the same paths."""
         return self._trust.paths
 
-    async def publish(self, folder: Path) -> None:
-        """Write the files that programs need. Commands must see them where `environment` is told."""
+    async def publish(self, folder: Path, seen_at: PurePath) -> None:
+        """Write the files that programs need. Commands see `folder` at `seen_at`."""
         if self.proxied:
             try:
-                await file_worker.run(lambda: self._write_files(folder))
+                await file_worker.run(lambda: self._write_files(folder, seen_at))
             except OSError as error:
                 raise SandboxError(f"cannot write the proxy's files: {error}") from None
 
@@ -106,7 +106,11 @@ class Egress:
                 "There is no DNS; servers started in the sandbox can be reached on localhost."
             ]
         if settings.credentials:
-            held = "; ".join(f"${each.env} for {_listed(each.hosts)}" for each in settings.credentials)
+            held = "; ".join(
+                f"${each.env} for {_listed(each.hosts)}"
+                + (f" ({describe_scope([each])})" if each.methods or each.paths else "")
+                for each in settings.credentials
+            )
             lines.append(
                 f"Credentials: {held}. Each variable holds a placeholder that works like the real value in a "
                 "request header or as the password of a URL, for those hosts only."
@@ -120,10 +124,6 @@ class Egress:
         how = "its only way out is a proxy to network.allow" if self.proxied else "loopback only"
         return Guard("network", "hard", f"a network namespace of its own; {how}")
 
-    def serve(self, listener: socket.socket) -> None:
-        """Be the proxy for whoever can reach `listener`, until `close`, which also closes it."""
-        self._outgoing.accept_from(SocketListener(listener), self._serve_client)
-
     async def attach(self, inside: Inside) -> None:
         """Open the proxy and the ports. `close` also closes `inside`, even if this raises SandboxError."""
         self._dialer.inside = inside
@@ -134,12 +134,24 @@ class Egress:
                 raise SandboxError(f"cannot open the proxy in the sandbox: {cause_of(error)}") from None
             await self._bring_in_ports(inside)
         for port in dict.fromkeys(self._settings.forward):
-            self._forward(inside, port)
+            try:
+                open_port(self._incoming, self.connect, port, host_port=port)
+            except OSError as error:
+                raise SandboxError(
+                    f"network.forward: cannot open port {port} on the host's loopback: {cause_of(error)}"
+                ) from None
+
+    async def open_way_in(self) -> None:
+        """Have `connect` work from now on. Raises SandboxError."""
+
+    async def connect(self, port: int) -> Wire | None:
+        """To a server on the sandbox's localhost. None if there is none."""
+        return await connect_inside(inside, LOCALHOST, port) if (inside := self._dialer.inside) else None
 
     def after_call(self, failed: bool = False, tail: str = "") -> None:
         if tail and self.proxied:
             self._reports.explain(failed, tail, self._allowlist)
-        self._reports.next_call()
+        self._reports.end_call(failed)
 
     async def close(self) -> None:
         inside, self._dialer.inside = self._dialer.inside, None
@@ -150,7 +162,7 @@ class Egress:
             if inside:
                 await inside.close()
 
-    def _write_files(self, folder: Path) -> None:
+    def _write_files(self, folder: Path, seen_at: PurePath) -> None:
         system = self._system = self._system or System.of_host()
         self._dialer.hostname = system.hostname.lower()
         files = clients.client_files(system, self._settings.allow)
@@ -166,6 +178,7 @@ class Egress:
             if certificates:
                 files[clients.BUNDLE] = b"".join(certificates)
                 files[clients.TRUSTSTORE] = java_truststore(certificates)
+                files |= clients.bundle_settings(str(seen_at))
                 self._bundled = True
         (folder / clients.PROGRAMS).mkdir(exist_ok=True)
         (folder / clients.PROGRAMS).chmod(0o755)
@@ -201,31 +214,6 @@ class Egress:
                     self._outgoing.accept_from(
                         listener, functools.partial(self._serve_client, to=destination)
                     )
-
-    def _forward(self, inside: Inside, port: int) -> None:
-        async def pass_in(wire: Wire) -> None:
-            if (server := await connect_inside(inside, LOCALHOST, port)) is None:
-                raise ConnectionRefusedError
-            try:
-                await join(wire, server)
-                server.close()
-            finally:
-                server.close(reset=True)
-
-        for address in LOCALHOST:
-            try:
-                listener = SocketListener.bind(host_socket(address), address, port)
-            except OSError as error:
-                # A browser tries ::1 first, so another program there would get its requests.
-                if address.version == 4 or error.errno == errno.EADDRINUSE:
-                    raise SandboxError(
-                        f"network.forward: cannot open port {port} on the host's loopback: {cause_of(error)}"
-                    ) from None
-            else:
-                self._incoming.accept_from(listener, pass_in)
-
-    def _on_full(self) -> None:
-        self._reports.trouble(f"{connections.MOST_CONNECTIONS} connections are open, so new ones wait")
 
 
 def _listed(entries: Iterable[str]) -> str:

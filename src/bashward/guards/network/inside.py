@@ -47,6 +47,10 @@ class SocketListener:
             raise
         return cls(fresh)
 
+    @property
+    def port(self) -> int:
+        return int(self._socket.getsockname()[1])
+
     async def accept(self) -> Wire:
         while True:
             await ready(self._socket)

@@ -10,10 +10,10 @@ import h11
 
 from bashward.guards.network.credentials import Headers
 from bashward.guards.network.dial import Unreachable
-from bashward.guards.network.wire import CHUNK, Wire, beside, copy, join
+from bashward.guards.network.wire import Wire, beside, copy, join
 
 _MOST_HEAD_BYTES = 1 << 16
-_SIZE_LINE_BYTES = 1 << 10
+_KEPT_BODY_BYTES = 1 << 12
 _HOP_BY_HOP = {
     b"connection",
     b"keep-alive",
@@ -25,17 +25,24 @@ _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,15})[ \t]*(?:;[^\n]*)?\r?\n")
 _FRAMING = {b"content-length", b"transfer-encoding"}
 
 
+class NoAnswer(Unreachable):
+    """The server closed the connection, or spoke something other than HTTP/1."""
+
+
 class Peer:
     """One side's wire, and the state of a single request on it."""
 
     def __init__(self, role: type[h11.CLIENT] | type[h11.SERVER], wire: Wire) -> None:
         self.http = h11.Connection(role, max_incomplete_event_size=_MOST_HEAD_BYTES)
         self.wire = wire
+        self.body_start = b""
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
             in_body = self.http.their_state is h11.SEND_BODY
             self.http.receive_data(await (self.wire.read() if in_body else self.wire.read(_MOST_HEAD_BYTES)))
+        if isinstance(event, h11.Data):
+            self.body_start += event.data[: _KEPT_BODY_BYTES - len(self.body_start)]
         return event
 
     async def answer(self) -> h11.Response | h11.InformationalResponse:
@@ -44,7 +51,7 @@ class Peer:
         except (OSError, h11.RemoteProtocolError):
             event = None
         if not isinstance(event, h11.Response | h11.InformationalResponse):
-            raise Unreachable("no HTTP answer came")
+            raise NoAnswer("no HTTP answer came")
         return event
 
     async def send(self, event: h11.Event) -> None:
@@ -131,8 +138,8 @@ async def _copy_exactly(source: Wire, sink: Wire, size: int) -> None:
 
 async def _copy_chunks(source: Wire, sink: Wire) -> None:
     """A chunked body as it is. Only its sizes are read, to know where it ends."""
-    held, in_trailer, most = b"", False, CHUNK
-    while len(held) <= _MOST_HEAD_BYTES and (more := await source.read(most)):
+    held, in_trailer = b"", False
+    while len(held) <= _MOST_HEAD_BYTES and (more := await source.read()):
         data, at = held + more, 0
         while end := data.find(b"\n", at) + 1:
             line, at = data[at:end], end
@@ -147,9 +154,7 @@ async def _copy_chunks(source: Wire, sink: Wire) -> None:
                 at += 0 if in_trailer else int(size[1], 16) + len(b"\r\n")
         held = data[at:]
         await sink.write(data[:at])
-        await _copy_exactly(source, sink, rest := max(at - len(data), 0))
-        # After a large chunk, read little more than the next one's size, and leave its bytes to the kernel.
-        most = _SIZE_LINE_BYTES if rest >= CHUNK // 2 else CHUNK
+        await _copy_exactly(source, sink, max(at - len(data), 0))
     raise ConnectionResetError("the answer was cut short")
 
 

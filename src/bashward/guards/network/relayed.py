@@ -43,14 +43,26 @@ class RelayedEgress(Egress):
         self._install = install
         self._relay: Relay | None = None
         self._starting = asyncio.Lock()
+        self._needs_way_in = bool(self._settings.forward)
 
     async def start(self) -> None:
         """Raises SandboxError."""
         async with self._starting:
             await self.close()
-            if self.enabled and await self._open() and self.proxied:
+            if (self.proxied or self._needs_way_in) and await self._open() and self.proxied:
                 self._system = await self._survey()
                 await self._install()
+
+    async def open_way_in(self) -> None:
+        async with self._starting:
+            before, self._needs_way_in = self._needs_way_in, True
+            if not (self._relay and self._relay.running):
+                await self.close()
+                try:
+                    await self._open()
+                except SandboxError:
+                    self._needs_way_in, self._relay = before, None
+                    raise
 
     async def before_call(self) -> None:
         """A command can kill the relay, as `kill -9 -1` does."""
@@ -82,7 +94,7 @@ class RelayedEgress(Egress):
         problem = (
             f"the image {self._sandbox.spec.config.sandbox.image} cannot run the network's relay: {reason}"
         )
-        if self._settings.allow or self._settings.forward:
+        if self._settings.allow or self._needs_way_in:
             raise SandboxError(problem)
         warnings.warn(f"commands have no network, since {problem}", BashwardWarning, stacklevel=1)
         self.proxied, self._relay = False, None

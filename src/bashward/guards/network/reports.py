@@ -22,6 +22,7 @@ class Reports:
         self._report = report
         self._told: set[object] = set()
         self._notices = 0
+        self._suspected: tuple[Destination, str] | None = None
 
     def allowed(self, destination: Destination) -> None:
         self._tell(destination, "allowed")
@@ -31,6 +32,10 @@ class Reports:
 
     def unreachable(self, destination: Destination, reason: str) -> None:
         self._tell(destination, "unreachable", f"{destination} could not be reached: {reason}", reason=reason)
+
+    def suspect(self, destination: Destination, reason: str) -> None:
+        """As `unreachable`, but told only if the call fails, since it may have been harmless."""
+        self._suspected = destination, reason
 
     def credential_sent(self, destination: Destination, name: str) -> None:
         self._tell(destination, "credential sent", variable=name)
@@ -54,7 +59,10 @@ class Reports:
         if around and not self._notices:
             self._report(Incident("wall", _IGNORED, {"wall": "network"}))
 
-    def next_call(self) -> None:
+    def end_call(self, failed: bool) -> None:
+        if failed and self._suspected:
+            self.unreachable(*self._suspected)
+        self._suspected = None
         self._told.clear()
         self._notices = 0
 

@@ -37,6 +37,10 @@ class TlsWire(Wire):
                 await wire._flush()
                 return wire
 
+    @property
+    def is_http2(self) -> bool:
+        return self._tls.selected_alpn_protocol() == "h2"
+
     async def _read(self, most: int) -> bytes:
         # Contexts forbid renegotiation, so whatever reading has to send can wait for the next write.
         records: list[bytes] = []
@@ -83,5 +87,6 @@ def new_context(*, server: bool) -> ssl.SSLContext:
     """A client's verifies. Not `create_default_context`, whose strictness differs between Pythons."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.options |= ssl.OP_NO_RENEGOTIATION
-    context.set_alpn_protocols(["http/1.1"])
+    # As a server we choose HTTP/2 only for a client that offers nothing else, in order to say what is wrong.
+    context.set_alpn_protocols(["http/1.1", "h2"] if server else ["http/1.1"])
     return context

@@ -1,14 +1,10 @@
 """Byte streams that the proxy joins: sockets, and whatever else can act as one.
 
-They are not asyncio's streams, which read ahead: TLS could not take over after a request, nor the kernel
-carry a download by itself.
+They are not asyncio's streams, which read ahead: TLS could not take over after a request.
 """
 
 import asyncio
 import contextlib
-import ctypes
-import fcntl
-import os
 import select
 import socket
 import struct
@@ -16,18 +12,22 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine
+from enum import Enum, auto
 from typing import Any, TypeVar
-
-from bashward.host import linux
 
 _T = TypeVar("_T")
 
 CHUNK = 1 << 18
-_BULK = 1 << 16
 _LINUX = sys.platform.startswith("linux")
-_F_SETPIPE_SZ = 1031
-_SPLICE_F_NONBLOCK = 2
 _POLLRDHUP = 0x2000
+
+
+class Use(Enum):
+    """What a client's connection carries now, which tells how much is lost if it is closed."""
+
+    BETWEEN_REQUESTS = auto()
+    REQUEST = auto()
+    STREAM = auto()
 
 
 class Wire(ABC):
@@ -38,6 +38,9 @@ class Wire(ABC):
 
     def __init__(self) -> None:
         self.active_at = time.monotonic()
+        self.use = Use.STREAM
+        self.awaits_answer = False
+        """Whether the last bytes that were copied came from this wire's peer."""
         self._unread = b""
 
     async def read(self, most: int = CHUNK) -> bytes:
@@ -145,47 +148,12 @@ async def connect_socket(connection: socket.socket, address: str, port: int) -> 
 
 async def copy(source: Wire, sink: Wire, size: int = sys.maxsize) -> int:
     """Pass on `size` bytes, or all up to the end of `source`. Returns how many there were."""
-    left, in_bulk = size, _BULK <= size < sys.maxsize
-    while left:
-        can_splice = _LINUX and in_bulk and not source._unread
-        if can_splice and isinstance(source, SocketWire) and isinstance(sink, SocketWire):
-            return size - left + await _splice(source, sink, left)
-        if not (data := await source.read(min(left, source.piece))):
-            break
+    left = size
+    while left and (data := await source.read(min(left, source.piece))):
+        source.awaits_answer, sink.awaits_answer = True, False
         await sink.write(data)
         left -= len(data)
-        in_bulk |= len(data) >= _BULK
     return size - left
-
-
-async def _splice(source: SocketWire, sink: SocketWire, size: int) -> int:
-    """As `copy`, but the bytes stay in the kernel."""
-    outlet, inlet = os.pipe()
-    try:
-        with contextlib.suppress(OSError):  # this user's pipes already hold their share of memory
-            fcntl.fcntl(inlet, _F_SETPIPE_SZ, CHUNK)
-        left = size
-        while left and (held := await _move(source, source.socket.fileno(), inlet, min(left, CHUNK))):
-            left -= held
-            while held:
-                held -= await _move(sink, outlet, sink.socket.fileno(), held)
-            await asyncio.sleep(0)
-        return size - left
-    finally:
-        os.close(outlet)
-        os.close(inlet)
-
-
-async def _move(wire: SocketWire, source: int, sink: int, most: int) -> int:
-    while True:
-        try:
-            size = ctypes.c_size_t(most)
-            moved = linux.checked(linux.libc().splice(source, None, sink, None, size, _SPLICE_F_NONBLOCK))
-        except (BlockingIOError, InterruptedError):
-            await ready(wire.socket, to_write=sink == wire.socket.fileno())
-        else:
-            wire.active_at = time.monotonic()
-            return moved
 
 
 async def join(one: Wire, other: Wire) -> None:
