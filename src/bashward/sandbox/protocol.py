@@ -48,6 +48,8 @@ class SandboxSpec:
     report: Callable[[Incident], None]
     ask_host: Callable[[str], Awaitable[str | None]] | None = None
     """For `network.ask`: given "name:port", why it may not be reached, or None if the user lets it."""
+    secrets: Mapping[str, str | Callable[[], str]] = field(default_factory=dict, repr=False)
+    """The values for `network.credentials`. A function may block, and is asked for each request."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

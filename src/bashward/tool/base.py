@@ -19,6 +19,7 @@ from bashward.session import definitions
 from bashward.session.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.session.call import Call
 from bashward.session.path import answer
+from bashward.session.ports import ForwardedPorts
 from bashward.session.session import Session
 from bashward.tool.bash.operation import BashOperation
 from bashward.tool.result import Result, Status
@@ -89,6 +90,11 @@ class BashToolBase(Generic[_Runner]):
             raise BashwardError(f"there is no job {number}")
         await jobs.table.kill(job := jobs.table.find(str(number)))
         return job.info()
+
+    async def _forward(self, call: Call, port: int) -> int:
+        if self._session.closed or not self._session.started:
+            await self._start(call)
+        return await self._session.use(ForwardedPorts).open(port)
 
     async def _start(self, call: Call) -> None:
         await self._session.in_turn(call, lambda: self._session.start(call))

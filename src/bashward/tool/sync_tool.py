@@ -127,6 +127,10 @@ class BashTool(BashToolBase[BlockingRunner]):
         """End a job with all its processes. The model's next result says so."""
         return self._runner.perform(lambda call: self._kill_job(number))
 
+    def forward(self, port: int) -> int:
+        """Open a port of the sandbox on a free port of the host's loopback, and return that one."""
+        return self._runner.perform(lambda call: self._forward(call, port))
+
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
         from bashward.tool.copying import copy

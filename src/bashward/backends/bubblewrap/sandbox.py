@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from pathlib import Path
 
 from bashward.backends.bubblewrap import root, trouble
+from bashward.backends.bubblewrap.namespace import Namespace
 from bashward.backends.bubblewrap.protection import NamespaceProtection
 from bashward.backends.bubblewrap.view import (
     Bind,
@@ -186,11 +187,8 @@ class Bubblewrap(LocalSandbox):
         protection.watch()
 
     async def _open_proxy(self) -> None:
-        if self.egress.enabled:
-            from bashward.backends.bubblewrap.namespace import Namespace
-
-            await self.egress.publish(self._shared)
-            await self.egress.attach(Namespace(self._init))
+        await self.egress.publish(self._shared, SHARED)
+        await self.egress.attach(Namespace(self._init))
 
     def _lay_out(self) -> tuple[View, list[Bind], str]:
         assert self._protection is not None

@@ -138,7 +138,7 @@ class ContainerSandbox(ExecSandbox):
 
     async def _install_proxy_files(self) -> None:
         assert self._files
-        await self.egress.publish(self._files.shared)
+        await self.egress.publish(self._files.shared, SHARED)
 
     async def close(self) -> None:
         try:

@@ -135,7 +135,7 @@ class KubernetesSandbox(ExecSandbox):
 
     async def _install_proxy_files(self) -> None:
         with tempfile.TemporaryDirectory(prefix="bashward-proxy-") as folder:
-            await self.egress.publish(Path(folder))
+            await self.egress.publish(Path(folder), SHARED)
             await upload(self, Path(folder), str(SHARED))
 
     async def before_call(self) -> None:

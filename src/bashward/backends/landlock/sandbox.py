@@ -156,7 +156,7 @@ class Landlock(TreeSandbox):
     async def _launch(self) -> None:
         self.version = ruleset.usable_version()
         await self._check_git()
-        await self.egress.publish(self._shared)
+        await self.egress.publish(self._shared, self._shared)
         view, bash = await file_worker.run(self._lay_out)
         self._view = view
         repository = find_repository(self.spec.workspace) if self.spec.config.sandbox.protect_git else None
