@@ -14,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 
 from bashward.errors import SandboxError
 from bashward.sandbox import Process, Sandbox
+from bashward.sandbox.scripts import load_script
 from bashward.shell import script
 from bashward.shell.shell import Shell
 
@@ -103,7 +104,7 @@ class Channel:
         # -p skips the image's BASH_ENV, which may print ahead of the greeting.
         broker = self._broker = await self._sandbox.spawn((*script.ARGV, "-p"), on_output)
         self._ended = asyncio.create_task(broker.wait())
-        client = script.library("jobs/client.bash")
+        client = load_script("jobs/client.bash")
         broker.write(
             script.helper("jobs/broker.bash", folder=self._folder, tag=self._shell.tags[0], client=client)
         )

@@ -1,7 +1,6 @@
 """The host's answers to the `job` command, and what the running call needs to know of them."""
 
 import contextlib
-import re
 import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
@@ -18,12 +17,11 @@ from bashward.session.answer import brief
 from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.session import Session
-from bashward.shell.running import MAY_DETACH
+from bashward.shell.outline import Outline
 
 _REFUSED = 126
 _LONGEST_ECHO = 4096
 _BETWEEN_WAITS_SECONDS = 0.3
-_DEFINES = re.compile(r"\(\s*\)\s*[{(]|function\s|alias\s|trap\s")
 _NO_TERMINAL = (
     "job: there is no terminal, since the sandbox lacks a working `script` (util-linux); "
     "the job has pipes instead, and `job send` still works\n"
@@ -55,14 +53,14 @@ class Jobs(Extension):
         self._may_be_used_unseen = False
         """A function or a plain background job may use `job` in a call that does not name it."""
 
-    async def connect(self, command: str | None) -> None:
-        """Make `job` work, for a `command` that names it or for what came before.
+    async def connect(self, outline: Outline) -> None:
+        """Make `job` work, for a text that names it or for what came before.
 
         If that fails the call still runs, since it may be the one that makes room.
         """
-        self._is_named = command is not None
-        self._may_be_used_unseen |= bool(command and (_DEFINES.search(command) or MAY_DETACH.search(command)))
-        if command is None and (self._has_failed or not self._needs_channel):
+        self._is_named = outline.may_use_job
+        self._may_be_used_unseen |= self._is_named and (outline.defines_code or outline.may_detach)
+        if not self._is_named and (self._has_failed or not self._needs_channel):
             return
         try:
             await self._channel.open()

@@ -10,6 +10,7 @@ from bashward.sandbox import Process, ProcessInfo, Sandbox
 from bashward.sandbox.remote import Remote
 from bashward.shell import script
 from bashward.shell.framing import Began, EndRecord, Framer, JobEnded, report_sign
+from bashward.shell.outline import Outline
 
 Sink = Callable[[bytes], None]
 BackgroundSink = Callable[[bytes, str], None]
@@ -49,7 +50,7 @@ class BashPipes:
         self._pipes: list[_Pipe] = []
         """Oldest first, and shared with each `successor`."""
         self._newest: _Pipe | None = None
-        self._last_command: str | None = None
+        self._last_outline: Outline | None = None
         self._bash: Process | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -106,12 +107,12 @@ class BashPipes:
         if self._ahead_timer:
             self._ahead_timer.cancel()
         owed, self._owes_ahead, self._ahead_timer = self._owes_ahead, False, None
-        self._bash.write(script.ahead(self._last_command) + data if owed else data)
+        self._bash.write(script.ahead(self._last_outline) + data if owed else data)
 
-    def send_text(self, data: bytes, command: str | None = None) -> None:
-        """Send a text to run, which uses up the line that was sent ahead."""
+    def send_text(self, data: bytes, outline: Outline | None = None) -> None:
+        """Send a text, which uses up the line that was sent ahead. With no `outline`, state is saved."""
         self.send(data)
-        self._owes_ahead, self._last_command = True, command
+        self._owes_ahead, self._last_outline = True, outline
 
     def note_jobs(self, command: str) -> None:
         """`command` may have left jobs, which write to the present pipe."""

@@ -1,7 +1,6 @@
 """One text in a bash, from when it is sent until it has ended or been stopped."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,20 +11,17 @@ from bashward.shell import script
 from bashward.shell.pipes import BashPipes, Sink
 from bashward.shell.stopping import stop_call
 from bashward.shell.terminating import terminate
+from bashward.shell.vetting import Text
 from bashward.shell.victims import CallMarks, processes_of_call
 
 _LINGER_SECONDS = 0.5
 _TRAP_SECONDS = 1.5
 """How long the EXIT trap of a text that was stopped may take."""
 _STOPPED = 130
-# `$!` shows most jobs, and the kernel's list of orphans the rest, if it was built to keep one.
-MAY_DETACH = re.compile(r"&(?<![&>|<]&)(?![&>])|setsid|nohup")
 
 
 class RunningText:
-    def __init__(
-        self, sandbox: Sandbox, pipes: BashPipes, marks: CallMarks, command: str, sink: Sink
-    ) -> None:
+    def __init__(self, sandbox: Sandbox, pipes: BashPipes, marks: CallMarks, text: Text, sink: Sink) -> None:
         self.pipes = pipes
         self.marks = marks
         self.status: int | None = None
@@ -33,15 +29,16 @@ class RunningText:
         self.began_at: float | None = time.monotonic()
         """None once other texts run beside it, when a process's age no longer says whose it is."""
         self._sandbox = sandbox
-        self._command = command
+        self._text = text
         self._sink = sink
-        self._lingers = ">(" in command
+        self._lingers = text.outline.pipes_to_substitution
         self._in_trap = False
 
     def send(self, last_status: int, prelude: bytes) -> None:
         marker = self.pipes.open(self._sink, lingers=self._lingers)
-        text = script.call(marker, self.marks.tag, self._command, last_status)
-        self.pipes.send_text(prelude + text, None if prelude else self._command)
+        source, outline = self._text.source, self._text.outline
+        call = script.call(marker, self.marks.tag, source, outline, last_status)
+        self.pipes.send_text(prelude + call, None if prelude else outline)
 
     async def ended(self, leave: Callable[[], bool]) -> bool:
         """Wait for the text and its EXIT trap, or for the shell's death. False as soon as `leave()` holds."""

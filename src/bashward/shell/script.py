@@ -1,31 +1,21 @@
 """The lines that the host sends to bash. Pure; shell.bash has the functions that they call."""
 
-import functools
-import importlib.resources
-import re
 import shlex
 from collections.abc import Mapping
 
 from bashward.sandbox.quoting import quote
-from bashward.shell.stateless import commands_if_stateless
+from bashward.sandbox.scripts import load_script
+from bashward.shell.outline import Outline
 
 INTERRUPT = 60
 """The signal that makes the shell abandon its text: a real-time one, which no script is likely to trap."""
 
 ARGV = ("bash", "--norc", "--noprofile")
 
-# A miss here costs the job table, not correctness: bash then really exits, and its state is restored.
-# Each begins with a literal and then looks behind it, which `re` finds far faster than a leading \b.
-_SIGNS_OF_ERREXIT = (
-    re.compile(r"set(?<!\wset)\s[^\n;&|]{0,80}-\w{0,20}e"),
-    re.compile(r"errexit"),
-    re.compile(r"source(?<!\wsource)\b"),
-    re.compile(r"eval(?<!\weval)\b"),
-    re.compile(r"\.(?<![\w./]\.)\s"),
+_JOB_CONTROL_OFF = r"[[ -o monitor ]] && \builtin set +m && __bw_ungrouped=1"
+_JOB_CONTROL_ON = (
+    r"[[ ${__bw_ungrouped-} ]] && ! \builtin shopt -q lastpipe && \builtin set -m && __bw_ungrouped="
 )
-_HAS_ERR_TRAP = re.compile(r"ERR(?<!\wERR)\b")
-_LOW_DESCRIPTOR = re.compile(r"(?<![\w$])1\d(?=[<>])")
-_A_COMMAND = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 
 # Bash reads a script on a pipe one byte at a time, so each call's line is sent ahead and parsed while the
 # shell is idle. An unwind abandons that line; only then does bash read the next, which is otherwise skipped.
@@ -39,10 +29,33 @@ _AHEAD = (
 ) % (_END % (len(_AFTER_UNWIND) + _MARKER_BYTES + 1))
 
 
-def ahead(last_command: str | None) -> bytes:
-    """The line for the next call. It saves the state first, unless `last_command` cannot have changed it."""
-    names = None if last_command is None else commands_if_stateless(last_command)
-    return _AHEAD if names is None else b"\\__bw_check_names %b;%b" % (" ".join(names).encode(), _AHEAD)
+class JobControl:
+    """Each pipeline has its own process group. This makes the exceptions, each for one call."""
+
+    def __init__(self) -> None:
+        self._may_be_off = self._may_have_lastpipe = self._wraps_kill = False
+
+    def prelude(self, outline: Outline) -> bytes:
+        """What to send ahead of a text. Usually nothing."""
+        # Under job control `setsid` forks, so `$!` is not its program, and `lastpipe` does nothing.
+        is_off = outline.sets_lastpipe or outline.runs("setsid")
+        self._may_have_lastpipe |= outline.sets_lastpipe
+        lines = []
+        if is_off or self._may_be_off or self._may_have_lastpipe:
+            lines.append(_JOB_CONTROL_OFF if is_off else _JOB_CONTROL_ON)
+        if outline.kills_own_group:
+            lines.append(load_script("shell/kill_own_group.bash"))
+        elif self._wraps_kill:
+            lines.append(r"\builtin unset -f kill")
+        self._may_be_off, self._wraps_kill = is_off, outline.kills_own_group
+        return host_code("\n".join(lines)) if lines else b""
+
+
+def ahead(last: Outline | None) -> bytes:
+    """The line for the next call. It saves the state first, unless the `last` text cannot have changed it."""
+    if last is None or last.changes_state:
+        return _AHEAD
+    return b"\\__bw_check_names %b;%b" % (" ".join(last.programs).encode(), _AHEAD)
 
 
 def boot(
@@ -68,8 +81,8 @@ def boot(
         f"printf '\\36%s<\\0' {marker}",
         "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 404)) || { echo found $BASH_VERSION; exit 1; }",
         "exec 2>/dev/null",
-        library("shell/shell.bash"),
-        f"{library('shell/plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
+        load_script("shell/shell.bash"),
+        f"{load_script('shell/plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
         f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
         ': >"${__bw_files}t"' + (' >"${__bw_files}0" >"${__bw_files}1"' if restore != number else ""),
         f"__bw_reaper={1 if pid_namespace else '$PPID'}; __bw_look_for_orphans",
@@ -95,12 +108,13 @@ def boot(
     )
 
 
-def call(marker: str, tag: int, command: str, last_status: int) -> bytes:
-    """Run `command`. The end marker waits in the pipe meanwhile, where the command cannot print it."""
-    may_set_errexit = any(sign.search(command) for sign in _SIGNS_OF_ERREXIT)
-    mode = b"e" if may_set_errexit and not _HAS_ERR_TRAP.search(command) else b"t"
-    status = last_status if last_status and _A_COMMAND.search(command) else 0
-    return _reserve_descriptors(command) + _run(mode, marker, tag, status, command)
+def call(marker: str, tag: int, source: str, outline: Outline, last_status: int) -> bytes:
+    """Run a text. The end marker waits in the pipe meanwhile, where the text cannot print it."""
+    # An unforeseen `set -e` costs only the job table: bash then really exits, and its state is restored.
+    mode = b"e" if outline.may_set_errexit and not outline.traps_errors else b"t"
+    return _reserve_descriptors(outline) + _run(
+        mode, marker, tag, 0 if outline.is_empty else last_status, source
+    )
 
 
 def exit_trap(marker: str, tag: int, status: int) -> bytes:
@@ -119,7 +133,7 @@ def helper(name: str, **variables: str | int) -> bytes:
         b"%b=%b" % (key.encode(), quote(str(value).encode(errors="surrogateescape")))
         for key, value in variables.items()
     )
-    return b"%b\n%b\n" % (b" ".join(settings), library(name).encode())
+    return b"%b\n%b\n" % (b" ".join(settings), load_script(name).encode())
 
 
 def host_code(code: str) -> bytes:
@@ -137,9 +151,9 @@ def move_output(pipe: str) -> bytes:
     return host_code(f"\\__bw_move_output {shlex.quote(pipe)}")
 
 
-def _reserve_descriptors(command: str) -> bytes:
+def _reserve_descriptors(outline: Outline) -> bytes:
     """During a call bash keeps our descriptors at the first free numbers from 10, where `exec` would fail."""
-    if "exec" not in command or not (wanted := sorted(set(_LOW_DESCRIPTOR.findall(command)))):
+    if "exec" not in outline.programs or not (wanted := sorted(outline.descriptors)):
         return b""
     code = "\n".join(f"[[ -e /dev/fd/{number} ]] || \\command exec {number}</dev/null" for number in wanted)
     return host_code(code)
@@ -158,10 +172,3 @@ def _message(mode: bytes, marker: str, tag: int, status: int, code: str) -> byte
 def escape(text: str) -> bytes:
     """ASCII that `printf %b` turns back into the bytes of `text`."""
     return text.encode(errors="surrogateescape").decode("latin-1").encode("unicode_escape")
-
-
-@functools.cache
-def library(name: str) -> str:
-    """One of bashward's bash files, without its indentation and whole-line comments."""
-    source = importlib.resources.files("bashward").joinpath(name).read_text()
-    return "\n".join(line for line in map(str.strip, source.splitlines()) if line and line[0] != "#")

@@ -10,11 +10,10 @@ from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.shell import script
 from bashward.shell.framing import EndRecord, JobEnded
-from bashward.shell.groups import Groups
 from bashward.shell.home_files import write_home_files
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
-from bashward.shell.running import MAY_DETACH, MovedText, RunningText
-from bashward.shell.vetting import vetted_unless
+from bashward.shell.running import MovedText, RunningText
+from bashward.shell.vetting import Text, vet
 from bashward.shell.victims import CallMarks
 
 _BOOT_SECONDS = 30
@@ -62,7 +61,7 @@ class Shell:
         self._first_tag = random.SystemRandom().randrange(1 << 30, 3 << 29)
         self._tag = self._first_tag + _JOB_TAGS
         self._jobs_tagged = 0
-        self._groups = Groups()
+        self._job_control = script.JobControl()
         self._number = 0
         """Of this bash's state files."""
         self._numbers_in_use: set[int] = set()
@@ -123,20 +122,25 @@ class Shell:
 
     async def run(self, command: str, sink: Sink) -> Outcome:
         """Run `command` to its end, or until `stop`. Call `prepare` first."""
-        if (sound := await vetted_unless(lambda: self._stop_asked, self._sandbox, command)) is None:
-            return Outcome(None, stopped=True)
-        command = sound
+        text = await self.read(command)
+        return await self.run_text(text, sink) if text else Outcome(None, stopped=True)
+
+    async def read(self, command: str) -> Text | None:
+        """The first half of `run`. None after `stop`."""
+        return await vet(self._sandbox, command, lambda: self._stop_asked)
+
+    async def run_text(self, text: Text, sink: Sink) -> Outcome:
         told = len(self.notices)
-        outcome = await self._attempt(command, sink)
+        outcome = await self._attempt(text, sink)
         if outcome is None:
             # The shell died before it read the text, so nothing ran.
             await self._replace(between_calls=True)
-            outcome = await self._attempt(command, sink)
+            outcome = await self._attempt(text, sink)
         if outcome is None:
             del self.notices[told:]
             await self.restart()
             self.notices.append("the shell's saved state was unusable, so its state is gone")
-            outcome = await self._attempt(command, sink)
+            outcome = await self._attempt(text, sink)
         if outcome is None:
             raise SandboxError("bash ends before it can run a command")
         return outcome
@@ -163,20 +167,20 @@ class Shell:
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
-        self._older, self._groups = frozenset(), Groups()
+        self._older, self._job_control = frozenset(), script.JobControl()
         await self._boot()
 
     def close(self) -> None:
         self._pipes.close()
 
-    async def _attempt(self, command: str, sink: Sink) -> Outcome | None:
-        pipes = self._pipes
+    async def _attempt(self, vetted: Text, sink: Sink) -> Outcome | None:
+        pipes, command, outline = self._pipes, vetted.source, vetted.outline
         self._tag += 1
         self._in_step = False
-        self._may_have_limits |= "ulimit" in command
+        self._may_have_limits |= "ulimit" in outline.programs
         marks = CallMarks(self._pid, self._tag, self.tags, self._older, self.spared)
-        text = RunningText(self._sandbox, pipes, marks, command, sink)
-        text.send(self._status, self._groups.prelude(command))
+        text = RunningText(self._sandbox, pipes, marks, vetted, sink)
+        text.send(self._status, self._job_control.prelude(outline))
         while not (ended := await text.ended(lambda: self._stop_asked or self._move_asked)):
             if self._stop_asked:
                 break
@@ -200,7 +204,8 @@ class Shell:
             return await self._after_death(stopped)
         assert text.status is not None
         new_jobs = text.left_orphans or report.orphans_changed or report.last_job != self._last_job
-        self._left_jobs = new_jobs or bool(MAY_DETACH.search(command))
+        # `$!` shows most jobs, and the kernel's list of orphans the rest, if it was built to keep one.
+        self._left_jobs = new_jobs or outline.may_detach
         if self._left_jobs:
             pipes.note_jobs(command)
         self._status = text.status

@@ -80,7 +80,7 @@ class Parser(WordParser):
             return node
         if operator[0] in ";&":
             self.at += 1
-            return node if operator[0] == ";" else Group([node], subshell=True)
+            return node if operator[0] == ";" else Group([node], subshell=True, background=True)
         if self._keyword() not in _CLOSERS:
             raise self.unexpected()
         return node

@@ -32,7 +32,8 @@ class Substitution:
 
     body: list[Node]
     quoted: bool
-    process: bool = False
+    process: str = ""
+    """`<` or `>`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -120,6 +121,7 @@ class Group:
 
     body: list[Node]
     subshell: bool
+    background: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -173,7 +173,7 @@ class WordParser(Scanner, ABC):
             self.at += 2
             if self.text.startswith("(", self.at):
                 raise self.fail("`((` is ambiguous here; write `( (` for a subshell")
-            pieces.append(Substitution(self._substituted(), True, process=True))
+            pieces.append(Substitution(self._substituted(), True, process=char))
         else:
             return False
         return True

@@ -1,6 +1,5 @@
 """One command in the shell, and what becomes of it when its time is up."""
 
-import re
 import time
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,8 @@ from bashward.policy import Decision, Verdict
 from bashward.session.call import Call
 from bashward.session.session import Session
 from bashward.shell import Outcome
+from bashward.shell.outline import Outline
+from bashward.shell.pipes import Sink
 from bashward.tool.result import Status
 
 if TYPE_CHECKING:
@@ -17,13 +18,6 @@ if TYPE_CHECKING:
 
 _AFTER_WAIT_SECONDS = 2
 """For a call to end in, after its `job wait` has failed for lack of time."""
-# Each begins with a literal and then looks behind it, which `re` finds far faster than a leading \b.
-_USES_JOB = re.compile(
-    r"""job(?<![\w$./-]job)(?:[ \t]+(?:start|list|output|wait|send|kill|help|-h|--help|["'$])|[ \t]*\Z)"""
-    r"|\A\s*job[ \t;]"
-)
-_ONLY_WAITS = re.compile(r"\s*job[ \t]+(?:wait|send)[ \t](?:[^;&\n]|>&)*\s*")
-_LAUNCHES_JOB = re.compile(r"(?:timeout|xargs|nohup|env|watch|sh -c)\s[^;&|\n]{0,80}?(?<![\w-])job\s")
 _IS_A_FUNCTION = (
     "`job` is a function of the shell, so no program can run it; `job wait` has its own --timeout"
 )
@@ -36,6 +30,8 @@ class RunningCommand:
         self.stopped_by: Status | None = None
         """Why it is being ended: its time, its caller, or (EXITED) a limit."""
         self.notices: list[str] = []
+        self.outline = Outline()
+        """Empty until the command has been read."""
         self._session = session
         self._call = call
         self._command = command
@@ -45,9 +41,6 @@ class RunningCommand:
 
     async def run(self, capture: Capture, decision: Decision) -> Outcome:
         session, command = self._session, self._command
-        names_job = "job" in command and _USES_JOB.search(command)
-        if names_job or session.find(Jobs):
-            await session.use(Jobs).connect(command if names_job else None)
         before, began = session.gate.policy, time.monotonic()
         session.gate.policy = before.after(decision)
         output = self._job_output()
@@ -64,12 +57,7 @@ class RunningCommand:
         try:
             session.timer.start(self._timeout, self._on_timeout)
             session.on_limit = lambda: self._stop(Status.EXITED)
-            if jobs := session.find(Jobs):
-                asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
-                with jobs.during(self._call, asked):
-                    outcome = await session.shell.run(command, sink)
-            else:
-                outcome = await session.shell.run(command, sink)
+            outcome = await self._run_in_shell(sink, decision)
         finally:
             session.on_limit, is_call = None, False
             session.timer.cancel()
@@ -87,17 +75,30 @@ class RunningCommand:
                 "is as it was before this call; the call's cd and variables, open descriptors and the table "
                 "of `&` jobs stay with the job"
             )
-        elif jobs:
+        elif jobs := session.find(Jobs):
             if outcome.stopped:
                 jobs.abandon_call()
             await jobs.rest()
-        if outcome.exit_code == _NOT_FOUND and names_job and _LAUNCHES_JOB.search(command):
+        if outcome.exit_code == _NOT_FOUND and "job" in self.outline.launched:
             self.notices.append(_IS_A_FUNCTION)
         if outcome.stopped and self._advice:
             self.notices.append(self._advice)
         if outcome.stopped and self.stopped_by is None:
             self.stopped_by = Status.TIMED_OUT  # It could not be moved, and the shell says why.
         return outcome
+
+    async def _run_in_shell(self, sink: Sink, decision: Decision) -> Outcome:
+        session = self._session
+        if (text := await session.shell.read(self._command)) is None:
+            return Outcome(None, stopped=True)
+        self.outline = text.outline
+        if not (text.outline.may_use_job or session.find(Jobs)):
+            return await session.shell.run_text(text, sink)
+        with session.timer.paused():
+            await session.use(Jobs).connect(text.outline)
+        asked = [part.reason for part in decision.parts if part.verdict is Verdict.ASK]
+        with session.use(Jobs).during(self._call, asked):
+            return await session.shell.run_text(text, sink)
 
     def _job_output(self) -> "JobOutput | None":
         if self._session.config.limits.on_timeout == "kill":
@@ -108,7 +109,7 @@ class RunningCommand:
 
     def _on_timeout(self) -> None:
         session = self._session
-        only_waits = _ONLY_WAITS.fullmatch(self._command) is not None
+        only_waits = self.outline.lone_command in (["job", "wait"], ["job", "send"])
         jobs = session.find(Jobs)
         if jobs and not self._is_waiting and (jobs.end_waits() or only_waits):
             self._is_waiting = True
