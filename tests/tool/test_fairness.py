@@ -13,7 +13,7 @@ from bashward import AsyncBashTool
 from bashward.host.pacing import give_way
 from bashward.output import Captured, Redactor
 from bashward.policy import Policy
-from bashward.shell import vetting
+from bashward.shell.outline import Outline
 from tests.support.backends import open_config
 from tests.support.output import noise
 
@@ -77,7 +77,7 @@ def test_commands_that_are_slow_to_judge_delay_nobody_and_stop_when_abandoned(ru
 
 
 def test_the_check_of_a_long_commands_syntax_heeds_the_timeout(run, monkeypatch):
-    hold = Hold(monkeypatch, vetting, "_first_unreadable_line")
+    hold = Hold(monkeypatch, Outline, "read")
 
     async def test(tool):
         result = await tool.run("touch ran #" + "x" * 20_000, timeout=0.2)

@@ -11,7 +11,7 @@ from bashward.session.gate import scanner_ready
 from bashward.session.kept import KeptOutput
 from bashward.session.live import FollowedCapture
 from bashward.session.output_log import OutputLog
-from bashward.shell.running import MAY_DETACH
+from bashward.shell.outline import detaching_lines
 
 _MOST_ORIGINS = 6
 _CHARS_FOR_AN_ORIGIN = 1500
@@ -79,7 +79,7 @@ class SessionOutput:
         """Of a long command, the lines that start something in the background."""
         await scanner_ready()
         command, _ = await examine(self._redactor.redact, command)
-        lines = [line for line in command.splitlines() if MAY_DETACH.search(line)]
+        lines = await examine(detaching_lines, command)
         return f"[from: {brief(' '.join(lines) or command)}]\n"
 
     async def _stream(self, capture: Capture, name: str) -> Stream:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 import time
 
 from bashward.errors import AuditError, SandboxError
@@ -21,7 +20,6 @@ from bashward.tool.bash.running import RunningCommand
 from bashward.tool.result import Result, Status
 
 _RESTARTED = "the shell was restarted: its directory, variables and processes are gone, and files are kept"
-_WAITS_FOR_ALL = re.compile(r"\bwait[ \t]*(?:$|[;&|#)}]|\d?>)", re.MULTILINE)
 _TAIL_CHARS = 4000
 _SHORTEST_ERROR = 10
 _KILLED = 137
@@ -38,6 +36,7 @@ class BashOperation(Operation[Result]):
         self._timeout = session.config.limits.timeout if timeout is None else timeout
         self._notices: list[str] = []
         self._began_at = 0.0
+        self._waited_for_all_jobs = False
         self._stopped_by: Status | None = None
         """Why the command is being ended: its time, its caller, or (EXITED) a limit."""
 
@@ -85,6 +84,7 @@ class BashOperation(Operation[Result]):
             outcome = await running.run(capture, proposal.decision)
             self._stopped_by = running.stopped_by
             self._notices += running.notices
+            self._waited_for_all_jobs = running.outline.waits_for_all_jobs
         except Interrupted:
             self._stopped_by, outcome = Status.INTERRUPTED, Outcome(None, stopped=True)
         except asyncio.CancelledError:
@@ -143,7 +143,7 @@ class BashOperation(Operation[Result]):
         session.shell.notices += session.take_news()
         for job in session.shell.take_ended_jobs():
             # Bash goes on listing the latest job after a bare `wait`.
-            if job.status == 0 and _WAITS_FOR_ALL.search(self._request.command or ""):
+            if job.status == 0 and self._waited_for_all_jobs:
                 continue
             command = brief((await session.gate.redact(job.command)).removesuffix(" &"))
             session.shell.notices.append(f"an `&` job ended with exit code {job.status}: {command}")
