@@ -246,6 +246,16 @@ def test_usage_counts_the_cache_and_summaries_against_the_budget(rig, server):
 
 
 @sync_only
+@pytest.mark.parametrize("kinds", [("advisor_message", "message"), ("message", "fallback_message")])
+def test_usage_counts_an_advisor_and_an_attempt_that_declined(rig, server, kinds):
+    hidden, shown = {"input_tokens": 900, "output_tokens": 20}, {"input_tokens": 5, "output_tokens": 1}
+    shown |= {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+    iterations = [{"type": kinds[0], **hidden}, {"type": kinds[1], **shown}]
+    server.add(reply("Done.", usage={**shown, "iterations": iterations}))
+    assert rig.run(rig.agent())[-1].usage == events.Usage(905, 21)
+
+
+@sync_only
 def test_each_request_reads_all_of_the_one_before_from_the_cache(rig, server):
     server.add(reply(*(bash(f"echo {n}") for n in range(12))), reply(bash("true")), reply("Done."))
     first, second, third = (event.usage for event in of(events.TurnEnded, rig.run(rig.agent())))

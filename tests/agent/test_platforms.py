@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from bashward import BashTool, BashwardError
-from bashward.agent import Agent, ModelError
+from bashward.agent import Agent, ModelError, models
 from bashward.agent.events import Notice, Outcome
 from bashward.agent.platforms import PLATFORMS, connect
 from tests.support.model_server import DUMMY_KEY, Failure, bash, reply, thinking
@@ -134,6 +134,8 @@ def test_a_missing_extra_is_named(monkeypatch):
             Failure(400, "The provided model identifier is invalid."),
             "does not know.*global.anthropic",
         ),
+        ("anthropic", Failure(400, "enable data retention"), "30-day.*such as claude-opus-5-5"),
+        ("bedrock", Failure(400, "wrong data retention mode"), "such as global.anthropic.claude-opus-5-5"),
         ("bedrock", Failure(503, "Try later"), "Bedrock is overloaded"),
         ("vertex", Failure(403, "denied"), "Vertex AI denied access"),
         ("google-cloud", Failure(401, "expired"), "Google Cloud: (?!.*API_KEY).*gcloud auth"),
@@ -155,6 +157,31 @@ def test_a_short_overload_passes_and_a_request_too_large_ends_the_run(rig, serve
     last = rig.run(rig.agent(platform))[-1]
     assert last.outcome is Outcome.CONTEXT_FULL
     assert f"too large for {PLATFORMS[platform].title}" in last.message
+
+
+@sync_only
+def test_a_bare_denial_of_the_default_model_names_retention_too(rig, server):
+    server.otherwise = Failure(403, "denied")
+    with pytest.raises(ModelError, match=r"credentials.*30-day data retention.*claude-opus-5-5"):
+        rig.run(rig.agent("vertex"))
+
+
+@pytest.mark.parametrize(
+    ("model", "compacts", "images", "retention"),
+    [
+        ("global.anthropic.claude-opus-5-6", True, 600, True),
+        ("claude-opus-5", True, 600, False),
+        ("claude-opus-4-5@20251101", True, 100, False),
+        ("claude-sonnet-4-20250514", True, 100, False),
+        ("claude-haiku-5-5", True, 100, False),
+        ("claude-haiku-4-5", False, 100, False),
+        ("claude-3-5-haiku-latest", False, 100, False),
+        ("my-deployment", True, 100, False),
+    ],
+)
+def test_what_a_models_name_tells(model, compacts, images, retention):
+    told = models.may_compact(model), models.most_images(model), models.needs_retention(model)
+    assert told == (compacts, images, retention)
 
 
 @sync_only

@@ -139,7 +139,7 @@ def test_the_callers_own_cache_marks_leave_no_more_than_the_api_takes(rig, serve
 
 
 def test_images_reach_the_model_while_a_request_can_hold_them(rig, server, workspace, monkeypatch):
-    monkeypatch.setattr("bashward.agent.images.MOST", 2)
+    monkeypatch.setattr("bashward.agent.loop.most_images", lambda model: 2)
     (workspace / "a.png").write_bytes(png())
     server.add(
         reply(edit("view", "a.png")), reply(edit("view", "a.png"), edit("view", "a.png")), reply("Done.")
@@ -148,3 +148,14 @@ def test_images_reach_the_model_while_a_request_can_hold_them(rig, server, works
     second, third = (result["content"][1] for result in server.requests[2].results)
     assert server.requests[1].results[0]["content"][1] == second == image_block(png())
     assert third["text"] == "[the image is not shown: a conversation can hold 2 images]"
+
+
+@sync_only
+def test_images_from_before_a_summary_neither_count_nor_are_sent(rig, server, workspace):
+    (workspace / "a.png").write_bytes(png(2001, 1))
+    summary = {"type": "compaction", "content": "Twenty pictures were seen."}
+    views = [edit("view", "a.png") for _ in range(21)]
+    server.add(reply(*views[1:]), reply(summary, views[0]), reply("Done."))
+    rig.run(rig.agent(tools=[editor(rig)]))
+    assert server.requests[2].results[0]["content"][1]["type"] == "image"
+    assert server.requests[2].messages[0]["content"][0] == summary

@@ -46,6 +46,15 @@ async def run(client, command, **options):
     return result.content[0].text, result.is_error
 
 
+async def test_what_the_instructions_have_no_room_for_is_in_the_tools_description(workspace):
+    config = Config(network={"allow": [f"mirror-{number}.site.test" for number in range(30)]})
+    service = _mcp.Service(workspace, config)
+    async with service.bash, Client(service.server) as client:
+        texts = client.instructions, (await client.list_tools()).tools[0].description
+    assert max(len(text.encode()) for text in texts) <= 2048
+    assert set(service.bash.system_prompt().splitlines()) < set("\n".join(texts).splitlines())
+
+
 async def test_a_whole_session_over_stdio(workspace, tmp_path, mode):
     (tmp_path / "config.toml").write_text('[policy]\npreset = "sandbox-only"\nask = ["touch"]')
     arguments = [

@@ -39,9 +39,15 @@ class Conversation:
     def server_tool_at_work(self) -> bool:
         return bool(self._server_calls)
 
+    @property
+    def latest_summary(self) -> int:
+        """The index of the message that begins with it, or 0."""
+        firsts = reversed(list(enumerate(message["content"][0] for message in self.messages)))
+        return next((at for at, first in firsts if first["type"] == "compaction" and first.get("content")), 0)
+
     def blocks(self) -> Iterator[Json]:
-        """Every content block of the history, and the results that are about to join it."""
-        for message in self.messages:
+        """Every content block from the latest summary on, and the results that are about to join them."""
+        for message in self.messages[self.latest_summary :]:
             yield from message["content"]
         if self._calls:
             yield from self._results.values()

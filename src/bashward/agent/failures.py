@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 
+from bashward.agent.models import needs_retention
 from bashward.agent.platforms import Platform
 from bashward.errors import BashwardError
 
@@ -14,6 +15,7 @@ class ModelError(BashwardError):
 class Fault(Enum):
     CREDENTIALS = auto()
     FORBIDDEN = auto()
+    RETENTION = auto()
     MODEL = auto()
     BASE_URL = auto()
     RATE_LIMIT = auto()
@@ -46,6 +48,7 @@ _BY_WORDS = {
     r"model identifier|on-demand throughput|(unknown|invalid) model": Fault.MODEL,
     r"bash_20\d+|text_editor_20\d+": Fault.BUILT_IN_TOOL,
 }
+_RETENTION = re.compile(r"data[ _-]?(retention|shar(e|ing))|retention (mode|period|polic)", re.IGNORECASE)
 _UNSENDABLE_KEY = "Illegal header value|The credential for"
 
 
@@ -53,6 +56,8 @@ def classify(error: Exception, *, streaming: bool) -> Fault:
     """`streaming`: the reply had begun, so the SDK has not retried and the status is 200."""
     import anthropic
 
+    if isinstance(error, anthropic.APIStatusError) and _RETENTION.search(str(error)):
+        return Fault.RETENTION
     if streaming:
         if re.search("invalid_request_error|validationException", str(error)):
             return _by_words(error)
@@ -90,9 +95,16 @@ def _by_words(error: Exception) -> Fault:
 def explain(fault: Fault, error: Exception, platform: Platform, model: str) -> str:
     name = platform.title
     request = getattr(error, "request", None) if fault is Fault.UNREACHABLE else None
+    retention = (
+        f"{model} needs 30-day data retention: turn that on for your account on {name}, or choose a model "
+        f"that does not, such as {platform.model_without_retention}"
+    )
     advice = {
         Fault.CREDENTIALS: f"no valid credentials for {name}: {platform.credentials}",
-        Fault.FORBIDDEN: f"{name} denied access to {model}: check your credentials and what they permit",
+        Fault.FORBIDDEN: f"{name} denied access to {model}: check your credentials and what they permit"
+        # Google's refusal of an account without retention is a 403 too.
+        + (f". Note that {retention}" if needs_retention(model) else ""),
+        Fault.RETENTION: retention,
         Fault.MODEL: f"{name} does not know the model {model!r}. {platform.model_names} {platform.model}",
         Fault.BASE_URL: "the base URL ends in /v1, which the SDK adds by itself; leave that out",
         Fault.RATE_LIMIT: f"you have reached a rate or spending limit of {name}; try again later",

@@ -22,6 +22,7 @@ from bashward.agent.events import (
 )
 from bashward.agent.failures import Fault, ModelError, blames, classify, explain
 from bashward.agent.images import within_limits
+from bashward.agent.models import most_images
 from bashward.agent.platforms import Platform
 from bashward.agent.request import ContextEdit, Requests
 from bashward.agent.steps import Call, Exchange, Step, Wait, usage_of
@@ -112,7 +113,7 @@ class Loop:
                     suspects.append(edit)
                 else:
                     yield _not_available(edit)
-            elif fault is Fault.TOO_LARGE and self.requests.skip_compacted(self.conversation.messages):
+            elif fault is Fault.TOO_LARGE and self.requests.skip_compacted(self.conversation):
                 yield Notice("the request was too large; leaving out what has been summarised")
             elif fault in (Fault.TOO_LARGE, Fault.CONTEXT_FULL):
                 return Outcome.CONTEXT_FULL, message
@@ -188,7 +189,7 @@ class Loop:
             assert result is not None
             content = model_content(result, text_only=from_code(block))
             if isinstance(content, list):
-                content = within_limits(content, self.conversation.blocks())
+                content = within_limits(content, self.conversation.blocks(), most_images(self.requests.model))
             self.conversation.answer(call.id, content, is_error=result.is_error)
             yield CallFinished(call.id, call.name, result)
             if result.status is Status.INTERRUPTED:

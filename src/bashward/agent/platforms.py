@@ -24,6 +24,10 @@ class Platform:
     module: str = ""
     """What the extra installs."""
 
+    @property
+    def model_without_retention(self) -> str:
+        return self.model.replace("opus-5-6", "opus-5-5")
+
 
 PLATFORMS = {
     platform.name: platform

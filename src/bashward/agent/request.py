@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bashward.agent.conversation import Conversation, Json
+from bashward.agent.images import too_many
+from bashward.agent.models import may_compact, most_images
 from bashward.errors import ConfigError
 
 FIRST_MAX_TOKENS = 32_000
@@ -60,16 +62,16 @@ class Requests:
         before, self._raised = self.reply_limit, True
         return self.reply_limit > before
 
-    def skip_compacted(self, messages: list[Json]) -> bool:
+    def skip_compacted(self, conversation: Conversation) -> bool:
         """From now on, leave out what a summary stands for. The server ignores it, but it has a size."""
-        before = self._start
-        for index, message in enumerate(messages):
-            if message["content"][0]["type"] == "compaction" and message["content"][0].get("content"):
-                self._start = index
+        before, self._start = self._start, conversation.latest_summary
         return self._start > before
 
     def next(self, conversation: Conversation) -> Json:
         """The arguments for `messages.stream`; for the beta one, if they have `betas`."""
+        blocks = (block for message in conversation.messages[self._start :] for block in message["content"])
+        if conversation.latest_summary > self._start and too_many(blocks, most_images(self.model)):
+            self.skip_compacted(conversation)
         spare = _MAX_CACHE_MARKS - sum(bool(x.get("cache_control")) for x in (*self.tools, self.options))
         # A mark that outlives ours may not come after ours, and the top-level one comes last.
         spare = 0 if self.options.get("cache_control") else spare
@@ -94,7 +96,7 @@ class Requests:
 
 
 def context_edits(model: str) -> list[ContextEdit]:
-    return [CLEARING] if "haiku" in model else [COMPACTION, CLEARING]
+    return [COMPACTION, CLEARING] if may_compact(model) else [CLEARING]
 
 
 def _marked(messages: list[Json], marks: int) -> list[Json]:

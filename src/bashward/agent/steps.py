@@ -69,6 +69,13 @@ Step = Wait | Call | Exchange
 
 def usage_of(reply: Json) -> Usage:
     usage = reply.get("usage") or {}
-    # The work of summarising is billed, but is not in the top-level counts.
-    parts = [usage, *(part for part in usage.get("iterations") or () if part.get("type") == "compaction")]
-    return Usage(*(sum(part.get(field.name) or 0 for part in parts) for field in fields(Usage)))
+    iterations = usage.get("iterations") or []
+    # Summaries, an advisor and an attempt that declined are billed, but only `iterations` has them.
+    has_the_reply = any(part.get("type") in ("message", "fallback_message") for part in iterations)
+    parts = iterations if has_the_reply else [usage, *iterations]
+    return Usage(
+        *(
+            max(sum(part.get(field.name) or 0 for part in parts), usage.get(field.name) or 0)
+            for field in fields(Usage)
+        )
+    )

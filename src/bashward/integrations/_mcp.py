@@ -40,6 +40,7 @@ PATIENCE_SECONDS = 120.0
 """How long a question may hold up other calls. A client that drops a question need not say so."""
 
 _ANSWERS_BY_RETRY = "2026-07-28"
+_MOST_INSTRUCTION_BYTES = 2048
 _PROGRESS_CHARS = 200
 _MOST_UNANSWERED = 100
 _FORM = {
@@ -117,17 +118,19 @@ class Service:
         self._jobs: list[_Job] = []
         """The running call, then those that wait."""
         self._asking: dict[str, _Job] = {}
+        instructions, self._more_description = _split_prompt(self.bash.system_prompt())
         self.server: Server[Any] = Server(
             "bashward",
             version=version("bashward"),
-            instructions=self.bash.system_prompt(),
+            instructions=instructions,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
 
     async def _list_tools(self, context: _Context, params: object) -> types.ListToolsResult:
-        definitions = self.bash.to_dict(explicit_schema=True), self._editor.to_dict(explicit_schema=True)
-        return types.ListToolsResult(tools=[types.Tool(**definition) for definition in definitions])
+        bash, editor = (tool.to_dict(explicit_schema=True) for tool in (self.bash, self._editor))
+        bash["description"] = "\n".join([bash["description"], *self._more_description])
+        return types.ListToolsResult(tools=[types.Tool(**bash), types.Tool(**editor)])
 
     async def _call_tool(
         self, context: _Context, params: types.CallToolRequestParams
@@ -234,6 +237,14 @@ class Service:
             case types.ElicitResult(action="decline") | types.ElicitResult(content={"approve": False}):
                 return Approval(False, "the user said no", by="MCP client")
         return Approval(False, "the user gave no clear answer", by="MCP client")
+
+
+def _split_prompt(prompt: str) -> tuple[str, list[str]]:
+    """The server's instructions, which Claude Code cuts, and the lines for a tool's description instead."""
+    lines, moved = prompt.split("\n"), []
+    while len("\n".join(lines).encode()) > _MOST_INSTRUCTION_BYTES:
+        moved.append(lines.pop(lines.index(max(lines, key=len))))
+    return "\n".join(lines), moved
 
 
 def _reply(result: Result) -> types.CallToolResult:
