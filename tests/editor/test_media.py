@@ -69,7 +69,7 @@ def test_the_model_gets_the_image_and_the_result_and_the_log_keep_text(workspace
 )
 def test_a_history_never_holds_more_images_than_a_request_may(earlier, said):
     history = [{"type": "tool_result", "content": [image_block(data)]} for data in earlier]
-    (block,) = within_limits([image_block(png())], history)
+    (block,) = within_limits([image_block(png())], history, 100)
     assert said in block["text"] if said else block == image_block(png())
 
 
