@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.egress import serving
 from tests.support.kubernetes import Namespace
 from tests.support.tasks import SERVER, TASKS, greeting, task_image
 from tests.support.testbed import SCRIPTS
+from tests.support.waiting import eventually
 
 ANN = "USER ann\nWORKDIR /home/ann"
 LISTEN = """
@@ -119,6 +121,38 @@ def test_the_entry_point_starts_on_request_and_outlives_restarts(as_built):
         assert bash.run(f"{greeting(8001)}; pgrep -cf 'greeter 8002'").output == "hello from 1000\n0\n"
     with pytest.raises(SandboxError, match="has no program 'absent'"):
         as_built(sandbox={"entry_point": ["absent"]}).__enter__()
+
+
+@pytest.mark.container
+def test_an_entry_point_that_fails_is_reported_with_its_output(as_built):
+    service = "until [ -e /fail ]; do sleep 0.02; done; seq 5000; echo no settings for $KEY >&2; exit 3"
+    settings = {"sandbox": {"entry_point": ["sh", "-c", service]}}
+    secret = {"set": {"KEY": "made-up-key-123"}, "secrets": ["KEY"]}
+    with (
+        warnings.catch_warnings(record=True, action="always") as warned,
+        as_built(env=secret, **settings) as bash,
+    ):
+        bash.run_process(["touch", "/fail"])
+        [warning] = eventually(lambda: [str(each.message) for each in warned if "entry" in str(each.message)])
+        [notice] = bash.run("true").notices
+    for told in (warning, notice):
+        assert told.startswith("the entry point ended with exit code 3")
+        assert told.endswith("no settings for $KEY")
+
+
+@pytest.mark.container
+def test_a_name_in_the_tasks_own_hosts_file_is_reached_through_the_proxy(as_built):
+    def get(name):
+        request = f"CONNECT {name}:80 HTTP/1.0\\r\\n\\r\\n"
+        connect = "exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}"
+        return f"{connect}; printf '{request}' >&3; grep -am1 -e hello -e 403 <&3"
+
+    with as_built(network={"allow": ["localhost:9"]}) as bash:
+        bash.run(f"greeter >/dev/null & {greeting(80)}")
+        bash.run("printf '%s\\n' '127.0.0.2 a Shop.test # old.test' '10.1.1.1 far.test' >>/etc/hosts")
+        assert "hello" in bash.run(get("shop.test")).output
+        assert "403" in bash.run(get("old.test")).output
+        assert "403" in bash.run(get("far.test")).output
 
 
 @pytest.mark.container

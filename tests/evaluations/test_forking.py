@@ -88,6 +88,16 @@ def test_a_fork_starts_the_entry_point_anew_and_copies_a_shared_workspace(as_bui
     assert (workspace / "file").exists()
 
 
+def test_forks_of_one_state_start_from_the_same_files_while_a_job_writes(as_built):
+    def ticks(tool):
+        return int(tool.run_process(["wc", "-c", "/ticks"]).stdout.split()[0])
+
+    with as_built() as parent:
+        parent.run("echo >/ticks; while sleep 0.02; do echo >>/ticks; done &")
+        with parent.fork() as first, parent.fork() as second:
+            assert ticks(first) == ticks(second) < ticks(parent)
+
+
 def test_checkpoints_cover_the_working_folder(as_built):
     with as_built(checkpoints={"enabled": True}) as bash, as_built(checkpoints={"enabled": True}) as other:
         other.run("echo other >settings")

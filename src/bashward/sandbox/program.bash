@@ -1,8 +1,8 @@
 # Runs one of the application's own programs, as program.py describes.
 #
 # $1 is the tag that its processes carry. With a second argument, this only lends its pipe for stderr.
-# Input begins with a length and that much bash, which sets __errors, __folder, __user, __defaults,
-# __variables and the arguments, so that no value shows in `ps`. The rest of the input is the program's.
+# Input begins with a length and that much bash, which sets the arguments and the variables that
+# program.py names, so that no value shows in `ps`. The rest of the input is the program's.
 trap '' HUP INT QUIT TERM USR1 USR2
 exec 2>/dev/null
 ulimit -Sx "$1"
@@ -63,9 +63,16 @@ for __pair in "${__defaults[@]}" "${__identity[@]}" "${__variables[@]}"; do
     [[ $__pair =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] && export -- "$__pair" || __odd+=("$__pair")
 done
 ((${#__odd[@]})) && __switch+=("$__env" -- "${__odd[@]}")
+# A new shell has what that file sets, so a bash reads it on the way, apart from the program's streams.
+if [[ $__reads_bash_env ]]; then
+    exec 5<&0 6>&1 7>&3
+    __switch+=("$BASH" -c 'exec <&5 >&6 2>&7 5<&- 6>&- 7>&-; exec -- "$@"' bashward)
+fi
+[[ $__errors != "$$" ]] || type -P -- "$1" >/dev/null || __refuse program "$1"
 echo
 (
     trap - HUP INT QUIT TERM USR1 USR2
+    [[ $__reads_bash_env ]] && exec </dev/null &>/dev/null
     exec -- "${__switch[@]}" "$@"
 ) 2>&3 3>&-
 exit

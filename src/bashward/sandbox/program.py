@@ -6,18 +6,17 @@ the program leads to carries a tag from `PROGRAM_TAGS`, by which the shell's swe
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import os
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 
 from bashward.errors import SandboxError, with_cause
 from bashward.sandbox.protocol import PROGRAM_TAGS, Process, Sandbox, with_descendants
 from bashward.sandbox.quoting import quote
+from bashward.sandbox.scripts import load_script
 
 MAX_OUTPUT = 128 << 20
 """Bytes that are kept of each stream."""
@@ -61,7 +60,8 @@ class _Stream:
 
     process: Process
 
-    def __init__(self, lines: int) -> None:
+    def __init__(self, lines: int, on_output: Callable[[bytes], None] | None = None) -> None:
+        self._on_output = on_output
         self.data = bytearray()
         self.truncated = False
         self.finished = False
@@ -76,6 +76,9 @@ class _Stream:
             self._lines.put_nowait(bytes(self.data) + line)
             self.data.clear()
             self._owed -= 1
+        if self._on_output and not self._owed:
+            self._on_output(data)
+            return
         room = MAX_OUTPUT - len(self.data)
         self.truncated |= len(data) > room
         self.data += data[:room]
@@ -116,7 +119,7 @@ class Programs:
 
     async def run(self, program: Program, timeout: float | None) -> ProcessResult:
         """To its end; not to that of its children. A timeout or a cancellation ends them all."""
-        sandbox, tag = self._sandbox, PROGRAM_TAGS[next(_tags) % len(PROGRAM_TAGS)]
+        sandbox, tag = self._sandbox, _new_tag()
         out, errors, status = _Stream(2), _Stream(1), None
         processes: list[Process] = []
         pids: list[int] = []
@@ -125,8 +128,7 @@ class Programs:
             async with sandbox.spawn_lock:
                 spawn = sandbox.spawn_as_root if program.user else sandbox.spawn
                 for stream, role in ((out, ()), (errors, ("stderr",))):
-                    argv = ["bash", "--norc", "-pc", _script(), "bashward", str(tag), *role]
-                    stream.process = await spawn(argv, stream.feed)
+                    stream.process = await spawn(_supervisor(tag, *role), stream.feed)
                     processes.append(stream.process)
                 for stream in (out, errors):
                     pids.append(await stream.pid(sandbox))
@@ -166,6 +168,20 @@ class Programs:
             truncated=out.truncated or errors.truncated,
         )
 
+    async def start(self, program: Program, on_output: Callable[[bytes], None]) -> Process:
+        """Leave it running, with no input, and with stdout and stderr together. The caller owns it."""
+        sandbox, out = self._sandbox, _Stream(2, on_output)
+        async with sandbox.spawn_lock:
+            out.process = await sandbox.spawn(_supervisor(_new_tag()), out.feed)
+            try:
+                out.process.write(_settings(program, await out.pid(sandbox)))
+                out.process.close_input()
+                _raise_refusal(await out.line(sandbox), program)
+            except BaseException:
+                out.process.release()
+                raise
+        return out.process
+
     def close(self) -> None:
         self._release(list(self._held))
 
@@ -193,6 +209,14 @@ class Programs:
                 process.release()
 
 
+def _new_tag() -> int:
+    return PROGRAM_TAGS[next(_tags) % len(PROGRAM_TAGS)]
+
+
+def _supervisor(tag: int, *role: str) -> list[str]:
+    return ["bash", "--norc", "-pc", load_script("sandbox/program.bash"), "bashward", str(tag), *role]
+
+
 async def _ended(process: Process) -> None:
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
@@ -205,13 +229,17 @@ def _settings(program: Program, errors: int) -> bytes:
     def words(texts: Iterable[str]) -> bytes:
         return b" ".join(quote(os.fsencode(text)) for text in texts)
 
-    text = b"__errors=%d __folder=%s __user=%s __defaults=(%s) __variables=(%s); set -- %s" % (
-        errors,
-        words([program.folder]),
-        words([program.user]),
-        words(map("=".join, program.defaults.items())),
-        words(map("=".join, program.variables.items())),
-        words(program.argv),
+    text = (
+        b"__errors=%d __reads_bash_env=%s __folder=%s __user=%s __defaults=(%s) __variables=(%s); set -- %s"
+        % (
+            errors,
+            b"1" if program.defaults.get("BASH_ENV") and "BASH_ENV" not in program.variables else b"",
+            words([program.folder]),
+            words([program.user]),
+            words(map("=".join, program.defaults.items())),
+            words(map("=".join, program.variables.items())),
+            words(program.argv),
+        )
     )
     return b"%d\n%s" % (len(text), text)
 
@@ -222,11 +250,7 @@ def _raise_refusal(line: str, program: Program) -> None:
         raise UserUnavailable(f"cannot run as the user {program.user!r}: {reason}")
     if subject == "folder":
         raise with_cause(f"cannot run in {program.folder!r}: {reason}")
+    if subject == "program":
+        raise SandboxError(f"the image has no program {program.argv[0]!r}")
     if line:
         raise SandboxError(f"the process did not start: {reason}")
-
-
-@functools.cache
-def _script() -> str:
-    lines = map(str.strip, resources.files(__package__).joinpath("program.bash").read_text().splitlines())
-    return "\n".join(line for line in lines if line and not line.startswith("#"))

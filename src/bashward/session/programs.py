@@ -15,6 +15,7 @@ from bashward.sandbox.program import ProcessResult, Program, Programs
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
 from bashward.session.session import Session
+from bashward.shell.startup import Startup, parse_startup, probe
 
 Word = str | os.PathLike[str]
 
@@ -24,6 +25,8 @@ class SessionPrograms(Extension):
         self._session = session
         self._programs = Programs(session.sandbox)
         self._running: dict[Call, asyncio.Event] = {}
+        self._startups: dict[str, Startup] = {}
+        """By the name that `user` had."""
 
     async def run(
         self,
@@ -46,7 +49,8 @@ class SessionPrograms(Extension):
                 await session.prepare_beside_calls(call)
                 await require_files(session.sandbox)
                 folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
-                program = Program(words, folder, session.environment(), variables, name, bytes(stdin))
+                defaults = session.environment(await self._startup_of(call, name))
+                program = Program(words, folder, defaults, variables, name, bytes(stdin))
                 result = await self._logged(call, program, timeout or session.config.limits.timeout)
                 if not (session.busy or session.closed):
                     await session.in_turn(call, self._check_guards)
@@ -63,6 +67,17 @@ class SessionPrograms(Extension):
         for ended in running.values():
             await ended.wait()
         self._programs.close()
+
+    async def _startup_of(self, call: Call, user: str) -> Startup:
+        """Another user gets its own `~/.bashrc`, and nothing from the one that commands can write."""
+        shells = self._session.shell.startup
+        if not user or shells.uid is None:
+            return shells
+        if user not in self._startups:
+            program = Program(probe(), "/", self._session.environment(Startup()), user=user)
+            own = parse_startup((await call.wait(lambda: self._programs.run(program, None))).stdout)
+            self._startups[user] = shells if own.uid == shells.uid else own
+        return self._startups[user]
 
     async def _check_guards(self) -> None:
         """Some guards act when a call ends. If one is running, its own end will do."""

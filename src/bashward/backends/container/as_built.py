@@ -52,11 +52,11 @@ class AsBuiltSandbox(ContainerSandbox):
         self._is_fork = False
         self._latest: Snapshot | None = None
         self._latest_at = -1
-        """The count of changes at which `_latest` was taken, if nothing was running then."""
+        """The count of changes at which `_latest` was taken, unless a program was running then."""
         self._changes = 0
 
     async def fork_into(self, other: Self) -> bool:
-        """Forks of one state share one image."""
+        """Forks with no call between them share one image, whatever a service or a job has written since."""
         assert isinstance(self._files, _FewFiles)
         if not self._latest or self._latest_at != self._changes:
             await self._take_snapshot()
@@ -88,14 +88,13 @@ class AsBuiltSandbox(ContainerSandbox):
                 await snapshot.release()
 
     async def _take_snapshot(self) -> None:
-        only_the_shell = len(await self.processes()) <= 1
         snapshot, outdated = Snapshot(self.engine, self._origin), self._latest
         try:
             try:
                 await self._move_volumes("stash")
-                changes = self._changes
+                changes, programs_run = self._changes, bool(self.program_pids)
                 await snapshot.take(self._name or "")
-                unchanged = only_the_shell and changes == self._changes
+                unchanged = not programs_run and changes == self._changes
             finally:
                 await self._move_volumes("drop")
         except BaseException:

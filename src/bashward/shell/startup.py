@@ -1,0 +1,82 @@
+"""What an image's `~/.bashrc` turns on, such as a conda environment.
+
+Those files do their work only in an interactive bash, and ours is not one. So one is started to read them,
+and says what they changed. That happens once, before any command, so a command's edits reach no grader.
+"""
+
+import os
+import re
+import shlex
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bashward.config import Config
+from bashward.errors import BashwardWarning
+from bashward.sandbox import Sandbox
+from bashward.sandbox.scripts import load_script
+
+_SECONDS = 60
+_MOST_BYTES = 8 << 20
+_VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
+# These describe the bash that read the files, or a terminal that commands do not have.
+_NOT_CARRIED = {"_", "PWD", "OLDPWD", "SHLVL", "BASHOPTS", "SHELLOPTS", "TERM", "PS1", "PROMPT_COMMAND"}
+# With nobody to answer, such an alias would make the command do nothing.
+_ALIAS_THAT_ASKS = re.compile(r"^alias (rm|cp|mv)='\1 -\w*[iI]\w*'\n", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Startup:
+    uid: int | None = None
+    """Whose files were read. None if none were."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    definitions: str = ""
+    """Bash that defines their functions and aliases."""
+
+    def applied_to(self, variables: Mapping[str, str], config: Config) -> dict[str, str]:
+        """The files may extend a value that the user or the proxy set, but not replace it."""
+        given = {*config.env.set, *config.env.inherit, *config.env.secrets}
+        given |= {credential.env for credential in config.network.credentials}
+        applied = dict(variables)
+        for name, value in self.variables.items():
+            is_given = name in variables and (name in given or name.lower().endswith("_proxy"))
+            if not is_given or (variables[name] and f":{variables[name]}:" in f":{value}:"):
+                applied[name] = value
+        return applied
+
+
+def probe() -> list[str]:
+    """The program whose output `parse_startup` reads."""
+    return ["bash", "--norc", "-pc", load_script("shell/startup.bash"), "bashward", str(_SECONDS)]
+
+
+async def read_startup(sandbox: Sandbox, variables: Mapping[str, str]) -> Startup:
+    """Nothing, unless the sandbox runs an image as it was built. Raises SandboxError."""
+    if not (sandbox.spec.config.sandbox.as_built or sandbox.traits.files == "own"):
+        return Startup()
+    exports = os.fsencode("".join(f"export {name}={shlex.quote(text)}\n" for name, text in variables.items()))
+    _, printed = await sandbox.execute(probe(), exports, max_output=_MOST_BYTES, timeout=3 * _SECONDS)
+    return parse_startup(printed)
+
+
+def parse_startup(printed: bytes) -> Startup:
+    head, _, rest = os.fsdecode(printed).partition("\0\0")
+    uid, *before = head.split("\0")
+    if not (uid.isdecimal() and rest.endswith("\0complete")):
+        warnings.warn(
+            f"commands lack what the image's ~/.bashrc sets: it ended bash, or took over {_SECONDS} s",
+            BashwardWarning,
+            stacklevel=1,
+        )
+        return Startup(int(uid) if uid.isdecimal() else None)
+    functions, aliases, *after = rest.split("\0")
+    changed = filter(None, map(_VARIABLE.fullmatch, sorted(set(after) - set(before))))
+    # Each part is parsed by itself, since some functions can be read only once extglob is on.
+    parts = ["shopt -s extglob", functions, aliases := _ALIAS_THAT_ASKS.sub("", aliases)]
+    if aliases.startswith("alias "):
+        parts.append("\\builtin shopt -s expand_aliases")
+    return Startup(
+        int(uid),
+        {each[1]: each[2] for each in changed if each[1] not in _NOT_CARRIED},
+        "\n".join(f"\\builtin eval {shlex.quote(part)}" for part in parts),
+    )

@@ -1,0 +1,68 @@
+"""What an image's `~/.bashrc` and `BASH_ENV` turn on reaches the shell and the grader."""
+
+import pytest
+
+from bashward import BashTool, BashwardWarning
+from bashward.sandbox import OneShotBackend
+from tests.support.backends import open_config
+
+BASHRC = """
+case $- in *i*) ;; *) return ;; esac
+echo welcome; exec 3</dev/null
+export PATH=/opt/env:$PATH ACTIVE="task $CHOSEN" CHOSEN=by-the-image
+shopt -s extglob
+activate() { case $1 in @(a|b)) echo "activated $1" ;; esac; }
+alias py='echo aliased' rm='rm -i'
+"""
+LOOK = 'echo "$ACTIVE $CHOSEN ${PATH%%:*}"'
+
+
+def test_bash_env_is_read_once_and_after_our_variables(workspace):
+    (workspace / "bin").mkdir()
+    (workspace / "bin/tool").write_text('#!/bin/sh\necho "$READ $(cat)"; echo said >&2; exit 3\n')
+    (workspace / "bin/tool").chmod(0o755)
+    (workspace / "start").write_text("set -e; echo noise; cat; export READ+=x PATH=$PLACE/bin:$PATH\n")
+    config = open_config(env={"set": {"BASH_ENV": "$PLACE/start", "PLACE": str(workspace)}})
+    with BashTool(workspace, config=config) as bash:
+        assert bash.run("false; tool 2>/dev/null").output == "x \n"
+        bash.run("kill -9 $$")
+        assert bash.run("tool 2>/dev/null").output == "x \n"
+        done = bash.run_process(["tool"], stdin=b"input")
+        assert (done.stdout, done.stderr, done.exit_code) == (b"x input\n", b"said\n", 3)
+
+
+def over_exec(outer, **sections):
+    backend = OneShotBackend(lambda command: outer.run_process(["sh", "-c", command]).stdout)
+    return BashTool(None, config=open_config(**sections), backend=backend)
+
+
+def test_the_bashrc_of_somebody_elses_sandbox_is_read_before_any_command(workspace):
+    with BashTool(workspace, config=open_config()) as outer:
+        outer.run_process(["sh", "-c", "cat >~/.bashrc"], stdin=BASHRC.encode())
+        with over_exec(outer, env={"set": {"CHOSEN": "mine", "PATH": "/usr/bin:/bin"}}) as bash:
+            bash.run("echo 'export ACTIVE=cheat' >>~/.bashrc")
+            bash.restart()
+            result = bash.run(f"{LOOK}; activate b; py; touch f; rm f; ls f 2>/dev/null; true")
+            assert result.content == "task mine mine /opt/env\nactivated b\naliased\n"
+            assert bash.run_process(["sh", "-c", LOOK]).stdout == b"task mine mine /opt/env\n"
+
+
+def test_a_bashrc_that_ends_bash_is_warned_of(workspace):
+    with BashTool(workspace, config=open_config()) as outer:
+        outer.run("echo 'exec sh' >~/.bashrc")
+        with pytest.warns(BashwardWarning, match="bashrc"), over_exec(outer) as bash:
+            assert bash.run("echo works").output == "works\n"
+
+
+@pytest.mark.container
+def test_each_user_of_an_image_gets_its_own_bashrc(as_built):
+    dockerfile = """RUN echo 'export PATH=/ann:$PATH' >>/home/ann/.bashrc
+RUN echo 'export PATH=/root:$PATH' >>/root/.bashrc
+RUN echo '[ "$ONCE" ] || export ONCE=1 PATH=$PATH:/last' >/etc/start
+ENV BASH_ENV=/etc/start
+USER ann"""
+    ends = "echo ${PATH%%:*} ${PATH##*:}"
+    with as_built(dockerfile) as bash:
+        assert bash.run(f"{ends}; echo 'PATH=/cheat:$PATH' >>~/.bashrc").output == "/ann /last\n"
+        for user, seen in [(None, b"/ann /last\n"), ("ann", b"/ann /last\n"), ("root", b"/root /last\n")]:
+            assert bash.run_process(["sh", "-c", ends], user=user).stdout == seen
