@@ -102,7 +102,7 @@ class Channel:
                     greeting.set_result(line)
 
         # -p skips the image's BASH_ENV, which may print ahead of the greeting.
-        broker = self._broker = await self._sandbox.spawn((*script.ARGV, "-p"), on_output)
+        broker = self._broker = await self._sandbox.spawn(script.ARGV, on_output)
         self._ended = asyncio.create_task(broker.wait())
         client = load_script("jobs/client.bash")
         broker.write(

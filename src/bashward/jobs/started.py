@@ -59,7 +59,7 @@ class StartedJob:
                 ready.set()
                 self._on_output(bytes(said[found.end() :]))
 
-        process = self._process = await self._sandbox.spawn((*script.ARGV, "-p"), on_output)
+        process = self._process = await self._sandbox.spawn(script.ARGV, on_output)
         settings: dict[str, str | int] = {
             "state": state_file,
             "text": text,

@@ -30,6 +30,7 @@ from bashward.session.output_log import OutputLog
 from bashward.session.staging import remove_leftovers
 from bashward.session.timer import CallTimer
 from bashward.shell import Shell, shell_environment
+from bashward.shell.startup import Startup
 
 _T = TypeVar("_T")
 _E = TypeVar("_E", bound=Extension)
@@ -254,11 +255,13 @@ class Session:
             self.on_limit()
         self.notices.record(incident)
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, startup: Startup | None = None) -> dict[str, str]:
+        """A new shell's variables, or those of a user with other startup files."""
         sandbox = self.sandbox
-        return shell_environment(
+        variables = shell_environment(
             self.config, os.environ, sandbox.environment(), host_programs=sandbox.traits.host_programs
         )
+        return (startup or self.shell.startup).applied_to(variables, self.config)
 
     def _refuse_if_closed(self) -> None:
         if self.closed:

@@ -10,7 +10,13 @@ from bashward.shell.outline import Outline
 INTERRUPT = 60
 """The signal that makes the shell abandon its text: a real-time one, which no script is likely to trap."""
 
-ARGV = ("bash", "--norc", "--noprofile")
+ARGV = ("bash", "--norc", "--noprofile", "-p")
+"""-p keeps bash from reading $BASH_ENV before our variables are set."""
+
+# As bash does: the name is expanded, and is not looked for on PATH.
+_READ_BASH_ENV = r"""if [[ $BASH_ENV ]]; then __bw_code=${BASH_ENV@P}
+case $__bw_code in /*) ;; '~/'*) __bw_code=$HOME${__bw_code:1} ;; *) __bw_code=./$__bw_code ;; esac
+\builtin source "$__bw_code" </dev/null >/dev/null; \builtin set +eu; fi"""
 
 _JOB_CONTROL_OFF = r"[[ -o monitor ]] && \builtin set +m && __bw_ungrouped=1"
 _JOB_CONTROL_ON = (
@@ -65,6 +71,7 @@ def boot(
     environment: Mapping[str, str],
     directory: str,
     *,
+    definitions: str,
     restore: int | None,
     pid_namespace: bool,
     tells_of_jobs: bool,
@@ -80,7 +87,7 @@ def boot(
         # Whatever an old bash says here is the reason why it did not start.
         f"printf '\\36%s<\\0' {marker}",
         "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] >= 404)) || { echo found $BASH_VERSION; exit 1; }",
-        "exec 2>/dev/null",
+        "exec 2>/dev/null; set +p",
         load_script("shell/shell.bash"),
         f"{load_script('shell/plain_jobs.bash')}\n__bw_tells_of_jobs=1" if tells_of_jobs else "",
         f"__bw_files={stem}{number}- __bw_jobs={stem}jobs",
@@ -92,6 +99,7 @@ def boot(
         "export SHELL=$BASH",
         *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         f"cd -- {shlex.quote(directory)}; unset OLDPWD",
+        *((definitions, _READ_BASH_ENV) if restore is None else ()),
         # A command that dies of SIGINT then ends the text, as at a terminal, and not the shell.
         'trap "$__bw_interrupted" INT',
         "set -m"

@@ -13,6 +13,7 @@ from bashward.shell.framing import EndRecord, JobEnded
 from bashward.shell.home_files import write_home_files
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
 from bashward.shell.running import MovedText, RunningText
+from bashward.shell.startup import Startup, read_startup
 from bashward.shell.vetting import Text, vet
 from bashward.shell.victims import CallMarks
 
@@ -52,6 +53,7 @@ class Shell:
         """Facts about the shell that the model has not been told. The caller takes them away."""
         self.spared: set[int] = set()
         """The first processes of jobs. Where tags cannot be read, this keeps a timeout away from them."""
+        self.startup = Startup()
         self._sandbox = sandbox
         self._environment = environment
         self._home_files = home_files
@@ -338,6 +340,8 @@ class Shell:
         loss = self._sandbox.loss
         await self._sandbox.start()
         await write_home_files(self._sandbox, self._home_files)
+        if not self._has_run:
+            self.startup = await read_startup(self._sandbox, self._environment())
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None
 
@@ -365,6 +369,7 @@ class Shell:
                 number,
                 self._environment(),
                 self.directory,
+                definitions=self.startup.definitions,
                 restore=restore,
                 pid_namespace=sandbox.traits.pid_namespace,
                 tells_of_jobs=self._tells_of_jobs,

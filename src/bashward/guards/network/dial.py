@@ -78,10 +78,12 @@ class Dialer:
         self.inside: Inside | None = None
         self.hostname = ""
         """The sandbox's own."""
+        self.resolve_inside: Resolver | None = None
+        """The loopback addresses that the sandbox's own /etc/hosts gives to a name."""
 
     async def open(self, destination: Destination, *, tunnel: bool) -> Outbound:
         if not self._allowlist.singles_out(destination):
-            own = self._own_addresses(destination.host)
+            own = await self._own_addresses(destination.host)
             if self.inside and (wire := await connect_inside(self.inside, own, destination.port)):
                 return Outbound(wire, inside=True)
             await self._require_permission(destination, NoServer if own else Refused)
@@ -110,11 +112,13 @@ class Dialer:
                 raise Unreachable(f"the server speaks only HTTP/2, but {ONLY_HTTP1}") from None
             raise Unreachable(cause_of(error)) from None
 
-    def _own_addresses(self, host: str | Address) -> Sequence[Address]:
+    async def _own_addresses(self, host: str | Address) -> Sequence[Address]:
         if self.inside is None:
             return ()
         if isinstance(host, str):
-            return LOCALHOST if host in ("localhost", self.hostname) or host.endswith(".localhost") else ()
+            if host in ("localhost", self.hostname) or host.endswith(".localhost"):
+                return LOCALHOST
+            return await self.resolve_inside(host) if self.resolve_inside else ()
         return [host] if host.is_loopback else LOCALHOST if host.is_unspecified else ()
 
     async def _require_permission(self, destination: Destination, unlisted: type[Refused]) -> None:

@@ -2,14 +2,16 @@
 
 import asyncio
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from bashward.config.hosts import Address
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.guards.network.clients import WRAPPED, System
 from bashward.guards.network.gateway import Egress
 from bashward.guards.network.relay import Relay
 from bashward.guards.network.trust import SYSTEM_BUNDLES, certificates_in
+from bashward.sandbox.as_built import loopback_addresses
 from bashward.sandbox.exec import ExecSandbox
 from bashward.sandbox.exec.scripts import LOADER
 from bashward.sandbox.quoting import quote
@@ -44,6 +46,14 @@ class RelayedEgress(Egress):
         self._relay: Relay | None = None
         self._starting = asyncio.Lock()
         self._needs_way_in = bool(self._settings.forward)
+        if sandbox.spec.config.sandbox.as_built:
+            self._dialer.resolve_inside = self._resolve_inside
+
+    async def _resolve_inside(self, name: str) -> Sequence[Address]:
+        try:
+            return loopback_addresses(await self._sandbox.hosts_file(), name)
+        except SandboxError:  # The connection that asked is lost with the sandbox.
+            return ()
 
     async def start(self) -> None:
         """Raises SandboxError."""

@@ -59,7 +59,8 @@ list() {
 }
 
 show() {
-    local file lines
+    # Python's splitlines() parts a text at this character too.
+    local file lines IFS=$'\x1e'
     for file; do
         lines=()
         printf -v file %b "$file"

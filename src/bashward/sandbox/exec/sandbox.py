@@ -232,6 +232,10 @@ class ExecSandbox(Sandbox):
     def _in_use(self) -> list[ExecProcess]:
         return [process for process in self._launched if process.plumbing or not process.closed]
 
+    async def hosts_file(self) -> str:
+        """/etc/hosts as it is now, for `splitlines`."""
+        return (await self._show("/etc/hosts"))[0]
+
     async def _show(self, *paths: str) -> list[str]:
         """Small files such as a cgroup's, without a fork: each as one line, empty if it is missing."""
         return await (await self._connection()).show(paths)
