@@ -30,11 +30,11 @@ def test_guards_are_named_behind_a_pipe_and_through_a_link(workspace, tmp_path):
     (workspace / "sub").mkdir()
     (workspace / "sub/data").symlink_to(tmp_path / "elsewhere")
     (workspace / "sub/.env").touch()
-    with BashTool(workspace, config=open_config(sandbox={"hide_env_files": True})) as bash:
+    with BashTool(workspace, config=open_config()) as bash:
         for command, key in [
             ("cd sub; cat data/x", "sandbox.read"),
             ("cd data", "sandbox.read"),
-            ("tee .env </dev/null", "sandbox.hide_env_files"),
+            ("tee .env </dev/null", "sandbox.hide, sandbox.show"),
             ("touch /usr/x", "sandbox.write"),
             ("bash -c ': </dev/tcp/name.invalid/80'", "network.allow"),
         ]:

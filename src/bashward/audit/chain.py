@@ -8,11 +8,10 @@ reader checks the very bytes that were written, with no canonical form of JSON t
 import functools
 import hashlib
 import json
+import re
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from bashward.host.loading import lazy_pattern
 
 VERSION = 1
 MAX_LINE_BYTES = 256 << 20
@@ -21,9 +20,9 @@ ENDING_BYTES = 200
 
 _OPENING = b'{"version":%d,"time":"' % VERSION
 _SEQ = b',"seq":'
-_ENDING = lazy_pattern(rb',"seq":(\d{1,19}),"prev":"[0-9a-f]{64}","hash":"([0-9a-f]{64})"\}(?=\r?\n|\r?\Z)')
+_ENDING = re.compile(rb',"seq":(\d{1,19}),"prev":"[0-9a-f]{64}","hash":"([0-9a-f]{64})"\}(?=\r?\n|\r?\Z)')
 _HASH_FIELD_BYTES = len(b',"hash":""}') + 64
-_SURROGATE = lazy_pattern("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # ASCII only, so that `cat` and `tail -f` cannot pass a command's escape sequences to a terminal.
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 

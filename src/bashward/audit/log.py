@@ -20,6 +20,9 @@ AuditSink = Callable[[Mapping[str, Any]], None]
 ToolName = Literal["bash", "editor", "process"]
 
 _logger = logging.getLogger("bashward.audit")
+# Records hold what commands print, so an application gets them only by setting this logger's own level.
+if _logger.level == logging.NOTSET:
+    _logger.setLevel(logging.WARNING)
 
 
 class _SinkError(AuditError):

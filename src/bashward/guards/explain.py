@@ -1,12 +1,12 @@
 """Telling, from what a command printed, which guard stopped it. Every back end shares these phrases."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.guards.mounts.plan import ProtectedPath, inside, mentions, trace
-from bashward.host.loading import lazy_pattern
 from bashward.sandbox.protocol import Incident
 
 # Plain searches come first: most output has nothing to do with us, and must stay cheap.
@@ -23,21 +23,21 @@ OFFLINE = (
     "ame or service not known",
 )  # fmt: skip
 _UNPRIVILEGED = ("sudo: ", "are you root", "must be superuser", "superuser privilege", "not permitted")
-_PRIVILEGE = lazy_pattern(
+_PRIVILEGE = re.compile(
     r"sudo: |are you root|superuser|\b(chmod|chown|install|mount|unshare|chroot)\b.*not permitted"
     r"|preserving permissions.*not permitted"
 )
 # `sed -i` renames a copy over the file, and names only the copy.
-_SED_COPY = lazy_pattern(r"sed: cannot rename (.*)/sed\w{6}: ")
-_QUOTED = lazy_pattern(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
-_WORD = lazy_pattern(r"[^\s:,'\"`\u2018\u2019]+")
+_SED_COPY = re.compile(r"sed: cannot rename (.*)/sed\w{6}: ")
+_QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
+_WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
 # A comment, a line of a diff, or one that grep or `cat -n` has numbered.
-_LISTED = lazy_pattern(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
+_LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
 _WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
 _WHY = {
     "hide": "is hidden from commands (sandbox.hide)",
-    "env": "is hidden from commands (sandbox.hide_env_files)",
+    "env": "is hidden from commands (sandbox.hide, sandbox.show)",
     "private": "is bashward's own, and out of commands' reach",
     "credential": "may hold credentials, and is hidden from commands",
     "git": "is read-only: the host's git takes hooks or settings from it (sandbox.protect_git)",

@@ -3,47 +3,46 @@
 import re
 from collections.abc import Iterator
 
-from bashward.host.loading import lazy_pattern
 from bashward.output.randomness import is_random
 from bashward.output.spans import Span, placeholder_for
 
 # Each pattern opens with a literal, which `re` finds quickly, and no stretch of text is read twice.
-_URL_PASSWORD = lazy_pattern(
+_URL_PASSWORD = re.compile(
     r"""://[^\s/:?#"'`<>\[]{0,256}+:([^\s/"`<>]{1,2048})@(?!sha256:)(?=[\w\[$%{/-]|\Z)"""
 )
-_URL_PASSWORD_WITH_SLASH = lazy_pattern(r"://[\w.%-]{0,256}+:(?!\d++/)([\w+=-]*+/[\w+/=-]*+)@(?!sha256:)\w")
-_PORT = lazy_pattern(r"\d{1,5}[?#,;']")
-_URL_TOKEN = lazy_pattern(r"://([\w-]{20,}+)(?::|:x-oauth-basic)?@", re.ASCII)
-_URL_PASSWORD_CUT_OFF = lazy_pattern(r"""://[\w.%-]{0,256}+:(?=\d*+[A-Za-z])([\w.%~!*+=-]{4,2048}+)\Z""")
-_BEARER = lazy_pattern(r"(?:earer|EARER)(?<=\b[Bb].{5})[ \t]{1,8}+([\w.~+/-]{8,}+=*+)(?![(\[{])", re.ASCII)
-_AUTHORIZATION = lazy_pattern(
+_URL_PASSWORD_WITH_SLASH = re.compile(r"://[\w.%-]{0,256}+:(?!\d++/)([\w+=-]*+/[\w+/=-]*+)@(?!sha256:)\w")
+_PORT = re.compile(r"\d{1,5}[?#,;']")
+_URL_TOKEN = re.compile(r"://([\w-]{20,}+)(?::|:x-oauth-basic)?@", re.ASCII)
+_URL_PASSWORD_CUT_OFF = re.compile(r"""://[\w.%-]{0,256}+:(?=\d*+[A-Za-z])([\w.%~!*+=-]{4,2048}+)\Z""")
+_BEARER = re.compile(r"(?:earer|EARER)(?<=\b[Bb].{5})[ \t]{1,8}+([\w.~+/-]{8,}+=*+)(?![(\[{])", re.ASCII)
+_AUTHORIZATION = re.compile(
     r"""(?:uthorization|UTHORIZATION)\\?["']?\]?[ \t]{0,8}+[:=,][ \t]{0,8}+\\?["']?"""
     r"(?i:basic|bearer|token)[ \t]{1,8}+([\w.~+/-]{8,}+=*+)(?![(\[{])",
     re.ASCII,
 )
-_API_KEY_HEADER = lazy_pattern(
+_API_KEY_HEADER = re.compile(
     r"""-(?<=(?i:api)-)(?i:key)["']?: ?["']?"""
     r"""(?=[\w-]{0,32}?[A-Za-z\d]{12})([\w-]{16,}+)(?![.(\[])"""
 )
-_AWS_KEY_ID = lazy_pattern(r"IA(?<=\bA[KS]IA)(?=[A-Z]*+\d)[A-Z0-9]{16}\b(?<!EXAMPLE)")
-_ANTHROPIC_KEY = lazy_pattern(r"sk-ant-[a-z]{2,8}\d\d-([\w-]{20,}+)", re.ASCII)
-_SK_KEY = lazy_pattern(r"sk-(?<![\w./-]sk-)[\w.-]{23,512}[\w-]", re.ASCII)
-_GO_ADDRESS = lazy_pattern(r"@(?:tcp|unix)\(")
-_LOGIN_BEFORE = lazy_pattern(r"""\w:([^\s:"'`]{1,128})\Z""")
+_AWS_KEY_ID = re.compile(r"IA(?<=\bA[KS]IA)(?=[A-Z]*+\d)[A-Z0-9]{16}\b(?<!EXAMPLE)")
+_ANTHROPIC_KEY = re.compile(r"sk-ant-[a-z]{2,8}\d\d-([\w-]{20,}+)", re.ASCII)
+_SK_KEY = re.compile(r"sk-(?<![\w./-]sk-)[\w.-]{23,512}[\w-]", re.ASCII)
+_GO_ADDRESS = re.compile(r"@(?:tcp|unix)\(")
+_LOGIN_BEFORE = re.compile(r"""\w:([^\s:"'`]{1,128})\Z""")
 _STOCK_WORD = (
     "postgres(?:ql)?|pg|mysql|mariadb|mongo(?:db)?|redis|rabbit(?:mq)?|minio|neo4j|elastic|airflow|root|admin|guest"
     "|user|test(?:ing)?|dev|local|demo|example|default|docker|app|db|my|secret|changeme|changeit|pass(?:word|wd)?|pwd?"
 )
-_STOCK_PASSWORD = lazy_pattern(f"(?:(?:{_STOCK_WORD})[_-]?){{1,3}}(?:1|123|1234)?", re.I)
-_LOCAL_HOST = lazy_pattern(r"@(?:127\.0\.0\.1|\[::1\]|[\w-]++(?!\.\w))")
-_TOKEN_CUT_OFF = lazy_pattern(
+_STOCK_PASSWORD = re.compile(f"(?:(?:{_STOCK_WORD})[_-]?){{1,3}}(?:1|123|1234)?", re.I)
+_LOCAL_HOST = re.compile(r"@(?:127\.0\.0\.1|\[::1\]|[\w-]++(?!\.\w))")
+_TOKEN_CUT_OFF = re.compile(
     r"\b(?:gh[opsur]_|github_pat_|glpat-|sk-ant-|sk-proj-|[sr]k_live_|xox[abpr]-|AIza|npm_|pypi-|hf_|eyJ)"
     r"([\w.-]{8,}+)\Z",
     re.ASCII,
 )
 _LAST_WORD = 1024
 
-_STAND_IN = lazy_pattern(
+_STAND_IN = re.compile(
     r"""
       \$[A-Za-z_]+ | \$[A-Z_][A-Z_\d]* | \$\d | \$[({].* | \#?\{.*\} | <.*> | \[.*\]  # $NAME, {name}, <name>
     | %(?:\(\w+\))?[svrq] | %\w+% | __\w+__ | .*(?:'\s*\+|\(\?|\[\^|\\[wSd][+*]).*    # %s, %NAME%, source
@@ -52,8 +51,8 @@ _STAND_IN = lazy_pattern(
     """,
     re.VERBOSE,
 )
-_WORD_WITH_DIGITS = lazy_pattern(r"(?i)oauth2|base64|rfc\d{4}")
-_WORDS = lazy_pattern(r"(?:[A-Z]?[a-z]{1,15}+(?![a-z])[_./-]?|[A-Z]{1,15}+(?:[_./-]|\Z)){1,8}+")
+_WORD_WITH_DIGITS = re.compile(r"(?i)oauth2|base64|rfc\d{4}")
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{1,15}+(?![a-z])[_./-]?|[A-Z]{1,15}+(?:[_./-]|\Z)){1,8}+")
 
 _URL_PLACEHOLDER = placeholder_for("url-password")
 _TOKEN_PLACEHOLDER = placeholder_for("token")

@@ -8,7 +8,6 @@ import base64
 import re
 from collections.abc import Iterator
 
-from bashward.host.loading import lazy_pattern
 from bashward.output.credentials import is_words
 from bashward.output.spans import Span, placeholder_for
 
@@ -16,21 +15,21 @@ _LONGEST_KEY = 32 << 10
 _LONGEST_PREAMBLE = 300  # Proc-Type, DEK-Info, Version and Comment lines
 _LONGEST_GAP = 200  # what lies between two lines of a body, such as a file's name
 
-_ARMOR = lazy_pattern(r"(?:-----|---- )(BEGIN|END) [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?(?:-----| ----)")
+_ARMOR = re.compile(r"(?:-----|---- )(BEGIN|END) [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?(?:-----| ----)")
 # A run of base64 that is not a hash in hex.
-_BODY_LINE = lazy_pattern(r"(?<![A-Za-z0-9+/])(?![0-9a-f]++(?![A-Za-z0-9+/]))[A-Za-z0-9+/]{32,}+={0,2}")
-_ONLY_BODY = lazy_pattern(
+_BODY_LINE = re.compile(r"(?<![A-Za-z0-9+/])(?![0-9a-f]++(?![A-Za-z0-9+/]))[A-Za-z0-9+/]{32,}+={0,2}")
+_ONLY_BODY = re.compile(
     r"(?:\s|\\[nr])*+(?:[A-Za-z0-9+/=]{8,}+(?:\s|\\[nr])*+)++[A-Za-z0-9+/=]*+(?:\s|\\[nr])*+"
 )
-_SHORT_LINE = lazy_pattern(
+_SHORT_LINE = re.compile(
     r"(?:\s|\\[nr]){1,40}+(?:[A-Za-z0-9+/]*+=++|[A-Za-z0-9+/]++\Z|(?=[a-z]*+[A-Z0-9+/])(?:[A-Za-z0-9+/]{4})++$)",
     re.M,
 )
-_REST_OF_LINE = lazy_pattern(r"[A-Za-z0-9+/=]++")
-_LEAD = lazy_pattern(r"(?:\A[A-Za-z0-9+/=]++|^(?=[a-z]*+[A-Z0-9+/=])[A-Za-z0-9+/=]++)\r?\n\Z", re.M)
-_FULL_LINE = lazy_pattern(r"(?=[^A-Z]*[A-Z])(?=[^a-z]*[a-z])[A-Za-z0-9+/=]{60}")
-_PART_OF_LINE = lazy_pattern(r"(?=.*[A-Z])(?=.*[a-z])(?=.{16}|.*[a-z\d][A-Z])[A-Za-z0-9+/=]{6,59}")
-_PREAMBLE = lazy_pattern(r"\W*+(?:[\w-]++: .*+\s*+)*+")
+_REST_OF_LINE = re.compile(r"[A-Za-z0-9+/=]++")
+_LEAD = re.compile(r"(?:\A[A-Za-z0-9+/=]++|^(?=[a-z]*+[A-Z0-9+/=])[A-Za-z0-9+/=]++)\r?\n\Z", re.M)
+_FULL_LINE = re.compile(r"(?=[^A-Z]*[A-Z])(?=[^a-z]*[a-z])[A-Za-z0-9+/=]{60}")
+_PART_OF_LINE = re.compile(r"(?=.*[A-Z])(?=.*[a-z])(?=.{16}|.*[a-z\d][A-Z])[A-Za-z0-9+/=]{6,59}")
+_PREAMBLE = re.compile(r"\W*+(?:[\w-]++: .*+\s*+)*+")
 # How a body starts (PKCS #8, PKCS #1, SEC 1, OpenSSH), and how a whole PEM file does once it is in base64.
 _BODY_STARTS = (
     "IBADANBgkqhkiG9w0BAQEFAAS",
@@ -45,7 +44,7 @@ _BODY_STARTS = (
         for kind in ("", "RSA ", "EC ", "DSA ", "OPENSSH ", "ENCRYPTED ")
     ),
 )
-_BODY_START = lazy_pattern("|".join(_BODY_STARTS))
+_BODY_START = re.compile("|".join(_BODY_STARTS))
 _BODY_HINTS = ("IBA", "CAQ", "MIGH", "b3Bl", "LS0t")
 _PLACEHOLDER = placeholder_for("private-key")
 

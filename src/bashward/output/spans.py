@@ -31,6 +31,10 @@ def find_placeholder(text: str) -> str | None:
     return found[0] if found else None
 
 
+def find_placeholders(text: str) -> list[str]:
+    return _PLACEHOLDER.findall(text)
+
+
 def placeholder_around(text: str, position: int) -> tuple[int, int]:
     """The ends of the placeholder that `position` lies inside, or else that position twice."""
     inside = (found.span() for found in _PLACEHOLDER.finditer(text) if found.start() < position < found.end())

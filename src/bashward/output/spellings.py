@@ -4,6 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import quote
 
 from bashward.output.clean import clean
@@ -28,7 +29,7 @@ def plain_forms(value: str) -> Iterator[str]:
     value = value.strip()
     yield value
     yield clean(raw).strip()
-    # `Escaped` finds these when they are whole. As plain forms they are also found cut off.
+    # `find_escaped` finds these when they are whole. As plain forms they are also found cut off.
     yield quote(raw.strip())
     yield quote(raw.strip(), safe="")
     if len(raw) >= _SHORTEST_PART // 2:
@@ -54,24 +55,17 @@ def base64_forms(value: str) -> Iterator[str]:
             yield form.translate(_URL_SAFE)
 
 
-class Escaped:
-    """A value with any of its punctuation escaped: for a URL, JSON, HTML or bash.
+def find_escaped(value: str, text: str) -> Iterator[tuple[int, int]]:
+    """The value with any of its punctuation escaped: for a URL, JSON, HTML or bash."""
+    # Compiling takes a millisecond, and a value's longest word alone turns up by chance.
+    if all(word in text for word in re.findall("[A-Za-z0-9]+", value)):
+        yield from (match.span() for match in _escaped(value).finditer(text))
 
-    Encoders disagree on which characters need it, so each character may come in any of its spellings.
-    """
 
-    def __init__(self, value: str) -> None:
-        self._value = value.strip()
-        self._longest_word = max(re.findall("[A-Za-z0-9]*", value), key=len)
-        self._pattern: re.Pattern[str] | None = None
-
-    def find(self, text: str) -> Iterator[tuple[int, int]]:
-        if self._longest_word in text:
-            if self._pattern is None:
-                self._pattern = re.compile(
-                    re.sub("[^A-Za-z0-9]", lambda char: _any_spelling(char[0]), self._value)
-                )
-            yield from (match.span() for match in self._pattern.finditer(text))
+@lru_cache(maxsize=1024)
+def _escaped(value: str) -> re.Pattern[str]:
+    """Encoders disagree on which characters need escaping, so each may come in any of its spellings."""
+    return re.compile(re.sub("[^A-Za-z0-9]", lambda char: _any_spelling(char[0]), value))
 
 
 def _any_spelling(char: str) -> str:

@@ -114,6 +114,12 @@ class Policy:
             review.give_up(str(error) if isinstance(error, Unreadable) else "it is nested too deeply")
         return _decide(review, directory, review.scope.remembered())
 
+    def only_reads(self, command: str, directory: str | None = None) -> bool:
+        """Whether `command` is known to write no file, whatever the rules would let it do."""
+        strict = type(self)(PolicyConfig(preset="read-only"), self._book.workspace)
+        strict._memory = self._memory
+        return strict.check(command, directory).verdict is Verdict.ALLOW
+
     def check_write(self, path: str, directory: str | None = None) -> Decision:
         """Judge a write to `path`, as if by a redirection."""
         if self._allows_all:

@@ -2,7 +2,6 @@
 
 import re
 
-from bashward.host.loading import lazy_pattern
 from bashward.policy.decision import Verdict
 from bashward.policy.preset import variable_kinds
 from bashward.policy.programs.effects import INERT_COMMANDS, Level
@@ -10,16 +9,16 @@ from bashward.policy.review import Review, Span
 from bashward.policy.rules import Rule
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, NAME, is_known, is_number, join
 
-SUBSCRIPTED_CODE = lazy_pattern(r"\[(?<=[\w'\"}]\[)[^\[\]\n]{0,200}(?:\$\((?!\()|`|\\(?:x24|x60|0?44|140))")
+SUBSCRIPTED_CODE = re.compile(r"\[(?<=[\w'\"}]\[)[^\[\]\n]{0,200}(?:\$\((?!\()|`|\\(?:x24|x60|0?44|140))")
 """The look of `a[$(command)]`, which runs the command wherever the text is used as a number."""
 
-_REFERENCE = lazy_pattern(r"([A-Za-z_]\w*)(?:\[(.*)\])?", re.A | re.S)
-_IDENTIFIER = lazy_pattern(rf"(?<![\w#])[A-Za-z_][\w{DIGITS}]*", re.A)
-_PLAIN_STORE = lazy_pattern(r"\s*=(?!=)")
-_UPDATE = lazy_pattern(r"\s*(?:\[|\+\+|--|(?:[-+*/%&|^]|<<|>>)=)")
-_PROMPT_CODE = lazy_pattern(r"`|\$[(\[]|\$\{(?![\w]+(?:\[\d\])?\})|\\[0-7]")
-_SYSTEM_PATH = lazy_pattern(r"(?:(?:/usr(?:/local)?)?/s?bin(?::(?!\Z)|\Z))+")
-_SWITCH = lazy_pattern(f"[0-9{DIGITS}]*|true|false|yes|no|on|off|never|always", re.I)
+_REFERENCE = re.compile(r"([A-Za-z_]\w*)(?:\[(.*)\])?", re.A | re.S)
+_IDENTIFIER = re.compile(rf"(?<![\w#])[A-Za-z_][\w{DIGITS}]*", re.A)
+_PLAIN_STORE = re.compile(r"\s*=(?!=)")
+_UPDATE = re.compile(r"\s*(?:\[|\+\+|--|(?:[-+*/%&|^]|<<|>>)=)")
+_PROMPT_CODE = re.compile(r"`|\$[(\[]|\$\{(?![\w]+(?:\[\d\])?\})|\\[0-7]")
+_SYSTEM_PATH = re.compile(r"(?:(?:/usr(?:/local)?)?/s?bin(?::(?!\Z)|\Z))+")
+_SWITCH = re.compile(f"[0-9{DIGITS}]*|true|false|yes|no|on|off|never|always", re.I)
 
 
 def judge_assignment(review: Review, name: str, value: str, span: Span, exported: bool = False) -> bool:

@@ -124,7 +124,7 @@ async def test_a_hidden_file_cannot_be_read_changed_or_moved(workspace):
         assert await box.output("cat .env .env.example") == f"{MASK}choose\n"
         for attempt in ("echo x >>.env", "mv .env e", "rm .env", "sed -i s/a/b/ .env"):
             await box.failure(attempt)
-            assert box.guards_met == ["hide"], attempt
+            assert box.guards_met == ["env"], attempt
         assert "cross-device" in await box.failure("ln .env e")
     assert (workspace / ".env").read_text() == f"{SECRET}\n"
 
@@ -169,7 +169,7 @@ async def test_a_file_that_appears_later_is_hidden_and_none_is_invented(workspac
         assert list(workspace.iterdir()) == []
         on_host(workspace, f"echo {SECRET} >.env")
         assert await box.output("cat .env") == MASK
-        assert box.guards_met == ["hide"]
+        assert box.guards_met == ["env"]
 
 
 @pytest.mark.parametrize(("pattern", "mode"), [("conf/key", "0"), ("**/key", "300"), ("**/key", "600")])

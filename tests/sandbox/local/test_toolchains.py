@@ -144,3 +144,22 @@ async def test_tools_that_are_open_together_keep_a_home_each(workspace):
 def test_the_shell_names_itself(workspace):
     with BashTool(workspace, config=open_config()) as bash:
         assert bash.run('[[ $(printenv SHELL) == "$BASH" ]]').exit_code == 0
+
+
+async def test_conda_variables_and_a_conf_beside_a_bin_are_out_of_reach(workspace, home, put_on_path):
+    script = """
+        program conda/envs/shop/bin/shop 'cat ~/conda/envs/shop/etc/conda/activate.d/java.sh'
+        program conda/envs/shop/etc/conda/activate.d/java.sh ''; program conda/condabin/conda ''
+        secret conda/{.,envs/shop,envs/billing}/conda-meta/state
+        secret conda/{.,envs/billing}/etc/conda/activate.d/a.sh
+        program server/bin/serve 'ls ~/server/conf'
+        mkdir -p server/conf/logging; secret server/conf/users.xml
+    """
+    on_host(home, PROGRAM + script)
+    put_on_path(home / "conda/envs/shop/bin", home / "conda/condabin", home / "server/bin")
+    async with Box(workspace) as box:
+        assert (
+            await box.output("! grep -r heliotrope ~/conda ~/server && shop && serve")
+            == "#!/bin/sh\n\nlogging\n"
+        )
+        assert await box.output("cat ~/conda/envs/billing/conda-meta/state") == "{}\n"

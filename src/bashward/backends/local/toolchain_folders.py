@@ -23,10 +23,14 @@ _INSTALLATIONS = (
     ("Cellar",),  # Homebrew
 )
 # Of any other folder with a `bin`, which may well be somebody's project, only these parts are shared.
-_BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share", "boot", "conf", "pyvenv.cfg")
+# Maven and Groovy do not start without their parts of `conf`, the rest of which may hold passwords.
+_BESIDE_BIN = (
+    "lib", "lib64", "libexec", "include", "share", "boot", "pyvenv.cfg", "conf/logging",
+    "conf/groovy-starter.conf",
+)  # fmt: skip
 _CREDENTIALS = (
     ".condarc", ".env", ".netrc", ".npmrc", ".pypirc", "auth.json", "condarc", "credentials",
-    "credentials.toml", "etc/npmrc", "pip.conf",
+    "credentials.toml", "etc/npmrc", "pip.conf", "conf/settings.xml", "conf/settings-security.xml",
 )  # fmt: skip
 _NOT_THE_DISTRIBUTIONS = (Path("/usr/local"), Path("/opt"))
 _MAX_FOLDERS = 128
@@ -63,7 +67,23 @@ def find_toolchains(
     paths = [path for path in search.paths if not inside(path.parent, search.paths)]
     secret = [f"{path}/{name}" for path in search.paths for name in _CREDENTIALS]
     found = [Path(path) for path in secret if os.access(path, os.F_OK) and os.path.isfile(path)]
+    found += _conda_variables([*search.paths, *programs], programs)
     return Toolchains(tuple(paths), tuple(search.links), tuple(found))
+
+
+def _conda_variables(folders: Sequence[Path], programs: Sequence[Path]) -> list[Path]:
+    """Where the conda environments in and around `folders` keep their users' variables.
+
+    An environment on PATH keeps its activation scripts, with which its packages set themselves up.
+    """
+    nearby = {place for folder in folders for place in (folder, *folder.parents[:3])}
+    roots = {Path(os.path.realpath(place)) for place in nearby if os.path.isdir(f"{place}/conda-meta")}
+    in_use = {Path(os.path.realpath(folder)) for folder in programs} if roots else set()
+    found = []
+    for environment in {*roots, *(inner for root in roots for inner in root.glob("envs/*"))}:
+        scripts = () if environment / "bin" in in_use else ("activate.d", "deactivate.d", "env_vars.d")
+        found += [environment / "conda-meta/state", *(environment / "etc/conda" / name for name in scripts)]
+    return sorted(path for path in found if os.path.exists(path))
 
 
 class _Search:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from bashward.files.env_files import is_env_file
 from bashward.files.repository import Checkout, Entry, tracked
+from bashward.files.secret_names import extension, listed_kind
 from bashward.guards.mounts.plan import ProtectedPath
 from bashward.guards.mounts.secrets import Version, version
 
@@ -77,7 +77,12 @@ class Masks:
             file.write(text)
 
     def _text_for(self, path: Path) -> bytes:
-        return _ENV_TEXT if is_env_file(path.name) else self._text
+        """What the file's usual reader takes for no settings."""
+        kind = listed_kind(f"{path.parent.name}/{path.name}")
+        format = kind.format if kind else extension(path.name)
+        if format == "json" or path.parts[-2:] == ("conda-meta", "state"):
+            return b"{}\n"
+        return _ENV_TEXT if format == "dotenv" else self._text
 
     def _new_name(self) -> Path:
         return self._folder / f"mask-{next(self._numbers)}"

@@ -13,17 +13,15 @@ from typing import Literal
 
 from bashward.config import config_directory, state_directory
 from bashward.errors import ConfigError
-from bashward.files.env_files import EnvFiles
-from bashward.files.hidden import is_locked_away, match_hide
+from bashward.files.hidden import HiddenPaths, is_locked_away
 from bashward.files.repository import (
-    Checkout,
     Repository,
     committed,
     config_files,
-    find_repository,
     hook_paths,
     tracked,
 )
+from bashward.files.search import FileSearch
 from bashward.sandbox.protocol import SandboxSpec
 
 Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
@@ -138,7 +136,7 @@ def plan_protection(
     for path in spec.private:
         planner.add(path, "hidden", "private", "folder" if path in folders or not path.suffix else "file")
     if hidden is None:
-        hidden = dict.fromkeys(match_hide(spec, planner.plan.watched), "hide")
+        hidden = dict.fromkeys(HiddenPaths(spec).find_listed(planner.plan.watched), "hide")
     for path, reason in hidden.items():
         planner.add(path, "hidden", reason)
     for path in credentials:
@@ -170,20 +168,26 @@ def unseen_part(repository: Repository, workspace: Path, shares: Shares) -> str:
 
 def find_hidden(spec: SandboxSpec, shown: set[Path] | None = None) -> list[Path]:
     """What a sandbox would hide if it started now. `shown` gains what is left out since git shows it."""
-    named: dict[Path, Reason] = {}
-    if spec.config.sandbox.hide_env_files:
-        named = dict.fromkeys(EnvFiles(spec.workspace).find(), "env")
-    named |= dict.fromkeys(match_hide(spec, set()), "hide")
-    repository = find_repository(spec.workspace) if named else None
+    paths = HiddenPaths(spec)
+    search = FileSearch(spec.workspace, paths.is_built_in, follow=False)
+    search.update()
+    named = name_hidden(spec.workspace, paths, search, set())
     shown = set() if shown is None else shown
-    shown |= shown_by_git(spec, named, repository.checkouts if repository else ())
+    shown |= shown_by_git(named)
     return sorted(named.keys() - shown)
 
 
-def shown_by_git(spec: SandboxSpec, named: Mapping[Path, Reason], checkouts: Sequence[Checkout]) -> set[Path]:
+def name_hidden(
+    workspace: Path, paths: HiddenPaths, search: FileSearch, watched: set[Path]
+) -> dict[Path, Reason]:
+    """All that the built-in list and `sandbox.hide` name. A locked folder may hold anything."""
+    named: dict[Path, Reason] = {workspace / path: "env" for path in (*search.files, *search.locked)}
+    return named | dict.fromkeys(paths.find_listed(watched), "hide")
+
+
+def shown_by_git(named: Mapping[Path, Reason]) -> set[Path]:
     """A committed file is no secret. What the user listed in `sandbox.hide` is hidden all the same."""
-    listed = "hide" in spec.config.sandbox.model_fields_set
-    return committed([path for path, reason in named.items() if reason == "env" or not listed])
+    return committed([path for path, reason in named.items() if reason == "env"])
 
 
 def trace(path: Path) -> tuple[list[Path], Path]:

@@ -35,7 +35,7 @@ _WAKING_TOGETHER = 32
 _watchers = itertools.count()
 _ROUNDS = 4
 _CLOCK_TICK_NS = 10_000_000
-_KEYS = {"hide": "sandbox.hide", "env": "sandbox.hide_env_files"}
+_KEYS = {"hide": "sandbox.hide", "env": "sandbox.hide, sandbox.show"}
 _MOST_ANNOUNCED = 5
 
 
@@ -58,7 +58,7 @@ class Protection(ABC):
         self.shares = Shares((), ())
         self.paths: list[ProtectedPath] = []
         self.git = GitSettings(shared, spec.workspace)
-        self._secrets = Secrets(spec, shared)
+        self._secrets = Secrets(spec)
         self._mirrors = Mirrors(spec, self.copies)
         self._placeholders = Placeholders()
         self._credentials: Sequence[Path] = ()
@@ -103,7 +103,7 @@ class Protection(ABC):
         self._tops = repositories_below(shares.writable[1:]) if self._spec.config.sandbox.protect_git else []
         self._mirrors.start(shares, owner)
         self._mirrors.drop_replaced()
-        self._secrets.look_for_env_files()
+        self._secrets.catch_up()
         self._replan("between", starting=True)
         self._mirrors.sync()
         self._mirrors.require_complete()
@@ -116,11 +116,8 @@ class Protection(ABC):
 
     @staticmethod
     def describe(settings: SandboxConfig) -> list[str]:
-        hidden = [
-            *settings.hide,
-            *([".env and its siblings in any folder"] if settings.hide_env_files else []),
-        ]
-        lines = [f"The user's secrets are hidden, and look empty: {', '.join(hidden)}."] if hidden else []
+        hidden = ", ".join([".env and files like it", *settings.hide])
+        lines = [f"The user's secrets are hidden, and look empty: {hidden}."]
         if settings.protect_git:
             lines.append("Git works, but new hooks, and settings that start programs, stay in the sandbox.")
         return lines
@@ -149,12 +146,10 @@ class Protection(ABC):
 
     def _begin_call(self) -> None:
         self._moment = "during"
-        self._secrets.call_begins()
 
     async def after_call(self) -> None:
         if self._moment == "during":
             self._moment = "after"
-            self._secrets.call_ends()
         try:
             await self._check(host=False, copy=True)
         finally:
@@ -167,6 +162,7 @@ class Protection(ABC):
             for problem in self._mirrors.close():
                 warnings.warn(problem, BashwardWarning, stacklevel=1)
         finally:
+            self._secrets.close()
             self._placeholders.remove()
 
     async def _keep_watch(self) -> None:
@@ -174,9 +170,6 @@ class Protection(ABC):
         phase = next(_watchers) // _WAKING_TOGETHER * 0.618
         while True:
             await asyncio.sleep(_POLL_SECONDS * (1 - (time.monotonic() / _POLL_SECONDS + phase) % 1))
-            if (env_files := self._secrets.env_files) and env_files.has_far_folders:
-                async with self._checking:
-                    await file_worker.run(env_files.look_further)
             await self._check(host=True, copy=True)
 
     async def _check(self, *, host: bool, copy: bool) -> None:
@@ -205,11 +198,10 @@ class Protection(ABC):
             self._spec.report(self._news.pop(0))
 
     def _is_due(self, host: bool, copy: bool) -> bool:
-        env_files = self._secrets.env_files
         return (
             self._plan_is_stale(self._moment)
             or self._mirrors.changed(host=host, copy=copy, in_call=self._moment == "during")
-            or (env_files is not None and env_files.changed())
+            or self._secrets.may_have_changed()
         )
 
     def _plan_is_stale(self, moment: Moment) -> bool:
@@ -225,7 +217,7 @@ class Protection(ABC):
         if _identity(self._workspace) != self._workspace_id:
             raise SandboxError("the workspace was replaced")
         dropped = self._mirrors.drop_replaced(in_call=moment == "during")
-        found = self._secrets.look_for_env_files()
+        found = self._secrets.catch_up()
         if dropped or found or self._plan_is_stale(moment):
             known = set(self.paths)
             self._replan(moment)
@@ -243,7 +235,7 @@ class Protection(ABC):
             watched: set[Path] = set()
             self._repositories = find_shared_repositories(self._spec, self.shares, self._tops, watched)
             checkouts = [checkout for each in self._repositories for checkout in each.checkouts]
-            hidden = self._secrets.survey(checkouts, moment, watched)
+            hidden = self._secrets.survey(moment, watched)
             self._check_count(hidden.values())
             mirrored = self._mirror_repositories(moment, starting)
             plan = plan_protection(
@@ -301,8 +293,8 @@ class Protection(ABC):
     def _check_count(self, reasons: Iterable[str]) -> None:
         if len(named := list(reasons)) > self.most_hidden:
             raise ConfigError(
-                f"{_KEYS[max(_KEYS, key=named.count)]} matches {len(named):,} paths, and this back end can "
-                f"hide {self.most_hidden:,}: name the folders that hold them instead"
+                f"sandbox.hide matches {len(named):,} paths, with its built-in list, and this back end can "
+                f"hide {self.most_hidden:,}: name the folders that hold them, in sandbox.hide or sandbox.show"
             )
 
 

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from bashward.host.loading import lazy_pattern
 from bashward.policy.paths import within
 from bashward.policy.scope import Scope
 from bashward.policy.values import ANY, DIGITS, NAME, Argument, is_number
 
-_NUMERIC = lazy_pattern(
+_NUMERIC = re.compile(
     r"wc( -[lcwmL]+)+|nproc( --all)?|id -[ug]|date( -u)? \+(%\d?[sNYmdHMSjyu])+|getconf _NPROCESSORS_ONLN"
     r"|stat (-c ?|--format=)%[sYXZ] [^- ][^ ]*|git rev-list --count( [\w./^~@][\w./^~@-]*)+"
     r"|pgrep( -[fxnoc]+)* [^- ][^ ]*"
 )
-_LOCATES = lazy_pattern(r"(?:which|command -v) (\w[\w.+-]*)", re.A)
+_LOCATES = re.compile(r"(?:which|command -v) (\w[\w.+-]*)", re.A)
 """Prints the path of the program that PATH gives, for which /usr/bin stands."""
-_NAME = lazy_pattern(
+_NAME = re.compile(
     r"date( -u)? (-I\w*|\+[\w%][\w:.%-]*)|whoami|hostname|uname -[smr]|git rev-parse( --short)? HEAD"
     r"|git merge-base( \w[\w./^~@-]*)+"
 )

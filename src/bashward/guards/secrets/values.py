@@ -1,0 +1,397 @@
+"""Which values of a secret file are secrets. Pure.
+
+Each is masked wherever it turns up, and a false mask breaks the model's next edit. So a value that ordinary
+text could hold by chance is left alone: a short one, a stock word, a host, a path, a user's name.
+"""
+
+import base64
+import binascii
+import re
+from collections.abc import Iterator
+from typing import Literal
+from urllib.parse import parse_qsl, unquote
+
+from bashward.files.secret_names import SecretKind
+from bashward.guards.secrets.formats import Setting, private_key_lines, read_settings
+from bashward.host.pacing import give_way
+from bashward.output.credentials import is_stand_in, is_stock_login, is_words
+from bashward.output.randomness import is_random
+
+SHORTEST = 8
+LONGEST = 4096
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SAYS_SECRET = re.compile(
+    r".*(?:password|passwd|passphrase|secret|token|credential)s?|(?:db|ssh|smtp|key|store)?(?:pass|pwd?)"
+    r"|(?:api|secret|private|access|master|app|auth)keys?|creds?|pat|auth|authorization|salt|pepper|psk"
+)
+_PUBLIC_WORDS = frozenset(
+    [
+        "public",
+        "publishable",
+        "id",
+        "ids",
+        "uid",
+        "uuid",
+        "guid",
+        "name",
+        "names",
+        "user",
+        "username",
+        "login",
+        "email",
+        "from",
+        "url",
+        "uri",
+        "endpoint",
+        "domain",
+        "host",
+        "hostname",
+        "server",
+        "port",
+        "address",
+        "file",
+        "path",
+        "dir",
+        "folder",
+        "type",
+        "kind",
+        "arn",
+        "version",
+        "prefix",
+        "suffix",
+        "pattern",
+        "format",
+        "algorithm",
+        "method",
+        "mode",
+        "provider",
+        "driver",
+        "backend",
+        "engine",
+        "field",
+        "header",
+        "label",
+        "region",
+        "zone",
+        "bucket",
+        "database",
+        "db",
+        "schema",
+        "model",
+        "image",
+        "tag",
+        "branch",
+        "commit",
+        "sha",
+        "hash",
+        "digest",
+        "fingerprint",
+        "env",
+        "environment",
+        "level",
+        "expiry",
+        "expires",
+        "expiration",
+        "ttl",
+        "timeout",
+        "lifetime",
+        "length",
+        "scope",
+        "scopes",
+        "issuer",
+        "audience",
+        "title",
+        "description",
+        "timezone",
+        "tz",
+        "locale",
+        "project",
+        "queue",
+        "topic",
+        "cert",
+        "certificate",
+        "helper",
+        "store",
+        "policy",
+    ]
+)
+"""As a key's last word, these say that its value is about a secret, or has nothing to do with one."""
+_STOCK_WORDS = frozenset(
+    [
+        "a",
+        "an",
+        "the",
+        "to",
+        "in",
+        "for",
+        "of",
+        "is",
+        "it",
+        "not",
+        "no",
+        "do",
+        "use",
+        "this",
+        "me",
+        "my",
+        "your",
+        "our",
+        "own",
+        "very",
+        "super",
+        "top",
+        "some",
+        "any",
+        "here",
+        "goes",
+        "put",
+        "insert",
+        "enter",
+        "set",
+        "change",
+        "changed",
+        "replace",
+        "replaced",
+        "fill",
+        "generate",
+        "generated",
+        "please",
+        "todo",
+        "tbd",
+        "fixme",
+        "xxx",
+        "xxxx",
+        "secret",
+        "secrets",
+        "password",
+        "passwd",
+        "pass",
+        "passphrase",
+        "key",
+        "keys",
+        "token",
+        "tokens",
+        "api",
+        "apikey",
+        "jwt",
+        "auth",
+        "access",
+        "session",
+        "secure",
+        "insecure",
+        "strong",
+        "long",
+        "random",
+        "string",
+        "value",
+        "dummy",
+        "fake",
+        "mock",
+        "sample",
+        "example",
+        "placeholder",
+        "default",
+        "test",
+        "tests",
+        "testing",
+        "dev",
+        "develop",
+        "development",
+        "local",
+        "localhost",
+        "prod",
+        "production",
+        "staging",
+        "demo",
+        "only",
+        "app",
+        "application",
+        "admin",
+        "administrator",
+        "root",
+        "user",
+        "guest",
+        "master",
+        "private",
+        "none",
+        "null",
+        "nil",
+        "empty",
+        "unset",
+        "undefined",
+        "unknown",
+        "true",
+        "false",
+        "enabled",
+        "disabled",
+        "required",
+        "optional",
+        "unused",
+        "something",
+        "whatever",
+        "anything",
+        "keyboard",
+        "cat",
+        "django",
+        "flask",
+        "rails",
+        "laravel",
+        "homestead",
+        "wordpress",
+        "postgres",
+        "postgresql",
+        "mysql",
+        "redis",
+        "database",
+        "db",
+        "docker",
+        "supersecret",
+        "topsecret",
+        "changethis",
+        "letmein",
+        "qwerty",
+        "foo",
+        "bar",
+        "baz",
+        "foobar",
+        "unique",
+        "phrase",
+        "sk",
+    ]
+)
+_COUNTING = re.compile(r"0?1(?:23(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?")
+_REFERENCE = re.compile(
+    r"\$\{.*\}|\$\(|\{\{.*\}\}|<%|^`|^(?:var|local|data|module|process\.env)\.|^(?:op|vault|arn):|^(?:ENC|env)\W"
+)
+_PATH = re.compile(
+    r"(?:~|\.{1,2}|[A-Z]:)?[/\\][\w. -]{1,24}[/\\].*|\.{1,2}/.*|[\w./-]+\.(?:json|pem|key|txt|jks)"
+)
+_URL = re.compile(
+    r"[\w+.:-]+://(?:(?P<user>[^/:@]*)(?::(?P<password>.*))?@)?[^/?@]*(?P<path>[^?]*)\??(?P<query>.*)"
+)
+_IN_CONNECTION_STRING = re.compile(r"(?:^|[; ])(\w+) ?= ?([^; ]+)")
+_GO_LOGIN = re.compile(r"\w+:(.+)@(?:tcp|unix)\(")
+
+_Says = Literal["secret", "public", "maybe", "nothing"]
+
+
+def secret_values(data: bytes, kind: SecretKind, file_name: str) -> dict[str, str]:
+    """Each secret of the file, with a name for its placeholder."""
+    text = _text(data)
+    settings = list(read_settings(text, kind.format))
+    # POSTGRES_PASSWORD=shop beside POSTGRES_USER=shop is a development login, and the project's name.
+    public = {each.value for each in settings if _what_keys_say(each.keys) == "public"}
+    found: dict[str, str] = {}
+    for setting in settings:
+        for value in _secrets_in(setting, kind.mixed):
+            if _is_maskable(value) and not (value in public and is_words(value)):
+                name = setting.keys[-1].rpartition(":")[2] if setting.keys else "secret"
+                # Output shows the name, and a table of tokens may have them for keys.
+                is_plain = name not in ("secret", "") and value not in name and not is_random(name)
+                found.setdefault(value, name if is_plain and kind.format != "bare" else file_name.strip("."))
+    return found
+
+
+def all_values(data: bytes, kind: SecretKind) -> set[str]:
+    """Whatever an example file, or a committed one, shows to everybody."""
+    settings = list(read_settings(_text(data), kind.format))
+    inner = (value for each in settings for value in _secrets_in(each._replace(keys=("secret",)), False))
+    return {*(each.value for each in settings), *inner}
+
+
+def _text(data: bytes) -> str:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell writes it
+        return data.decode("utf-16", "replace")
+    return "" if b"\0" in data else data.decode("utf-8-sig", "surrogateescape")
+
+
+def _secrets_in(setting: Setting, mixed: bool) -> Iterator[str]:
+    give_way()
+    value, says = setting.value.strip(), _what_keys_say(setting.keys)
+    if len(value) < SHORTEST:
+        return
+    if value.startswith("{") and len(inner := list(read_settings(value, "json"))) > 1:
+        for each in inner:
+            yield from _secrets_in(each, True)
+    elif "-----BEGIN" in value:
+        yield from private_key_lines(value.replace("\\n", "\n"))
+    elif len(value) > LONGEST:
+        return
+    elif url := _URL.fullmatch(value):
+        yield from _secrets_in_url(
+            url, mixed or (says == "public" and "hook" not in str(setting.keys).lower())
+        )
+    elif login := _GO_LOGIN.match(value):
+        yield login[1]
+    elif len(parts := _IN_CONNECTION_STRING.findall(value)) > 1:
+        yield from (part for key, part in parts if _what_key_says(key) in ("secret", "maybe"))
+    elif says == "secret" and not setting.in_comment:
+        yield value
+        yield from _decoded(value)
+        yield from re.findall(r"^(?:Bearer|Basic|Token) (\S+)$", value)
+    elif (says in ("secret", "maybe") or (says == "nothing" and not mixed)) and _looks_made_up(value):
+        yield value
+
+
+def _secrets_in_url(url: re.Match[str], is_address: bool) -> Iterator[str]:
+    if password := url["password"]:
+        if password != url["user"]:
+            yield from (password, unquote(password))
+    elif url["user"] and is_random(url["user"]):
+        yield url["user"]
+    for key, value in parse_qsl(url["query"]):
+        if (says := _what_key_says(key)) == "secret" or (says == "maybe" and _looks_made_up(value)):
+            yield value
+    # A webhook's address is its secret. Elsewhere a long random part may be one, as for many hosted services.
+    least = 32 if is_address else 20
+    yield from (part for part in url["path"].split("/") if len(part) >= least and is_random(part))
+
+
+def _decoded(value: str) -> Iterator[str]:
+    """Docker, npm and Kubernetes store logins in base64, and programs use them decoded."""
+    try:
+        plain = base64.b64decode(value.removeprefix("base64:"), validate=True).decode("ascii").strip()
+    except (binascii.Error, ValueError):
+        return
+    if plain.isprintable():
+        yield plain.partition(":")[2] or plain
+
+
+def _what_keys_say(keys: tuple[str, ...]) -> _Says:
+    says = _what_key_says(keys[-1]) if keys else "nothing"
+    in_secret_table = len(keys) > 1 and _what_key_says(keys[-2]) == "secret"
+    return "maybe" if says == "nothing" and in_secret_table else says
+
+
+def _what_key_says(key: str) -> _Says:
+    words = [word.lower() for word in _WORD.findall(key.rpartition(":")[2][-200:])]
+    if not words:
+        return "nothing"
+    if words[-1] in _PUBLIC_WORDS or {"public", "publishable"} & set(words):
+        return "public"
+    if _SAYS_SECRET.fullmatch(words[-1]) or _SAYS_SECRET.fullmatch("".join(words[-2:])):
+        return "secret"
+    # Such as DB_PASSWORD_OLD and SECRET_KEY_BASE.
+    if any(re.fullmatch(".*password|passwd|secret", word) for word in words) or "pass" in words[-2:]:
+        return "secret"
+    return "maybe" if {"key", "keys", "sig", "token", "secret", "password"} & set(words) else "nothing"
+
+
+def _looks_made_up(value: str) -> bool:
+    """Whether it reads as a key or a password even where no name says so."""
+    if re.search(r"\s|^\S+@\S+\.\w+$|^[\w-]+(?:\.[\w-]+)*\.[a-z]{2,6}(?::\d+)?$", value):
+        return False
+    has_all_kinds = all(re.search(kind, value) for kind in ("[a-z]", "[A-Z]", r"\d"))
+    return (has_all_kinds and not re.search("[/.,]", value)) or (len(value) >= 12 and is_random(value))
+
+
+def _is_maskable(value: str) -> bool:
+    if not SHORTEST <= len(value) <= LONGEST or len(set(value)) < 4:
+        return False
+    if is_stand_in(value) or is_stock_login("", value) or _REFERENCE.search(value) or _PATH.fullmatch(value):
+        return False
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\x00-\x7f]+", value)
+    if parts and parts[0].lower() == "your" and is_words(value):
+        return False
+    return not all(part.lower() in _STOCK_WORDS or _COUNTING.fullmatch(part) for part in parts)

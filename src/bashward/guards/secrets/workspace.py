@@ -1,0 +1,126 @@
+"""The values in the workspace's secret files, as those files come and change."""
+
+import contextlib
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterable, Iterator
+
+from bashward.files.hidden import HiddenPaths
+from bashward.files.repository import committed
+from bashward.files.search import FileSearch, open_inside
+from bashward.files.secret_names import SecretKind, extension, listed_kind
+from bashward.guards.secrets.values import all_values, secret_values
+from bashward.host.pacing import give_way, leave_loop
+from bashward.output.named import Secret
+from bashward.sandbox.protocol import SandboxSpec
+
+MOST_VALUES = 10_000
+MOST_IN_A_FILE = 2_000
+_MOST_BYTES = 1 << 20
+_MOST_BYTES_OF_JSON = 32 << 20
+_MOST_OF_THE_USERS_CHOICE = 500
+"""Files that only `sandbox.hide` names. It may name a folder of a million documents."""
+
+
+class WorkspaceValues:
+    """Every method blocks, and threads may share it. No value is forgotten, since copies outlive a file."""
+
+    def __init__(
+        self, spec: SandboxSpec, mask: Callable[[Iterable[Secret]], None], notify: Callable[[str], None]
+    ) -> None:
+        """`mask` is given each new value, and `notify` a notice of those that there is no room for."""
+        self._notify = notify
+        self.known: dict[str, str] = {}
+        """Each value, with its name."""
+        self._spec = spec
+        self._mask = mask
+        self._hidden = HiddenPaths(spec)
+        self._search = FileSearch(spec.workspace, lambda path: self._kind(path) is not None)
+        self._public = {spec.workspace.name}
+        self._chosen: set[str] = set()
+        self._lock = threading.Lock()
+
+    def catch_up(self) -> None:
+        """Read what has changed. With nothing to read it takes microseconds. It is safe to stop."""
+        with self._locked():
+            self._search.update()
+            if self._search.changed:
+                leave_loop()
+                self._read(sorted(self._search.changed))
+                self._search.changed.clear()
+
+    def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
+        if (kind := self._kind(path)) and not kind.is_example:
+            with self._locked():
+                self._take({path: self._new_values(read() or b"", kind, path)})
+
+    def close(self) -> None:
+        with self._locked():
+            self._search.close()
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        while not self._lock.acquire(timeout=0.001):
+            give_way()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _kind(self, path: str) -> SecretKind | None:
+        kind = listed_kind(path)
+        if self._hidden.is_listed(path) and (kind is None or kind.is_example):
+            is_bare = "." not in path.rpartition("/")[2][1:] or extension(path) == "txt"
+            return SecretKind("bare" if is_bare else extension(path), hide=True, mixed=True)
+        return kind if kind and (kind.is_example or not self._hidden.is_shown(path)) else None
+
+    def _read(self, paths: list[str]) -> None:
+        found, contents = {}, {}
+        for path in paths:
+            if not (kind := self._kind(path)) or not self._has_room_for(path):
+                continue
+            data = self._content(path, _MOST_BYTES_OF_JSON if kind.format == "json" else _MOST_BYTES)
+            if kind.is_example:
+                self._public |= all_values(data, kind)
+            elif values := self._new_values(data, kind, path):
+                found[path], contents[path] = values, (data, kind)
+        for path in self._committed([path for path in found if not self._hidden.is_listed(path)]):
+            self._public |= all_values(*contents[path])
+        self._take(found)
+
+    def _has_room_for(self, path: str) -> bool:
+        if listed_kind(path) is None and len(self._chosen) < _MOST_OF_THE_USERS_CHOICE:
+            self._chosen.add(path)
+        return path in self._chosen or listed_kind(path) is not None
+
+    def _content(self, path: str, limit: int) -> bytes:
+        give_way()
+        try:
+            with open(open_inside(self._spec.workspace, path), "rb") as file:
+                return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+        except OSError:
+            return b""
+
+    def _new_values(self, data: bytes, kind: SecretKind, path: str) -> dict[str, str]:
+        values = secret_values(data, kind, path.rpartition("/")[2])
+        return {value: name for value, name in values.items() if value not in self.known}
+
+    def _committed(self, paths: list[str]) -> list[str]:
+        workspace = self._spec.workspace
+        return [str(path.relative_to(workspace)) for path in committed([workspace / path for path in paths])]
+
+    def _take(self, found: dict[str, dict[str, str]]) -> None:
+        """The smallest files come first, so that one huge file crowds out no other."""
+        taken: dict[str, str] = {}
+        for path, values in sorted(found.items(), key=lambda item: len(item[1])):
+            new = [value for value in values if value not in self._public and value not in taken]
+            room = min(MOST_IN_A_FILE, MOST_VALUES - len(self.known) - len(taken))
+            taken |= {value: values[value] for value in new[:room]}
+            if len(new) > room:
+                self._notify(
+                    f"not all secrets in {path} are masked: the limits are {MOST_IN_A_FILE:,} in a file and "
+                    f"{MOST_VALUES:,} in all (sandbox.hide, sandbox.show)"
+                )
+        self._mask(Secret(name, value, "warily") for value, name in taken.items())
+        self.known |= taken
