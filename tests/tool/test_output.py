@@ -65,8 +65,8 @@ def test_a_secret_is_masked_in_the_result_the_live_text_and_the_kept_file(with_s
     assert counts.output == "1000\n0\n"
 
 
-def test_a_command_that_holds_a_placeholder_is_warned(with_secret):
-    result = with_secret.run("echo 'KEY=[REDACTED:DEMO_TOKEN]' >settings")
+def test_a_command_that_only_reads_is_warned_of_its_placeholder(with_secret):
+    result = with_secret.run("grep -rF '[REDACTED:DEMO_TOKEN]' .")
     assert "a redaction placeholder and not the real value" in result.content
 
 

@@ -4,10 +4,12 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from bashward.checkpoints.store import Store
 from bashward.checkpoints.values import ChangeKind
 from bashward.files.entries import REASONS, Delta, Entry, visible
+from bashward.guards.secrets.tool_secrets import ToolSecrets
 from bashward.output import Redactor
 from bashward.output.diff import hunks, split_lines, unified
 
@@ -27,8 +29,12 @@ class FileDiff:
     """Why no lines are shown."""
 
 
-def file_diffs(delta: Delta, store: Store, redactor: Redactor) -> Iterator[FileDiff]:
-    room = MAX_CHARS
+def file_diffs(delta: Delta, store: Store, secrets: ToolSecrets) -> Iterator[FileDiff]:
+    # A secret file's earlier version has values that the workspace no longer holds.
+    for path, versions in delta.items():
+        for digest in [entry.digest for entry in versions if entry and entry.digest]:
+            secrets.learn(path, partial(store.get, digest))
+    room, redactor = MAX_CHARS, secrets.redactor
     for change in visible(delta):
         path = os.fsencode(change.path).decode(errors="replace")
         masked, count = redactor.redact(path)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from bashward.checkpoints.recorder import Blame, Recorder, by, explained
 from bashward.checkpoints.restore import Plan
 from bashward.checkpoints.store import FILE, Store, folder_for
 from bashward.checkpoints.values import Undone
-from bashward.config import Config
-from bashward.errors import BashwardError
+from bashward.config import Config, with_values
+from bashward.errors import BashwardError, BashwardWarning
 from bashward.files.entries import Delta, visible
 from bashward.files.host_tree import HostTree
-from bashward.output import Redactor, host_credentials
+from bashward.guards.secrets.tool_secrets import ToolSecrets
 from bashward.sandbox import SandboxSpec
 
 _LONGEST_SILENCE = 1.5
@@ -31,10 +32,14 @@ class LastTool:
         spec = SandboxSpec(config, workspace, tuple(map(Path, tool.facts["private"])), lambda incident: None)
         self.recorder = Recorder(store, tree, spec, on_host=True)
         self.recorder.resume(tool)
-        values = {**os.environ, **given.env.set}
-        named = {name: values[name] for name in (*config.env.secrets, *given.env.secrets) if name in values}
-        patterns = (*config.redaction.patterns, *given.redaction.patterns)
-        self.redactor = Redactor(host_credentials(os.environ) | named, patterns, config.redaction.keep)
+        merged = {
+            "env.secrets": (*config.env.secrets, *given.env.secrets),
+            "env.set": given.env.set,
+            "redaction.patterns": (*config.redaction.patterns, *given.redaction.patterns),
+        }
+        self.secrets = ToolSecrets(with_values(config, merged))
+        self.secrets.open(spec, lambda notice: warnings.warn(notice, BashwardWarning, stacklevel=1))
+        self.redactor = self.secrets.redactor
 
     def delta(self, since: int | None) -> Delta:
         # An open tool records for itself, and knows better who changed what.
@@ -108,4 +113,6 @@ def last_tool(place: Path, config: Config) -> Iterator[LastTool]:
     ):
         if not store.tools():
             raise missing
-        yield LastTool(store, tree, workspace, config)
+        tool = LastTool(store, tree, workspace, config)
+        with contextlib.closing(tool.secrets):
+            yield tool

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bashward.files import entries
 from bashward.files.entries import Stamp, join, parents
-from bashward.files.hidden import may_hide
+from bashward.files.hidden import HiddenPaths
 from bashward.files.repository import committed, find_repository
 from bashward.files.tree import MAX_DEPTH, MAX_PATH
 from bashward.guards.mounts.plan import find_hidden
@@ -27,7 +27,7 @@ class Hidden:
     def __init__(self, spec: SandboxSpec, on_host: bool) -> None:
         shown: set[Path] = set()
         top = f"{spec.workspace}/"
-        self._by_name = may_hide(spec)
+        self._by_name = HiddenPaths(spec).is_hidden
         self.paths = sorted(map(str, (*find_hidden(spec, shown), *spec.private))) if on_host else []
         self.shown = sorted(str(path).removeprefix(top) for path in shown)
         """These have such a name, but are no secret, since they are committed."""
@@ -83,7 +83,7 @@ class Selection:
         repository = find_repository(spec.workspace) if on_host else None
         self._git_folder = str(repository.common).removeprefix(f"{spec.workspace}/") if repository else ""
         """It may have any name, such as `.bare`."""
-        facts = caps, sandbox.hide, sandbox.hide_env_files, inside, self.hidden.shown, on_host
+        facts = caps, sandbox.hide, sandbox.show, sandbox.hide_env_files, inside, self.hidden.shown, on_host
         self.key = hashlib.sha256(ascii(facts).encode()).hexdigest()
         """An index that was made with another key says nothing of what this one keeps."""
 

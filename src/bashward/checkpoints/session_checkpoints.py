@@ -82,7 +82,7 @@ class SessionCheckpoints(Extension):
     async def _begin(self, call: Call) -> None:
         sandbox, config, progress = self._sandbox, self._session.config, Progress()
         tree = self._held.enter_context(contextlib.closing(tree_of(sandbox, in_use=True)))
-        hiding = config.sandbox.model_dump(mode="json", include={"hide", "hide_env_files"})
+        hiding = config.sandbox.model_dump(mode="json", include={"hide", "show", "hide_env_files"})
         facts: dict[str, object] = {
             "workspace": str(sandbox.spec.workspace),
             "on_host": self._on_host,
@@ -238,7 +238,7 @@ class SessionCheckpoints(Extension):
 
         delta = await self.delta(since)
         await scanner_ready()
-        return await self._aside(lambda: [*file_diffs(delta, self._recorder.store, self._session.redactor)])
+        return await self._aside(lambda: [*file_diffs(delta, self._recorder.store, self._session.secrets)])
 
     async def undo(self, to: object, force: bool) -> Undone:
         recorder = self._recorder

@@ -32,7 +32,7 @@ def command(
 
     with last_tool(workspace, load_settings(config, workspace)) as tool:
         delta = tool.delta(since)
-        diffs = list(file_diffs(delta, tool.recorder.store, tool.redactor))
+        diffs = list(file_diffs(delta, tool.recorder.store, tool.secrets))
         risky = [tool.redactor.redact(changes.one_line(path))[0] for path in host_may_run(delta)]
     if as_json:
         rows = [

@@ -30,5 +30,6 @@ class OutputConfig(Section):
 
 
 class RedactionConfig(Section):
+    enabled: bool = True
     patterns: tuple[Annotated[Text, AfterValidator(_check_pattern)], ...] = ()
     keep: tuple[Text, ...] = ()

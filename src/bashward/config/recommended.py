@@ -3,6 +3,5 @@
 RECOMMENDED: dict[str, object] = {
     "checkpoints.enabled": True,
     "limits.on_timeout": "background",
-    "sandbox.hide_env_files": True,
     "network.ask": True,
 }

@@ -36,8 +36,9 @@ class SandboxConfig(Section):
     image: Text = ""
     read: tuple[_Path, ...] = ()
     write: tuple[_Path, ...] = ()
-    hide: tuple[_Pattern, ...] = (".env",)
-    hide_env_files: bool = False
+    hide: tuple[_Pattern, ...] = ()
+    show: tuple[_Pattern, ...] = ()
+    hide_env_files: bool = True
     protect_git: bool = True
     parent_repository: bool = False
     persist_home: bool = False

@@ -158,6 +158,10 @@ class EditorOperation(Operation[EditorResult]):
             before = None if creates and found.kind == "missing" else await self._content(found)
             work = partial(commands.edit, request, self._name, before, self._find_secrets)
         data, report = await self._compute(work, found.size + len(request.text))
+        if placeholder := self.session.secrets.placeholder_added(found.data or b"", data):
+            raise Failure(
+                f"{placeholder} is a redaction placeholder, not the real value; copy the file with `cp`"
+            )
         if self.call.interrupted:
             raise Interrupted
         await self._write(found, data)

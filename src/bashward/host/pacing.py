@@ -40,6 +40,12 @@ def give_way() -> None:
     _pace.due = time.monotonic() + _THREAD_SECONDS
 
 
+def leave_loop() -> None:
+    """Before a step that blocks. Raises Stopped on the event loop, so that a thread does the work."""
+    if _pace.abandoned is None and _pace.due != math.inf:
+        raise Stopped
+
+
 def briefly(work: Callable[[], _T]) -> _T:
     """`work()`, or Stopped if it takes too long for the event loop."""
     _pace.due = time.monotonic() + LOOP_SECONDS

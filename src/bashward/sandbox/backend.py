@@ -20,6 +20,7 @@ _GUARDED_SECTIONS = ("sandbox", "network", "limits")
 _APPLIED_ABOVE = {
     "sandbox.backend",
     "sandbox.allow_broad_workspace",
+    "sandbox.show",
     "limits.timeout",
     "limits.on_timeout",
     "limits.jobs",

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from bashward.audit import AuditLog, AuditSink
 from bashward.config import Config, config_directory, guarded_files, state_directory
 from bashward.errors import AuditError, BashwardError, BashwardWarning, ConfigError
-from bashward.guards.network.credentials import real_values
-from bashward.host.workers import cleaner
-from bashward.output import Redactor, host_credentials, preload
+from bashward.guards.secrets.tool_secrets import GivenSecrets, ToolSecrets
+from bashward.host.workers import cleaner, file_worker
+from bashward.output import preload
 from bashward.policy import Decision, Policy, Verdict
 from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
 from bashward.sandbox.protocol import NO_WORKSPACE
@@ -48,23 +48,28 @@ class Session:
         labels: Mapping[str, str],
         audit_sink: AuditSink | None,
         backend: Backend,
+        secrets: GivenSecrets | None = None,
     ) -> None:
         folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
         self.config = config
         self.backend = backend
         self.labels, self.audit_sink = labels, audit_sink
-        self.redactor = Redactor(_secrets(config), config.redaction.patterns, config.redaction.keep)
+        self.secrets = ToolSecrets(config, secrets)
+        self.secrets.warn_of_missing()
+        self.redactor = self.secrets.redactor
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
         self.timer = CallTimer()
         self.hosts = HostQuestions(self._on_incident, self.timer.paused)
-        spec = SandboxSpec(config, folder, private, self._on_incident, self.hosts.ask)
+        spec = SandboxSpec(
+            config, folder, private, self._on_incident, self.hosts.ask, self.secrets.credentials
+        )
         self.sandbox = create_sandbox(spec, backend)
         if self.sandbox.traits.confined:
             self.log.check_out_of_sight([folder, *config.sandbox.read, *config.sandbox.write])
         policy = Policy.for_sandbox(config, backend.enforces, self.sandbox.workspace)
-        self.gate = Gate(policy, self.log, self.redactor, self.sandbox.workspace)
+        self.gate = Gate(policy, self.log, self.secrets.command_redactor, self.sandbox.workspace)
         self.closed = False
         self.on_limit: Callable[[], None] | None = None
         """Set while a command runs, and called if that must end because it passed a limit."""
@@ -123,7 +128,7 @@ class Session:
 
     def check(self, command: str) -> Decision:
         try:
-            return self.gate.policy.check(check_command(command), self.directory)
+            return self.secrets.judge(self.gate.policy, check_command(command), self.directory)
         except InvalidInput as error:
             return Decision(Verdict.DENY, str(error), "invalid input")
 
@@ -151,6 +156,7 @@ class Session:
         try:
             self.log.open()
             await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
+            await file_worker.run(lambda: self.secrets.open(self.sandbox.spec, self.notices.add))
             start: Callable[[], Awaitable[None]] = partial(call.wait, self.shell.restart)
             for extension in reversed(self.extensions):
                 start = partial(extension.start, call, start)
@@ -162,6 +168,7 @@ class Session:
             self.log.opened(workspace=workspace, backend=self.backend.name)
         except BaseException:
             await self._close_extensions()
+            self.secrets.close()
             self.log.close()
             self.shell.close()
             await self.sandbox.close()
@@ -230,6 +237,7 @@ class Session:
             except AuditError as error:
                 warnings.warn(f"the audit log lacks its last record: {error}", BashwardWarning, stacklevel=1)
             finally:
+                self.secrets.close()
                 self.log.close()
             if last := self.after_close:
                 self.after_close = None
@@ -259,7 +267,10 @@ class Session:
         """A new shell's variables, or those of a user with other startup files."""
         sandbox = self.sandbox
         variables = shell_environment(
-            self.config, os.environ, sandbox.environment(), host_programs=sandbox.traits.host_programs
+            self.config,
+            self.secrets.environment,
+            sandbox.environment(),
+            host_programs=sandbox.traits.host_programs,
         )
         return (startup or self.shell.startup).applied_to(variables, self.config)
 
@@ -283,13 +294,3 @@ def _workspace_folder(workspace: str | os.PathLike[str]) -> Path:
     if not folder.is_dir():
         raise ConfigError(f"the workspace {folder} is not a directory")
     return folder
-
-
-def _secrets(config: Config) -> dict[str, str]:
-    values = {**os.environ, **config.env.set}
-    if missing := [name for name in config.env.secrets if name not in values]:
-        warnings.warn(
-            f"env.secrets names {', '.join(missing)}, which is not set", BashwardWarning, stacklevel=5
-        )
-    named = {name: values[name] for name in config.env.secrets if name in values}
-    return host_credentials(os.environ) | named | real_values(config.network.credentials, os.environ)

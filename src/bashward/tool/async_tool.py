@@ -10,6 +10,7 @@ from bashward.audit import AuditSink
 from bashward.checkpoints import methods
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
+from bashward.guards.secrets.tool_secrets import GivenSecrets
 from bashward.jobs.info import Job
 from bashward.sandbox import Backend
 from bashward.sandbox.program import ProcessResult
@@ -36,8 +37,11 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         labels: Mapping[str, str] | None = None,
         audit_sink: AuditSink | None = None,
         backend: Backend | str | None = None,
+        secrets: GivenSecrets | None = None,
     ) -> None:
-        super().__init__(AsyncRunner(new_session(workspace, config, labels, audit_sink, backend), approver))
+        super().__init__(
+            AsyncRunner(new_session(workspace, config, labels, audit_sink, backend, secrets), approver)
+        )
 
     async def __aenter__(self) -> Self:
         try:

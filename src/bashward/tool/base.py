@@ -10,6 +10,7 @@ from bashward.audit import AuditSink
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError, ConfigError
+from bashward.guards.secrets.tool_secrets import GivenSecrets
 from bashward.jobs.info import Job
 from bashward.jobs.service import Jobs
 from bashward.policy import Decision
@@ -111,6 +112,7 @@ def new_session(
     labels: Mapping[str, str] | None,
     audit_sink: AuditSink | None,
     backend: Backend | str | None,
+    secrets: GivenSecrets | None,
 ) -> Session:
     if config is not None and not isinstance(config, Config):
         raise BashwardError(f"config must be a Config, such as Config.load(path), not {config!r:.80}")
@@ -118,7 +120,7 @@ def new_session(
         raise BashwardError("labels must map strings to strings")
     config = config or Config()
     config, backend = _choose_backend(config, backend)
-    session = Session(workspace, config, labels or {}, audit_sink, backend)
+    session = Session(workspace, config, labels or {}, audit_sink, backend, secrets)
     if config.checkpoints.enabled:
         session.use(SessionCheckpoints)
     return session

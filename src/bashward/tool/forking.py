@@ -78,7 +78,12 @@ async def fork(session: Session, call: Call, directory: str | os.PathLike[str] |
         elif directory is not None:
             raise BashwardError("this sandbox has no workspace on the host, so its fork takes no directory")
         child = new_session(
-            folder, _settings(session.config), session.labels, session.audit_sink, session.backend
+            folder,
+            _settings(session.config),
+            session.labels,
+            session.audit_sink,
+            session.backend,
+            session.secrets.given,
         )
         undoing.push_async_callback(child.close)
         if not await call.wait(lambda: session.sandbox.fork_into(child.sandbox)) and folder is None:

@@ -8,6 +8,7 @@ from bashward.audit import AuditSink
 from bashward.checkpoints import methods
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
+from bashward.guards.secrets.tool_secrets import GivenSecrets
 from bashward.jobs.info import Job
 from bashward.sandbox import Backend
 from bashward.sandbox.program import ProcessResult
@@ -34,9 +35,10 @@ class BashTool(BashToolBase[BlockingRunner]):
         labels: Mapping[str, str] | None = None,
         audit_sink: AuditSink | None = None,
         backend: Backend | str | None = None,
+        secrets: GivenSecrets | None = None,
     ) -> None:
         super().__init__(
-            BlockingRunner(new_session(workspace, config, labels, audit_sink, backend), approver)
+            BlockingRunner(new_session(workspace, config, labels, audit_sink, backend, secrets), approver)
         )
 
     def __enter__(self) -> Self:

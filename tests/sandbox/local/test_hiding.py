@@ -4,12 +4,10 @@ import pytest
 
 from bashward import Config
 from bashward.errors import ConfigError
-from bashward.files import env_files
-from bashward.files.hidden import may_hide
-from bashward.guards.mounts import protection
+from bashward.files.hidden import HiddenPaths
 from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox import SandboxSpec
-from tests.support.sandboxes import Box, on_host, until
+from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
 SECRET = "A=heliotrope"
@@ -21,48 +19,53 @@ EXAMPLES = ".env.example .env.local.sample .env.template api/.env.dist .envrc"
 async def test_siblings_are_hidden_at_any_depth_and_never_staged(workspace, either_box):
     on_host(workspace, f"mkdir -p api a/b/c; echo {SECRET} | tee {SECRETS}; echo A=choose | tee {EXAMPLES}")
     on_host(workspace, "git init -q; git init -q a")
-    async with either_box(workspace, hide_env_files=True) as box:
+    async with either_box(workspace) as box:
         assert await box.output("grep -rh A= .") == "A=choose\n" * 5
         assert (
             await box.output("git -C a status -s; git add api .env.example; git ls-files api")
             == "api/.env.dist\n"
         )
         await box.failure("echo x >>api/.env")
-        assert "api/.env is hidden from commands (sandbox.hide_env_files)" in box.incidents[0].notice
+        assert "api/.env is hidden from commands (sandbox.hide, sandbox.show)" in box.incidents[0].notice
 
 
-def test_only_the_command_turns_it_on(workspace):
-    on_host(workspace, f"mkdir -p api a/b/c; touch {SECRETS} {EXAMPLES}")
-    for config, names in (Config(), [".env"]), (Config(sandbox={"hide_env_files": True}), SECRETS.split()):
-        spec = SandboxSpec(config, workspace, (), print)
-        assert set(find_hidden(spec)) == {workspace / name for name in names}
-        assert [name for name in f"{SECRETS} {EXAMPLES}".split() if may_hide(spec)(name, False)] == names
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, f"{SECRETS} prod.env .env~ a/.pgpass"),
+        ({"hide": ["keys/"]}, f"{SECRETS} prod.env .env~ a/.pgpass keys"),
+        ({"hide_env_files": False}, ".env a/.pgpass"),
+        ({"show": ["**/.env*", "a"]}, "prod.env"),
+        ({"hide": ["keys"], "show": ["keys/a/README", "**/.env*", "*.env"]}, "a/.pgpass keys/one keys/a/two"),
+    ],
+)
+def test_hide_adds_to_the_built_in_list_and_show_takes_from_both(workspace, settings, expected):
+    others = (
+        "prod.env .env~ a/.pgpass master.key .env.d.ts node_modules/.env keys/one keys/a/two keys/a/README"
+    )
+    names = f"{SECRETS} {EXAMPLES} {others}".split()
+    on_host(workspace, f"mkdir -p api a/b/c node_modules keys/a .venv; touch {' '.join(names)}")
+    spec = SandboxSpec(Config(sandbox=settings), workspace, (), print)
+    assert set(find_hidden(spec)) == {workspace / name for name in expected.split()}
+    covered = tuple(f"{name}/" for name in expected.split())
+    assert [name for name in names if HiddenPaths(spec).is_hidden(name, False)] == [
+        name for name in names if f"{name}/".startswith(covered)
+    ]
 
 
-async def test_a_new_sibling_is_found_near_the_top_at_once_and_further_down_soon(workspace, monkeypatch):
-    monkeypatch.setattr(protection, "_POLL_SECONDS", 0.02)
+async def test_a_new_sibling_is_hidden_before_the_next_call_at_any_depth(workspace):
     on_host(workspace, "mkdir -p deep/{1..200}/er")
-    async with Box(workspace, hide_env_files=True) as box:
-        on_host(workspace, f"echo {SECRET} | tee deep/.env deep/200/er/.env.local")
-        assert SECRET not in await box.output("cat deep/.env")
-        await until(lambda: len(box.sandbox._protection.paths) == 5)
-        assert SECRET not in await box.output("cat deep/200/er/.env.local")
+    async with Box(workspace) as box:
+        on_host(workspace, f"mkdir -p new/er; echo {SECRET} | tee new/er/.env deep/200/er/.env.local")
+        assert await box.output("cat new/er/.env deep/200/er/.env.local") == "HIDDEN_BY_THE_SANDBOX=\n" * 2
         await box.output("echo A=mine >deep/199/er/.env")
-        on_host(workspace, f"sleep 0.01; echo {SECRET} >deep/198/er/.env")
-        await until(lambda: len(box.sandbox._protection.paths) >= 8)
+        on_host(workspace, f"echo {SECRET} >deep/198/er/.env")
         assert await box.output("grep -h A= deep/19[89]/er/.env") == "A=mine\n"
-        await box.sandbox._protection.stop_watching()
-        stamped = []
-        monkeypatch.setattr(
-            env_files, "_stamp", lambda path, real=env_files._stamp: stamped.append(path) or real(path)
-        )
-        await box.output("true")
-        assert 0 < len(set(stamped)) < 20
 
 
 async def test_what_a_command_made_stays_its_own_until_the_user_edits_it(workspace, either_box):
     on_host(workspace, "echo PORT=1 >.env.example")
-    async with either_box(workspace, hide_env_files=True) as box:
+    async with either_box(workspace) as box:
         await box.output("mkdir api; cp .env.example .env; cp .env api/.env.local; touch /dev/shm/kept")
         assert await box.output("sed -i s/1/2/ .env; cat .env api/.env.local; ls /dev/shm/kept") == (
             "PORT=2\nPORT=1\n/dev/shm/kept\n"

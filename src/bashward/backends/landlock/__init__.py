@@ -32,7 +32,6 @@ class LandlockBackend(Backend):
     advice = MappingProxyType(
         {
             "sandbox.hide": _CANNOT_HIDE,
-            "sandbox.hide_env_files": _CANNOT_HIDE,
             "sandbox.parent_repository": "make the repository's top the workspace",
             "network.forward": "commands' servers listen on the host's own loopback already; remove it",
         }

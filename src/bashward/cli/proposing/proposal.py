@@ -25,7 +25,6 @@ _PATIENCE_SECONDS = 600
 _MOST_SOURCES = 3
 _COMMENTS = {
     "sandbox.parent_repository": "lets git work here, and shows commands that repository's whole history",
-    "sandbox.hide_env_files": "hides .env and its like, at any depth",
     "checkpoints.enabled": "for `bashward diff` and `bashward undo`",
     "limits.on_timeout": "a slow command goes on as a job",
     "network.ask": "asks you about any other host",

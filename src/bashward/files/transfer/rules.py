@@ -13,8 +13,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bashward.errors import SandboxError, with_cause
-from bashward.files.env_files import NOT_THE_USERS, is_env_file
-from bashward.files.hidden import begins_with
+from bashward.files.hidden import HiddenPaths
 from bashward.files.repository import config_files, find_repository, hook_paths
 from bashward.guards.mounts.plan import find_hidden, trace
 from bashward.sandbox.protocol import SandboxSpec
@@ -98,8 +97,7 @@ class Rules:
         settings = spec.config.sandbox
         self._protect_git = settings.protect_git
         self._workspace = _key(spec.workspace)
-        self._patterns = [_key(Path(pattern.lstrip("/"))) for pattern in settings.hide]
-        self._hides_folders = "hide" in settings.model_fields_set
+        self._hidden = HiddenPaths(spec, fold)
         self._secret: dict[_Key, str] = {}
         self._inodes: dict[tuple[int, int], str] = {}
         self._git_sources: dict[_Key, str] = {}
@@ -108,7 +106,6 @@ class Rules:
         self._submodules: set[_Key] = set()
         self._repositories: set[_Key] = set()
         self._would_be_repositories: set[_Key] = set()
-        self._hides_env_files = settings.hide_env_files
         shown: set[Path] = set()
         for path in find_hidden(spec, shown):
             self._keep_secret(path, HIDDEN)
@@ -170,13 +167,7 @@ class Rules:
         if key[: len(self._workspace)] != self._workspace or key in self._committed:
             return None
         inside = key[len(self._workspace) :]
-        if self._hides_env_files and not folder and inside and is_env_file(inside[-1]):
-            return HIDDEN if NOT_THE_USERS.isdisjoint(inside) else None
-        if self._hides_folders:
-            hidden = any(pattern and begins_with(inside, pattern) for pattern in self._patterns)
-        else:
-            hidden = not folder and inside in self._patterns
-        return HIDDEN if hidden else None
+        return HIDDEN if inside and self._hidden.is_hidden("/".join(inside), folder) else None
 
     def _tops(self, key: _Key) -> list[_Key]:
         """`key` and the folders above it, up to the workspace or the submodule's records that it is in."""

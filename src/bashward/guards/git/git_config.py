@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bashward.host.loading import lazy_pattern
-
 _ESCAPE = r"\\(?:\r?\n|.)"
-_TOKEN = lazy_pattern(
+_TOKEN = re.compile(
     rf"""[ \t]*\[(?P<section>[A-Za-z0-9.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n]|\\.)*+)")?\](?:[ \t\r]*\n)?
     | [ \t]*(?P<name>[A-Za-z][A-Za-z0-9-]*+)[ \t]*+
       (?:=(?P<value>(?:[^"\\\#;\n]|{_ESCAPE}|"(?:[^"\\\n]|{_ESCAPE})*+")*+))?\r?(?:[\#;][^\n]*+)?(?:\n|\Z)
     | \ufeff | [ \t\r]*+(?:[\#;][^\n]*+)?(?:\n|\Z)""",
     re.VERBOSE,
 )
-_PIECE = lazy_pattern(rf'{_ESCAPE}|"|[ \t\r]+|[^\\" \t\r]+')
+_PIECE = re.compile(rf'{_ESCAPE}|"|[ \t\r]+|[^\\" \t\r]+')
 _ESCAPED = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
 
 

@@ -10,22 +10,21 @@ from bashward.guards.git.git_config import quoted
 from bashward.guards.mounts.plan import inside
 from bashward.host.child import find_program, run_child
 from bashward.host.folder import SHARED, publish
-from bashward.host.loading import lazy_pattern
 
 # Sections that say how git should behave. The others hold credentials, or say how to sign or to connect.
-_CARRIED = lazy_pattern(
+_CARRIED = re.compile(
     r"user\.(name|email|useconfigonly)|init\.defaultbranch|(author|committer|core|alias|filter|lfs|add|advice"
     r"|am|apply|blame|branch|checkout|clean|clone|column|commit|diff|feature|fetch|format|gc|grep|i18n|index"
     r"|log|merge|notes|pack|pretty|pull|push|rebase|rerere|revert|stash|status|submodule|tag|trailer"
     r"|versionsort|worktree)\..*|remote\.pushdefault|url\.https://[^@]*\.(push)?insteadof"
 )
 # These need a terminal, a key, or a file or program that is the host's alone.
-_LEFT_OUT = lazy_pattern(
+_LEFT_OUT = re.compile(
     r"core\.(askpass|editor|pager|fsmonitor|hookspath|sshcommand|gitproxy|worktree|bare)|commit\.template"
     r"|.*\.(gpgsign|forcesignannotated|showsignature|verifysignatures|orderfile|signaturefile)"
     r"|diff\.external|blame\.ignorerevsfile|lfs\.(storage|customtransfer\..*|.*(url|access|agent))"
 )
-_CREDENTIAL = lazy_pattern(
+_CREDENTIAL = re.compile(
     r"://[^/\s]*@|token|passw|secret|api[-_]?key|authorization|bearer|\b(gh[a-z]_|github_pat_|glpat-)", re.I
 )
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}

@@ -6,7 +6,7 @@ import time
 
 from bashward.errors import AuditError, SandboxError
 from bashward.host.threads import examine
-from bashward.output import Capture, find_placeholder
+from bashward.output import Capture
 from bashward.policy import Verdict
 from bashward.session.answer import brief
 from bashward.session.blocks import BashInput, read_input
@@ -61,7 +61,7 @@ class BashOperation(Operation[Result]):
         seconds = max(self._timeout, _LEAST_SECONDS_TO_JUDGE)
         try:
             decision = await call.wait(
-                lambda: examine(lambda text: policy.check(text, directory), command, seconds)
+                lambda: examine(lambda text: session.secrets.judge(policy, text, directory), command, seconds)
             )
         except TimeoutError:
             raise OutOfTime(f"timed out after {seconds:g} s while the policy read the command") from None
@@ -98,7 +98,7 @@ class BashOperation(Operation[Result]):
         status, exit_code = self._ending(outcome)
         if isinstance(capture, FollowedCapture):
             await capture.catch_up(call, self._began_at + self._timeout - time.perf_counter())
-        if placeholder := find_placeholder(proposal.command):
+        if placeholder := session.secrets.placeholder_in(proposal.command):
             self._notices.append(
                 f"the command holds {placeholder}, a redaction placeholder and not the real value"
             )
