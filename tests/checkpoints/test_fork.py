@@ -1,11 +1,14 @@
 """A fork goes on from the same files and shell, and from then on shares nothing."""
 
+import asyncio
 import os
 
 import pytest
 
-from bashward import BashTool, BashwardError, Status
+from bashward import AsyncBashTool, BashTool, BashwardError, Config, Status
 from bashward.checkpoints.store import folder_for
+from bashward.host.folder import Folder
+from bashward.tool import forking
 from tests.support.checkpoints import git, listed, open_tool, picture, picture_inside, ran, repository, write
 
 
@@ -58,6 +61,62 @@ def test_the_policy_still_knows_the_shells_functions(workspace):
         ran(tool, "ls() { git push; }")
         with tool.fork() as fork:
             assert fork.run("ls").status is Status.REFUSED
+
+
+def test_holes_and_hard_links_are_kept(workspace):
+    with open(workspace / "disk", "wb") as file:
+        file.seek(3 << 30)
+        file.write(b"middle")
+        file.truncate(8 << 30)
+    os.link(workspace / "disk", workspace / "same")
+    with BashTool(workspace, config=Config(checkpoints={"enabled": False})) as tool, tool.fork() as fork:
+        copy = (fork.workspace / "disk").stat()
+        assert (copy.st_size, copy.st_nlink) == (8 << 30, 2)
+        assert copy.st_blocks < 1000
+        assert ran(fork, "tail -c +$((3 * 2**30 + 1)) disk | head -c 6").output == "middle"
+        assert fork.apply() == []
+
+
+def test_a_config_gives_the_fork_other_limits_policy_and_variables(workspace):
+    records = []
+    config = Config(env={"set": {"MODE": "train", "ONLY": "first"}}, output={"max_chars": 5000})
+    other = Config(env={"set": {"MODE": "grade"}}, limits={"timeout": 77}, policy={"deny": ["cat"]})
+    with BashTool(workspace, config=config, labels={"a": "1", "b": "1"}, audit_sink=records.append) as tool:
+        ran(tool, "note='we train'; MODE=cheat")
+        with tool.fork(config=other, labels={"b": "2"}) as fork:
+            assert ran(fork, 'echo "$MODE ${ONLY-unset} $note"').output == "grade unset we train\n"
+            assert records[-1]["labels"] == {"a": "1", "b": "2"}
+            assert fork.run("cat /dev/null").status is Status.REFUSED
+            assert (fork.config.limits.timeout, fork.config.output.max_chars) == (77, 5000)
+        assert not tool.run("cat /dev/null").is_error
+        with pytest.raises(BashwardError, match=r"sandbox\.backend: a fork"):
+            tool.fork(config=Config(sandbox={"backend": "none"}))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("step", ["_copy", "_start", "make"])
+async def test_a_cancelled_fork_leaves_nothing_and_costs_its_parent_nothing(workspace, monkeypatch, step):
+    real = getattr(forking.Fork, step)
+
+    async def cancel_after(*arguments):
+        done = await real(*arguments)
+        attempt.cancel()
+        await asyncio.sleep(0)
+        return done
+
+    async with AsyncBashTool(workspace) as tool:
+        await tool.run("echo kept >/tmp/note")
+        (probe := Folder()).remove()
+        own = probe.path.parent
+        folders = set(own.iterdir())
+        monkeypatch.setattr(forking.Fork, step, cancel_after)
+        attempt = asyncio.create_task(tool.fork())
+        with pytest.raises(asyncio.CancelledError):
+            await attempt
+        assert set(own.iterdir()) == folders
+        async with AsyncBashTool(workspace) as other:
+            await other.run("true")
+        assert (await tool.run("cat /tmp/note")).output == "kept\n"
 
 
 def test_a_folder_that_will_not_do_is_an_error_and_is_left_as_it_was(workspace, tmp_path):

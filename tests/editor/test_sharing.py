@@ -51,12 +51,12 @@ def test_the_wait_for_a_folders_lock_has_an_end_and_heeds_an_interrupt(workspace
 KILLED = """
 import os, sys, threading, time
 from bashward import TextEditorTool
-from bashward.editor import files
+from bashward.files import helper
 
 workspace, step, damage = sys.argv[1:]
-script = files._script()
+script = helper.load_script("files/files.bash")
 assert script.count(step) == 1
-files._script = lambda: script.replace(step, f"{step}\\n{damage}\\n: >stopped; sleep 100\\n")
+helper.load_script = lambda name: script.replace(step, f"{step}\\n{damage}\\n: >stopped; sleep 100\\n")
 
 def die():
     while not os.path.exists(f"{workspace}/stopped"):

@@ -1,18 +1,13 @@
-"""Reading and writing through a short-lived helper in the sandbox.
+"""The editor's reading and writing, each by one short run of files.bash in the sandbox."""
 
-The helper is no child of the shell, so the shell's functions, PATH, limits and directory do not touch it.
-"""
-
-import functools
-import secrets
 from dataclasses import dataclass
-from importlib import resources
 
 from bashward.editor.request import MAX_FILE_BYTES
+from bashward.files.helper import Helper, Refused
 from bashward.sandbox import Sandbox
 
 _SECONDS = 30
-_REFUSED, _DAMAGED, _TIMED_OUT = 3, 4, 124
+_NOTHING_CHANGED = 3
 _MAX_ANSWER = MAX_FILE_BYTES + (64 << 10)
 
 
@@ -68,7 +63,7 @@ class Files:
 
     async def entries(self, place: Place) -> tuple[list[str], int]:
         """Two levels of a directory, and how many hidden entries are left out."""
-        *entries, hidden = _fields(await self._ask("list", place.path))
+        *entries, hidden = _fields(await self._ask("list_two_levels", place.path))
         return entries, int(hidden)
 
     async def write(self, place: Place, found: Found, data: bytes, mark: str) -> None:
@@ -82,35 +77,21 @@ class Files:
         words = place.path, str(len(data)), found.facts or "none", how, f".bashward-{mark}"
         await self._ask("write_file", *words, payload=data)
 
-    async def _ask(self, *words: str, payload: bytes = b"") -> bytes:
-        mark = secrets.token_hex(8)
-        argv = ["timeout", "-k", "5", str(_SECONDS), "bash", "--norc", "-p", "-c", _script(), "editor", mark]
-        request = "\0".join([*words, "", ""]).encode(errors="surrogateescape")
-        status, output = await self._sandbox.execute(
-            argv, request + payload, max_output=_MAX_ANSWER, timeout=2 * _SECONDS
-        )
-        _, marked, answer = output.partition(mark.encode())
-        if status == _TIMED_OUT:
-            raise Unfinished(f"the file system did not answer within {_SECONDS} s")
-        if len(output) == _MAX_ANSWER:
-            raise FileError("it is too large")
-        if marked and status in (_REFUSED, _DAMAGED):
-            raise (FileError if status == _REFUSED else Unfinished)(_last_line(answer))
-        if status or not marked:
-            # What was cut short may be a file's content, which has not been redacted.
-            said = "" if marked else f": {_last_line(output)}"
-            raise Unfinished(f"the editor's helper ended with status {status}{said}")
-        return answer
-
-
-@functools.cache
-def _script() -> str:
-    return resources.files(__package__).joinpath("files.bash").read_text("ascii")
+    async def _ask(self, verb: str, *words: str, payload: bytes = b"") -> bytes:
+        arguments = (word.encode(errors="surrogateescape") for word in words)
+        try:
+            return await Helper(self._sandbox).ask_once(
+                verb, *arguments, payload=payload, seconds=_SECONDS, most=_MAX_ANSWER
+            )
+        except Refused as error:
+            raise (FileError if error.status == _NOTHING_CHANGED else Unfinished)(str(error)) from None
+        except TimeoutError:
+            raise Unfinished(f"the file system did not answer within {_SECONDS} s") from None
+        except OverflowError:
+            raise FileError("it is too large") from None
+        except EOFError as error:
+            raise Unfinished(f"the editor's helper ended with status {error}") from None
 
 
 def _fields(answer: bytes) -> list[str]:
     return answer.decode(errors="surrogateescape").split("\0")[:-1]
-
-
-def _last_line(output: bytes) -> str:
-    return output.rstrip(b"\n").rpartition(b"\n")[2].decode(errors="replace")

@@ -5,15 +5,17 @@ import errno
 import functools
 import os
 import pwd
+import secrets
 import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from bashward.files.entries import TOP, Stamp, split, stamp_of
 from bashward.files.repository import find_repository
-from bashward.files.tree import STAGING, Action, Tree, branches
+from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Tree, branches
 from bashward.files.watcher import Watcher
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -22,15 +24,30 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _OUR_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 """Any other error in reading is one path's, and must not end a scan."""
 _SET_ID = stat.S_ISUID | stat.S_ISGID
-_PIECE = 1 << 20
+_BLOCK = bytes(4096)
+_PASSING = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+"""Opens a folder that may be entered but not listed."""
 _MOST_REFERENCES = 2000
 
 
 class HostTree(Tree):
-    def __init__(self, top: Path, *, in_use: bool = False, keep_times: bool = False) -> None:
-        """`in_use` by an open tool: it is watched, and its owners may be ids that were lent for the time."""
-        self._top = top
-        self._in_use = in_use
+    def __init__(
+        self,
+        top: Path,
+        *,
+        in_use: bool = False,
+        keep_times: bool = False,
+        keep_owners: bool = False,
+        strict: bool = False,
+    ) -> None:
+        """A tree that is `in_use` by an open tool is watched, and keeps owners that are no user's ids.
+
+        A `strict` tree is any folder that the user names. Nothing in it is unlocked, other processes may
+        write to it at the same time, and `top` must be resolved: no link on the way to it is followed.
+        """
+        self._top, self._strict = top, strict
+        self._staging = f".bashward-{secrets.token_hex(6)}" if strict else STAGING
+        self._keep_owners = in_use or keep_owners
         self._keep_times = keep_times
         self._watcher = Watcher(in_use)
         self._user = os.geteuid()
@@ -53,7 +70,7 @@ class HostTree(Tree):
         try:
             descriptor = self._enter(folder)
             self._watcher.watch(descriptor, folder)
-            names = os.listdir(descriptor)
+            names = _names_in(descriptor) if self._strict and not folder else os.listdir(descriptor)
             try:
                 stamps = [stamp_of(os.lstat(name, dir_fd=descriptor)) for name in names]
             except FileNotFoundError:
@@ -86,20 +103,19 @@ class HostTree(Tree):
                 found[path] = os.readlink(name, dir_fd=self._enter(folder))
         return found
 
-    def read(self, files: Mapping[str, Stamp]) -> Iterator[tuple[str, bytes | None]]:
+    def read(self, files: Mapping[str, Stamp], slack: int = 0) -> Iterator[tuple[str, bytes | None]]:
         for path, stamp in files.items():
             data = None
             with _unless_gone():
-                data = self._content(path, stamp[1])
+                data = self._content(path, stamp[1] + slack)
             yield path, data
 
     def stream(self, path: str) -> Iterator[bytes]:
-        descriptor = self._open_file(path)
-        try:
-            while piece := os.read(descriptor, _PIECE):
+        with open(self._open_file(path), "rb") as file:
+            offset = 0
+            while piece := ZEROS if _is_hole(file, offset) else file.read(PIECE):
                 yield piece
-        finally:
-            os.close(descriptor)
+                offset += len(piece)
 
     def small_file(self, path: str) -> bytes:
         with _unless_gone():
@@ -187,19 +203,17 @@ class HostTree(Tree):
     def _make(self, action: Action, parent: int) -> None:
         assert action.stamp
         if action.kind == "link":
-            os.symlink(action.other, STAGING, dir_fd=parent)
+            os.symlink(action.other, self._staging, dir_fd=parent)
             if owner := self._owner(action.stamp, parent):
-                os.chown(STAGING, *owner, dir_fd=parent, follow_symlinks=False)
+                with contextlib.suppress(PermissionError):
+                    os.chown(self._staging, *owner, dir_fd=parent, follow_symlinks=False)
             return
         if action.kind == "pipe":
-            os.mkfifo(STAGING, 0o600, dir_fd=parent)
+            os.mkfifo(self._staging, 0o600, dir_fd=parent)
         flags = _FILE if action.kind == "pipe" else os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        descriptor = os.open(STAGING, flags, 0o600, dir_fd=parent)
+        descriptor = os.open(self._staging, flags, 0o600, dir_fd=parent)
         try:
-            for piece in action.content:
-                view = memoryview(piece)
-                while view:
-                    view = view[os.write(descriptor, view) :]
+            _write_sparsely(descriptor, action.content)
             self._finish(descriptor, action.stamp, parent)
         finally:
             os.close(descriptor)
@@ -213,7 +227,7 @@ class HostTree(Tree):
                 os.rename(old, new, src_dir_fd=origin, dst_dir_fd=self._enter(folder, writing=True))
             else:
                 with self._staged(action.path) as parent:
-                    os.link(old, STAGING, src_dir_fd=origin, dst_dir_fd=parent, follow_symlinks=False)
+                    os.link(old, self._staging, src_dir_fd=origin, dst_dir_fd=parent, follow_symlinks=False)
             self.rest()
 
     @contextlib.contextmanager
@@ -223,12 +237,12 @@ class HostTree(Tree):
         parent = self._enter(folder, writing=True)
         try:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(STAGING, dir_fd=parent)
+                os.unlink(self._staging, dir_fd=parent)
             yield parent
-            os.rename(STAGING, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(self._staging, name, src_dir_fd=parent, dst_dir_fd=parent)
         except BaseException:
             with contextlib.suppress(OSError):
-                os.unlink(STAGING, dir_fd=parent)
+                os.unlink(self._staging, dir_fd=parent)
             raise
 
     def _set_mode(self, path: str, stamp: Stamp) -> None:
@@ -251,9 +265,10 @@ class HostTree(Tree):
     def _finish(self, descriptor: int, stamp: Stamp, parent: int) -> None:
         mode = stat.S_IMODE(stamp[0])
         if owner := self._owner(stamp, parent):
-            os.fchown(descriptor, *owner)
+            with contextlib.suppress(PermissionError):  # root has no say on some network file systems
+                os.fchown(descriptor, *owner)
         # What a command made must not become a program that runs as somebody else.
-        if (owner[0] if owner else self._user) != stamp[6] and not stat.S_ISDIR(stamp[0]):
+        if mode & _SET_ID and os.fstat(descriptor).st_uid != stamp[6] and not stat.S_ISDIR(stamp[0]):
             mode &= ~_SET_ID
         os.fchmod(descriptor, mode)
         if self._keep_times:
@@ -263,7 +278,7 @@ class HostTree(Tree):
         """Root makes files for others, who must still be able to change them."""
         if self._user:
             return None
-        if self._in_use or _is_user(stamp[6]):
+        if self._keep_owners or _is_user(stamp[6]):
             return stamp[6], stamp[7]
         status = os.fstat(parent)
         return status.st_uid, status.st_gid
@@ -296,7 +311,9 @@ class HostTree(Tree):
             while names[:shared] != self._names[:shared]:
                 shared -= 1
             self._leave(shared + 1)
-            if not self._open:
+            if not self._open and self._strict:
+                self._open.append(open_folder(self._top))
+            elif not self._open:
                 self._push(str(self._top), None)
             for name in names[shared:]:
                 self._push(name, self._open[-1])
@@ -322,7 +339,9 @@ class HostTree(Tree):
         del self._names[max(depth - 1, 0) :]
 
     def _allow(self, descriptor: int, rights: int) -> None:
-        if self._user and (status := os.fstat(descriptor)).st_uid == self._user and ~status.st_mode & rights:
+        if self._strict or not self._user:
+            return
+        if (status := os.fstat(descriptor)).st_uid == self._user and ~status.st_mode & rights:
             os.fchmod(descriptor, stat.S_IMODE(status.st_mode) | rights)
             self._unlocked.setdefault(descriptor, stat.S_IMODE(status.st_mode))
 
@@ -331,7 +350,7 @@ class HostTree(Tree):
         try:
             return os.open(name, flags, dir_fd=parent), None
         except PermissionError:
-            if not hasattr(os, "O_PATH"):
+            if self._strict or not hasattr(os, "O_PATH"):
                 raise
         handle = os.open(name, os.O_PATH | flags & (os.O_NOFOLLOW | os.O_DIRECTORY), dir_fd=parent)
         try:
@@ -340,6 +359,59 @@ class HostTree(Tree):
             return os.open(itself, flags & ~os.O_NOFOLLOW), mode
         finally:
             os.close(handle)
+
+
+def open_folder(folder: Path, *, create: bool = False) -> int:
+    """A descriptor to pass as `dir_fd`, for a resolved path. A link on the way is an error."""
+    descriptor = os.open("/", _PASSING)
+    for name in folder.parts[1:]:
+        parent = descriptor
+        try:
+            if create and not _stat(name, parent):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=parent)
+            descriptor = os.open(name, _PASSING, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor
+
+
+def _names_in(passed: int) -> list[str]:
+    descriptor = os.open(".", _FOLDER, dir_fd=passed)
+    try:
+        return os.listdir(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _is_hole(file: BinaryIO, offset: int) -> bool:
+    """Whether the piece at `offset` has no data at all. If it has some, the file is left at `offset`."""
+    if (size := os.fstat(file.fileno()).st_size) < offset + PIECE:
+        data = offset
+    else:
+        try:
+            data = file.seek(offset, os.SEEK_DATA)
+        except OSError as error:
+            data = size if error.errno == errno.ENXIO else offset
+    if data < offset + PIECE and file.tell() != offset:
+        file.seek(offset)
+    return data >= offset + PIECE
+
+
+def _write_sparsely(descriptor: int, pieces: Iterable[bytes]) -> None:
+    size, has_holes = 0, False
+    for piece in pieces:
+        step = len(_BLOCK) if piece is not ZEROS and _BLOCK in piece else len(piece) or 1
+        for at in range(0, len(piece), step):
+            if (run := piece[at : at + step]) is ZEROS or run == _BLOCK:
+                has_holes = True
+                continue
+            done = 0
+            while done < len(run):
+                done += os.pwrite(descriptor, memoryview(run)[done:], size + at + done)
+        size += len(piece)
+    if has_holes:
+        os.ftruncate(descriptor, size)
 
 
 def _stat(name: str, folder: int) -> Stamp | None:

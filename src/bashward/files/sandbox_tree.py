@@ -4,27 +4,32 @@ The host keeps a copy of the sandbox's last listing. The methods block, on a thr
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
+import posixpath
 import stat
+from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
-from importlib import resources
 from typing import Any, TypeVar
 
 from bashward.errors import SandboxError
-from bashward.files.entries import TOP, Stamp, parents, split
+from bashward.files.entries import TOP, Stamp, join, parents, split
+from bashward.files.helper import Helper, Refused, batches
 from bashward.files.host_tree import HostTree
-from bashward.files.transfer.helper import PIECE, Helper, Refused, batches
-from bashward.files.transfer.sending import for_printf
-from bashward.files.tree import Action, Tree, branches
+from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Pulse, Tree, branches
 from bashward.sandbox import Sandbox
 
 _T = TypeVar("_T")
 
 _KINDS = dict(zip(b"-dlpscb", (0o10, 0o04, 0o12, 0o01, 0o14, 0o02, 0o06), strict=True))
 _SMALL = 48 << 10
+"""Up to this size, bash writes a file sooner than it starts a program to do so."""
+_PULSE_SECONDS = 0.1
+_MALFORMED = "the sandbox's list of files is malformed"
 _WORTH_HASHING = 256 << 10
 _YOUNG = 25_000_000
 _MOST_CLOSED = 500
@@ -32,8 +37,16 @@ _NOT_FILES = ("proc", "sys", "dev")
 
 
 class SandboxTree(Tree):
-    def __init__(self, sandbox: Sandbox, loop: asyncio.AbstractEventLoop) -> None:
-        self._sandbox, self._loop = sandbox, loop
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        loop: asyncio.AbstractEventLoop,
+        *,
+        strict: bool = False,
+        pulse: Pulse = lambda: None,
+    ) -> None:
+        """In a `strict` tree nothing is unlocked. `pulse` is called while we wait for the sandbox."""
+        self._sandbox, self._loop, self._strict, self._pulse = sandbox, loop, strict, pulse
         self._top = os.fsencode(sandbox.workspace)
         self._folders: dict[str, dict[str, Stamp]] = {}
         self._locked: set[str] = set()
@@ -47,7 +60,14 @@ class SandboxTree(Tree):
         """The file in the sandbox that our copy is of."""
         self._digests: dict[str, str] = {}
         self._helper: Helper | None = None
-        self._held = contextlib.AsyncExitStack()
+
+    def focus(self, path: str) -> tuple[str, Stamp]:
+        """Make the top what an absolute path leads to, or its folder. Returns the real path and its stamp."""
+        real, stamp = _parse(self._request("record_of", os.fsencode(path)).removesuffix(b"\0"))
+        self._top = real if stat.S_ISDIR(stamp[0]) else posixpath.dirname(real)
+        if self._top != real:
+            self._folders[""] = {os.fsdecode(posixpath.basename(real)): stamp}
+        return os.fsdecode(real), stamp
 
     def hints(self, thorough: bool) -> dict[str, bool] | None:
         self._survey()
@@ -63,6 +83,8 @@ class SandboxTree(Tree):
         return self._now
 
     def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
+        if not self._folders:
+            self._list_once()
         if folder in self._closed:
             self._closed.remove(folder)
             self._looked_again = True
@@ -98,9 +120,9 @@ class SandboxTree(Tree):
                             self._digests[path] = bytes.fromhex(line[:64].decode()).hex()
         return dict(self._digests)
 
-    def read(self, files: Mapping[str, Stamp]) -> Iterator[tuple[str, bytes | None]]:
+    def read(self, files: Mapping[str, Stamp], slack: int = 0) -> Iterator[tuple[str, bytes | None]]:
         left = dict(files)
-        if self._digests and self._sandbox.traits.files == "copied":
+        if self._digests and self._sandbox.traits.files == "copied" and not self._strict:
             # The host has the files that the sandbox began with.
             with contextlib.closing(HostTree(self._sandbox.spec.workspace)) as host:
                 for path, data in host.read({path: files[path] for path in self._digests if path in files}):
@@ -108,7 +130,7 @@ class SandboxTree(Tree):
                         del left[path]
                         yield path, data
         for batch in batches(left, lambda path: files[path][1]):
-            yield from self._read_together({path: files[path] for path in batch})
+            yield from self._read_together({path: files[path] for path in batch}, slack)
 
     def stream(self, path: str) -> Iterator[bytes]:
         offset, piece = 0, None
@@ -116,7 +138,7 @@ class SandboxTree(Tree):
             try:
                 piece = self._ask("read_part", _remote(path), b"%d" % offset, b"%d" % PIECE)
             except Refused as error:
-                raise OSError(errno.EACCES, str(error).rpartition(": ")[2]) from None
+                raise PermissionError(errno.EACCES, error.reason) from None
             offset += len(piece)
             yield piece
 
@@ -131,6 +153,11 @@ class SandboxTree(Tree):
         found = {name: text.strip() for name, text in zip(fields[::2], fields[1::2], strict=False)}
         packed = branches(found.pop("packed-refs", "").encode())
         return packed | {name: text[:300] for name, text in found.items() if not name.endswith(".sample")}
+
+    def ask_git(self, verb: str, top: str, *arguments: str) -> bytes:
+        """A verb about the repository in the folder `top`."""
+        path = self._sandbox.environment().get("PATH", os.defpath)
+        return self._ask(verb, _remote(top), *map(os.fsencode, (path, *arguments)))
 
     def apply(self, actions: Iterable[Action]) -> dict[str, str]:
         failed: dict[str, str] = {}
@@ -149,21 +176,20 @@ class SandboxTree(Tree):
 
         try:
             for action in actions:
-                path, kind, content = _remote(action.path), action.kind.encode(), b"".join(action.content)
+                path, kind = _remote(action.path), action.kind.encode()
                 mode = b"%05o" % stat.S_IMODE(action.stamp[0]) if action.stamp and kind != b"link" else b""
                 other = os.fsencode(action.other) if kind == b"link" else _remote(action.other)
-                if len(content) > _SMALL:
+                if isinstance(content := _small_or_pieces(action.content), bytes):
+                    waiting += [kind, path, mode, content if kind == b"file" else other]
+                else:
                     waiting += [b"begin", path, b"", b""]
                     send()
+                    size = -1
                     try:
-                        for at in range(0, len(content), PIECE):
-                            piece = content[at : at + PIECE]
-                            self._ask("add_part", path, b"%d" % len(piece), payload=piece)
+                        size = self._write_large(self._top, join(split(action.path)[0], STAGING), content)
                     except Refused as error:
-                        fail(action.path, str(error).rpartition(": ")[2])
-                    waiting += [b"end", path, mode, b"%d" % len(content)]
-                else:
-                    waiting += [kind, path, mode, for_printf(content) if kind == b"file" else other]
+                        fail(action.path, error.reason)
+                    waiting += [b"end", path, mode, b"%d" % size]
                 if len(waiting) >= 400:
                     send()
             send()
@@ -171,12 +197,75 @@ class SandboxTree(Tree):
             self.rest()
         return failed
 
-    def rest(self) -> None:
-        if self._helper:
-            self._helper = None
-            self._wait(self._held.aclose())
+    def add(self, folder: str, actions: Iterable[Action]) -> None:
+        """Make folders, files and links in any absolute `folder`. Nothing there changes until all have come.
 
-    def _read_together(self, files: Mapping[str, Stamp]) -> Iterator[tuple[str, bytes | None]]:
+        It is far quicker than `apply`. Set-id bits and times are not kept, and any failure raises.
+        """
+        stage = posixpath.join(folder, f".bashward-{os.urandom(6).hex()}")
+        by_mode: dict[int, list[bytes]] = defaultdict(list)
+        waiting: list[bytes] = []
+        waiting_verb, waiting_size = "", 0
+
+        def queue(verb: str, *arguments: bytes) -> None:
+            """Requests with the same verb go together."""
+            nonlocal waiting_verb, waiting_size
+            if waiting and (verb != waiting_verb or len(waiting) >= 1000 or waiting_size > PIECE // 2):
+                self._request(waiting_verb, *waiting)
+                waiting.clear()
+                waiting_size = 0
+            waiting.extend(arguments)
+            waiting_verb, waiting_size = verb, waiting_size + sum(map(len, arguments))
+
+        try:
+            self._start_helper(stage)
+            self._request("begin_stage", os.fsencode(folder))
+            for action in actions:
+                assert action.stamp
+                path, mode = _remote(action.path), action.stamp[0] & 0o777
+                if action.kind == "link":
+                    queue("make_links", path, os.fsencode(action.other))
+                    continue
+                if action.kind == "folder":
+                    mode |= 0o700  # or it could not be moved
+                    queue("make_folders", path)
+                elif isinstance(content := _small_or_pieces(action.content), bytes):
+                    queue("write_files", path, content)
+                else:
+                    queue("")
+                    self._write_large(os.fsencode(stage), action.path, content)
+                by_mode[mode].append(path)
+            queue("")
+            for mode, paths in by_mode.items():
+                for some in batches(paths):
+                    self._request("set_mode", b"%o" % mode, *some)
+            self._request("commit_stage", os.fsencode(folder))
+        finally:
+            self.rest()
+
+    def rest(self) -> None:
+        if helper := self._helper:
+            self._helper = None
+            asyncio.run_coroutine_threadsafe(helper.close(), self._loop).result()
+
+    def _write_large(self, top: bytes, path: str, pieces: Iterable[bytes]) -> int:
+        """Returns the file's size. Pieces of zeros are not sent."""
+        size = written = 0
+
+        def write(part: bytes) -> int:
+            self._request("write_part", top, _remote(path), b"%d" % size, b"%d" % len(part), payload=part)
+            return size + len(part)
+
+        for piece in pieces:
+            for at in range(0, len(piece), PIECE):
+                if (part := piece[at : at + PIECE]) != ZEROS:
+                    written = write(part)
+                size += len(part)
+        if written != size:
+            write(b"")
+        return size
+
+    def _read_together(self, files: Mapping[str, Stamp], slack: int) -> Iterator[tuple[str, bytes | None]]:
         size = sum(stamp[1] for stamp in files.values())
         expected = b"".join(b"%d %d.%09d0\0" % (each[1], *divmod(each[2], 10**9)) for each in files.values())
         answer = b""
@@ -193,12 +282,22 @@ class SandboxTree(Tree):
             try:
                 for piece in self.stream(path):
                     data += piece
-                    if len(data) >= stamp[1]:
+                    if len(data) >= stamp[1] + slack:
                         break
             except PermissionError:
                 yield path, None
             else:
-                yield path, bytes(data[: stamp[1]])
+                yield path, bytes(data[: stamp[1] + slack])
+
+    def _list_once(self) -> None:
+        """For a tree that is not scanned again, and so needs no file in the sandbox to compare with."""
+        closed = [*map(_remote, _NOT_FILES)] if self._top == b"/" else []
+        try:
+            listing = self._ask("list_once", b"list_by_find", *closed)
+        except Refused:
+            listing = self._ask("list_once", b"list_by_stat", *closed)
+        for record in listing.split(b"\0")[:-1]:
+            self._take(record, present=True)
 
     def _survey(self) -> None:
         old, self._listing = self._listing, b""
@@ -217,8 +316,8 @@ class SandboxTree(Tree):
             changed, self._young = self._young, []
             changed += [self._take(record, present=False) for record in gone]
             changed += [self._take(record, present=True) for record in came]
-        except (ValueError, LookupError):
-            raise SandboxError("the sandbox's list of files is malformed") from None
+        except ValueError:
+            raise SandboxError(_MALFORMED) from None
         self._listing = new
         if self._hints is not None:
             self._hints |= {path: False for path in changed if self._closed.isdisjoint(parents(path))}
@@ -227,37 +326,65 @@ class SandboxTree(Tree):
         if record.startswith(b"! "):
             (self._locked.add if present else self._locked.discard)(path := os.fsdecode(record[4:]))
             return path
-        mode, size, mtime, ctime, *numbers, remote = record.split(b" ", 8)
+        remote, stamp = _parse(record)
         path = os.fsdecode(remote[2:]) or TOP
         if path != TOP and not {"", ".", ".."}.isdisjoint(path.split("/")):
-            raise ValueError
+            raise SandboxError(_MALFORMED)
         folder, name = split(path)
         if not present:
             self._folders.get(folder, {}).pop(name, None)
             return path
-        inode, links, uid, gid = map(int, numbers)
-        stamp = _mode(mode), abs(int(size)), _time(mtime), _time(ctime), inode, links, uid, gid
         self._folders.setdefault(folder, {})[name] = stamp
         if stamp[3] > self._now - (_YOUNG if stamp[3] % 10**9 else 3 * 10**9):
             self._young.append(path)
         return path
 
-    def _ask(self, action: str, *arguments: bytes, payload: bytes = b"") -> bytes:
-        if self._helper is None:
-            functions = resources.files(__package__).joinpath("sandbox_tree.bash").read_text()
-            self._helper = self._wait(
-                self._held.enter_async_context(Helper.running(self._sandbox, functions))
-            )
+    def _ask(self, verb: str, *arguments: bytes) -> bytes:
+        return self._request(verb, self._top, *arguments)
+
+    def _request(self, verb: str, *arguments: bytes, payload: bytes = b"") -> bytes:
+        helper = self._helper or self._start_helper()
         try:
-            return self._wait(self._helper.ask(action, self._top, *arguments, payload=payload))
+            return self._wait(helper.ask(verb, *arguments, payload=payload))
         except Refused:
             raise
         except BaseException:
             self.rest()
             raise
 
+    def _start_helper(self, stage: str = "") -> Helper:
+        self._helper = self._wait(Helper(self._sandbox, may_unlock=not self._strict, stage=stage).start())
+        return self._helper
+
     def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            while concurrent.futures.wait([future], _PULSE_SECONDS).not_done:
+                self._pulse()
+        except BaseException:
+            if future.cancel():
+                raise
+        return future.result()
+
+
+def _parse(record: bytes) -> tuple[bytes, Stamp]:
+    try:
+        mode, size, mtime, ctime, *numbers, path = record.split(b" ", 8)
+        inode, links, uid, gid = map(int, numbers)
+        return path, (_mode(mode), abs(int(size)), _time(mtime), _time(ctime), inode, links, uid, gid)
+    except (ValueError, LookupError):
+        raise SandboxError(_MALFORMED) from None
+
+
+def _small_or_pieces(content: Iterable[bytes]) -> bytes | Iterator[bytes]:
+    """A small file whole, spelled for bash's `printf %b`."""
+    pieces, start = iter(content), b""
+    for piece in pieces:
+        if len(start := start + piece) > _SMALL:
+            return itertools.chain([start], pieces)
+    # A variable cannot hold NUL, and bash marks its own quoting with the other two.
+    start = start.replace(b"\\", b"\\\\").replace(b"\0", rb"\x00")
+    return start.replace(b"\x01", rb"\x01").replace(b"\x7f", rb"\x7f")
 
 
 def _remote(path: str) -> bytes:

@@ -1,7 +1,7 @@
 """The workspace's files, wherever they are. Paths are relative to its top, and no link is ever followed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,13 @@ STAGING = ".bashward-undo"
 """Where a file is written in its folder, before it takes its name."""
 MAX_DEPTH = 200
 MAX_PATH = 3000
+PIECE = 2 << 20
+"""Bytes of a large file that are read, held or sent at once."""
+ZEROS = bytes(PIECE)
+"""The piece that stands for a hole in a sparse file."""
+
+Pulse = Callable[[], None]
+"""Called often during long work, which it may end by raising."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +32,7 @@ class Action:
     other: str = ""
     """A link's target, or the path that is moved or linked here."""
     content: Iterable[bytes] = ()
+    """Long runs of zeros in it become holes."""
 
 
 class Tree(ABC):
@@ -64,16 +72,16 @@ class Tree(ABC):
         return {}
 
     @abstractmethod
-    def read(self, files: Mapping[str, Stamp]) -> Iterator[tuple[str, bytes | None]]:
-        """Each file's content, or None. Of one that has grown, as much as its stamp says."""
+    def read(self, files: Mapping[str, Stamp], slack: int = 0) -> Iterator[tuple[str, bytes | None]]:
+        """Each file's content, or None. Of one that has grown, `slack` more bytes than its stamp says."""
 
     @abstractmethod
     def stream(self, path: str) -> Iterator[bytes]:
-        """A file of any size."""
+        """A file of any size, in pieces of `PIECE` bytes."""
 
     @abstractmethod
     def small_file(self, path: str) -> bytes:
-        """Its first megabyte, or nothing if there is no such file."""
+        """Its first piece, or nothing if there is no such file."""
 
     @abstractmethod
     def repository(self, path: str) -> dict[str, str]:

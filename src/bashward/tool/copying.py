@@ -1,29 +1,46 @@
-"""Copying files in and out, in turn with the calls."""
+"""The tools' `upload` and `download`."""
 
 import os
 import posixpath
 from pathlib import Path
 
 from bashward.errors import BashwardError
-from bashward.files import transfer
+from bashward.guards import transfers
+from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
 
 
-async def copy(
-    session: Session, call: Call, host: str | os.PathLike[str], inside: str, *, inwards: bool
-) -> dict[str, str]:
-    """Each path that was left out, and why. A relative `inside` starts at the workspace."""
-    sandbox, outside = session.sandbox, Path(host).expanduser().absolute()
-    inside = posixpath.normpath(posixpath.join(sandbox.workspace, inside))
+async def upload(session: Session, call: Call, source: str | os.PathLike[str], target: str) -> dict[str, str]:
+    """In turn with the calls, since it changes their files."""
 
     async def work() -> dict[str, str]:
-        await session.prepare(call)
-        if inwards:
-            return await call.wait(lambda: transfer.upload(sandbox, outside, inside))
-        return await call.wait(lambda: transfer.download(sandbox, inside, outside))
+        async with files_intact(session.sandbox):
+            await session.prepare(call)
+            host, inside = _places(session, source, target)
+            return await call.wait(lambda: transfers.upload(session.sandbox, host, inside))
 
     try:
         return await session.in_turn(call, work)
     except Interrupted:
         raise BashwardError("the copy was interrupted") from None
+
+
+async def download(
+    session: Session, call: Call, source: str, target: str | os.PathLike[str], force: bool
+) -> dict[str, str]:
+    """It does not wait for a call that runs or asks."""
+    try:
+        async with files_intact(sandbox := session.sandbox):
+            await session.prepare_beside_calls(call)
+            await require_files(sandbox)
+            host, inside = _places(session, target, source)
+            return await call.wait(lambda: transfers.download(sandbox, inside, host, force=force is True))
+    except Interrupted:
+        raise BashwardError("the copy was interrupted") from None
+
+
+def _places(session: Session, host: str | os.PathLike[str], inside: str) -> tuple[Path, str]:
+    """After the start, since only then is the workspace of every sandbox known."""
+    inside = posixpath.normpath(posixpath.join(session.sandbox.workspace, inside))
+    return Path(host).expanduser().absolute(), inside

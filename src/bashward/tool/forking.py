@@ -1,27 +1,40 @@
 """A second tool that goes on from where the first one stands."""
 
+import asyncio
 import contextlib
 import os
 import re
 import shlex
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.checkpoints import pruning
-from bashward.checkpoints.selection import Hidden
 from bashward.checkpoints.store import folder_for
-from bashward.checkpoints.waiting import aside, is_on_host, tree_of
-from bashward.config import Config
-from bashward.errors import BashwardError
-from bashward.files.copying import copy_tree, detach_worktree
+from bashward.config import Config, guarded_files, guarding, with_values
+from bashward.errors import BashwardError, ConfigError
+from bashward.files.copying import Copier, Version, off_loop
+from bashward.files.entries import Stamp, format_paths, split
+from bashward.files.host_tree import HostTree
+from bashward.files.ledger import Ledger
+from bashward.files.repository import find_repository
+from bashward.files.sandbox_tree import SandboxTree
+from bashward.files.tree import Action, Pulse
+from bashward.guards.copy_rules import Rules
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner
 from bashward.policy import Policy
+from bashward.sandbox import Sandbox
+from bashward.sandbox.lost_files import files_intact
 from bashward.session.call import Call, Interrupted
+from bashward.session.extension import Extension
 from bashward.session.session import Session
 from bashward.tool.base import new_session
 
+_ALWAYS_GIVEN = ("limits", "network", "policy", "env")
+_NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
+_ELSEWHERE = re.compile(rb"(?im)^[ \t]*(?:bare|worktree)[ \t]*=.*\n")
 _MAX_STATE = 64 << 20
 # Each variable's name and declaration, then all else, between markers. `$?` is left as it was.
 _PRINT_STATE = r"""{ (
@@ -61,51 +74,139 @@ class _State:
     policy: Policy
 
 
-async def fork(session: Session, call: Call, directory: str | os.PathLike[str] | None) -> Session:
-    """A started session."""
+class Origin(Extension):
+    """Of a fork."""
 
-    undoing = contextlib.AsyncExitStack()
+    session: Session
+    """The one that it was made from."""
 
-    async def copy() -> tuple[Session, _State]:
-        await session.prepare(call)
-        state, folder, remove = await _state_of(session), None, None
-        if session.sandbox.traits.files != "own":
-            folder, remove = await cleaner.run(
-                lambda: _make_folder(directory, session.sandbox.spec.workspace)
+    def __init__(self, fork: Session) -> None:
+        pass
+
+
+class Fork:
+    """One attempt. Whoever does not get its session, for whatever reason, calls `abandon`."""
+
+    def __init__(
+        self,
+        parent: Session,
+        directory: str | os.PathLike[str] | None,
+        config: Config | None,
+        labels: Mapping[str, str] | None,
+    ) -> None:
+        if not isinstance(labels, Mapping | None):
+            raise BashwardError("labels must map strings to strings")
+        self._parent, self._directory = parent, directory
+        self._config, self._labels = _settings(parent.config, config), {**parent.labels, **(labels or {})}
+        self._keeps_policy = config is None
+        self._child: Session | None = None
+        self._folder: Path | None = None
+        self._remove: Callable[[], None] | None = None
+        self._repositories: list[str] = []
+
+    async def make(self, call: Call) -> Session:
+        """A started session."""
+        try:
+            child, state = await self._parent.in_turn(call, lambda: self._copy(call))
+            # Out of the first tool's turn, so that many forks can start at once.
+            await child.in_turn(call, lambda: self._start(child, call, state))
+        except Interrupted:
+            raise BashwardError("the fork was interrupted") from None
+        except BashwardError:
+            raise
+        except OSError as error:
+            place = self._directory or "a temporary folder"
+            raise BashwardError(f"cannot fork to {place}: {error.strerror}") from None
+        if self._directory is None:
+            child.after_close, self._remove = self._remove, None
+        return child
+
+    async def abandon(self) -> None:
+        """Take away all that was made."""
+        try:
+            if self._child:
+                await self._child.close()
+        finally:
+            if remove := self._remove:
+                self._remove = None
+                await cleaner.run(remove)
+
+    async def _copy(self, call: Call) -> tuple[Session, _State]:
+        parent, sandbox = self._parent, self._parent.sandbox
+        async with files_intact(sandbox):
+            await parent.prepare(call)
+            state, base = await _state_of(parent), {}
+            if sandbox.traits.files != "own":
+                loop = asyncio.get_running_loop()
+                base = await call.wait(lambda: off_loop(lambda pulse: self._copy_files(loop, pulse)))
+            elif self._directory is not None:
+                raise BashwardError(
+                    "this sandbox has no workspace on the host, so its fork takes no directory"
+                )
+            self._child = child = new_session(
+                self._folder,
+                self._config,
+                self._labels,
+                parent.audit_sink,
+                parent.backend,
+                parent.secrets.given,
             )
-            undoing.push_async_callback(cleaner.run, remove)
-            await _copy(session, call, folder)
-        elif directory is not None:
-            raise BashwardError("this sandbox has no workspace on the host, so its fork takes no directory")
-        child = new_session(
-            folder,
-            _settings(session.config),
-            session.labels,
-            session.audit_sink,
-            session.backend,
-            session.secrets.given,
-        )
-        undoing.push_async_callback(child.close)
-        if not await call.wait(lambda: session.sandbox.fork_into(child.sandbox)) and folder is None:
-            raise BashwardError(
-                f"the {session.backend.name!r} back end cannot fork without a workspace on the host"
-            )
-        child.after_close = remove if directory is None else None
+            if not await call.wait(lambda: sandbox.fork_into(child.sandbox)) and self._folder is None:
+                raise BashwardError(
+                    f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
+                )
+        child.use(Origin).session = parent
+        ledger = Ledger.of(child.sandbox)
+        if is_on_host(sandbox):
+            ledger.original, ledger.base = sandbox.spec.workspace, base
+        else:
+            ledger.inherit(Ledger.of(sandbox))
         return child, state
 
-    try:
-        async with undoing:
-            child, state = await session.in_turn(call, copy)
-            # Out of the first tool's turn, so that many forks can start at once.
-            await child.in_turn(call, lambda: _continue_from(session, child, call, state))
-            undoing.pop_all()
-        return child
-    except Interrupted:
-        raise BashwardError("the fork was interrupted") from None
-    except BashwardError:
-        raise
-    except OSError as error:
-        raise BashwardError(f"cannot fork to {directory or 'a temporary folder'}: {error.strerror}") from None
+    async def _start(self, child: Session, call: Call, state: _State) -> None:
+        await child.prepare(call)
+        if is_on_host(child.sandbox):
+            await call.wait(
+                lambda: Ledger.of(child.sandbox).note_repositories(child.sandbox, self._repositories)
+            )
+        await _continue_from(self._parent, child, state)
+        gate, workspace = child.gate, child.sandbox.workspace
+        if self._keeps_policy:  # with the rules that the user has allowed since the start
+            gate.fresh_policy = self._parent.gate.fresh_policy.moved(workspace)
+        gate.policy = gate.fresh_policy.knowing(state.policy)
+
+    def _copy_files(self, loop: asyncio.AbstractEventLoop, pulse: Pulse) -> dict[str, Version]:
+        """All but hidden files, sockets and devices. Returns what the originals held. Blocks."""
+        sandbox = self._parent.sandbox
+        inside, on_host = sandbox.workspace, is_on_host(sandbox)
+        folder, self._remove = _make_folder(self._directory, sandbox.spec.workspace)
+        self._folder, rules, links = folder, Rules(sandbox.spec), {}
+
+        def refuse(path: str, stamp: Stamp) -> str | None:
+            is_special = stat.S_IFMT(stamp[0]) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
+            if split(path)[1] == ".git":
+                self._repositories.append(split(path)[0])
+            return "" if is_special or rules.against_reading(sandbox.spec.workspace / path, stamp) else None
+
+        def relink(path: str, text: str) -> str:
+            """A link into the workspace comes to lead into the copy."""
+            links[path] = text
+            is_moved = inside == str(sandbox.spec.workspace) and f"{text}/".startswith(f"{inside}/")
+            return str(folder) + text.removeprefix(inside) if is_moved else text
+
+        source = HostTree(sandbox.spec.workspace) if on_host else SandboxTree(sandbox, loop, pulse=pulse)
+        with contextlib.closing(source), contextlib.closing(HostTree(folder, keep_times=True)) as target:
+            copier = Copier(source, pulse, relink)
+            copier.walk(refuse)
+            if failed := target.apply(copier.actions(copier.stamps, exact=True)) | copier.left_out:
+                raise BashwardError(f"cannot copy {format_paths(failed)}: {next(iter(failed.values()))}")
+        if on_host:
+            _detach_worktree(sandbox.spec.workspace, folder, pulse)
+        return copier.copied | {path: copier.copied[path]._replace(ref=text) for path, text in links.items()}
+
+
+def is_on_host(sandbox: Sandbox) -> bool:
+    return sandbox.traits.files in ("host", "mounted")
 
 
 def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tuple[Path, Callable[[], None]]:
@@ -139,32 +240,47 @@ def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tupl
     return folder, empty
 
 
-async def _copy(session: Session, call: Call, folder: Path) -> None:
-    sandbox = session.sandbox
-    tree, on_host = tree_of(sandbox, in_use=False), is_on_host(sandbox)
-    places = (
-        sandbox.workspace,
-        str(folder) if sandbox.workspace == str(sandbox.spec.workspace) else sandbox.workspace,
-    )
+def _detach_worktree(source: Path, target: Path, pulse: Pulse) -> None:
+    """Give the copy of a linked worktree a repository of its own, in place of a pointer to the original's."""
+    repository = find_repository(source)
+    if not repository or (checkout := repository.checkouts[0]).own == checkout.common:
+        return
+    (records := target / ".git").unlink()
+    records.mkdir()
+    with (
+        contextlib.closing(HostTree(checkout.common)) as shared,
+        contextlib.closing(HostTree(checkout.own)) as own,
+        contextlib.closing(HostTree(records, keep_times=True)) as copy,
+    ):
+        copier = Copier(shared, pulse)
+        # These are the main worktree's.
+        copier.walk(
+            lambda path, stamp: "" if path in ("index", "worktrees") or stat.S_ISSOCK(stamp[0]) else None
+        )
+        failed, actions = copy.apply(copier.actions(copier.stamps, exact=True)), []
+        for tree, name in (own, "HEAD"), (own, "index"), (shared, "config"):
+            if stamp := tree.stat(name):
+                content = b"".join(tree.stream(name))
+                content = _ELSEWHERE.sub(b"", content) if name == "config" else content
+                actions.append(Action("file", name, stamp, content=[content]))
+        if failed := failed | copy.apply(actions):
+            raise BashwardError(f"cannot copy the repository: {format_paths(failed.values())}")
 
-    def pulse() -> None:
-        if call.interrupted:
-            raise Interrupted
 
-    def copy() -> None:
-        with contextlib.closing(tree):
-            copy_tree(tree, folder, hidden := Hidden(sandbox.spec, on_host), places, pulse)
-        if on_host:
-            detach_worktree(sandbox.spec.workspace, folder, hidden, pulse)
-
-    await aside(copy)
-
-
-def _settings(config: Config) -> Config:
-    """The host's ports that the first tool forwards are taken."""
-    if not config.network.forward:
-        return config
-    return config.model_copy(update={"network": config.network.model_copy(update={"forward": ()})})
+def _settings(own: Config, given: Config | None) -> Config:
+    """A `given` config brings its limits, network, policy and variables, and each section that it changes."""
+    if given is None or given is own:
+        return with_values(own, {"network.forward": ()})  # The first tool has those ports of the host.
+    if not isinstance(given, Config):
+        raise BashwardError(f"config must be a Config, such as Config.load(path), not {given!r:.80}")
+    defaults = dict(Config())
+    sections = {name: each for name, each in given if name in _ALWAYS_GIVEN or each != defaults[name]}
+    config = guarding(own.model_copy(update=sections), *guarded_files(given))
+    for key in _NEVER_GIVEN:
+        if (value := getattr(own.sandbox, key, None)) != getattr(config.sandbox, key, None):
+            raise ConfigError(f"sandbox.{key}: a fork goes on from the same files, so it must stay {value!r}")
+    ports = tuple(each for each in config.network.forward if each not in own.network.forward)
+    return with_values(config, {"network.forward": ports})
 
 
 async def _state_of(session: Session) -> _State:
@@ -180,13 +296,15 @@ async def _state_of(session: Session) -> _State:
     return _State(declarations, session.environment(), session.directory, session.gate.policy)
 
 
-async def _continue_from(parent: Session, child: Session, call: Call, state: _State) -> None:
-    await child.prepare(call)
+async def _continue_from(parent: Session, child: Session, state: _State) -> None:
     own = child.environment()
+    differing = {name for name in own.keys() | state.given.keys() if own.get(name) != state.given.get(name)}
     # What names the first sandbox's workspace, home or proxy must name the second one's.
-    swaps = {
-        old: own[name] for name, old in state.given.items() if own.get(name, old) != old and len(old) > 3
-    }
+    of_sandbox = parent.sandbox.environment().keys() & child.sandbox.environment().keys()
+    of_sandbox -= {*parent.config.env.set, *child.config.env.set}
+    swaps = {state.given[name]: own[name] for name in differing & of_sandbox if len(state.given[name]) > 3}
+    # Where the two configs give different values, the fork's own stands.
+    configured = differing - of_sandbox
     swaps[parent.sandbox.workspace] = child.sandbox.workspace
     known = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))
 
@@ -196,7 +314,9 @@ async def _continue_from(parent: Session, child: Session, call: Call, state: _St
 
         return re.sub(rf"(?<![\w./-])(?:{known})(?![\w.-])", swap, text)
 
-    lines = [f"builtin unset -v {name}" for name in state.given if name not in state.declarations]
+    lines = [
+        f"builtin unset -v {name}" for name in state.given.keys() - state.declarations.keys() - configured
+    ]
     lines += [
         f"builtin cd -- {shlex.quote(moved(state.directory, quoted=False))}",
         "builtin shopt -s extglob",
@@ -205,8 +325,6 @@ async def _continue_from(parent: Session, child: Session, call: Call, state: _St
     lines += [
         f"\\builtin eval {shlex.quote(moved(text))}"
         for name, text in state.declarations.items()
-        if not _BASHS_OWN.fullmatch(name)
+        if not _BASHS_OWN.fullmatch(name) and name not in configured
     ]
     await child.shell.run("\n".join([*lines, "((1))"]), lambda data: None)
-    child.gate.fresh_policy = parent.gate.fresh_policy.moved(child.sandbox.workspace)
-    child.gate.policy = state.policy.moved(child.sandbox.workspace)

@@ -7,8 +7,10 @@ import tracemalloc
 import pytest
 
 from bashward.errors import SandboxError
-from bashward.files.transfer import download, upload
-from bashward.files.transfer.helper import PIECE, Helper
+from bashward.files.destination import NEWER
+from bashward.files.helper import Helper
+from bashward.files.tree import PIECE
+from bashward.guards.transfers import download, upload
 from tests.support.transfer import fill, picture
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +28,7 @@ async def test_thousands_of_files_take_few_processes(sandbox, tmp_path, monkeypa
 
 async def test_a_large_file_is_never_held_whole(sandbox, tmp_path):
     with open(tmp_path / "large", "wb") as file:
-        file.truncate(48 << 20)
+        file.write(b"x" * (48 << 20))
     tracemalloc.start()
     try:
         await upload(sandbox, tmp_path / "large", "large")
@@ -47,10 +49,66 @@ async def test_folders_merge_and_nothing_is_deleted(sandbox, workspace, there):
         "new": "new",
         "both": "there",
     }
-    fill(there, {"sub/both": "later", "sub/mine": "mine"})
+    fill(workspace, {"sub/both": "later"})
+    fill(there, {"sub/mine": "mine"})
     await download(sandbox, ".", there)
     assert sorted(os.listdir(there / "sub")) == ["both", "mine", "new", "old"]
-    assert (there / "sub/both").read_text() == "there"
+    assert (there / "sub/both").read_text() == "later"
+
+
+async def test_a_download_spares_what_the_user_edited_since_it_last_crossed(sandbox, workspace, there):
+    fill(there, {"sent": "one", "fetched": "one"})
+    await upload(sandbox, there, ".")
+    fill(there, {"sent": "the user's"})
+    fill(workspace, {"sent": "two", "fetched": "two"})
+    assert await download(sandbox, ".", there) == {"sent": NEWER}
+    fill(there, {"fetched": "the user's"})
+    fill(workspace, {"fetched": "three"})
+    with pytest.raises(SandboxError, match="newer version of it; force"):
+        await download(sandbox, "fetched", there / "fetched")
+    assert [(there / name).read_text() for name in ("sent", "fetched")] == ["the user's"] * 2
+    assert await download(sandbox, ".", there, force=True) == {}
+    assert picture(there) == picture(workspace)
+
+
+async def test_of_two_files_that_never_crossed_the_later_one_stays(sandbox, workspace, there):
+    fill(workspace, dict.fromkeys(["older", "newer", "empty"], "sandbox"))
+    fill(there, {"older": "host", "newer": "host", "empty": ""})
+    for name, time in {"older": 1, "newer": 4e9, "empty": 4e9}.items():
+        os.utime(there / name, (time, time))
+    assert await download(sandbox, ".", there) == {"newer": NEWER}
+    assert [(there / name).read_text() for name in ("older", "newer", "empty")] == [
+        "sandbox",
+        "host",
+        "sandbox",
+    ]
+
+
+async def test_a_file_that_the_user_saves_during_its_download_stays(sandbox, workspace, there, monkeypatch):
+    fill(workspace, {"file": b"x" * 2 * PIECE})
+    ask = Helper.ask
+
+    def save_meanwhile(helper, verb, *arguments, **more):
+        if verb == "read_part" and arguments[2] != b"0":
+            fill(there, {"file": "the user's"})
+        return ask(helper, verb, *arguments, **more)
+
+    monkeypatch.setattr(Helper, "ask", save_meanwhile)
+    assert await download(sandbox, ".", there) == {"file": NEWER}
+    assert {path.name: path.read_text() for path in there.iterdir()} == {"file": "the user's"}
+
+
+async def test_holes_stay_holes_in_both_directions(sandbox, workspace, there, tmp_path):
+    with open(there / "sparse", "wb") as file:
+        for offset in (100, 3 * PIECE - 1, 5 * PIECE + 70_000):
+            file.seek(offset)
+            file.write(b"data")
+        file.truncate(9 * PIECE)
+    await upload(sandbox, there, ".")
+    await download(sandbox, ".", tmp_path / "back")
+    for copy in (workspace / "sparse", tmp_path / "back/sparse"):
+        assert copy.read_bytes() == (there / "sparse").read_bytes()
+        assert copy.stat().st_blocks * 512 < PIECE // 4
 
 
 async def test_an_upload_keeps_which_file_is_newer(sandbox, workspace, there):
@@ -69,19 +127,20 @@ async def test_a_download_leaves_an_unchanged_file_untouched(sandbox, workspace,
     assert (workspace / "changed").read_text() == "abd"
 
 
-@pytest.mark.parametrize(("direction", "step"), [(upload, "append"), (download, "read_piece")])
+@pytest.mark.parametrize(("direction", "step"), [(upload, "write_part"), (download, "read_part")])
 async def test_a_cancelled_copy_leaves_the_old_file_and_no_litter(
     sandbox, workspace, there, monkeypatch, direction, step
 ):
-    fill(there, {"file": b"x" * 3 * PIECE})
     fill(workspace, {"file": "old"})
+    fill(there, {"file": b"x" * 9 * PIECE})
     steps, ask = [], Helper.ask
 
-    def cancel_at_second_piece(*args, **kwargs):
+    async def cancel_at_second_piece(*args, **kwargs):
         steps.append(args[1])
         if steps.count(step) == 2:
             copy.cancel()
-        return ask(*args, **kwargs)
+            await asyncio.Event().wait()
+        return await ask(*args, **kwargs)
 
     monkeypatch.setattr(Helper, "ask", cancel_at_second_piece)
     paths = (there, str(workspace)) if direction is upload else (str(there), workspace)
@@ -96,7 +155,7 @@ async def test_files_that_change_after_the_listing_are_not_mixed_up(sandbox, wor
     ask = Helper.ask
 
     def change_first(*args, **kwargs):
-        if args[1] == "read_files":
+        if args[1] == "read_many":
             fill(there, {"a": "AAAA", "b": "BB"})
         return ask(*args, **kwargs)
 

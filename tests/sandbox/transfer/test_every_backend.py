@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bashward import BashwardError
-from bashward.files.transfer.helper import PIECE
+from bashward.files.tree import PIECE
 from tests.support.backends import BACKENDS
 from tests.support.transfer import fill, picture
 

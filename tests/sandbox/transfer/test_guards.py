@@ -8,9 +8,9 @@ import pytest
 
 from bashward.config import Config
 from bashward.errors import SandboxError
-from bashward.files.transfer import download, upload
-from bashward.files.transfer.helper import Helper
-from bashward.files.transfer.rules import GIT, HIDDEN, PRIVATE
+from bashward.files.helper import Helper
+from bashward.guards.copy_rules import GIT, HIDDEN, PRIVATE
+from bashward.guards.transfers import download, upload
 from bashward.sandbox import SandboxSpec
 from tests.support.transfer import fill, picture, started
 
@@ -38,13 +38,13 @@ async def test_hidden_and_private_files_are_not_uploaded_under_any_name(workspac
         workspace,
         {".env": Path("real"), "real": "secret", "a/b/k.pem": "key", "log": "log", ".env.example": "ok"},
     )
-    fill(workspace, {"build/x": "skipped", "etc": Path("/etc")})
+    fill(workspace, {"etc": Path("/etc")})
     os.link(workspace / "real", workspace / "twin")
     os.mkfifo(workspace / "pipe")
     async with started(workspace) as sandbox:
         config = Config(sandbox={"hide": [".env", "**/*.pem"]})
         sandbox.spec = SandboxSpec(config, workspace, (workspace / "log",), sandbox.spec.report)
-        left_out = await upload(sandbox, workspace, str(there), skip=lambda path: path.name == "build")
+        left_out = await upload(sandbox, workspace, str(there))
         with pytest.raises(SandboxError, match=r"hidden by sandbox\.hide"):
             await upload(sandbox, workspace / "twin", "copy")
     assert left_out == {
@@ -124,19 +124,19 @@ async def test_nothing_is_written_through_a_link_that_is_already_there(sandbox, 
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"file": "mine"}
 
 
-@pytest.mark.parametrize("name", ["../escaped", "..", "/etc/escaped", "a/b"])
+@pytest.mark.parametrize("name", ["../escaped", "..", "/escaped", "a/../../b"])
 async def test_a_listing_that_lies_is_refused(sandbox, workspace, there, monkeypatch, name):
     ask = Helper.ask
 
-    async def lie(helper, action, *arguments):
-        if action == "list_folders":
-            return b"81a4 0 1 now\0%s\0" % os.fsencode(os.path.join(there, name))
-        return await ask(helper, action, *arguments)
+    async def lie(helper, verb, *arguments, **more):
+        if verb == "list_once":
+            return b"-rw-r--r-- 0 1.0 1.0 1 1 0 0 ./%s\0" % os.fsencode(name)
+        return await ask(helper, verb, *arguments, **more)
 
     monkeypatch.setattr(Helper, "ask", lie)
     with pytest.raises(SandboxError, match="malformed"):
         await download(sandbox, str(there), workspace / "target")
-    assert sorted(picture(workspace)) == ["target"]
+    assert picture(workspace) == {}
 
 
 async def test_a_download_brings_no_special_file_or_dangerous_mode(sandbox, workspace, there):

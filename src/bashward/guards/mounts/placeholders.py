@@ -6,6 +6,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from bashward.files.host_tree import open_folder
+
 
 class Placeholders:
     """Empty files and folders, made where an absent path must be protected, since a mount needs a target."""
@@ -43,11 +45,8 @@ class Placeholders:
 @contextlib.contextmanager
 def parent_of(path: Path) -> Iterator[int]:
     """The folder of a resolved path, open and, if it is ours, writable: commands could make it so too."""
-    folder = os.open("/", os.O_PATH)
+    folder = open_folder(path.parent)
     try:
-        for name in path.parent.parts[1:]:
-            above, folder = folder, os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder)
-            os.close(above)
         status, itself = os.fstat(folder), f"/proc/self/fd/{folder}"
         locked = status.st_uid == os.geteuid() and status.st_mode & 0o300 != 0o300
         if locked:

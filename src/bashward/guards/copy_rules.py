@@ -1,10 +1,9 @@
-"""Which host paths a transfer may not read, and which it may not write.
+"""Which host paths a copy into or out of a sandbox may not read, and which it may not write.
 
 Names are compared as the most lenient file system would, since `.GIT/Config` is `.git/config` on a Mac.
 """
 
 import contextlib
-import errno
 import os
 import re
 import stat
@@ -12,22 +11,16 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from bashward.errors import SandboxError, with_cause
+from bashward.files.entries import Stamp
 from bashward.files.hidden import HiddenPaths
 from bashward.files.repository import config_files, find_repository, hook_paths
+from bashward.files.tree import MAX_PATH
 from bashward.guards.mounts.plan import find_hidden, trace
 from bashward.sandbox.protocol import SandboxSpec
 
 HIDDEN = "it is hidden by sandbox.hide"
 PRIVATE = "it is one of bashward's own files"
 GIT = "git could take settings or programs from it, and sandbox.protect_git is on"
-_CAUSES = {
-    **dict.fromkeys((HIDDEN, PRIVATE, GIT), errno.EACCES),
-    **dict.fromkeys(
-        ("the target names a folder", "the target is a folder", "overwrite directory"), errno.EISDIR
-    ),
-    **dict.fromkeys(("overwrite non-directory", ": File exists"), errno.ENOTDIR),
-}
 
 # What a repository records. All else in it is left alone, since git has many ways to name a program:
 # hooks, config, commondir, a rebase's list of steps.
@@ -40,12 +33,11 @@ _GIT_MAKINGS = frozenset({"head", "objects", "refs", "commondir", "config", "con
 _Key = tuple[str, ...]
 
 
-def failure(doing: str, error: Exception) -> SandboxError:
-    """Why a whole transfer failed, as an error that is also the usual OSError where there is one."""
-    if isinstance(error, OSError) and error.strerror:
-        return with_cause(f"{doing}: {error.strerror}", error.errno)
-    number = next((number for words, number in _CAUSES.items() if words in str(error)), None)
-    return with_cause(f"{doing}: {error}", number)
+def against_copying(path: str, stamp: Stamp) -> str | None:
+    """Why no transfer takes this, in either direction."""
+    if stat.S_IFMT(stamp[0]) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+        return "it is a socket, a pipe or a device"
+    return f"its path is longer than {MAX_PATH} bytes" if len(os.fsencode(path)) > MAX_PATH else None
 
 
 def fold(name: str) -> str:
@@ -59,37 +51,6 @@ def _key(path: Path) -> _Key:
     return tuple(map(fold, path.parts))
 
 
-def resolve(path: Path, workspace: Path) -> Path:
-    """`path` without links. Commands make links in the workspace, so none there may lead out of it."""
-    named = Path(os.path.abspath(path.expanduser()))
-    real = Path(os.path.realpath(named))
-    entered = any(Path(os.path.realpath(parent)).is_relative_to(workspace) for parent in named.parents)
-    if entered and not real.is_relative_to(workspace):
-        raise SandboxError(
-            f"a link leads {str(path)!r} out of the workspace; name {str(real)!r} if you mean it"
-        )
-    return real
-
-
-def open_folder(folder: Path, base: Path, *, create: bool = False) -> int:
-    """A descriptor for `folder`, reached without following any link below `base`."""
-    if not folder.is_relative_to(base):
-        if create:
-            folder.mkdir(parents=True, exist_ok=True)
-        base = folder
-    descriptor = os.open(base, os.O_RDONLY | os.O_DIRECTORY)
-    for name in folder.relative_to(base).parts:
-        parent = descriptor
-        try:
-            if create:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=parent)
-            descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-        finally:
-            os.close(parent)
-    return descriptor
-
-
 class Rules:
     """Takes absolute paths whose folders are resolved. Each `against_` gives a reason to refuse, or None."""
 
@@ -99,7 +60,7 @@ class Rules:
         self._workspace = _key(spec.workspace)
         self._hidden = HiddenPaths(spec, fold)
         self._secret: dict[_Key, str] = {}
-        self._inodes: dict[tuple[int, int], str] = {}
+        self._inodes: dict[tuple[int, int, int], str] = {}
         self._git_sources: dict[_Key, str] = {}
         self._ways: dict[_Key, str] = {}
         """The folders and links that lead to something guarded."""
@@ -131,11 +92,11 @@ class Rules:
         self._guard(path, self._secret, reason)
         with contextlib.suppress(OSError):
             found = path.stat()
-            self._inodes[found.st_dev, found.st_ino] = reason
+            self._inodes[found.st_ino, found.st_size, found.st_mtime_ns] = reason
 
-    def against_reading(self, path: Path, found: os.stat_result) -> str | None:
-        by_another_name = self._inodes.get((found.st_dev, found.st_ino))
-        return by_another_name or self._against_touching(_key(path), stat.S_ISDIR(found.st_mode))
+    def against_reading(self, path: Path, stamp: Stamp) -> str | None:
+        by_another_name = self._inodes.get((stamp[4], stamp[1], stamp[2]))
+        return by_another_name or self._against_touching(_key(path), stat.S_ISDIR(stamp[0]))
 
     def against_writing(self, path: Path, *, folder: bool) -> str | None:
         key = _key(path)

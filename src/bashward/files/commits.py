@@ -1,0 +1,144 @@
+"""Bringing the commits that were made in a copy of a repository to the original.
+
+The copy is not trusted, so only the sandbox's git reads it. The host's git checks the pack that comes from
+there, and moves each reference from the value that it expects. No commit of the user's is ever displaced.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from bashward.files.entries import join
+from bashward.files.repository import find_repository
+from bashward.files.sandbox_tree import SandboxTree
+from bashward.host.git import Git, GitError
+
+References = dict[str, str]
+"""Each branch's, tag's and note's object. HEAD has a commit or a branch's name, and "stash X" has X."""
+
+_KINDS = ("refs/heads", "refs/tags", "refs/notes")
+_ID = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
+_LINE = re.compile(rf"(?m)^(HEAD|stash|refs/(?:heads|tags|notes)/[^\0- ]+) ({_ID}|refs/heads/[^\0- ]+)$")
+_REASON = "bashward: applied from a copy"
+
+
+def references_in(tree: SandboxTree, top: str) -> References:
+    """Of the repository in that folder of the sandbox. Empty if git cannot read it, or there is no git."""
+    found = _LINE.findall(os.fsdecode(tree.ask_git("references", top)))
+    return {
+        f"stash {value}" if name == "stash" else name: value
+        for name, value in found
+        if name == "HEAD" or not value.startswith("refs/")
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class Commits:
+    """What is new in the copy of one repository. Every method blocks."""
+
+    top: str
+    base: References
+    theirs: References
+    pack: bytes
+
+    @classmethod
+    def fetch(cls, tree: SandboxTree, top: str, base: References) -> "Commits | None":
+        theirs = references_in(tree, top)
+        if all(base.get(name) == value for name, value in theirs.items()):
+            return None
+        revisions = [*_objects(theirs), *(f"^{each}" for each in _objects(base))]
+        return cls(top, base, theirs, tree.ask_git("pack_commits", top, "\n".join(revisions)))
+
+    def bundle(self) -> bytes:
+        """A file from which `git fetch` in the original can take them."""
+        tips = {
+            self._aside(name): value for name, value in self._new().items() if value in _objects(self.theirs)
+        }
+        is_sha256 = any(len(value) == 64 for value in tips.values())
+        lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
+        lines += [f"{value} {name}" for name, value in tips.items()]
+        return os.fsencode("\n".join([*lines, "", ""])) + self.pack
+
+    def bring_to(self, workspace: Path) -> list[str]:
+        """Returns a sentence for each reference whose commits had to go on a new branch. Raises GitError."""
+        if not (repository := find_repository(workspace / self.top)):
+            raise GitError(f"{join(self.top, '.git')} is gone")
+        git = Git(repository.checkouts[0].own, workspace / self.top)
+        if self.pack[8:12] != bytes(4):  # the number of objects
+            git.run("index-pack", "--stdin", "--strict", stdin=self.pack)
+        ours, checked_out = _references_of(git)
+        new = {name: value for name, value in self._new().items() if ours.get(name) != value}
+        stashes = [new.pop(name) for name in [*new] if name.startswith("stash ")]
+        switch = self._index_switch(git, ours)
+        movable = {ours["HEAD"]} if switch else set()
+        head = new.pop("HEAD", None)
+        held = [
+            name for name in new if ours.get(name) != self.base.get(name) or name in checked_out - movable
+        ]
+        if self.theirs.get("HEAD") in held:
+            switch = None
+            held += [name for name in new if name in movable and name not in held]
+        if head and not switch and not head.startswith("refs/"):
+            new["HEAD"], held = head, [*held, "HEAD"]
+        updates = [f"update {self._aside(name)} {new[name]}" for name in held]
+        updates += [
+            f"update {name} {value} {ours.get(name, '0' * len(value))}"
+            for name, value in new.items()
+            if name not in held
+        ]
+        git.lines("update-ref", "-m", _REASON, "--stdin", stdin=updates)
+        if switch:
+            git.run("read-tree", "-m", "-i", *switch)
+            if head and head.startswith("refs/"):
+                git.run("symbolic-ref", "-m", _REASON, "HEAD", head)
+            elif head:
+                git.run("update-ref", "-m", _REASON, "--no-deref", "HEAD", head)
+        for stash in reversed(stashes):
+            subject = git.text("rev-list", "-1", "--format=%s", stash).partition("\n")[2]
+            git.run("update-ref", "--create-reflog", "-m", subject or _REASON, "refs/stash", stash)
+        place = f" of {self.top}" if self.top else ""
+        return [
+            f"{_short(name)}{place} has changed or is in use in the original, so the copy's commits are "
+            f"on the branch {_short(self._aside(name))}"
+            for name in held
+        ]
+
+    def _new(self) -> References:
+        return {name: value for name, value in self.theirs.items() if self.base.get(name) != value}
+
+    def _aside(self, name: str) -> str:
+        return f"refs/heads/bashward/{_short(name).partition(' ')[0]}-{self.theirs[name][:8]}"
+
+    def _index_switch(self, git: Git, ours: References) -> tuple[str, str] | None:
+        """The commits between which the original's index can follow the copy's HEAD, if it can."""
+        if (ours["HEAD"], _head_commit(ours)) != (self.base.get("HEAD"), _head_commit(self.base)):
+            return None
+        nothing = git.text("hash-object", "-t", "tree", "--stdin")
+        switch = _head_commit(ours) or nothing, _head_commit(self.theirs) or nothing
+        try:
+            git.run("read-tree", "-m", "-i", "-n", *switch)
+        except GitError:  # the user has staged other changes to those files, or is merging
+            return None
+        return switch
+
+
+def _references_of(git: Git) -> tuple[References, set[str]]:
+    """Also the branches that some worktree has checked out."""
+    lines = git.lines("for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", *_KINDS)
+    rows = [line.split(" ", 2) for line in lines if line.startswith("refs/")]
+    head = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1)) or git.text("rev-parse", "HEAD")
+    return {row[0]: row[1] for row in rows} | {"HEAD": head}, {head, *(row[0] for row in rows if row[2])}
+
+
+def _head_commit(references: References) -> str | None:
+    head = references.get("HEAD", "")
+    return references.get(head) if head.startswith("refs/") else head
+
+
+def _objects(references: References) -> set[str]:
+    return {value for value in references.values() if not value.startswith("refs/")}
+
+
+def _short(name: str) -> str:
+    return name.split("/", 2)[-1]

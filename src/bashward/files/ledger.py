@@ -1,0 +1,72 @@
+"""What the host's files held when they last crossed to or from a sandbox. It tells whose change is whose."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Collection
+from pathlib import Path
+
+from bashward.files.commits import References, references_in
+from bashward.files.copying import Version, off_loop
+from bashward.files.entries import parents
+from bashward.files.sandbox_tree import SandboxTree
+from bashward.files.tree import Pulse
+from bashward.sandbox import Sandbox
+
+_ledgers: "weakref.WeakKeyDictionary[Sandbox, Ledger]" = weakref.WeakKeyDictionary()
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.original: Path | None = None
+        """The host's folder of which the sandbox's workspace is a copy, if it is one."""
+        self.base: dict[str, Version] = {}
+        """Each path in that folder, as it was when both sides last agreed on it."""
+        self.repositories: dict[str, References] = {}
+        """In the same way, the HEAD and references of each repository in it."""
+        self._others: dict[str, Version] = {}
+        """By absolute path on the host."""
+
+    @staticmethod
+    def of(sandbox: Sandbox) -> "Ledger":
+        return _ledgers.setdefault(sandbox, Ledger())
+
+    def begin(self, original: Path) -> None:
+        """Before the files are copied."""
+        self.original, self.base, self.repositories = original, {}, {}
+
+    def inherit(self, other: "Ledger") -> None:
+        """For a copy of a copy, whose changes go to the same original."""
+        self.original, self.base, self.repositories = other.original, {**other.base}, {**other.repositories}
+
+    async def note_repositories(self, sandbox: Sandbox, tops: Collection[str]) -> None:
+        """Before any command runs. They are read in the copy, since the original's may have moved on."""
+        loop = asyncio.get_running_loop()
+
+        def read(pulse: Pulse) -> dict[str, References]:
+            with contextlib.closing(SandboxTree(sandbox, loop, pulse=pulse)) as tree:
+                return {top: references_in(tree, top) for top in tops}
+
+        self.repositories = await off_loop(read) if tops else {}
+
+    def forget(self, paths: Collection[str]) -> None:
+        """The copy never got these paths or what lies in them, so it has not deleted them."""
+        for path in [*self.base] if paths else ():
+            if path in paths or any(folder in paths for folder in parents(path)):
+                del self.base[path]
+
+    def counterpart(self, host: str, inside: str, workspace: str) -> str | None:
+        """If the sandbox's path `inside` is the copy of the path `host`: its name in `base`."""
+        path = host.removeprefix(f"{self.original}/")
+        return path if self.original and path != host and inside == f"{workspace}/{path}" else None
+
+    def last_seen(self, host: str) -> Version | None:
+        return self._others.get(host) or self.base.get(host.removeprefix(f"{self.original}/"))
+
+    def note(self, host: str, inside: str, workspace: str, version: Version) -> None:
+        """The two paths have just been made the same."""
+        if path := self.counterpart(host, inside, workspace):
+            self.base[path] = version
+            self._others.pop(host, None)
+        else:
+            self._others[host] = version

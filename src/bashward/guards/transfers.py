@@ -1,0 +1,289 @@
+"""Uploads and downloads: the copier between a host's tree and a sandbox's, within the rules.
+
+In both directions `target` is the name that the copy gets, folders merge, nothing is deleted, and a file
+arrives whole or not at all. Each returns what it left out: the path within `source`, and why.
+"""
+
+import asyncio
+import contextlib
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from bashward.errors import SandboxError, with_cause
+from bashward.files.copying import Copier, Version, off_loop
+from bashward.files.destination import NEWER, Destination
+from bashward.files.entries import Stamp, parents, split, stamp_of
+from bashward.files.host_tree import HostTree, open_folder
+from bashward.files.ledger import Ledger
+from bashward.files.sandbox_tree import SandboxTree
+from bashward.files.tree import Action, Pulse
+from bashward.guards.copy_rules import GIT, HIDDEN, PRIVATE, Rules, against_copying
+from bashward.guards.mounts.ownership import BORROWER
+from bashward.sandbox import Sandbox
+
+_OUTSIDE = "it is a link that leads outside the target"
+_CAUSES = {
+    **dict.fromkeys((HIDDEN, PRIVATE, GIT), errno.EACCES),
+    **dict.fromkeys(("name the file", "overwrite directory"), errno.EISDIR),
+    **dict.fromkeys(("overwrite non-directory", ": File exists"), errno.ENOTDIR),
+}
+
+
+async def upload(sandbox: Sandbox, source: Path, target: str) -> dict[str, str]:
+    """Copy a host file or folder to `target`, which is absolute or relative to the workspace.
+
+    Hidden files and our own never go. Nothing at `target` changes until all has arrived. Raises SandboxError.
+    """
+    loop = asyncio.get_running_loop()
+    with _explained(f"cannot upload {str(source)!r} to {target!r}"):
+        inside = _inside(sandbox, target)
+        return await off_loop(lambda pulse: _upload(sandbox, loop, pulse, source, inside))
+
+
+async def copy_workspace_in(sandbox: Sandbox) -> dict[str, str]:
+    """Give a new sandbox its copy of the host's workspace, and note the files that `apply` starts from."""
+    ledger, workspace = Ledger.of(sandbox), sandbox.spec.workspace
+    # The workspace of a pod's fork is itself a copy, and its ledger is about the first original.
+    if is_original := ledger.original in (None, workspace):
+        ledger.begin(workspace)
+    left_out = await upload(sandbox, workspace, sandbox.workspace)
+    ledger.forget(left_out)
+    if is_original:
+        tops = [folder for folder, name in map(split, ledger.base) if name == ".git"]
+        await ledger.note_repositories(sandbox, tops)
+    return left_out
+
+
+async def download(sandbox: Sandbox, source: str, target: Path, *, force: bool = False) -> dict[str, str]:
+    """Copy a file or folder from `source`, which is absolute or relative to the workspace, to the host.
+
+    It writes nothing outside `target`, and makes no link that leads out of it. It leaves alone hidden files,
+    our own, what `protect_git` covers, and unless `force` the user's newer edits. Raises SandboxError.
+    """
+    loop = asyncio.get_running_loop()
+
+    def fetch(pulse: Pulse) -> dict[str, str]:
+        with contextlib.closing(SandboxTree(sandbox, loop, strict=True, pulse=pulse)) as tree:
+            return _Download(sandbox, tree, pulse, inside, target).run(force)
+
+    with _explained(f"cannot download {source!r} to {str(target)!r}"):
+        inside = _inside(sandbox, source)
+        return await off_loop(fetch)
+
+
+def _upload(
+    sandbox: Sandbox, loop: asyncio.AbstractEventLoop, pulse: Pulse, source: Path, inside: str
+) -> dict[str, str]:
+    rules, top = Rules(sandbox.spec), _resolve(source, sandbox.spec.workspace)
+    stamp = stamp_of(os.lstat(top))
+    if reason := rules.against_reading(top, stamp) or against_copying("", stamp):
+        raise SandboxError(reason)
+    is_folder = stat.S_ISDIR(stamp[0])
+    place, name = (inside, "") if is_folder else posixpath.split(inside)
+    if not is_folder and name in ("", ".", ".."):
+        example = posixpath.join(inside, top.name)
+        raise SandboxError(f"the target names a folder; name the file, as in {example!r}")
+    with contextlib.closing(HostTree(top if is_folder else top.parent, strict=True)) as tree:
+        copier = Copier(tree, pulse)
+        if is_folder:
+            copier.walk(
+                lambda path, each: rules.against_reading(top / path, each) or against_copying(path, each)
+            )
+        else:
+            copier.stamps[top.name] = stamp
+        copier.limit_to(sandbox.spec.config.limits.disk)
+
+        def actions() -> Iterator[Action]:
+            for action in copier.actions(copier.stamps):
+                yield replace(action, path=name) if name else action
+            if copier.left_out and not is_folder:
+                raise SandboxError(copier.left_out[top.name])
+
+        SandboxTree(sandbox, loop, pulse=pulse).add(place, actions())
+    ledger, inside = Ledger.of(sandbox), posixpath.normpath(inside)
+    for path, version in copier.copied.items():
+        suffix = f"/{path}" if is_folder else ""
+        ledger.note(f"{top}{suffix}", inside + suffix, sandbox.workspace, version)
+    return copier.left_out
+
+
+class _Download:
+    """Paths are relative to the source folder, or for one file they are its name. Every method blocks."""
+
+    def __init__(self, sandbox: Sandbox, tree: SandboxTree, pulse: Pulse, source: str, target: Path) -> None:
+        self._sandbox, self._pulse, self._ledger = sandbox, pulse, Ledger.of(sandbox)
+        self._source, self._stamp = tree.focus(source)
+        self._target = _resolve(target, sandbox.spec.workspace)
+        self._is_folder = stat.S_ISDIR(self._stamp[0])
+        self._root = self._target if self._is_folder else self._target.parent
+        self._rules = Rules(sandbox.spec)
+        self._copier = Copier(tree, pulse, self._relink)
+
+    def run(self, force: bool) -> dict[str, str]:
+        copier = self._copier
+        self._list()
+        os.close(open_folder(self._root, create=True))
+        host = Destination(self._root, self._pulse, borrower=BORROWER, strict=True)
+        with contextlib.closing(host):
+            wanted, same = self._choose(host, force)
+            try:
+                failed = host.write(self._actions(wanted))
+            finally:
+                failed_links = self._remove_stray_links(host, wanted)
+        left_out = copier.left_out | {self._path_of(name): why for name, why in failed.items()} | failed_links
+        for path, version in (same | copier.copied).items():
+            if path not in left_out:
+                self._ledger.note(*self._places(path), self._sandbox.workspace, version)
+        if left_out and (not self._is_folder or "" in left_out):
+            raise SandboxError(left_out.get("") or next(iter(left_out.values())))
+        return left_out
+
+    def _list(self) -> None:
+        target, rules = self._target, self._rules
+        for parent in target.parents:
+            rules.notice_folder(parent, [target.relative_to(parent).parts[0]])
+        if reason := against_copying("", self._stamp) or rules.against_writing(
+            target, folder=self._is_folder
+        ):
+            raise SandboxError(reason)
+        if self._is_folder:
+            self._copier.walk(self._refuse, lambda folder, names: rules.notice_folder(target / folder, names))
+        elif target.is_dir():
+            raise SandboxError("the target is a folder; name the file to write")
+        else:
+            self._copier.stamps[posixpath.basename(self._source)] = self._stamp
+        self._copier.limit_to(self._sandbox.spec.config.limits.disk)
+
+    def _refuse(self, path: str, stamp: Stamp) -> str | None:
+        place, is_folder = self._target / path, stat.S_ISDIR(stamp[0])
+        if reason := against_copying(path, stamp) or self._rules.against_writing(place, folder=is_folder):
+            return reason
+        if is_folder and (place.is_symlink() or (place.exists() and not place.is_dir())):
+            return "a file or a link on the host has its name"
+        return None
+
+    def _choose(self, host: Destination, force: bool) -> tuple[list[str], dict[str, Version]]:
+        """The paths to fetch, and the versions of those that are the same on both sides."""
+        copier, workspace, base = self._copier, self._sandbox.workspace, self._ledger.base
+        found = host.look([self._name_of(path) for path in copier.stamps])
+        ours = {self._path_of(name): version for name, version in found.items()}
+        names = {path: self._ledger.counterpart(*self._places(path), workspace) for path in copier.stamps}
+        theirs = copier.versions([path for path in copier.stamps if path in ours or names[path] in base])
+        wanted, same = set(), {}
+        for path, stamp in copier.stamps.items():
+            own, other, name = ours.get(path), theirs.get(path), names[path]
+            if own and stat.S_ISDIR(own.mode) and stat.S_ISDIR(stamp[0]):
+                continue
+            if own and own == other:
+                same[path] = own
+                continue
+            if own is None:  # Only a file that is asked for by name comes back after the user removed it.
+                is_newer = self._is_folder and bool(name and other) and base.get(name or "") == other
+            elif name:
+                is_newer = own != base.get(name)
+            elif last := self._ledger.last_seen(self._places(path)[0]):
+                is_newer = own != last
+            else:  # An empty file is nobody's work, and is often made just to receive a download.
+                _, size, mtime = host.stamps[self._name_of(path)][:3]
+                is_newer = size > 0 and mtime > stamp[2] and not stat.S_ISDIR(own.mode)
+            if is_newer and not force:
+                copier.left_out[path] = NEWER
+            else:
+                wanted.add(path)
+        for folder in {folder for path in wanted for folder in parents(path)} - ours.keys():
+            copier.left_out.pop(folder, None)
+            wanted.add(folder)
+        self._keep_repositories_whole(wanted)
+        return [path for path in copier.stamps if path in wanted], same
+
+    def _keep_repositories_whole(self, wanted: set[str]) -> None:
+        """A branch that moved without its index would make the user's next commit revert it."""
+        spared = (f"/{path}" for path, why in self._copier.left_out.items() if why == NEWER)
+        tops = {
+            path.partition("/.git/")[0] for path in spared if "/.git/" in path and "/objects/" not in path
+        }
+        for path in [*wanted] if tops else ():
+            top, is_inside, record = f"/{path}".partition("/.git/")
+            if is_inside and top in tops and "/objects/" not in f"/{record}/":
+                wanted.remove(path)
+                self._copier.left_out[path] = NEWER
+
+    def _actions(self, wanted: list[str]) -> Iterator[Action]:
+        for action in self._copier.actions(wanted):
+            if action.kind == "link" and (reason := self._against_link(action.path, action.other)):
+                self._copier.left_out[action.path] = reason
+            else:
+                yield replace(action, path=self._name_of(action.path))
+
+    def _remove_stray_links(self, host: Destination, wanted: list[str]) -> dict[str, str]:
+        """A link that dangled when it was made may lead anywhere once the later ones are there."""
+        copier = self._copier
+        links = (path for path in wanted if path in copier.copied and stat.S_ISLNK(copier.stamps[path][0]))
+        made = host.tree.targets(path for path in links if path not in copier.left_out)
+        strays = {path: why for path, text in made.items() if (why := self._against_link(path, text))}
+        host.tree.apply(Action("remove", path) for path in strays)
+        return strays
+
+    def _against_link(self, path: str, text: str) -> str | None:
+        steps = [step for step in text.split("/") if step not in ("", ".")]
+        climbs = steps.count("..")
+        # Climbing is safe only at the start, through real folders: after a link, ".." may be anywhere.
+        if text.startswith("/") or ".." in steps[climbs:] or climbs > path.count("/"):
+            return _OUTSIDE
+        place = self._root / path
+        end = Path(os.path.realpath(place.parent / text))
+        return self._rules.against_linking(place, end) if end.is_relative_to(self._root) else _OUTSIDE
+
+    def _relink(self, path: str, text: str) -> str:
+        """`ln -s "$PWD/a" b` means the same file in the copy."""
+        if f"{text}/".startswith(f"{self._source}/"):
+            return posixpath.relpath(text, posixpath.dirname(f"{self._source}/{path}"))
+        return text
+
+    def _name_of(self, path: str) -> str:
+        """In the host's folder."""
+        return path if self._is_folder else self._target.name
+
+    def _path_of(self, name: str) -> str:
+        return name if self._is_folder else posixpath.basename(self._source)
+
+    def _places(self, path: str) -> tuple[str, str]:
+        """Its absolute paths on the host and in the sandbox."""
+        suffix = f"/{path}" if self._is_folder else ""
+        return f"{self._target}{suffix}", self._source + suffix
+
+
+def _inside(sandbox: Sandbox, path: str) -> str:
+    if not path or "\0" in path:
+        raise SandboxError("the path in the sandbox is empty or holds a NUL")
+    return posixpath.join(sandbox.workspace, path)
+
+
+def _resolve(path: Path, workspace: Path) -> Path:
+    """`path` without links. Commands make links in the workspace, so none there may lead out of it."""
+    named = Path(os.path.abspath(path.expanduser()))
+    real = Path(os.path.realpath(named))
+    entered = any(Path(os.path.realpath(parent)).is_relative_to(workspace) for parent in named.parents)
+    if entered and not real.is_relative_to(workspace):
+        raise SandboxError(
+            f"a link leads {str(path)!r} out of the workspace; name {str(real)!r} if you mean it"
+        )
+    return real
+
+
+@contextlib.contextmanager
+def _explained(doing: str) -> Iterator[None]:
+    """Why a whole transfer failed, as an error that is also the usual OSError where there is one."""
+    try:
+        yield
+    except (SandboxError, OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise with_cause(f"{doing}: {error.strerror}", error.errno) from None
+        number = next((number for words, number in _CAUSES.items() if words in str(error)), None)
+        advice = "; force=True overwrites that" if str(error) == NEWER else ""
+        raise with_cause(f"{doing}: {error}{advice}", number) from None

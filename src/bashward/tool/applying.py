@@ -1,0 +1,269 @@
+"""Bringing the changes of a fork or a pod to the workspace of which it has a copy.
+
+The changes are first fetched to a folder of the host. So a sandbox that is lost half way costs the original
+nothing, and changes that conflict can be kept.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import os
+import stat
+import warnings
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bashward.checkpoints.values import Change
+from bashward.editor.files import FileError
+from bashward.editor.locking import locked
+from bashward.errors import BashwardError, BashwardWarning
+from bashward.files.commits import Commits
+from bashward.files.copying import Copier, Version, off_loop
+from bashward.files.destination import Destination
+from bashward.files.entries import Stamp, format_paths, join, parents
+from bashward.files.host_tree import HostTree
+from bashward.files.ledger import Ledger
+from bashward.files.merging import Merge, differing
+from bashward.files.sandbox_tree import SandboxTree
+from bashward.files.tree import Pulse
+from bashward.guards.copy_rules import Rules
+from bashward.guards.mounts.ownership import BORROWER
+from bashward.host.folder import Folder, remove_tree
+from bashward.host.git import GitError
+from bashward.host.workers import cleaner
+from bashward.sandbox import Sandbox, SandboxSpec
+from bashward.sandbox.lost_files import files_intact, require_files
+from bashward.session.call import Call, Interrupted
+from bashward.session.session import Session
+from bashward.tool.forking import Origin, is_on_host
+
+_LABEL = "applying a copy's changes"
+_MOST_NAMED = 20
+
+
+class NotApplied(BashwardError):
+    """The changes were fetched, but did not reach the original, or not all of them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    changes: list[Change]
+    notes: list[str]
+    """What was left out or put elsewhere, a sentence each."""
+
+    def warned(self) -> list[Change]:
+        """Call it on the caller's own stack."""
+        if self.notes:
+            warnings.warn(f"apply: {'; '.join(self.notes)}", BashwardWarning, stacklevel=3)
+        return self.changes
+
+
+async def apply(session: Session, call: Call, force: bool, keep_in: Path | None = None) -> Applied:
+    """The new folder `keep_in` is left with the fetched changes, if any of them could not be applied."""
+
+    async def work() -> Applied:
+        async with contextlib.AsyncExitStack() as held:
+            async with files_intact(session.sandbox):
+                await session.prepare_sandbox(call)
+                await require_files(session.sandbox)
+                origin = session.find(Origin)
+                changes = _Changes(session.sandbox, origin, asyncio.get_running_loop())
+                folder = await held.enter_async_context(_staging(changes, keep_in))
+                if not await call.wait(lambda: off_loop(lambda pulse: changes.fetch(folder, pulse))):
+                    return Applied([], [])
+            return await _write(changes, call, force is True)
+
+    try:
+        return await session.in_turn(call, work)
+    except Interrupted:
+        raise BashwardError("nothing was applied, since it was interrupted") from None
+    except BashwardError:
+        raise
+    except (OSError, FileError) as error:
+        raise BashwardError(
+            f"cannot apply the changes: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+@contextlib.asynccontextmanager
+async def _staging(changes: "_Changes", keep_in: Path | None) -> AsyncIterator[Path]:
+    made: list[Folder] = []
+    try:
+        if keep_in is None:
+            await cleaner.run(lambda: made.append(Folder()))
+        yield keep_in or made[0].path
+    finally:
+        if made:
+            await cleaner.run(made[0].remove)
+        elif keep_in and not changes.is_needed:
+            await cleaner.run(lambda: remove_tree(keep_in) if keep_in.exists() else None)
+
+
+async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
+    """Once the writing has begun it goes to its end, whatever interrupts the call."""
+
+    owner = changes.owner
+
+    async def write() -> Applied:
+        async with locked(changes.spec.workspace, call):
+            return await off_loop(lambda pulse: changes.write(force))
+
+    async def write_for_owner() -> Applied:
+        assert owner
+        await owner.prepare_sandbox(call)
+        applied = await write()
+        if paths := [change.path for change in applied.changes]:
+            owner.notices.add(f"the changes of a fork were applied to {format_paths(paths)}")
+        return applied
+
+    return await (owner.in_turn(call, write_for_owner) if owner and not owner.closed else write())
+
+
+class _Changes:
+    """What a sandbox's copy has changed. `fetch` and `write` block."""
+
+    def __init__(self, sandbox: Sandbox, origin: Origin | None, loop: asyncio.AbstractEventLoop) -> None:
+        self._sandbox, self._loop, self._ledger = sandbox, loop, Ledger.of(sandbox)
+        if (original := self._ledger.original) is None:
+            why = {
+                "own": "it has no workspace on the host",
+                "copied": "its back end did not copy the workspace with `copy_workspace_in`",
+            }.get(sandbox.traits.files, "it works on the workspace itself")
+            raise BashwardError(f"this tool has no changes to apply: {why}")
+        source = origin.session.sandbox if origin else sandbox
+        self.spec: SandboxSpec = dataclasses.replace(source.spec, workspace=original)
+        self._linked_as = source.workspace if is_on_host(source) else str(original)
+        self.owner = origin.session if origin and is_on_host(source) else None
+        """The tool that works on the original, if any. It may be closed."""
+        self.is_needed = False
+        """Whether the fetched files hold work that the original lacks."""
+        self._theirs: dict[str, Version] = {}
+        self._changed: set[str] = set()
+        self._refused: dict[str, str] = {}
+        self._commits: list[Commits] = []
+        self._files = Path()
+
+    def fetch(self, folder: Path, pulse: Pulse) -> bool:
+        """Returns whether there are any changes."""
+        ledger, sandbox = self._ledger, self._sandbox
+        rules, self._files = Rules(self.spec), folder / "files"
+        records = {join(top, ".git") for top in ledger.repositories}
+        base = {
+            path: each for path, each in ledger.base.items() if records.isdisjoint((path, *parents(path)))
+        }
+
+        def refuse(path: str, stamp: Stamp) -> str | None:
+            is_special = stat.S_IFMT(stamp[0]) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+            return "" if path in records or (is_special and path not in base) else None
+
+        with contextlib.ExitStack() as held:
+            inside = held.enter_context(contextlib.closing(SandboxTree(sandbox, self._loop, pulse=pulse)))
+            tree = HostTree(sandbox.spec.workspace) if is_on_host(sandbox) else inside
+            held.callback(tree.close)
+            copier = Copier(tree, pulse, self._relink)
+            copier.walk(refuse, lambda path, names: rules.notice_folder(self.spec.workspace / path, names))
+            theirs = copier.versions(copier.stamps)
+            changed = differing(base, theirs)
+            found = (Commits.fetch(inside, top, then) for top, then in ledger.repositories.items() if then)
+            self._commits = [commits for commits in found if commits]
+            if changed or self._commits:
+                self._stage(copier, changed & theirs.keys())
+        if unread := copier.left_out:  # or they would count as deleted
+            raise BashwardError(f"nothing was applied: cannot read {_with_reasons(unread)}")
+        self._theirs = theirs = theirs | copier.copied
+        for path in changed - (theirs.keys() - copier.copied.keys()):
+            if reason := self._against(rules, path, theirs.get(path) or base.get(path)):
+                # An empty one is a placeholder of the sandbox's own.
+                is_empty = path in theirs and (stat.S_ISDIR(theirs[path].mode) or not copier.stamps[path][1])
+                self._refused[path] = "" if is_empty or base.get(path) == theirs.get(path) else reason
+            else:
+                self._changed.add(path)
+        if not (changed or self._commits):
+            return False
+        deleted = sorted(self._changed & base.keys() - theirs.keys())
+        if deleted:
+            (folder / "deleted.txt").write_bytes(b"".join(os.fsencode(f"{path}\n") for path in deleted))
+        for number, commits in enumerate(self._commits):
+            (folder / f"commits{number or ''}.bundle").write_bytes(commits.bundle())
+        self.is_needed = True
+        return True
+
+    def write(self, force: bool) -> Applied:
+        workspace, ledger = self.spec.workspace, self._ledger
+        if not workspace.is_dir():
+            raise NotApplied(f"nothing was applied: the original workspace, {workspace}, is gone")
+        with (
+            contextlib.closing(Destination(workspace, lambda: None, borrower=BORROWER, strict=False)) as host,
+            contextlib.closing(HostTree(self._files)) as fetched,
+        ):
+            merge = Merge(ledger.base, self._theirs, host.look(_with_parents(self._changed)))
+            merge.plan(self._changed, lambda folder: (host.tree.list(folder) or (["?"],))[0])
+            if merge.blocked or (merge.conflicts and not force):
+                paths = format_paths(
+                    sorted(merge.blocked | (set() if force else merge.conflicts)), _MOST_NAMED
+                )
+                raise NotApplied(f"nothing was applied, because the original's {paths} changed too")
+            copier = Copier(fetched, lambda: None)
+            copier.walk(lambda path, stamp: None)
+            try:
+                failed = host.write(merge.removals())
+                failed |= host.write(
+                    copier.actions([path for path in copier.stamps if merge.steps.get(path)])
+                )
+            except OSError as error:
+                cause = f"{error.strerror}; mend that, and apply again"
+                raise NotApplied(f"the changes were applied only in part: {cause}") from None
+        failed |= copier.left_out
+        for path in self._changed - failed.keys() | self._refused.keys():
+            ledger.base.pop(path, None)
+            if path in self._theirs:
+                ledger.base[path] = self._theirs[path]
+        if failed:
+            raise NotApplied(f"the changes were applied, except to {_with_reasons(failed)}")
+        refused = {path: why for path, why in self._refused.items() if why}
+        notes = [f"left out: {_with_reasons(refused)}"] if refused else []
+        for commits in self._commits:
+            try:
+                notes += commits.bring_to(workspace)
+            except GitError as error:
+                raise NotApplied(f"the files were applied, but not the commits: {error}") from None
+            ledger.repositories[commits.top] = commits.theirs
+        self.is_needed = bool(refused)
+        return Applied(merge.changes(), notes)
+
+    def _stage(self, copier: Copier, paths: set[str]) -> None:
+        self._files.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._files.mkdir()
+        wanted = _with_parents(paths)
+        with contextlib.closing(
+            Destination(self._files, lambda: None, borrower=BORROWER, strict=False)
+        ) as stage:
+            if failed := stage.write(copier.actions([path for path in copier.stamps if path in wanted])):
+                raise OSError(errno.EIO, f"cannot fetch {_with_reasons(failed)}")
+
+    def _against(self, rules: Rules, path: str, version: Version | None) -> str | None:
+        place, mode = self.spec.workspace / path, version.mode if version else 0
+        reason = rules.against_writing(place, folder=stat.S_ISDIR(mode))
+        if version and stat.S_ISLNK(mode) and not reason:
+            return rules.against_linking(place, Path(os.path.realpath(place.parent / version.ref)))
+        return reason
+
+    def _relink(self, path: str, text: str) -> str:
+        """A link into the copy comes to lead into the original."""
+        known, copy = self._ledger.base.get(path), self._sandbox.workspace
+        if f"{text}/".startswith(f"{copy}/") and not (known and known.ref == text):
+            return self._linked_as + text.removeprefix(copy)
+        return text
+
+
+def _with_parents(paths: set[str]) -> set[str]:
+    return paths | {folder for path in paths for folder in parents(path)}
+
+
+def _with_reasons(reasons: dict[str, str]) -> str:
+    return "; ".join(
+        f"{format_paths(sorted(path for path in reasons if reasons[path] == why))} ({why})"
+        for why in sorted(set(reasons.values()))
+    )

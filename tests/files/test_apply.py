@@ -1,0 +1,170 @@
+"""`apply()` brings a copy's changes to the original, and never costs the user their own."""
+
+import os
+import random
+import shutil
+import sqlite3
+
+import pytest
+
+from bashward import BashTool, BashwardError, BashwardWarning
+from tests.support.checkpoints import git, listed, open_tool, picture, ran, repository, write
+
+COMMIT = "git -c user.name=A -c user.email=a@example.com commit -q"
+
+
+@pytest.fixture
+def fork_of(workspace):
+    """A fork whose parent has closed."""
+    forks = []
+
+    def make():
+        with open_tool(workspace) as tool:
+            forks.append(tool.fork())
+        return forks[-1]
+
+    yield make
+    for fork in forks:
+        fork.close()
+
+
+def test_every_kind_of_change_arrives_and_the_users_own_stay(backend, workspace):
+    files = ["edit", "gone", "mode", "old/deep/x", "to_file/x", "to_folder", "users", "touched", "shared/x"]
+    write(workspace, dict.fromkeys(files, "one\n"))
+    with open_tool(workspace, backend) as tool, tool.fork() as fork:
+        ran(fork, "echo two >edit; rm -r gone old to_file to_folder shared; chmod +x mode; touch touched")
+        ran(fork, "echo f >to_file; mkdir -p to_folder empty; echo n >to_folder/$'\\xff\\n'; ln -s edit link")
+        write(workspace, {"users": "mine\n", "touched": "mine\n", "shared/new": "mine\n"})
+        assert listed(fork.apply()) == {
+            **dict.fromkeys(["edit", "mode", "to_file", "to_folder"], "modified"),
+            **dict.fromkeys(["gone", "old/deep/x", "to_file/x", "shared/x"], "deleted"),
+            **dict.fromkeys(["empty", "link", "to_folder/\udcff\n"], "added"),
+        }
+        assert sorted(os.listdir(workspace)) == sorted(
+            ["edit", "empty", "link", "mode", "shared", "to_file", "to_folder", "touched", "users"]
+        )
+        assert [(workspace / name).read_text() for name in ("link", "users", "touched", "shared/new")] == [
+            "two\n",
+            *["mine\n"] * 3,
+        ]
+        assert os.access(workspace / "mode", os.X_OK)
+        assert fork.apply() == []
+        ran(fork, "echo three >edit")
+        assert listed(fork.apply()) == {"edit": "modified"}
+        if tool.config.sandbox.backend != "kubernetes":
+            assert "applied to" in ran(tool, "echo more >>to_file").content
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "named"),
+    [
+        ("echo fork >a", "echo user >a", "a"),
+        ("rm a", "echo user >a", "a"),
+        ("echo fork >a", "rm a", "a"),
+        ("echo fork >new", "echo user >new", "new"),
+        ("echo fork >d/new", "rm -r d; ln -s /tmp d", "d"),
+        ("echo fork >a", "echo user >a-wal", "a-wal"),
+    ],
+)
+def test_a_path_that_both_changed_stops_it_all_unless_forced(workspace, fork_of, theirs, ours, named):
+    write(workspace, {"a": "one\n", "b": "one\n", "d/x": "one\n"})
+    ran(fork := fork_of(), f"{theirs}; echo fork >b")
+    assert os.system(f"cd {workspace} && {ours}") == 0
+    before = picture(workspace)
+    with pytest.raises(BashwardError, match=f"nothing was applied.*original's {named} changed"):
+        fork.apply()
+    assert picture(workspace) == before
+    fork.apply(force=True)
+    assert picture(workspace).get(named) == picture(fork.workspace).get(named)
+    assert (workspace / "b").read_text() == "fork\n"
+
+
+def test_even_force_does_not_put_a_file_over_a_folder_with_the_users_files(workspace, fork_of):
+    write(workspace, {"d/x": "one\n"})
+    ran(fork := fork_of(), "rm -r d; echo fork >d")
+    write(workspace, {"d/.env": "secret"})
+    with pytest.raises(BashwardError, match="original's d changed"):
+        fork.apply(force=True)
+    assert sorted(os.listdir(workspace / "d")) == [".env", "x"]
+
+
+def test_the_same_change_and_caches_are_no_conflict(workspace, fork_of):
+    write(workspace, {"a": "one\n"})
+    ran(fork := fork_of(), "mkdir __pycache__ .c; echo x | tee a b __pycache__/m.pyc .c/CACHEDIR.TAG .c/v")
+    write(workspace, {"a": "x\n", "__pycache__/m.pyc": "mine", ".c/v": "mine"})
+    assert listed(fork.apply()) == {"b": "added"}
+    assert (workspace / ".c/v").read_text() == "mine"
+
+
+def test_hidden_files_stay_and_links_lead_into_the_original(workspace, fork_of):
+    write(workspace, {".env": "secret", "a": "one\n"})
+    (workspace / "old").symlink_to(workspace / "a")
+    ran(fork := fork_of(), 'echo planted >.env; ln -s "$PWD/a" new')
+    with pytest.warns(BashwardWarning, match=r"left out: \.env \(it is hidden"):
+        assert listed(fork.apply()) == {"new": "added"}
+    assert (workspace / ".env").read_text() == "secret"
+    assert os.readlink(workspace / "new") == os.readlink(workspace / "old") == str(workspace / "a")
+
+
+def test_commits_branches_tags_and_stashes_arrive(backend, workspace):
+    repository(workspace, {"a": "one\n", "b": "one\n"})
+    with open_tool(workspace, backend) as tool, tool.fork() as fork:
+        ran(fork, f"git checkout -qb task; echo two >a; {COMMIT} -am second; git tag v1; echo kept >a")
+        ran(fork, "git -c user.name=A -c user.email=a@example.com stash -q; echo loose >c")
+        write(workspace, {"b": "staged\n"})
+        git(workspace, "add", "b")
+        assert listed(fork.apply()) == {"a": "modified", "c": "added"}
+        assert fork.apply() == []
+    assert git(workspace, "status", "-sb") == "## task\nM  b\n?? c"
+    assert git(workspace, "log", "--format=%s", "v1") == "second\nfirst"
+    assert git(workspace, "show", "stash:a") == "kept"
+    git(workspace, "fsck", "--strict")
+
+
+@pytest.mark.parametrize("command", ["true", "git checkout -q --detach"])
+def test_if_both_committed_the_users_branch_stays_and_the_copys_gets_a_name(workspace, fork_of, command):
+    repository(workspace, {"a": "one\n", "b": "one\n"})
+    ran(fork := fork_of(), f"{command}; echo two >a; {COMMIT} -am theirs")
+    write(workspace, {"b": "two\n"})
+    git(workspace, "commit", "-qam", "ours")
+    with pytest.warns(BashwardWarning, match="on the branch bashward/") as caught:
+        fork.apply()
+    assert git(workspace, "log", "--format=%s") == "ours\nfirst"
+    assert git(workspace, "log", "--format=%s", str(caught[0].message).split()[-1]) == "theirs\nfirst"
+    assert git(workspace, "diff", "--name-only", "HEAD") == "a"
+
+
+def test_a_database_that_the_user_has_open_is_not_mixed_with_the_copys(workspace, fork_of):
+    database = sqlite3.connect(workspace / "db", isolation_level=None)
+    database.executescript("pragma journal_mode=wal; create table t(x); pragma wal_checkpoint(truncate)")
+    ran(fork := fork_of(), "echo more >>db")
+    database.execute("insert into t values (1)")
+    with pytest.raises(BashwardError, match="db-wal"):
+        fork.apply()
+    assert database.execute("select * from t").fetchall() == [(1,)]
+    database.close()
+
+
+def test_random_changes_in_the_copy_alone_make_the_two_the_same(workspace, fork_of):
+    chance, fork = random.Random(1), fork_of()
+    for _ in range(30):
+        for _ in range(4):
+            path = fork.workspace.joinpath(*chance.choices("ab", k=chance.randint(1, 3)))
+            for each in (*reversed(path.parents), path):
+                if each.is_symlink() or each.is_file():
+                    each.unlink()
+            shutil.rmtree(path, ignore_errors=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            kind = chance.choice(["file", "file", "folder", "link", "none"])
+            if kind == "file":
+                path.write_text(chance.choice("xy"))
+                path.chmod(chance.choice([0o644, 0o755, 0o400]))
+            elif kind != "none":
+                path.mkdir() if kind == "folder" else path.symlink_to("a")
+        fork.apply()
+        assert picture(workspace) == picture(fork.workspace)
+
+
+def test_a_tool_without_a_copy_says_so(workspace):
+    with BashTool(workspace) as tool, pytest.raises(BashwardError, match="works on the workspace itself"):
+        tool.apply()
