@@ -221,7 +221,7 @@ def test_a_long_first_checkpoint_shows_progress(workspace, monkeypatch, caplog):
 
 @pytest.mark.kubernetes
 def test_from_a_pod_only_what_changed_is_fetched(kubernetes_settings, workspace, monkeypatch):
-    from bashward.files.transfer.helper import Helper
+    from bashward.files.helper import Helper
 
     write(workspace, {f"d{number % 10}/f{number}": os.urandom(10_000) for number in range(300)})
     sizes, receive = [], Helper._receive

@@ -95,6 +95,12 @@ class Policy:
         is_all = again == decision and losses.bounded and questions <= losses.explained
         return losses.found if is_all else None
 
+    def knowing(self, other: "Policy") -> Self:
+        """A copy that knows the functions and variables of the shell which `other` has followed."""
+        successor = copy(self)
+        successor._memory = replace(other._memory, jobs={})
+        return successor
+
     def moved(self, workspace: str) -> Self:
         """A copy for a copy of the shell, in another workspace."""
         other = type(self)(self._config, workspace, self._book.surroundings)

@@ -11,6 +11,7 @@ from bashward.checkpoints import methods
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.config import Config
 from bashward.guards.secrets.tool_secrets import GivenSecrets
+from bashward.host.cancelling import to_the_end
 from bashward.jobs.info import Job
 from bashward.sandbox import Backend
 from bashward.sandbox.program import ProcessResult
@@ -146,19 +147,20 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
     async def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
-        from bashward.tool.copying import copy
+        from bashward.tool.copying import upload
 
-        return await self._runner.perform(
-            lambda call: copy(self._session, call, source, target, inwards=True)
-        )
+        return await self._runner.perform(lambda call: upload(self._session, call, source, target))
 
-    async def download(self, source: str, target: str | os.PathLike[str]) -> dict[str, str]:
-        """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why."""
-        from bashward.tool.copying import copy
+    async def download(
+        self, source: str, target: str | os.PathLike[str], *, force: bool = False
+    ) -> dict[str, str]:
+        """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why.
 
-        return await self._runner.perform(
-            lambda call: copy(self._session, call, target, source, inwards=False)
-        )
+        It overwrites no newer edit on the host, unless `force`, and does not wait for a running call.
+        """
+        from bashward.tool.copying import download
+
+        return await self._runner.perform(lambda call: download(self._session, call, source, target, force))
 
     async def checkpoint(self, label: str = "") -> Checkpoint:
         """Mark the files as they are now. This and the next four need `checkpoints.enabled`."""
@@ -184,17 +186,37 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         undone = await self._runner.perform(lambda call: methods.undo(self._session, call, to, force))
         return methods.warned(undone)
 
-    async def fork(self, directory: str | os.PathLike[str] | None = None) -> "AsyncBashTool":
+    async def fork(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        config: Config | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "AsyncBashTool":
         """An open, independent tool on a copy of the files, with this shell's directory and definitions.
 
         `directory` must be new or empty. Without one, the copy is temporary, and goes when its tool closes.
+        `config` gives it other limits, network, policy and variables, and `labels` add to this tool's.
         """
-        from bashward.tool.forking import fork
+        from bashward.tool.forking import Fork
 
-        session = await self._runner.perform(lambda call: fork(self._session, call, directory))
-        tool = AsyncBashTool.__new__(AsyncBashTool)
-        BashToolBase.__init__(tool, AsyncRunner(session, self._runner.approver))
-        return await tool.__aenter__()
+        fork, tool = Fork(self._session, directory, config, labels), AsyncBashTool.__new__(AsyncBashTool)
+        try:
+            session = await self._runner.perform(fork.make)
+            BashToolBase.__init__(tool, AsyncRunner(session, self._runner.approver))
+            return await tool.__aenter__()
+        except BaseException:
+            await to_the_end(fork.abandon())
+            raise
+
+    async def apply(self, *, force: bool = False) -> list[Change]:
+        """On a fork or a pod: bring its changes to the original workspace, where they can be undone.
+
+        If both sides have changed a path, it raises and touches nothing, unless `force`.
+        """
+        from bashward.tool.applying import apply
+
+        return (await self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 
     async def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
         return tool_result(

@@ -17,7 +17,7 @@ from bashward.session.approval import Approver
 from bashward.session.programs import SessionPrograms
 from bashward.tool.base import BashToolBase, check_timeout, new_session
 from bashward.tool.result import Result, tool_result
-from bashward.tool.runners.blocking import BlockingRunner
+from bashward.tool.runners.blocking import BlockingCall, BlockingRunner, shared_loop
 
 
 class BashTool(BashToolBase[BlockingRunner]):
@@ -135,15 +135,18 @@ class BashTool(BashToolBase[BlockingRunner]):
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
-        from bashward.tool.copying import copy
+        from bashward.tool.copying import upload
 
-        return self._runner.perform(lambda call: copy(self._session, call, source, target, inwards=True))
+        return self._runner.perform(lambda call: upload(self._session, call, source, target))
 
-    def download(self, source: str, target: str | os.PathLike[str]) -> dict[str, str]:
-        """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why."""
-        from bashward.tool.copying import copy
+    def download(self, source: str, target: str | os.PathLike[str], *, force: bool = False) -> dict[str, str]:
+        """Copy a file or folder of the sandbox to `target` on the host. Returns what it left out, and why.
 
-        return self._runner.perform(lambda call: copy(self._session, call, target, source, inwards=False))
+        It overwrites no newer edit on the host, unless `force`, and does not wait for a running call.
+        """
+        from bashward.tool.copying import download
+
+        return self._runner.perform(lambda call: download(self._session, call, source, target, force))
 
     def checkpoint(self, label: str = "") -> Checkpoint:
         """Mark the files as they are now. This and the next four need `checkpoints.enabled`."""
@@ -169,17 +172,37 @@ class BashTool(BashToolBase[BlockingRunner]):
         undone = self._runner.perform(lambda call: methods.undo(self._session, call, to, force))
         return methods.warned(undone)
 
-    def fork(self, directory: str | os.PathLike[str] | None = None) -> "BashTool":
+    def fork(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        config: Config | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> "BashTool":
         """An open, independent tool on a copy of the files, with this shell's directory and definitions.
 
         `directory` must be new or empty. Without one, the copy is temporary, and goes when its tool closes.
+        `config` gives it other limits, network, policy and variables, and `labels` add to this tool's.
         """
-        from bashward.tool.forking import fork
+        from bashward.tool.forking import Fork
 
-        session = self._runner.perform(lambda call: fork(self._session, call, directory))
-        tool = BashTool.__new__(BashTool)
-        BashToolBase.__init__(tool, BlockingRunner(session, self._runner.approver))
-        return tool.__enter__()
+        fork, tool = Fork(self._session, directory, config, labels), BashTool.__new__(BashTool)
+        try:
+            session = self._runner.perform(fork.make)
+            BashToolBase.__init__(tool, BlockingRunner(session, self._runner.approver))
+            return tool.__enter__()
+        except BaseException:
+            BlockingCall[None](shared_loop()).run(lambda call: fork.abandon())
+            raise
+
+    def apply(self, *, force: bool = False) -> list[Change]:
+        """On a fork or a pod: bring its changes to the original workspace, where they can be undone.
+
+        If both sides have changed a path, it raises and touches nothing, unless `force`.
+        """
+        from bashward.tool.applying import apply
+
+        return (self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 
     def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
         return tool_result(use.id, self._runner.perform(lambda call: self._reject(call, reason), use.id))

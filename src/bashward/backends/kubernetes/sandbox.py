@@ -17,13 +17,13 @@ from bashward.backends.kubernetes.network import require_isolation
 from bashward.backends.kubernetes.streams import WebSocketStream, run_once
 from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
-from bashward.files.transfer import upload
-from bashward.files.transfer.rules import HIDDEN, PRIVATE
+from bashward.guards.copy_rules import HIDDEN, PRIVATE
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.guards.git import settings as git
 from bashward.guards.mounts.home import install_variables
 from bashward.guards.mounts.plan import check_workspace
 from bashward.guards.network.relayed import RelayedEgress
+from bashward.guards.transfers import copy_workspace_in, upload
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
@@ -196,7 +196,7 @@ class KubernetesSandbox(ExecSandbox):
             await self._configure_git()
         if self.traits.files == "own":
             return
-        left_out = await upload(self, self.spec.workspace, WORKSPACE)
+        left_out = await copy_workspace_in(self)
         if missed := [f"{name!r}: {why}" for name, why in left_out.items() if why not in (HIDDEN, PRIVATE)]:
             more = f", and {len(missed) - 3} more" if len(missed) > 3 else ""
             _warn(f"not copied into the pod: {'; '.join(missed[:3])}{more}")
