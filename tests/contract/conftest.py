@@ -1,6 +1,7 @@
 import pytest
 
 from bashward import Config
+from bashward.sandbox.processes import end_shell_processes
 from bashward.sandbox.registry import find_backend
 from tests.support.sandboxes import Box
 
@@ -20,7 +21,7 @@ async def shared_box(backend, tmp_path_factory):
 async def box(shared_box):
     """A started sandbox in which nothing runs. It is shared, since a pod takes seconds to start."""
     yield shared_box
-    await shared_box.sandbox.end_processes()
+    await end_shell_processes(shared_box.sandbox)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 
 from bashward import Config
 from bashward.errors import SandboxError
+from bashward.sandbox.processes import end_shell_processes
 from tests.support.sandboxes import Box, until
 
 pytestmark = pytest.mark.anyio
@@ -74,7 +75,7 @@ async def test_orphans_are_listed_with_their_tag_and_can_be_ended(box):
     await box.output("ulimit -S -x 77; (setsid env -i sleep 99 >/dev/null 2>&1 &)")
     [orphan] = await box.sandbox.processes()
     assert (orphan.tag, orphan.age < 60) == (77, True)
-    await box.sandbox.end_processes()
+    await end_shell_processes(box.sandbox)
     assert await box.sandbox.processes() == []
     assert await box.output("echo next") == "next\n"
 

@@ -7,7 +7,7 @@ import pytest
 
 from bashward import Status
 from bashward.host import linux
-from bashward.shell.stopping import without_obituary
+from bashward.shell.sweep import without_obituary
 from tests.support.backends import SLEEPERS
 
 STUCK = [

@@ -4,9 +4,8 @@ import os
 import tempfile
 from collections.abc import Mapping
 
-from bashward.backends.local.sandbox import find_bash, launcher_path
+from bashward.backends.local.sandbox import TreeSandbox, find_bash, launcher_path
 from bashward.backends.local.toolchains import toolchain_variables
-from bashward.backends.local.tree import TreeSandbox
 from bashward.config import Config
 from bashward.errors import BashwardError, SandboxError
 from bashward.host.child import SYSTEM_PATH, python_command, start_child

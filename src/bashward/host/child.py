@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from bashward.host import linux
+from bashward.host import linux, procfs
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _POLL_SECONDS = 0.02
@@ -88,9 +88,7 @@ class ExitWatch:
 
     def _poll(self) -> None:
         try:
-            running = Path(f"/proc/{self._pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
-        except (FileNotFoundError, ProcessLookupError):
-            running = False
+            running = (stat := procfs.read_stat(self._pid)) is not None and not stat.is_zombie
         except OSError:
             running = True
         if running:

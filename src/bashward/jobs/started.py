@@ -8,24 +8,15 @@ from typing import Self
 
 from bashward.errors import SandboxError
 from bashward.sandbox import Process, ProcessInfo, Sandbox
+from bashward.sandbox.processes import INT, KILL, commands_of, shell_processes
 from bashward.shell import script
 from bashward.shell.pipes import Sink
 from bashward.shell.shell import Shell
-from bashward.shell.terminating import INT, KILL, terminate
-from bashward.shell.victims import CallMarks, processes_of_call
+from bashward.shell.sweep import CallMarks, processes_of_call, terminate
 
 _START_SECONDS = 30
 _LOOK_SECONDS = 10
 _RELAY_SECONDS = 1
-# For each process, its directory and its first arguments, with control characters between them.
-_DESCRIBE = r"""
-for pid; do
-  mapfile -td '' -n 8 argv <"/proc/$pid/cmdline" || continue
-  cd -P "/proc/$pid/cwd" || PWD=
-  printf '%s\0' "$PWD"
-  printf '%.200s\37' "${argv[@]}"
-  printf '\0'
-done 2>/dev/null"""
 
 
 class StartedJob:
@@ -116,15 +107,9 @@ class StartedJob:
 
     async def programs(self) -> list[tuple[str, list[str]]]:
         """The directory and the first arguments of each process, parents first. Raises SandboxError."""
-        argv = ["bash", "-pc", _DESCRIBE, "bash", *(str(each.pid) for each in await self._processes())]
-        _, printed = await self._sandbox.execute(argv, max_output=4 << 20, timeout=_LOOK_SECONDS)
-        fields = printed.decode(errors="replace").split("\0")
-        return [
-            (folder, words.split("\x1f")[:-1])
-            for folder, words in zip(fields[::2], fields[1::2], strict=False)
-        ]
+        return await commands_of(self._sandbox, [each.pid for each in await self._processes()], _LOOK_SECONDS)
 
     async def _processes(self) -> list[ProcessInfo]:
-        table = await self._sandbox.shell_processes()
+        table = await shell_processes(self._sandbox)
         found = processes_of_call(table, CallMarks(self._first, self.tag, self._shell.tags), None)
         return [each for each in table if each.pid == self._first == self._bash] + found

@@ -8,7 +8,18 @@ from bashward.config.backends import BACKENDS
 from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox.backend import Backend
 from bashward.sandbox.diagnosis import Diagnosis, Guard
-from bashward.sandbox.protocol import Incident, Monitor, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
+from bashward.sandbox.protocol import (
+    Forks,
+    Incident,
+    Monitor,
+    Process,
+    ProcessInfo,
+    Reconnects,
+    Sandbox,
+    SandboxSpec,
+    SpawnsAsRoot,
+    Traits,
+)
 from bashward.sandbox.registry import create_sandbox
 
 # Loaded on first use, since the local back ends need none of them.
@@ -33,6 +44,7 @@ __all__ = [
     "Diagnosis",
     "ExecSandbox",
     "ExecStream",
+    "Forks",
     "Guard",
     "Incident",
     "Monitor",
@@ -40,9 +52,11 @@ __all__ = [
     "Process",
     "ProcessInfo",
     "Receiver",
+    "Reconnects",
     "Sandbox",
     "SandboxError",
     "SandboxSpec",
+    "SpawnsAsRoot",
     "Traits",
     "create_sandbox",
 ]

@@ -1,4 +1,7 @@
-"""What the shell asks of every back end: start a process, list processes, signal them.
+"""What bashward asks of a back end: start a process, list processes, signal them.
+
+The core is the abstract members of `Sandbox`. The rest of it has defaults, and the protocols after it are
+optional: a sandbox offers one by having its methods.
 
 Process ids and paths are always those seen inside the sandbox. Every method runs on one event loop and
 never blocks it.
@@ -6,24 +9,21 @@ never blocks it.
 
 import asyncio
 import os
-import signal
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol, Self, runtime_checkable
 
 from bashward.config import Config
 from bashward.errors import SandboxError
 from bashward.host.procfs import ProcessInfo as ProcessInfo
-from bashward.sandbox.remote import Remote
 
 NO_WORKSPACE = Path(os.devnull)
 """Stands for the host's workspace where there is none. Nothing lies in it."""
-PROGRAM_TAGS = range(1 << 29, 1 << 30)
-"""The tags of the application's own programs. The shell's lie above them."""
 
-_SWEEPS = 200
+_KEEP = 'umask 222; cat >|"$1.part" && mv -f -- "$1.part" "$1" || { rm -f -- "$1.part"; false; }'
+_KEEP_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +98,20 @@ class Process(Protocol):
         """Stop delivering output and free the host's descriptors. Kills nothing. Safe to repeat."""
 
 
+@dataclass(frozen=True, slots=True)
+class OwnPrograms:
+    """The programs that the application runs in a sandbox, which the shell's sweeps must pass over."""
+
+    pids: set[int] = field(default_factory=set)
+    spawn_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while one starts, until it can be told from the shell's processes."""
+
+
 class Sandbox(ABC):
     """One tool's sandbox. Making one starts nothing, and raises ConfigError for what it cannot enforce."""
 
     traits = Traits()
     monitors: Sequence[Monitor] = ()
-    remote: Remote | None = None
     lost_files = ""
     """Once files that existed only in the sandbox are gone: why. A new `start` does not clear it."""
     directory = ""
@@ -111,9 +119,8 @@ class Sandbox(ABC):
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
-        self.spawn_lock = asyncio.Lock()
-        """Held while one of the application's programs starts, until it can be told from the shell's."""
-        self.program_pids: set[int] = set()
+        self.own_programs = OwnPrograms()
+        """bashward's own; a back end leaves it alone."""
 
     @property
     def workspace(self) -> str:
@@ -166,19 +173,12 @@ class Sandbox(ABC):
         """Send a signal, by its Linux number, in the order given. Processes that have ended are skipped."""
 
     @abstractmethod
-    async def keep_output(self, name: str, data: bytes | None) -> None:
-        """Put a file into $BASHWARD_OUTPUT, or with None remove it. Raises SandboxError if it cannot."""
-
-    @abstractmethod
     async def close(self) -> None:
         """End every process and remove all that `start` made. Safe to repeat, and after a failed start."""
 
     def describe(self) -> list[str]:
         """Stable sentences for the system prompt on what is enforced. Known before `start`."""
         return []
-
-    async def settled(self) -> None:  # noqa: B027
-        """After it died: wait until `loss` is final. A sandbox that is out of reach may yet come back."""
 
     async def before_call(self) -> None:
         """Repair the protection before a command. On every call's path, so it should take microseconds.
@@ -193,32 +193,14 @@ class Sandbox(ABC):
         for monitor in self.monitors:
             await monitor.after_call(failed, tail)
 
-    async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
-        """As `spawn`, for a program that is to change user. The default is all that most can offer."""
-        return await self.spawn(argv, on_output)
-
-    async def fork_into(self, other: Self) -> bool:
-        """Have `other`, which has not started, start with a copy of all our files. False if we cannot."""
-        return False
-
-    async def shell_processes(self) -> list[ProcessInfo]:
-        """`processes`, without those that the application's own programs led to."""
-        async with self.spawn_lock:
-            pids = set(self.program_pids)
-            table = await self.processes()
-        spared = set(
-            with_descendants(table, lambda each: (each.tag or 0) in PROGRAM_TAGS or each.pid in pids)
-        )
-        return [process for process in table if process.pid not in spared]
-
-    async def end_processes(self) -> None:
-        """Kill everything that `shell_processes` lists, and return when it is gone."""
-        for sweep in range(_SWEEPS):
-            if not (found := await self.shell_processes()):
-                return
-            await self.signal([process.pid for process in found], signal.SIGKILL)
-            await asyncio.sleep(0.0002 * sweep)
-        raise SandboxError("processes in the sandbox do not end when killed")
+    async def keep_output(self, name: str, data: bytes | None) -> None:
+        """Put a file into $BASHWARD_OUTPUT, or with None remove it. Raises SandboxError if it cannot."""
+        folder = self.environment()["BASHWARD_OUTPUT"]
+        path = f"{folder}/{name}"
+        argv = ["rm", "-f", "--", path] if data is None else ["bash", "-pc", _KEEP, "bashward", path]
+        status, said = await self.execute(argv, data or b"", max_output=500, timeout=_KEEP_SECONDS)
+        if status:
+            raise SandboxError(f"cannot keep output in {folder}: {said.decode(errors='replace').strip()}")
 
     async def execute(
         self, argv: Sequence[str], stdin: bytes = b"", *, max_output: int, timeout: float
@@ -240,12 +222,42 @@ class Sandbox(ABC):
         return status, bytes(output)
 
 
-def with_descendants(table: Sequence[ProcessInfo], chosen: Callable[[ProcessInfo], bool]) -> list[int]:
-    """The ids of the chosen processes, and then those of all that descend from them."""
-    children: dict[int, list[int]] = {}
-    found: list[int] = []
-    for process in table:
-        (found if chosen(process) else children.setdefault(process.parent, [])).append(process.pid)
-    for pid in found:
-        found += children.pop(pid, ())
-    return found
+@runtime_checkable
+class SpawnsAsRoot(Protocol):
+    """For `run_process(user=...)`, where commands do not run as root."""
+
+    async def spawn_as_root(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
+        """As `spawn`, for a program that is to change user."""
+
+
+@runtime_checkable
+class Forks(Protocol):
+    """For `fork`, where some files are not on the host."""
+
+    async def fork_into(self, other: Self) -> bool:
+        """Have `other`, which has not started, start with a copy of all our files. False if we cannot."""
+
+
+@runtime_checkable
+class Reconnects(Protocol):
+    """For a sandbox that may come back after it was out of reach."""
+
+    async def settled(self) -> None:
+        """After it died: wait until `loss` is final."""
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """For a sandbox in which every question is a slow round trip. Only `OneShotBackend` has it."""
+
+    def expect(self, shell: Process, sign: bytes | None) -> None:
+        """`shell` owes an answer that begins with `sign`; or with None, nothing, so its output can wait."""
+
+    def make_pipe(self, on_output: Callable[[bytes], None]) -> tuple[Process, str]:
+        """A pipe with no program, and its path. It is made before the shell reads its next input."""
+
+    def is_open(self, process: Process) -> bool:
+        """Whether more can come out of its pipe."""
+
+    def note_processes(self, shell: int, noted: Callable[[frozenset[int]], None]) -> None:
+        """Before the shell reads its next input, list the other processes for `noted`."""

@@ -198,7 +198,8 @@ class _Reader:
         spec = specs().get(program, NO_SPEC)
         if program not in _LAUNCHERS and spec.role not in ("wrapper", "launcher"):
             return
-        for effect in effects_of(Call(program, words[1:], spec, words[0], stdin and _argument(stdin))):
+        fed = _argument(stdin) if stdin else None
+        for effect in effects_of(Call(program, words[1:], spec, words[0], fed)):
             if isinstance(effect, Runs) and effect.arguments:
                 outline.launched.add(effect.arguments[0].value.rpartition("/")[2])
                 self._launch(list(effect.arguments), stdin, nesting + 1)

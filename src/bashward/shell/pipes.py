@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from bashward.sandbox import Process, ProcessInfo, Sandbox
-from bashward.sandbox.remote import Remote
+from bashward.sandbox.protocol import Remote
 from bashward.shell import script
 from bashward.shell.framing import Began, EndRecord, Framer, JobEnded, report_sign
 from bashward.shell.outline import Outline
@@ -46,6 +46,7 @@ class BashPipes:
 
     def __init__(self, sandbox: Sandbox, background: BackgroundSink) -> None:
         self._sandbox = sandbox
+        self.remote = sandbox if isinstance(sandbox, Remote) else None
         self._background = background
         self._pipes: list[_Pipe] = []
         """Oldest first, and shared with each `successor`."""
@@ -235,8 +236,8 @@ class BashPipes:
                 self._pipes.remove(pipe)
 
     def _expect(self, sign: bytes | None) -> None:
-        if self._sandbox.remote and self._bash:
-            self._sandbox.remote.expect(self._bash, sign)
+        if self.remote and self._bash:
+            self.remote.expect(self._bash, sign)
 
     def _add(self, pipe: _Pipe) -> None:
         self._pipes.append(pipe)

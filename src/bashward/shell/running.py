@@ -7,12 +7,11 @@ from dataclasses import replace
 
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.sandbox.processes import shell_processes
 from bashward.shell import script
 from bashward.shell.pipes import BashPipes, Sink
-from bashward.shell.stopping import stop_call
-from bashward.shell.terminating import terminate
+from bashward.shell.sweep import CallMarks, processes_of_call, stop_call, terminate
 from bashward.shell.vetting import Text
-from bashward.shell.victims import CallMarks, processes_of_call
 
 _LINGER_SECONDS = 0.5
 _TRAP_SECONDS = 1.5
@@ -60,11 +59,11 @@ class RunningText:
     async def stop(self, *, drains: bool) -> None:
         """End the text and its processes, then run its EXIT trap. Raises SandboxError if they stay."""
         pipes, self.status = self.pipes, _STOPPED
-        await stop_call(self._sandbox, pipes, self.marks, self._elapsed, self.processes, drains=drains)
+        await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=drains)
         if pipes.report and pipes.report.exit_trap_is_due and not self._in_trap and not pipes.dead:
             self._start_trap(_STOPPED)
             await pipes.answer(_TRAP_SECONDS)
-            await stop_call(self._sandbox, pipes, self.marks, self._elapsed, self.processes, drains=False)
+            await stop_call(self._sandbox, pipes, self.marks.shell, self.processes, drains=False)
 
     async def await_substitutions(self) -> None:
         """Bash does not wait for `>(tee log)`, yet what that prints is this text's output."""
@@ -76,12 +75,9 @@ class RunningText:
         await self.pipes.catch_up()
 
     async def processes(self) -> list[ProcessInfo]:
-        table = await self._sandbox.shell_processes()
-        return processes_of_call(table, self.marks, self._elapsed)
-
-    @property
-    def _elapsed(self) -> float | None:
-        return None if self.began_at is None else time.monotonic() - self.began_at
+        table = await shell_processes(self._sandbox)
+        elapsed = None if self.began_at is None else time.monotonic() - self.began_at
+        return processes_of_call(table, self.marks, elapsed)
 
     def _start_trap(self, status: int) -> None:
         self._in_trap = True

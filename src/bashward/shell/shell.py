@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bashward.errors import SandboxError
-from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.sandbox import ProcessInfo, Reconnects, Sandbox
+from bashward.sandbox.processes import end_shell_processes, shell_processes
 from bashward.shell import script
+from bashward.shell.environment import write_home_files
 from bashward.shell.framing import EndRecord, JobEnded
-from bashward.shell.home_files import write_home_files
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
 from bashward.shell.running import MovedText, RunningText
 from bashward.shell.startup import Startup, read_startup
+from bashward.shell.sweep import CallMarks
 from bashward.shell.vetting import Text, vet
-from bashward.shell.victims import CallMarks
 
 _BOOT_SECONDS = 30
 _RESTORE_SECONDS = 10
@@ -70,7 +71,8 @@ class Shell:
         self._pid = 0
         self._status = 0
         self._last_job = 0
-        self._older: frozenset[int] = frozenset()
+        self._older: set[int] = set()
+        """The processes that were seen before the latest call."""
         self._left_jobs = False
         self._stop_asked = self._move_asked = False
         self._drains = True
@@ -162,14 +164,14 @@ class Shell:
         self._in_step = False
         if self._sandbox.alive:
             try:
-                await self._sandbox.end_processes()
+                await end_shell_processes(self._sandbox)
             except SandboxError:
                 await self._sandbox.close()
         self._pipes.close()
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
-        self._older, self._job_control = frozenset(), script.JobControl()
+        self._older, self._job_control = set(), script.JobControl()
         await self._boot()
 
     def close(self) -> None:
@@ -224,7 +226,7 @@ class Shell:
             async with asyncio.timeout(_RESTORE_SECONDS):
                 while not (old.began or old.dead or self._stop_asked):
                     await old.changed(0.01)
-            others = await self._sandbox.shell_processes()
+            others = await shell_processes(self._sandbox)
             old.release_unused(others)
             report = await self._start_bash(new, number, restore=self._number)
         except (SandboxError, TimeoutError) as error:
@@ -238,7 +240,7 @@ class Shell:
         old.note_jobs(command)
         left = self._pid, self._number
         self._pipes, self._number, self._status = new, number, 0
-        self._older = frozenset(each.pid for each in others)
+        self._older = {each.pid for each in others}
         self.spared.add(left[0])
         self._numbers_in_use.add(left[1])
         self._note_new_bash(report)
@@ -252,19 +254,17 @@ class Shell:
         return MovedText(self._sandbox, text, release)
 
     async def _part_from_jobs(self) -> None:
-        if remote := self._sandbox.remote:
-
-            def noted(others: frozenset[int]) -> None:
-                self._older = others
-
-            remote.note_processes(self._pid, noted)
+        if remote := self._pipes.remote:
+            # Filled in place, since the answer comes only after the next text has been sent.
+            self._older = set()
+            remote.note_processes(self._pid, self._older.update)
             self._pipes.take_remote_pipe(self._tag + 1, remote)
             return
         self._in_step = False
         # At the process limit there is no new pipe, and the command that would make room must still run.
         with contextlib.suppress(SandboxError):
-            others = [each for each in await self._sandbox.shell_processes() if each.pid != self._pid]
-            known, self._older = self._older, frozenset(each.pid for each in others)
+            others = [each for each in await shell_processes(self._sandbox) if each.pid != self._pid]
+            known, self._older = self._older, {each.pid for each in others}
             if any(each.tag == self._tag or (each.tag is None and each.pid not in known) for each in others):
                 await self._pipes.take_new_pipe(self._tag + 1, others)
             else:
@@ -321,7 +321,7 @@ class Shell:
         if self._sandbox.alive:
             # Only the link dropped, and what the old shell is doing cannot be seen.
             loss = "the connection to the shell was lost"
-            await self._sandbox.end_processes()
+            await end_shell_processes(self._sandbox)
         else:
             loss = await self._start_sandbox()
         self._pipes.close()
@@ -336,7 +336,8 @@ class Shell:
 
     async def _start_sandbox(self) -> str | None:
         """What was lost with the last one, unless the model knows that already."""
-        await self._sandbox.settled()
+        if isinstance(self._sandbox, Reconnects):
+            await self._sandbox.settled()
         loss = self._sandbox.loss
         await self._sandbox.start()
         await write_home_files(self._sandbox, self._home_files)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from bashward.errors import SandboxError
+from bashward.sandbox.processes import end_shell_processes
 from tests.support.sandboxes import until
 
 pytestmark = [pytest.mark.container, pytest.mark.anyio]
@@ -26,7 +27,7 @@ async def test_processes_are_listed_and_killed_at_the_limit(open_sandbox):
         process = await sandbox.spawn(["bash", "-c", "for i in {1..40}; do sleep 99 & done"], output.extend)
         await until(lambda: b"fork" in output)
         assert len(await sandbox.processes()) == 12
-        await sandbox.end_processes()
+        await end_shell_processes(sandbox)
         assert await process.wait() == 137
         await sandbox.after_call(True, "")
         assert [each.notice for each in sandbox.incidents] == ["the limit of 12 processes was reached"]
@@ -91,5 +92,5 @@ async def test_a_start_with_no_room_for_it_is_refused_and_costs_nothing(open_san
         await until(lambda: b"fork" in output)
         with pytest.raises(SandboxError, match="the limit on processes is reached"):
             await run(sandbox, "true")
-        await sandbox.end_processes()
+        await end_shell_processes(sandbox)
         assert await run(sandbox, "echo on") == (0, "on\n")

@@ -17,7 +17,6 @@ from bashward.host import fork
 from bashward.host.child import ExitWatch, make_room_for_descriptors
 from bashward.sandbox.quoting import quote
 
-SCRIPT = Path(__file__).with_name("launcher.bash")
 _READY = b"ready\n"
 _ANSWER_SECONDS = 30
 _MAX_UNREAD = 1 << 14

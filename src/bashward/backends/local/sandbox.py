@@ -1,20 +1,25 @@
 """The life of a sandbox on this machine: its folder, its launcher, and the order of tearing down."""
 
 import asyncio
+import contextlib
 import os
 import shutil
+import signal
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bashward.backends.local.launcher import SCRIPT, Launcher
+from bashward.backends.local.launcher import Launcher
 from bashward.errors import ConfigError, SandboxError, StartError
+from bashward.host import procfs
 from bashward.host.child import SYSTEM_PATH, find_program, reap
 from bashward.host.folder import Folder, publish
+from bashward.host.procfs import ProcessInfo, ProcessTable
 from bashward.host.workers import cleaner, file_worker, starter
 from bashward.sandbox.protocol import Process, Sandbox, SandboxSpec
 from bashward.sandbox.remedies import needs_linux
+from bashward.sandbox.scripts import load_script
 
 _EXIT_SECONDS = 10
 
@@ -35,6 +40,10 @@ class LocalSandbox(Sandbox):
     @abstractmethod
     async def _launch(self) -> None:
         """Set up, call `_connect`, and finish what needs the running launcher."""
+
+    @abstractmethod
+    def _open_table(self) -> ProcessTable:
+        """Raises OSError."""
 
     @abstractmethod
     def _host_pid(self, pid: int) -> int | None:
@@ -94,6 +103,15 @@ class LocalSandbox(Sandbox):
             raise SandboxError(self.loss)
         return process
 
+    async def processes(self) -> list[ProcessInfo]:
+        with self._table() as table:
+            return table.describe()
+
+    async def signal(self, pids: Iterable[int], number: int) -> None:
+        with self._table() as table:
+            for pid in pids:
+                table.signal(pid, number)
+
     async def keep_output(self, name: str, data: bytes | None) -> None:
         if self._folder is None:
             raise SandboxError("the sandbox is closed")
@@ -134,6 +152,17 @@ class LocalSandbox(Sandbox):
         await self._while_starting()
         return await launcher.ready()
 
+    @contextlib.contextmanager
+    def _table(self) -> Iterator[ProcessTable]:
+        self._live_launcher()
+        try:
+            with contextlib.closing(self._open_table()) as table:
+                yield table
+        except (FileNotFoundError, ProcessLookupError):
+            raise SandboxError(self.loss) from None
+        except OSError as error:
+            raise SandboxError(f"cannot reach the sandbox's processes: {error}") from error
+
     def _live_launcher(self) -> Launcher:
         if self._launcher is None or not self.alive:
             raise SandboxError(self.loss)
@@ -145,7 +174,7 @@ class LocalSandbox(Sandbox):
             for path in (self._shared, self._shared / "output", self._shared / "pipes"):
                 path.mkdir()
                 path.chmod(0o755)
-            publish(self._shared / "init", SCRIPT.read_bytes())
+            publish(self._shared / "init", load_script("backends/local/launcher.bash").encode())
         except BaseException:
             self._folder = None
             folder.remove()
@@ -164,6 +193,27 @@ class LocalSandbox(Sandbox):
             self._child = None
             self._hasten_exit(child)
             await reap(child, _EXIT_SECONDS)
+
+
+class TreeSandbox(LocalSandbox):
+    """One with no process namespace: its processes are those that descend from its launcher."""
+
+    _top = 0
+    """The launcher, which adopts orphans. `_launch` sets it."""
+
+    def _open_table(self) -> ProcessTable:
+        return ProcessTable(self._top, namespace=False)
+
+    def _host_pid(self, pid: int) -> int | None:
+        return pid
+
+    def _on_loss(self) -> None:
+        # Its descendants may now belong to init. Those that stayed in its session can still be found.
+        if (leader := self._child) is not None:
+            members = procfs.matching(lambda stat: stat.session == leader and stat.pid != leader)
+            for pid in members + [pid for member in members for pid in procfs.descendants(member)]:
+                with contextlib.suppress(ProcessLookupError, PermissionError):  # ended, or started by sudo
+                    os.kill(pid, signal.SIGKILL)
 
 
 def find_bash(writable: Sequence[Path] = ()) -> str:

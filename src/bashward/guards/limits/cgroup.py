@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bashward.config.limits import LimitsConfig
 from bashward.guards.limits.hierarchy import HOST_LEAF, CgroupParent, bus_socket, read_text
+from bashward.host import procfs
 
 _PERIOD_MICROSECONDS = 100_000
 ROOM = 4
@@ -192,7 +193,7 @@ def remove_stale(parent: Path) -> None:
             continue
         with contextlib.suppress(OSError):
             if int(match["namespace"]) == namespace:
-                stale = _birth(match["pid"]) != match["born"]
+                stale = _birth(int(match["pid"])) != match["born"]
             else:
                 # We cannot see its host, but a live one's group is empty only for a moment after it is made.
                 stale = time.time() - (parent / name).stat().st_mtime > _FOREIGN_GRACE_SECONDS
@@ -201,16 +202,13 @@ def remove_stale(parent: Path) -> None:
 
 
 def _owner() -> str:
-    return f"bashward-{os.stat('/proc/self/ns/pid').st_ino}-{os.getpid()}-{_birth('self')}-"
+    return f"bashward-{os.stat('/proc/self/ns/pid').st_ino}-{os.getpid()}-{_birth(os.getpid())}-"
 
 
-def _birth(pid: str) -> str | None:
+def _birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same id."""
-    try:
-        fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return None if fields[0] == "Z" else fields[19]
+    stat = procfs.read_stat(pid)
+    return None if stat is None or stat.is_zombie else str(stat.born)
 
 
 def _enable_controllers(parent_group: CgroupParent) -> None:

@@ -23,7 +23,7 @@ from bashward.guards.limits.hierarchy import CgroupParent, find_cgroup_parents
 from bashward.guards.limits.memory import MemoryLimit, shm_size
 from bashward.guards.limits.monitor import LimitMonitor
 from bashward.guards.limits.processes import ProcessLimit
-from bashward.guards.limits.procfs import LocalJobs, Procfs, TreeProcfs
+from bashward.guards.limits.procfs import LocalJobs, Procfs
 from bashward.host.workers import Worker
 from bashward.sandbox.diagnosis import Guard
 from bashward.sandbox.protocol import SandboxSpec
@@ -123,7 +123,7 @@ class Limiter:
                 workspace = self._spec.workspace
                 writable = [workspace / os.path.expanduser(path) for path in self._spec.config.sandbox.write]
                 self._meter = DiskMeter([workspace, *writable, *folders])
-            self._monitor = self._make_monitor((Procfs if self._namespaces else TreeProcfs)(pid), spawned)
+            self._monitor = self._make_monitor(Procfs(pid, namespace=self._namespaces), spawned)
         except OSError as error:
             raise SandboxError(f"cannot put the limits on the sandbox: {error}") from None
         self._monitor.start()

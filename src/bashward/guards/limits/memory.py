@@ -7,7 +7,8 @@ from bashward.config import format_size
 from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.cgroup import Cgroup
 from bashward.guards.limits.hierarchy import read_text
-from bashward.guards.limits.procfs import Procfs, Task
+from bashward.guards.limits.procfs import Procfs
+from bashward.host.procfs import Stat
 
 _SHELL_BYTES = 8 << 20
 """More than a shell holds, unless it is the hog itself."""
@@ -83,7 +84,7 @@ class MemoryLimit:
                 )
                 self._calls.tell("memory", notice, bytes=self._limit, path="/dev/shm")
 
-    def poll(self, pids: list[int], tasks: list[Task]) -> float:
+    def poll(self, pids: list[int], tasks: list[Stat]) -> float:
         """Returns how long the next look can wait."""
         if self._cgroup:
             # Children inherit the shell's rank, and bash has no hook between fork and exec.
@@ -104,10 +105,10 @@ class MemoryLimit:
             used = self._enforce(tasks, in_files)
         return (self._limit - used) / _FILL_BYTES_A_SECOND
 
-    def _enforce(self, tasks: list[Task], in_files: int) -> int:
+    def _enforce(self, tasks: list[Stat], in_files: int) -> int:
         shares = {task: self._procfs.memory(task) for task in tasks}
 
-        def rank(task: Task) -> int:
+        def rank(task: Stat) -> int:
             return sum(shares[task]) + (0 if task.pid in self._spared else _SHELL_BYTES)
 
         while True:

@@ -107,7 +107,7 @@ class LimitMonitor:
         sequence, started = calls.sequence, time.thread_time()
         pids = self.procfs.pids()
         needs_tasks = self.processes.needs_tasks or (self.memory and self.memory.needs_tasks)
-        tasks = self.procfs.tasks(pids) if needs_tasks else []
+        tasks = self.procfs.stats(pids) if needs_tasks else []
         crowding = self.processes.poll(pids, tasks, now)
         wait = self.memory.poll(pids, tasks) if self.memory else math.inf
         cost = time.thread_time() - started

@@ -6,7 +6,8 @@ from collections.abc import Container
 
 from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.cgroup import ROOM, Cgroup
-from bashward.guards.limits.procfs import Procfs, Task
+from bashward.guards.limits.procfs import Procfs
+from bashward.host.procfs import Stat
 
 _PATIENCE_SECONDS = 0.8
 """A command that is refused once may cope. bash tries again each second, for a quarter of a minute."""
@@ -71,7 +72,7 @@ class ProcessLimit:
                 self._make_room(False)
                 self._reprieved = []
 
-    def poll(self, pids: list[int], tasks: list[Task], now: float) -> float:
+    def poll(self, pids: list[int], tasks: list[Stat], now: float) -> float:
         """Returns how long the next look can wait."""
         if self._cgroup:
             self.read_counter(now, may_stop=True)
@@ -136,7 +137,7 @@ class ProcessLimit:
         notice = f"process limit of {self._limit} reached, threads included: no more could start"
         self._calls.tell("processes", notice, stop_call=stop, count=self._limit)
 
-    def _kill_newest(self, tasks: list[Task]) -> None:
+    def _kill_newest(self, tasks: list[Stat]) -> None:
         excess = self._count - self._limit
         for task in sorted(tasks, key=lambda task: (task.born, task.pid), reverse=True):
             if excess > 0 and task.pid not in self._spared:

@@ -1,8 +1,4 @@
-"""The sandbox's own /proc, read from the host. Every process id here is one seen inside.
-
-No other process can be named through it, so nothing here can kill a process of the host's. A sandbox that has
-none gets `TreeProcfs`.
-"""
+"""What the limits need to know of a local sandbox's processes, and what they do to them."""
 
 import contextlib
 import os
@@ -11,57 +7,14 @@ import signal
 import stat
 import subprocess
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
 
-from bashward.host import linux, procfs
+from bashward.host import procfs
 from bashward.host.child import SYSTEM_PATH
-
-_PAGE = os.sysconf("SC_PAGE_SIZE")
-
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    pid: int
-    name: str
-    parent: int
-    threads: int
-    born: int
-    resident: int
-    """With what it shares with others, so an upper bound on its part of the sandbox's memory."""
+from bashward.host.procfs import ProcessTable, Stat
 
 
-class Procfs:
-    def __init__(self, first_pid: int) -> None:
-        """`first_pid` is the host's id for the sandbox's first process. Raises OSError."""
-        self._first_pid = first_pid
-        self._root = os.open(f"/proc/{first_pid}/root/proc", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            inside = os.stat("1/ns/pid", dir_fd=self._root)
-            if os.path.samestat(inside, os.stat("/proc/self/ns/pid")):
-                raise OSError("the sandbox shares the host's processes")
-        except OSError:
-            os.close(self._root)
-            raise
-
-    def close(self) -> None:
-        os.close(self._root)
-
-    def pids(self) -> list[int]:
-        """All but the first process."""
-        return [int(name) for name in os.listdir(self._root) if name.isdigit() and name != "1"]
-
-    def tasks(self, pids: Iterable[int]) -> list[Task]:
-        found = []
-        for pid in pids:
-            head, _, rest = self._read(f"{pid}/stat").rpartition(b") ")
-            if fields := rest.split():
-                name = head.partition(b"(")[2].decode(errors="replace")
-                found.append(
-                    Task(pid, name, int(fields[1]), int(fields[17]), int(fields[19]), int(fields[21]) * _PAGE)
-                )
-        return found
-
-    def memory(self, task: Task) -> tuple[int, int]:
+class Procfs(ProcessTable):
+    def memory(self, task: Stat) -> tuple[int, int]:
         """Its share of anonymous memory, then of shared memory. The kernel walks its pages for this."""
         sizes = self._table(f"{task.pid}/smaps_rollup")
         if b"Pss_Anon" in sizes:
@@ -71,9 +24,11 @@ class Procfs:
         return (sizes.get(b"RssAnon", 0) + sizes.get(b"VmSwap", 0)) << 10, sizes.get(b"RssShmem", 0) << 10
 
     def shared_memory(self) -> int:
-        """Bytes in /dev/shm."""
+        """Bytes in /dev/shm, if the sandbox has its own."""
+        if not self.has_namespace:
+            return 0
         try:
-            folder = os.open("1/root/dev/shm", os.O_PATH, dir_fd=self._root)
+            folder = os.open("1/root/dev/shm", os.O_PATH, dir_fd=self.proc)
         except OSError:
             return 0
         try:
@@ -87,7 +42,7 @@ class Procfs:
         sizes = {}
         for pid in pids:
             try:
-                folder = os.open(f"{pid}/fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
+                folder = os.open(f"{pid}/fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.proc)
             except OSError:
                 continue
             try:
@@ -104,11 +59,7 @@ class Procfs:
 
     def kill(self, pid: int) -> None:
         with contextlib.suppress(OSError):
-            process = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
-            try:
-                linux.pidfd_send_signal(process, signal.SIGKILL)
-            finally:
-                os.close(process)
+            self.signal(pid, signal.SIGKILL)
 
     def waits_to_fork(self, pid: int) -> bool:
         """Whether it is a bash that was refused a fork, which is the only time that bash itself sleeps."""
@@ -117,52 +68,28 @@ class Procfs:
     def limit_forks(self, pid: int, most: int) -> None:
         """Set the soft RLIMIT_NPROC of a child of the first process."""
         with contextlib.suppress(OSError):
-            for child in procfs.children(self._first_pid):
+            for child in procfs.children(self.first_pid):
                 if procfs.innermost_pid(child) == pid:
                     _limit_forks(child, most)
 
     def rank_for_oom(self, pid: int, adjustment: int) -> None:
         with contextlib.suppress(OSError):
-            file = os.open(f"{pid}/oom_score_adj", os.O_WRONLY, dir_fd=self._root)
+            file = os.open(f"{pid}/oom_score_adj", os.O_WRONLY, dir_fd=self.proc)
             try:
                 os.write(file, b"%d" % adjustment)
             finally:
                 os.close(file)
 
     def _read(self, path: str) -> bytes:
-        """Nothing, if the process has ended."""
+        """Nothing, if the process has ended or has closed the file to us."""
         try:
-            file = os.open(path, os.O_RDONLY, dir_fd=self._root)
+            return procfs.read(path, self.proc)
         except OSError:
             return b""
-        try:
-            return os.read(file, 8192)
-        except OSError:
-            return b""
-        finally:
-            os.close(file)
 
     def _table(self, path: str) -> Mapping[bytes, int]:
         rows = (line.split() for line in self._read(path).splitlines())
         return {row[0].rstrip(b":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
-
-
-class TreeProcfs(Procfs):
-    """The host's /proc, cut down to what descends from the first process."""
-
-    def __init__(self, first_pid: int) -> None:
-        self._first_pid = first_pid
-        self._root = os.open("/proc", os.O_RDONLY | os.O_DIRECTORY)
-
-    def pids(self) -> list[int]:
-        return procfs.descendants(self._first_pid)
-
-    def shared_memory(self) -> int:
-        return 0  # /dev/shm is the host's
-
-    def kill(self, pid: int) -> None:
-        if procfs.descends_from(pid, self._first_pid):
-            super().kill(pid)
 
 
 def _limit_forks(host_pid: int, most: int) -> None:

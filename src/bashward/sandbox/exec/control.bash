@@ -1,7 +1,7 @@
 # Lists and signals processes for the host. Once it has said hello it never forks, so it still works at
 # the limit on processes. Each request is a line; each answer is some lines and then a full stop.
 #
-# $1: seconds of silence after which the host counts as dead.
+# sandbox/processes.bash comes first. $1: seconds of silence after which the host counts as dead.
 
 # `kill -1` below must never reach further than our own sandbox.
 looks=0
@@ -36,28 +36,6 @@ env --default-signal true && resets=yes
 printf '%s\n' "$$" "$resets" "${LC_ALL:-${LC_CTYPE:-$LANG}}" "$PATH" .
 LC_ALL=C
 
-list() {
-    local entry stat limits fields answer variables
-    for entry in /proc/[0-9]*; do
-        stat= limits=
-        read -rd '' stat <"$entry/stat"
-        read -rd '' limits <"$entry/limits"
-        [[ $stat ]] || continue
-        # The name, in brackets, may hold anything.
-        fields=(${stat##*) })
-        if [[ $limits ]]; then
-            [[ $limits =~ file\ locks\ +([0-9]+) ]]
-        else # as under gVisor, where program.bash puts its tag into a variable
-            variables=()
-            mapfile -td '' variables <"$entry/environ"
-            [[ " ${variables[*]}" =~ \ BASHWARD_PROGRAM=([0-9]{9,10}) ]]
-        fi
-        answer+="${entry#/proc/} ${fields[0]} ${fields[1]} ${fields[17]} ${fields[19]} ${BASH_REMATCH[1]:--}"$'\n'
-    done
-    read -r stat _ </proc/uptime
-    printf '%s\n%s' "$stat" "$answer"
-}
-
 show() {
     # Python's splitlines() parts a text at this character too.
     local file lines IFS=$'\x1e'
@@ -71,7 +49,7 @@ show() {
 
 while read -rt "$1" -a request; do
     case ${request[0]} in
-    list) list ;;
+    list) scan_processes; print_processes ;;
     show) show "${request[@]:1}" ;;
     signal) kill -n "${request[@]:1}" ;;
     esac

@@ -1,8 +1,14 @@
-"""The host's half of launch.bash's wire format. No I/O."""
+"""What the host sends to an exec session, and the reports that launch.bash sends back. No I/O."""
 
 import secrets
 from collections.abc import Iterator
 
+from bashward.sandbox.quoting import quote
+
+BASH = ("bash", "--norc", "-p", "-c")
+"""-p keeps the image's BASH_ENV and exported functions out of our scripts, yet passes them on."""
+LOADER = (*BASH, 'while IFS= read -r __n && IFS= read -rN "$__n" __s; do eval "$__s"; done', "bashward")
+"""Runs one script after another from its stdin, so `ps` stays readable and `pkill -f` finds none of them."""
 END_OF_INPUT = b"\n"
 BULK = 1 << 19
 _TEXT = 1 << 15
@@ -10,6 +16,11 @@ _TEXT = 1 << 15
 _ESCAPES = ((b"\\", b"\\\\"), (b"\0", b"\\x00"), (b"\x01", b"\\x01"), (b"\x7f", b"\\x7f"))
 # No UTF-8 text has this byte, so text is never held back as the possible start of a mark.
 _MARK_START = b"\xf5"
+
+
+def for_loader(script: str, *arguments: bytes) -> bytes:
+    text = b"set -- %s\n%s" % (b" ".join(map(quote, arguments)), script.encode("ascii"))
+    return b"%d\n%s" % (len(text), text)
 
 
 def frame_input(data: bytes) -> bytes:

@@ -2,6 +2,7 @@
 # An engine's own init would end when its child did, and `kill -9 -1` reaches that child. From inside,
 # the kernel lets only those signals reach process 1 that it handles, so it must handle none.
 #
+# sandbox/proc_stat.bash comes first.
 # $1: seconds to wait for the host's first session. $2: seconds to wait for it to come back.
 trap '' HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM SYS
 exec 2>/dev/null 3<> <(:)
@@ -9,11 +10,7 @@ left=$1
 visitor=0
 
 # A process whose parent is outside the sandbox can only have come from an exec session.
-visits() {
-    stat=
-    read -rd '' stat <"/proc/$1/stat"
-    [[ $1 != 1 && ${stat##*) } == [RSD]' 0 '* ]] && visitor=$1
-}
+visits() { [[ $1 != 1 ]] && read_stat "$1" && ((!stat_parent)) && visitor=$1; }
 
 visited() {
     visits "$visitor" && return

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from bashward.errors import SandboxError
-from bashward.sandbox.exec import scripts
-from bashward.sandbox.exec.pool import StreamPool
+from bashward.sandbox.exec.framing import BASH
 from bashward.sandbox.exec.session import Control, ExecProcess
-from bashward.sandbox.exec.stream import ExecStream, Receiver
+from bashward.sandbox.exec.stream import ExecStream, Receiver, StreamPool
+from bashward.sandbox.processes import KILL
 from bashward.sandbox.protocol import NO_WORKSPACE, Process, ProcessInfo, Sandbox, SandboxSpec, Traits
+from bashward.sandbox.scripts import load_script
 
 if TYPE_CHECKING:
     from bashward.sandbox.as_built import Image
@@ -23,14 +24,11 @@ OUTPUT = "/run/bashward/output"
 OWN_PROCESSES = 6
 """What the plumbing for one shell adds to the count of processes."""
 
-_SIGKILL = 9
 _FIRST_VISIT_SECONDS = 120
 _HEARTBEAT_SECONDS = 20
 _LEAST_CONNECTED_SECONDS = 0.5
 _LOSS_SECONDS = 4
-_KEEP_SECONDS = 60
 _MAX_PROBE = 4 << 20
-_KEEP = 'umask 222; cat >|"$1.part" && mv -f -- "$1.part" "$1" || { rm -f -- "$1.part"; false; }'
 _CUT_OFF = "the connection to the sandbox broke, or the processes that carry it were killed"
 
 
@@ -121,7 +119,8 @@ class ExecSandbox(Sandbox):
             return
         try:
             await self.destroy()
-            await self.create(scripts.init_argv(_FIRST_VISIT_SECONDS, self.grace))
+            init = load_script("sandbox/proc_stat.bash", "sandbox/exec/init.bash")
+            await self.create([*BASH, init, "bashward-init", str(_FIRST_VISIT_SECONDS), str(self.grace)])
             await self._attach()
             if self.spec.config.sandbox.as_built:
                 await self._probe_image()
@@ -215,16 +214,13 @@ class ExecSandbox(Sandbox):
             await self._connection()
             raise
 
-    async def keep_output(self, name: str, data: bytes | None) -> None:
-        await keep_file(self, OUTPUT, name, data)
-
     async def close(self) -> None:
         await self._discard("the sandbox was closed")
 
     async def _end_jobs(self) -> None:
         """Kill all but what `spawn` itself started."""
         found, plumbing = await self.processes(), self._plumbing()
-        await self.signal([process.pid for process in found if process.parent not in plumbing], _SIGKILL)
+        await self.signal([process.pid for process in found if process.parent not in plumbing], KILL)
 
     def _plumbing(self) -> set[int]:
         return {pid for process in self._in_use() for pid in process.plumbing}
@@ -313,7 +309,7 @@ class ExecSandbox(Sandbox):
                 # A connection that breaks as soon as it is made must not keep us spinning.
                 await asyncio.sleep(self._attached_at + _LEAST_CONNECTED_SECONDS - time.monotonic())
                 pause = 0.05
-                while not await self._settle():
+                while not await self._reconnect_or_learn_loss():
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, 2)
         except TimeoutError:
@@ -327,7 +323,7 @@ class ExecSandbox(Sandbox):
         if self._has_run and self.has_own_files and not self._control:
             self.lost_files = self.lost_files or self.loss
 
-    async def _settle(self) -> bool:
+    async def _reconnect_or_learn_loss(self) -> bool:
         try:
             if cause := await self.why_gone():
                 self._loss = cause
@@ -337,12 +333,3 @@ class ExecSandbox(Sandbox):
         except SandboxError:
             return False
         return True
-
-
-async def keep_file(sandbox: Sandbox, folder: str, name: str, data: bytes | None) -> None:
-    """`keep_output`, by a process in the sandbox."""
-    path = f"{folder}/{name}"
-    argv = ["rm", "-f", "--", path] if data is None else ["bash", "-pc", _KEEP, "bashward", path]
-    status, said = await sandbox.execute(argv, data or b"", max_output=500, timeout=_KEEP_SECONDS)
-    if status:
-        raise SandboxError(f"cannot keep output in {folder}: {said.decode(errors='replace').strip()}")

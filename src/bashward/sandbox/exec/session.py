@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from urllib.parse import quote as quote_url
 
 from bashward.errors import SandboxError
-from bashward.sandbox.exec import scripts
-from bashward.sandbox.exec.framing import BULK, END_OF_INPUT, ReportSplitter, frame_input
-from bashward.sandbox.exec.pool import PooledStream, StreamPool
-from bashward.sandbox.exec.stream import ExecStream, Opener
+from bashward.sandbox.exec.framing import BULK, END_OF_INPUT, LOADER, ReportSplitter, for_loader, frame_input
+from bashward.sandbox.exec.stream import ExecStream, Opener, PooledStream, StreamPool
+from bashward.sandbox.processes import SCRIPTS, parse_processes
 from bashward.sandbox.protocol import ProcessInfo
+from bashward.sandbox.scripts import load_script
 
 _GREETING_SECONDS = 60
 _ANSWER_SECONDS = 20
@@ -23,7 +23,6 @@ _LINGER_SECONDS = 2
 _DRAIN_SECONDS = 0.2
 _MAX_COMPLAINT = 2000
 _MAX_ANSWER = 16 << 20
-_TICKS_A_SECOND = 100
 
 
 class _Session:
@@ -33,16 +32,16 @@ class _Session:
         self._on_break = on_break
         self._link: ExecStream | None = None
         self._complaints = b""
-        self._settled = asyncio.Event()
+        self._greeted_or_closed = asyncio.Event()
         self._greeted = False
         self.closed = False
 
     async def _open(self, opener: Opener, script: bytes) -> None:
         try:
             async with asyncio.timeout(_GREETING_SECONDS):
-                self._link = await opener(scripts.LOADER, self)
+                self._link = await opener(LOADER, self)
                 self._send(script)
-                await self._settled.wait()
+                await self._greeted_or_closed.wait()
             if not self._greeted:
                 words = " ".join(self._complaints.decode(errors="replace").split())
                 raise SandboxError(words or "the sandbox closed the connection")
@@ -55,7 +54,7 @@ class _Session:
 
     def _greet(self) -> None:
         self._greeted = True
-        self._settled.set()
+        self._greeted_or_closed.set()
 
     def _send(self, data: bytes) -> None:
         if self._link and not self.closed:
@@ -75,7 +74,7 @@ class _Session:
 
     def release(self) -> None:
         self.closed = True
-        self._settled.set()
+        self._greeted_or_closed.set()
         if link := self._link:
             self._link = None
             link.close()
@@ -104,7 +103,9 @@ class ExecProcess(_Session):
 
     async def launch(self, argv: Sequence[str], directories: tuple[str, str], file_size: int) -> None:
         words = map(os.fsencode, (*directories, str(file_size >> 10), *argv))
-        await self._open(self._pool.open, scripts.for_loader("launch", self._splitter.mark, *words))
+        await self._open(
+            self._pool.open, for_loader(load_script("sandbox/exec/launch.bash"), self._splitter.mark, *words)
+        )
 
     @property
     def finished(self) -> bool:
@@ -219,22 +220,17 @@ class Control(_Session):
         self._waiting: deque[asyncio.Future[list[str] | None]] = deque()
 
     async def attach(self, opener: Opener, lease: int) -> None:
-        await self._open(opener, scripts.for_loader("control", b"%d" % lease))
+        script = load_script(*SCRIPTS, "sandbox/exec/control.bash")
+        await self._open(opener, for_loader(script, b"%d" % lease))
 
     async def processes(self) -> list[ProcessInfo]:
         """Every live process but init and the sessions themselves, whose parents are outside."""
-        uptime, *rows = await self._ask("list")
-        found = []
+        rows = await self._ask("list")
         try:
-            for pid, state, parent, threads, start, tag in map(str.split, rows):
-                # A process whose first thread has ended looks like a zombie, though the others run on.
-                if parent != "0" and (state not in "ZX" or int(threads) > 1):
-                    age = max(0.0, float(uptime) - int(start) / _TICKS_A_SECOND)
-                    found.append(ProcessInfo(int(pid), int(parent), age, None if tag == "-" else int(tag)))
-        except ValueError:
+            return [process for process in parse_processes(map(str.split, rows)) if process.parent]
+        except SandboxError:
             self.ended()
-            raise SandboxError("the sandbox's list of processes is garbled") from None
-        return found
+            raise
 
     async def signal(self, pids: Iterable[int], number: int) -> None:
         if targets := " ".join(str(pid) for pid in pids if pid > 1):

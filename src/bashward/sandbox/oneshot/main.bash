@@ -31,6 +31,56 @@ restore_variables() {
     done 2>/dev/null
 }
 
+# Leaves in `parent` only the processes that we started, or that descend from one, since the others are the
+# task's. `become` gave ours two marks, of which either may be lost or out of sight.
+scan_own_processes() {
+    local pid variables others=() more=1
+    scan_processes
+    for pid in "${!parent[@]}"; do
+        [[ ${tag[pid]} != "$owner" ]] || tag[pid]=
+        [[ ${hard_limit[pid]} != "$owner" ]] || continue
+        variables=()
+        mapfile -td '' variables <"/proc/$pid/environ"
+        [[ " ${variables[*]} " == *" BASHWARD_SANDBOX=$token "* ]] || others[pid]=1
+    done
+    while ((more)); do
+        more=0
+        for pid in "${!others[@]}"; do
+            [[ ${parent[parent[pid]]} && ! ${others[parent[pid]]} ]] && unset "others[$pid]" && more=1
+        done
+    done
+    for pid in "${!others[@]}"; do unset "parent[$pid]"; done
+}
+
+list() {
+    scan_own_processes
+    print_processes "$token process"
+    # A timeout may come before the exec that carried `note` has returned.
+    [[ ! -s $home/older ]] || echo "$token older $(<"$home/older")"
+}
+
+# note SHELL: the other processes that run before the shell's next text.
+note() {
+    scan_own_processes
+    unset "parent[$1]"
+    echo "${!parent[*]}" >"$home/older"
+    echo "$token older ${!parent[*]}"
+}
+
+# signal NUMBER PID,PID
+signal() { kill -n "$1" ${2//,/ }; }
+
+# Kills all of ours within one exec, since closing must work even after the link has broken.
+end() {
+    local sweep
+    for sweep in {1..200}; do
+        scan_own_processes
+        ((${#parent[@]})) || return 0
+        kill -KILL "${!parent[@]}"
+        nap 0.01
+    done
+}
+
 leave() {
     local there
     for there in "$home"/[0-9]*; do drop "${there##*/}"; done
@@ -42,12 +92,10 @@ leave() {
 trap '' HUP INT QUIT TERM USR1 USR2
 exec 2>/dev/null </dev/null
 shopt -s nullglob
-LC_ALL=C home=${0%/*} spared_from=1 spared_to=0 spared_pids=
+LC_ALL=C home=${0%/*}
 ids=() have=() eager=() total=() ended=() request=()
 [[ ! -e $home/settings ]] || source "$home/settings"
 [[ -r /proc/uptime ]] || fail "it has no /proc"
-clock
-arrived=$now
 echo "$token begin"
 for word in "$@" +; do
     if [[ $word == + ]]; then

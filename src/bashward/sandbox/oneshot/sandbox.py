@@ -4,26 +4,23 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from bashward.errors import ConfigError, SandboxError
+from bashward.errors import ConfigError
 from bashward.sandbox.as_built import Image
 from bashward.sandbox.backend import Backend
-from bashward.sandbox.exec.sandbox import keep_file
 from bashward.sandbox.oneshot.answers import Exec
-from bashward.sandbox.oneshot.link import Link, LinkProcess, Request, encode
+from bashward.sandbox.oneshot.link import Link, LinkProcess
+from bashward.sandbox.processes import end_shell_processes, parse_processes
 from bashward.sandbox.protocol import (
     NO_WORKSPACE,
-    PROGRAM_TAGS,
     Process,
     ProcessInfo,
     Sandbox,
     SandboxSpec,
     Traits,
 )
-from bashward.sandbox.remote import TextToStop
 
 _LEAST_COMMAND = 16_000
 _MOST_COMMAND = 130_000
-_MOST_OLDER = 1000
 
 
 class OneShotBackend(Backend):
@@ -65,12 +62,13 @@ class OneShotBackend(Backend):
 
 
 class _OneShotSandbox(Sandbox):
+    """Implements `Remote`."""
+
     # Each 45 kB that goes in takes an exec.
     traits = Traits(files="own", pid_namespace=True, most_kept=256 << 10)
 
     def __init__(self, spec: SandboxSpec, link: Link, directory: str, keep_jobs: bool) -> None:
         super().__init__(spec)
-        self.remote = self
         self._link = link
         self._directory = directory
         self._keep_jobs = keep_jobs
@@ -94,9 +92,9 @@ class _OneShotSandbox(Sandbox):
 
     async def start(self) -> None:
         if self._image:
-            # What the last shell left must not run on unseen.
-            await self._link.install(self._directory, self._spare(), ("end",))
+            await self._link.install(self._directory)
             self.lost_files = self._link.lost_files
+            await end_shell_processes(self)  # What the last shell left must not run on unseen.
         else:
             self._image = Image.parse(await self._link.install(self._directory))
 
@@ -108,26 +106,13 @@ class _OneShotSandbox(Sandbox):
         return self._link.spawn(argv, on_output)
 
     async def processes(self) -> list[ProcessInfo]:
-        rows = [words[1:] for words in await self._link.ask(("list",)) if words[0] == "process"]
-        try:
-            return [
-                ProcessInfo(int(pid), int(parent), max(0, int(age)) / 100, int(tag) or None)
-                for pid, parent, age, tag in rows
-            ]
-        except ValueError:
-            raise SandboxError("the sandbox's list of processes is garbled") from None
+        return parse_processes(
+            words[1:] for words in await self._link.ask(("list",)) if words[0] == "process"
+        )
 
     async def signal(self, pids: Iterable[int], number: int) -> None:
         if targets := [pid for pid in pids if pid > 1]:
-            await self._link.ask(("signal", number, _list(targets)))
-
-    async def end_processes(self) -> None:
-        async with self.spawn_lock:
-            if ["stuck"] in await self._link.ask(self._spare(), ("end",)):
-                raise SandboxError("processes in the sandbox do not end when killed")
-
-    async def keep_output(self, name: str, data: bytes | None) -> None:
-        await keep_file(self, f"{self._link.home}/output", name, data)
+            await self._link.ask(("signal", number, ",".join(map(str, targets))))
 
     async def close(self) -> None:
         await self._link.close(*([] if self._keep_jobs else [("end",)]))
@@ -148,29 +133,4 @@ class _OneShotSandbox(Sandbox):
 
     def note_processes(self, shell: int, noted: Callable[[frozenset[int]], None]) -> None:
         self._link.on_older = noted
-        self._link.queue(self._spare())
         self._link.queue(("note", shell))
-
-    async def stop(self, text: TextToStop) -> bool:
-        elapsed = -1 if text.elapsed is None else round(text.elapsed * 100)
-        older = _list(sorted(text.older)[-_MOST_OLDER:])
-        tags = text.tag, text.tags[0], text.tags[-1]
-        stop = (
-            "stop",
-            text.shell,
-            *tags,
-            older,
-            elapsed,
-            text.interrupt,
-            encode(text.sign),
-            int(text.drains),
-        )
-        async with self.spawn_lock:
-            return ["stuck"] not in await self._link.ask(self._spare(), stop)
-
-    def _spare(self) -> Request:
-        return "spare", PROGRAM_TAGS[0], PROGRAM_TAGS[-1], _list(self.program_pids)
-
-
-def _list(numbers: Iterable[int]) -> str:
-    return ",".join(map(str, numbers)) or ","
