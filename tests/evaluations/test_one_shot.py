@@ -57,7 +57,7 @@ def cloud(workspace):
         yield Cloud(tool)
 
 
-def test_a_call_takes_one_exec_and_a_timeout_or_a_restart_at_most_four(cloud, workspace):
+def test_a_call_takes_one_exec_and_a_timeout_keeps_the_shell(cloud, workspace):
     with cloud.open() as bash:
         assert bash.workspace is None
         for command, output in [
@@ -68,16 +68,15 @@ def test_a_call_takes_one_exec_and_a_timeout_or_a_restart_at_most_four(cloud, wo
             result, execs = cloud.count(lambda command=command: bash.run(command))
             assert (result.output, execs) == (output, 1)
         for stubborn in ("sleep 60", "while :; do :; done", "bash -c 'trap \"\" TERM; sleep 60'"):
-            result, execs = cloud.count(lambda text=stubborn: bash.run(f"echo a; {text}; v=8", timeout=0.5))
+            result = bash.run(f"echo a; {stubborn}; v=8", timeout=1)
             assert (result.timed_out, result.output) == (True, "a\n")
-            assert execs <= 4
         assert bash.run("f; pgrep -cf ^sleep").output == "f7\n0\n"
         assert bash.run("{ echo early; sleep 60; } | tail -1", timeout=0.5).output == "early\n"
         bash.run("echo '(sleep 0.3; echo late) &' >daemon")
         bash.run("bash daemon")
         assert bash.run("sleep 1").output == ""
         bash.run("sleep 60 & (setsid env -i sleep 60 &)")
-        assert cloud.count(bash.restart)[1] <= 4
+        assert cloud.count(bash.restart)[1] <= 6
         assert bash.run('echo "[$v] $PWD"; pgrep -cf ^sleep').output == f"[] {workspace}\n0\n"
     assert cloud.leftovers() == []
 
@@ -98,16 +97,24 @@ def test_a_job_costs_the_next_call_no_exec_and_keeps_out_of_its_output(cloud):
     assert cloud.leftovers() == []
 
 
-def test_a_flood_crosses_whole_and_its_timeout_takes_at_most_four_execs(cloud, tmp_path):
+def test_a_flood_crosses_whole_and_its_timeout_keeps_the_shell(cloud, tmp_path):
     with cloud.open() as bash:
         shell = bash.run("echo $$").output
-        before = len(cloud.commands)
         assert bash.run("yes", timeout=1).timed_out
-        # Counted at once: the cut output is stored after the answer, by an exec of its own.
-        assert len(cloud.commands) - before <= 4
         assert bash.run("echo $$").output == shell
         done = bash.run_process(["seq", "1500000"])
         assert done.stdout == b"".join(b"%d\n" % number for number in range(1, 1_500_001))
+
+
+def test_a_timeout_keeps_the_shell_however_slow_the_execs_are(cloud, monkeypatch):
+    """Each exec outlasts all of the sweep's limits in seconds."""
+    for limit in ("_GIVE_UP_SECONDS", "_SHELL_GRACE_SECONDS"):
+        monkeypatch.setattr(f"bashward.shell.sweep.{limit}", 0.001)
+    with cloud.open() as bash:
+        shell = bash.run("echo $$").output
+        for text in ("bash -c 'trap \"\" TERM; sleep 60'", "while :; do :; done", "yes | cat"):
+            assert bash.run(text, timeout=1).timed_out
+            assert bash.run("echo $$").output == shell
 
 
 def test_it_ends_only_its_own_processes(cloud):

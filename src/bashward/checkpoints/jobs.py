@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from bashward.checkpoints.authors import Signs
 from bashward.errors import SandboxError
 from bashward.sandbox import ProcessInfo, Sandbox
-from bashward.sandbox.protocol import with_descendants
+from bashward.sandbox.processes import shell_processes, with_descendants
 
 _MOST_PROCESSES = 200
 _EXAMINE = r"""
@@ -40,7 +40,7 @@ class Jobs:
         if not (self._commands or may_have_left_some):
             return False
         try:
-            table = await self._sandbox.shell_processes() if self._sandbox.alive else []
+            table = await shell_processes(self._sandbox) if self._sandbox.alive else []
         except SandboxError:
             table = []
         known = self._commands
@@ -57,7 +57,7 @@ class Jobs:
         pids: Collection[int] = ()
         try:
             if self._sandbox.alive:
-                table = await self._sandbox.shell_processes()
+                table = await shell_processes(self._sandbox)
                 tags = {each.tag for each in table if each.pid in self._commands}
                 pids = with_descendants(
                     table, lambda each: each.pid in self._commands or each.tag in tags - {None}

@@ -7,12 +7,12 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from bashward.errors import BashwardError, SandboxError, SandboxLost
-from bashward.sandbox.protocol import Sandbox
+from bashward.sandbox.protocol import Reconnects, Sandbox
 
 
 async def require_files(sandbox: Sandbox) -> None:
     """Raise SandboxLost if files that existed only in the sandbox are known to be gone."""
-    if not sandbox.alive:
+    if not sandbox.alive and isinstance(sandbox, Reconnects):
         await sandbox.settled()
     if sandbox.lost_files:
         raise SandboxLost(f"the sandbox was lost, and its files with it: {sandbox.lost_files}")

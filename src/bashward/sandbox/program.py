@@ -14,16 +14,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bashward.errors import SandboxError, with_cause
-from bashward.sandbox.protocol import PROGRAM_TAGS, Process, Sandbox, with_descendants
+from bashward.sandbox.processes import PROGRAM_TAGS, kill_all, with_descendants
+from bashward.sandbox.protocol import Process, Sandbox, SpawnsAsRoot
 from bashward.sandbox.quoting import quote
 from bashward.sandbox.scripts import load_script
 
 MAX_OUTPUT = 128 << 20
 """Bytes that are kept of each stream."""
 
-_KILL = 9
 _ANSWER_SECONDS = 120
-_SWEEPS = 200
 _MOST_UNCHECKED = 16
 _MAX_LINE = 2000
 _tags = itertools.count(random.SystemRandom().randrange(len(PROGRAM_TAGS)))
@@ -125,14 +124,18 @@ class Programs:
         pids: list[int] = []
         await self._release_unused()
         try:
-            async with sandbox.spawn_lock:
-                spawn = sandbox.spawn_as_root if program.user else sandbox.spawn
+            async with sandbox.own_programs.spawn_lock:
+                spawn = (
+                    sandbox.spawn_as_root
+                    if program.user and isinstance(sandbox, SpawnsAsRoot)
+                    else sandbox.spawn
+                )
                 for stream, role in ((out, ()), (errors, ("stderr",))):
                     stream.process = await spawn(_supervisor(tag, *role), stream.feed)
                     processes.append(stream.process)
                 for stream in (out, errors):
                     pids.append(await stream.pid(sandbox))
-                sandbox.program_pids.update(pids)
+                sandbox.own_programs.pids.update(pids)
             out.process.write(_settings(program, pids[1]))
             out.process.write(program.stdin)
             out.process.close_input()
@@ -157,7 +160,7 @@ class Programs:
                     process.release()
             raise
         finally:
-            sandbox.program_pids.difference_update(pids)
+            sandbox.own_programs.pids.difference_update(pids)
         # A daemon whose pipe was closed would die at its next line of log.
         self._held[tag] = processes
         return ProcessResult(
@@ -171,7 +174,7 @@ class Programs:
     async def start(self, program: Program, on_output: Callable[[bytes], None]) -> Process:
         """Leave it running, with no input, and with stdout and stderr together. The caller owns it."""
         sandbox, out = self._sandbox, _Stream(2, on_output)
-        async with sandbox.spawn_lock:
+        async with sandbox.own_programs.spawn_lock:
             out.process = await sandbox.spawn(_supervisor(_new_tag()), out.feed)
             try:
                 out.process.write(_settings(program, await out.pid(sandbox)))
@@ -186,13 +189,11 @@ class Programs:
         self._release(list(self._held))
 
     async def _kill(self, tag: int, pids: Sequence[int]) -> None:
-        for sweep in range(_SWEEPS):
+        async def find() -> list[int]:
             table = await self._sandbox.processes()
-            if not (found := with_descendants(table, lambda each: each.tag == tag or each.pid in pids)):
-                return
-            await self._sandbox.signal(found, _KILL)
-            await asyncio.sleep(0.0002 * sweep)
-        raise SandboxError("the program's processes do not end when killed")
+            return with_descendants(table, lambda each: each.tag == tag or each.pid in pids)
+
+        await kill_all(self._sandbox, find)
 
     async def _release_unused(self) -> None:
         if len(held := list(self._held)) < self._check_at:

@@ -25,7 +25,7 @@ from bashward.guards.copy_rules import Rules
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner
 from bashward.policy import Policy
-from bashward.sandbox import Sandbox
+from bashward.sandbox import Forks, Sandbox
 from bashward.sandbox.lost_files import files_intact
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -151,7 +151,9 @@ class Fork:
                 parent.backend,
                 parent.secrets.given,
             )
-            if not await call.wait(lambda: sandbox.fork_into(child.sandbox)) and self._folder is None:
+            source: object = sandbox
+            forked = isinstance(source, Forks) and await call.wait(lambda: source.fork_into(child.sandbox))
+            if not forked and self._folder is None:
                 raise BashwardError(
                     f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
                 )

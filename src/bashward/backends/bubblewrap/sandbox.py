@@ -6,7 +6,7 @@ import json
 import os
 import pwd
 import signal
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 from bashward.backends.bubblewrap import root, trouble
@@ -26,7 +26,6 @@ from bashward.backends.bubblewrap.view import (
 from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
-from bashward.errors import SandboxError
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
 from bashward.guards.git import settings as git
 from bashward.guards.git.sharing import own_repository
@@ -38,7 +37,7 @@ from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
 from bashward.host.folder import SHARED
 from bashward.host.workers import cleaner, file_worker
-from bashward.sandbox.protocol import Process, ProcessInfo, SandboxSpec, Traits
+from bashward.sandbox.protocol import Process, SandboxSpec, Traits
 
 _SECCOMP_FD, _INFO_FD = 3, 4
 _ISOLATION = (
@@ -124,23 +123,6 @@ class Bubblewrap(LocalSandbox):
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         with self.limiter.making_room():
             return await super().spawn(argv, on_output)
-
-    async def processes(self) -> list[ProcessInfo]:
-        with self._proc() as proc:
-            return procfs.describe(
-                proc, [int(name) for name in os.listdir(proc) if name.isdigit() and name != "1"]
-            )
-
-    async def signal(self, pids: Iterable[int], number: int) -> None:
-        with self._proc() as proc:
-            for pid in pids:
-                if pid > 1:
-                    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                        process = os.open(str(pid), os.O_RDONLY | os.O_DIRECTORY, dir_fd=proc)
-                        try:
-                            linux.pidfd_send_signal(process, number)
-                        finally:
-                            os.close(process)
 
     async def before_call(self) -> None:
         if self._protection and self.alive:
@@ -286,22 +268,12 @@ class Bubblewrap(LocalSandbox):
             self._kept_home = None
             home.release()
 
-    @contextlib.contextmanager
-    def _proc(self) -> Iterator[int]:
-        """The sandbox's own /proc, which lists its processes and no others."""
-        self._live_launcher()
-        try:
-            proc = os.open(f"/proc/{self._init}/root/proc", os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                if os.fstat(proc).st_dev != self._proc_device:  # the id has gone to another process
-                    raise ProcessLookupError
-                yield proc
-            finally:
-                os.close(proc)
-        except (FileNotFoundError, ProcessLookupError):
-            raise SandboxError(self.loss) from None
-        except OSError as error:
-            raise SandboxError(f"cannot reach the sandbox's processes: {error}") from error
+    def _open_table(self) -> procfs.ProcessTable:
+        table = procfs.ProcessTable(self._init, namespace=True)
+        if os.fstat(table.proc).st_dev != self._proc_device:  # the id has gone to another process
+            table.close()
+            raise ProcessLookupError
+        return table
 
     def _end(self, cause: str) -> None:
         if (launcher := self._launcher) and launcher.connected and self._child:

@@ -92,7 +92,7 @@ class AsBuiltSandbox(ContainerSandbox):
         try:
             try:
                 await self._move_volumes("stash")
-                changes, programs_run = self._changes, bool(self.program_pids)
+                changes, programs_run = self._changes, bool(self.own_programs.pids)
                 await snapshot.take(self._name or "")
                 unchanged = not programs_run and changes == self._changes
             finally:

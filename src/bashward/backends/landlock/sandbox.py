@@ -14,10 +14,9 @@ from bashward.backends.landlock.loopback import Loopback
 from bashward.backends.landlock.restoring import GitRestorer
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
-from bashward.backends.local.sandbox import find_bash, launcher_path
+from bashward.backends.local.sandbox import TreeSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
-from bashward.backends.local.tree import TreeSandbox
 from bashward.errors import BashwardWarning, SandboxError, StartError
 from bashward.files.repository import find_repository
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain

@@ -7,7 +7,6 @@ all that is queued, and waits in the sandbox until the answer is there.
 import asyncio
 import base64
 import contextlib
-import functools
 import gzip
 import itertools
 import os
@@ -18,13 +17,14 @@ import shlex
 import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from importlib import resources
 from typing import Any
 
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.sandbox.exec.framing import ReportSplitter
 from bashward.sandbox.oneshot.answers import Answer, Exec, call, read_answer, unpack
+from bashward.sandbox.processes import SCRIPTS
 from bashward.sandbox.quoting import quote
+from bashward.sandbox.scripts import load_script
 
 Request = Sequence[object]
 
@@ -38,6 +38,7 @@ _REPLY_SECONDS = 0.005
 _OVERDUE_SECONDS = 120
 """Past the longest wait in the sandbox. An exec that takes longer is taken to be lost."""
 _RETRY_SECONDS = (0.1, 0.5, 2)
+_SCRIPTS = (*SCRIPTS, "sandbox/oneshot/streams.bash", "sandbox/oneshot/main.bash")
 _INSTALL = (
     'for t in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do h=$t/.bashward-$1; mkdir -pm700 "$h" && '
     'base64 -d <<<"$2" >"$h/run" && exec bash --norc -p "$h/run" "${@:3}"; done'
@@ -129,17 +130,17 @@ class Link:
         self._sending = self._polling = 0
         self._timer: asyncio.Handle | None = None
 
-    async def install(self, folder: str, *requests: Request) -> bytes:
+    async def install(self, folder: str) -> bytes:
         """Returns what `Image.parse` reads."""
         settings = b"token=%s owner=%d folder=%s\n" % (
             self.token.encode(),
             self._owner,
             quote(os.fsencode(folder)),
         )
-        script = base64.b64encode(settings + _script()).decode()
+        script = base64.b64encode(settings + load_script(*_SCRIPTS).encode()).decode()
         words = shlex.join(["bash", "--norc", "-pc", _INSTALL, "bashward", self.token, script])
         try:
-            answer = await self._exec(f"{words} {_join([('identify',), ('hello',), *requests])}")
+            answer = await self._exec(f"{words} {_join([('identify',), ('hello',)])}")
         except SandboxError as error:
             raise SandboxError(
                 f"cannot start a shell in the sandbox: {error}. It needs bash, coreutils, grep and a "
@@ -269,8 +270,8 @@ class Link:
         return deliver()
 
     def _poll(self, batch: list[str], hold: float) -> Coroutine[Any, Any, None]:
-        # Most commands end within the first hold. After that, a flood is fetched as fast as it comes.
-        times = [round(seconds * 100) for seconds in (self._max_wait, hold, hold if batch else 0)]
+        # Most commands end within the first hold. After that, output is fetched as it comes.
+        times = [round(seconds * 100) for seconds in (self._max_wait, hold)]
         signs = b"\n".join(each.sign for each in self._processes.values() if each.sign and each.awaited)
         wait = ("await", next(self._numbers), *times, self._budget, encode(signs))
         requests = " + ".join([*batch, _join([*self._streams(), wait, ("send", self._budget)])])
@@ -344,10 +345,3 @@ class Link:
 
 def _join(requests: Sequence[Request]) -> str:
     return " + ".join(" ".join(map(str, request)) for request in requests)
-
-
-@functools.cache
-def _script() -> bytes:
-    files = (resources.files(__package__) / f"{name}.bash" for name in ("streams", "processes", "main"))
-    lines = (line.strip() for file in files for line in file.read_bytes().splitlines())
-    return b"\n".join(line for line in lines if line and not line.startswith(b"#"))

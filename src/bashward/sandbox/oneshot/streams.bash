@@ -1,5 +1,5 @@
 # The sandbox's side of link.py: programs that outlast the exec which started them, and their pipes.
-# The host puts `token`, `owner` and `folder` above this, and processes.bash and main.bash below.
+# The host puts `token`, `owner` and `folder` above this, with sandbox/processes.bash, and main.bash below.
 #
 #     in.N files -> feed -> program -> relay -> out.OFFSET files
 #
@@ -14,19 +14,12 @@ clock() {
     now=$((10#${now/./}))
 }
 
-running() {
-    local stat=
-    read -rd '' stat <"/proc/$1/stat"
-    [[ ${stat##*) } == [!ZX]* ]]
-}
-
 # Says which machine this is, and whether an earlier installation is still here. It comes before `hello`.
 identify() {
-    local boot= stat= fields
+    local boot=
     read -r boot </proc/sys/kernel/random/boot_id
-    read -rd '' stat </proc/1/stat
-    fields=(${stat##*) })
-    echo "$token machine $(printf %s "$boot ${fields[19]}" | base64 -w0)"
+    read_stat 1
+    echo "$token machine $(printf %s "$boot $stat_born" | base64 -w0)"
     [[ ! -d $home/output ]] || echo "$token installed"
 }
 
@@ -131,11 +124,7 @@ carry() {
         size=$(wc -c <"$file") || break
         ((size > before)) || exit
         ((size < 3 << 20)) || start=$((start + size)) size=0
-        while files=("$there"/out.*) && ((${#files[@]} > 6 && !size)); do
-            : >"$there/full"
-            sleep 0.02
-        done
-        [[ ! -e $there/full ]] || rm "$there/full"
+        while files=("$there"/out.*) && ((${#files[@]} > 6 && !size)); do sleep 0.02; done
     done
     # The folder is gone or full. A server that was left for the grader must be able to go on logging.
     rm -f "$there/relay"
@@ -172,7 +161,7 @@ measure() {
         relay=
         read -r relay <"$home/$id/relay"
         # First, so that the size is final.
-        if [[ -e $home/$id/broken ]] || { [[ $relay ]] && ! running "$relay"; }; then ended[id]=1; fi
+        if [[ -e $home/$id/broken ]] || { [[ $relay ]] && ! read_stat "$relay"; }; then ended[id]=1; fi
         files=("$home/$id"/out.*)
         last+=("${files[@]: -1}")
     done
@@ -183,41 +172,37 @@ measure() {
     done < <(wc -c "${last[@]}")
 }
 
-# await TURN LONGEST HOLD FLOOD_HOLD BUDGET BASE64: wait until the output has one of those lines or an exit
-# status, or an eager stream has paused, or there is any output after HOLD, or BUDGET bytes after FLOOD_HOLD.
+# await TURN LONGEST HOLD BUDGET BASE64: wait until the output has one of those lines or an exit
+# status, or an eager stream has paused, or there is any output after HOLD, or BUDGET bytes of it.
 # Times are in hundredths of a second.
 await() {
-    local turn=0 began pause=2 id= waiting scanned=() settling signs
+    local turn=0 began pause=2 id= waiting scanned=() awaits_pause signs
     read -r turn <"$home/turn"
     ((turn > $1)) || echo "$1" >"$home/turn"
-    signs=$(base64 -d <<<"${6#-}")
-    # When the text arrived. The host's clock cannot say, since one exec may take far longer than another.
-    { read -r _ && read -rd '' id; } <"$home/since"
-    [[ $id == "$signs" ]] || printf '%s\n' "$arrived" "$signs" >"$home/since"
+    signs=$(base64 -d <<<"${5#-}")
     clock
     began=$now
     while [[ -d $home ]] && ((turn <= $1 && now - began < $2)); do
         measure
-        waiting=0 settling=
+        waiting=0 awaits_pause=
         for id in "${ids[@]}"; do
             ((waiting += total[id] - have[id]))
             if ((total[id] > ${scanned[id]:-${have[id]}})); then
                 # Looking back finds a sign that an earlier look saw only the start of.
                 unread "$id" "$((${scanned[id]:-0} - 64 > have[id] ? scanned[id] - 64 : have[id]))" |
-                    grep -aoFm1 -e $'\365'"$token" ${signs:+-e "$signs"} >>"$home/seen" && return
+                    grep -aoFm1 -e $'\365'"$token" ${signs:+-e "$signs"} >/dev/null && return
                 scanned[id]=${total[id]}
-                ((eager[id])) && pause=8 settling=1
+                ((eager[id])) && pause=8 awaits_pause=1
             elif [[ ${eager[id]} == 1 && ${scanned[id]} ]]; then
                 return
             fi
             [[ ${ended[id]} && ! -e $home/$id/bare ]] && return
         done
         ((waiting && now - began >= $3)) && return
-        # A shell that is being stopped cannot answer while its pipe is full.
-        ((waiting >= $5)) && { ((now - began >= $4)) || [[ -e $home/stopping ]]; } && return
+        ((waiting >= $4)) && return
         printf -v id 0.%03d "$pause"
         nap "$id"
-        [[ $settling ]] || pause=$((pause < 70 ? pause * 3 / 2 : 100))
+        [[ $awaits_pause ]] || pause=$((pause < 70 ? pause * 3 / 2 : 100))
         read -r turn <"$home/turn"
         clock
     done
