@@ -128,7 +128,7 @@ def test_a_hidden_file_or_a_star_that_takes_dots_is_not_covered(workspace):
         assert ".git (git's" in tool.run("shopt -s dotglob; rm -r *").content
 
 
-def test_without_checkpoints_it_asks_as_before(workspace):
+def test_checkpoints_alone_lift_no_question(workspace):
     with BashTool(workspace, config=Config()) as tool:
         assert tool.run("rm -r scratch").status is Status.REFUSED
 

@@ -50,7 +50,7 @@ def test_a_result_lists_its_own_changes_and_no_folder_that_they_imply(tool):
 
 
 def test_with_checkpoints_off_nothing_is_recorded(workspace):
-    with BashTool(workspace) as tool:
+    with open_tool(workspace, checkpoints={"enabled": False}) as tool:
         assert ran(tool, "echo >a").changes == ()
         with pytest.raises(BashwardError, match=r"checkpoints\.enabled"):
             tool.undo()

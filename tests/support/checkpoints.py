@@ -25,8 +25,8 @@ show .
 
 
 def settings(*layers, **sections):
-    """Checkpoints on, under the default policy."""
-    found = {"checkpoints": {"enabled": True}}
+    """The default policy, under which what can be undone runs unasked."""
+    found = {"policy": {"allow_undoable": True}}
     for layer in (*layers, sections):
         found = {**found, **{name: {**found.get(name, {}), **keys} for name, keys in layer.items()}}
     return Config(**found)

@@ -141,6 +141,8 @@ class SessionCheckpoints(Extension):
         from bashward.checkpoints import coverage
 
         session = self._session
+        if not session.config.policy.allow_undoable:
+            return decision
         if (losses := await call.wait(lambda: aside(lambda: session.gate.policy.losses(decision)))) is None:
             return decision
         plain_globs = self._plain_globs and not any(

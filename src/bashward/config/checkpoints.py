@@ -8,7 +8,7 @@ from bashward.config.values import Number, Section, Size, Text, zero_or_from
 
 
 class CheckpointsConfig(Section):
-    enabled: bool = False
+    enabled: bool = True
     max_file_size: Annotated[Size, Field(ge=1 << 10, le=512 << 20)] = 16 << 20
     max_ignored_size: Annotated[Size, zero_or_from(1 << 10, "none")] = 1 << 20
     ignore: tuple[Text, ...] = ()
