@@ -16,7 +16,7 @@ def command(
     config: ConfigFile = None,
     backend: BackendName = None,
     checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="Record what calls change, for diff and undo.")
+        bool, typer.Option("--checkpoints", help="Record changes even if the config turns that off.")
     ] = False,
 ) -> None:
     """Answer JSON Lines on stdio: a tool_use block in, a tool_result block out.

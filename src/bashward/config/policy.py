@@ -13,3 +13,4 @@ class PolicyConfig(Section):
     ask: tuple[Text, ...] = ()
     deny: tuple[Text, ...] = ()
     write: tuple[Text, ...] = ()
+    allow_undoable: bool = False

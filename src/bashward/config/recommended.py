@@ -1,7 +1,7 @@
 """What `bashward run` and the file from `bashward init` turn on. The library's defaults leave these off."""
 
 RECOMMENDED: dict[str, object] = {
-    "checkpoints.enabled": True,
+    "policy.allow_undoable": True,
     "limits.on_timeout": "background",
     "network.ask": True,
 }

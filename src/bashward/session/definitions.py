@@ -61,6 +61,13 @@ def with_options(definition: dict[str, Any], options: DefinitionOptions) -> dict
     return definition | given
 
 
+def _what_lasts(config: Config) -> list[str]:
+    if config.sandbox.backend == "none" or config.sandbox.as_built:
+        return []
+    places = "/tmp and $TMPDIR" if config.sandbox.persist_home else "/tmp, $TMPDIR and the home directory"
+    return [f"Files in {places} do not last, and the user cannot see them. Save results in the workspace."]
+
+
 def system_prompt(config: Config, workspace: str, enforced: Sequence[str], code_execution: bool) -> str:
     """Depends on the settings alone, so that it stays in the prompt cache."""
     lines = [
@@ -68,6 +75,7 @@ def system_prompt(config: Config, workspace: str, enforced: Sequence[str], code_
         "The directory, variables, functions and background jobs last from call to call. `exit` and `set -e` "
         "end only the call. A command has no terminal and its stdin is empty.",
         *enforced,
+        *_what_lasts(config),
         f"After {config.limits.timeout:g} seconds a command "
         + ("is ended." if config.limits.on_timeout == "kill" else "goes on in the background, as a job.")
         + " Run servers and long work as jobs: `job start 'TEXT'`. `job wait N [--for TEXT] [--timeout S]` "

@@ -25,7 +25,6 @@ _PATIENCE_SECONDS = 600
 _MOST_SOURCES = 3
 _COMMENTS = {
     "sandbox.parent_repository": "lets git work here, and shows commands that repository's whole history",
-    "checkpoints.enabled": "for `bashward diff` and `bashward undo`",
     "limits.on_timeout": "a slow command goes on as a job",
     "network.ask": "asks you about any other host",
 }
@@ -48,7 +47,8 @@ def propose(workspace: Path, usual: Config, backend_name: str | None, image: str
     settings: dict[str, object] = {"sandbox.backend": backend.name}
     if image:
         settings["sandbox.image"] = image
-    wanted = dict(RECOMMENDED)
+    # The file holds for every front end, and only `run` shows a person each change.
+    wanted = {key: value for key, value in RECOMMENDED.items() if key != "policy.allow_undoable"}
     if top := _repository_above(workspace):
         wanted = {"sandbox.parent_repository": True, **wanted}
     if usual.network.open:
