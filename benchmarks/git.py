@@ -32,7 +32,6 @@ def measure(workspace: Path) -> None:
         subprocess.run(["bash", "-ec", script], cwd=workspace / name, check=True)
     for key, commands in [
         ("protect_git", {"true": 300, "git commit -q --allow-empty -m x": 15}),
-        ("hide_env_files", {"true": 300}),
     ]:
         sides = {"off": {key: False}, "on": {key: True}}
         starts = {name: lambda name=name, sides=sides: start(name, **sides[name]) for name in sides}

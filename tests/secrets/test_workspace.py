@@ -132,7 +132,7 @@ def test_what_is_public_already_stays_readable(workspace):
         workspace,
         """git init -q; echo PASSWORD=Committed-1 >.env; git add .env; git commit -qm x
         echo PASSWORD=Exemplary-2 >.env.example; echo PASSWORD=Displayed-3 >.env.test
-        printf 'A_PASSWORD=%s\\n' Committed-1 Exemplary-2 Preserved-4 Concealed-5 >.envrc""",
+        printf 'A_PASSWORD=%s\\n' Committed-1 Exemplary-2 Preserved-4 Concealed-5 >.envrc; git add -A""",
     )
     settings = config(sandbox={"show": [".env.test"]}, redaction={"keep": ["Preserved-4"]})
     with BashTool(workspace, config=settings) as bash:

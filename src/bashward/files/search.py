@@ -15,6 +15,8 @@ from bashward.host.pacing import give_way
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+OUR_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""Errors that say nothing about the path, which so must not be passed over."""
 _CLOCK_TICK_NS = 10_000_000
 _PAUSE = 20e-6
 """Without hints: the seconds between two sweeps, for each folder. Checking one takes a quarter of that."""
@@ -126,7 +128,7 @@ class FileSearch:
         try:
             names, is_locked = self._list(path), False
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            if error.errno in OUR_TROUBLE:
                 self._unchecked.add(path)
                 raise
             self._forget(path)

@@ -12,16 +12,14 @@ SKIPPED_FOLDERS = frozenset(_DATA["skipped_folders"])
 
 _BACKUP = re.compile(rf"(?:[. _-](?:{'|'.join(_DATA['backups'])})\d*|\.?~[\d~]*)+\Z")
 _EXAMPLE = re.compile(rf"(?:\A|[._-])(?:{'|'.join(_DATA['examples'])})(?=[._-]|\Z)")
-# A scan asks about every file, and this rules out nearly all of them: it has the longest word of each name.
-_MAY_BE_LISTED = re.compile(
-    "|".join(
-        {
-            max(re.findall("[a-z0-9]+", name.rpartition("/")[2]), key=len)
-            for entry in _DATA["files"]
-            for name in entry["names"]
-        }
-    )
-)
+_MARKS = frozenset(_DATA["backups"] + _DATA["examples"])
+_LETTERS = re.compile("[a-z]+")
+_NAMES = [(name, entry) for entry in _DATA["files"] for name in entry["names"]]
+_PLAIN_NAMES = {name: entry for name, entry in _NAMES if "*" not in name}
+_GLOBS = {name: entry for name, entry in _NAMES if "*" in name}
+# A scan asks about every file, and these rule out nearly all of them quickly.
+_BEGINNINGS = tuple(glob.partition("*")[0] for glob in _GLOBS if not glob.startswith("*"))
+_MIDDLES = re.compile("|".join(re.escape(glob.split("*")[1]) for glob in _GLOBS if glob.startswith("*")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +34,18 @@ class SecretKind:
 def listed_kind(path: str) -> SecretKind | None:
     """For a file's path in the workspace: the kind of secret file that it is, or is an example of."""
     folder, _, name = path.lower().rpartition("/")
-    if not _MAY_BE_LISTED.search(name) or not SKIPPED_FOLDERS.isdisjoint(folder.split("/")):
+    real_name = name
+    if "~" in name or "#" in name or not _MARKS.isdisjoint(_LETTERS.findall(name)):
+        name = _BACKUP.sub("", name.strip("#"))
+        # A Terraform workspace's `default.tfstate` is real.
+        is_real = name.startswith("default.") and name != "default.env"
+        real_name = name if is_real else _EXAMPLE.sub("", name)
+    kind = _kind(folder, real_name)
+    if real_name != name and (kind := kind or _kind(folder, f".{real_name}")):
+        kind = replace(kind, hide=False, is_example=True)
+    if kind is None or any(fnmatchcase(name, source) for source in _DATA["source"]):
         return None
-    name = _BACKUP.sub("", name.strip("#"))
-    if any(fnmatchcase(name, source) for source in _DATA["source"]):
-        return None
-    # A Terraform workspace's `default.tfstate` and Flask's `default.key` are real.
-    real_name = name if name.startswith("default.") and name != "default.env" else _EXAMPLE.sub("", name)
-    if real_name == name:
-        return _kind(folder, name)
-    kind = _kind(folder, real_name) or _kind(folder, f".{real_name}")
-    return kind and replace(kind, hide=False, is_example=True)
+    return kind if SKIPPED_FOLDERS.isdisjoint(folder.split("/")) else None
 
 
 def extension(path: str) -> str:
@@ -54,14 +53,11 @@ def extension(path: str) -> str:
 
 
 def _kind(folder: str, name: str) -> SecretKind | None:
-    with_folder = f"{folder.rpartition('/')[2]}/{name}"
-    for entry in _DATA["files"]:
-        if any(_fits(with_folder if "/" in glob else name, glob) for glob in entry["names"]):
-            return SecretKind(
-                entry.get("format", extension(name)), entry.get("hide", False), entry.get("mixed", False)
-            )
-    return None
-
-
-def _fits(name: str, glob: str) -> bool:
-    return name == glob or ("*" in glob and max(glob.split("*"), key=len) in name and fnmatchcase(name, glob))
+    entry = _PLAIN_NAMES.get(f"{folder.rpartition('/')[2]}/{name}") or _PLAIN_NAMES.get(name)
+    if entry is None and (name.startswith(_BEGINNINGS) or _MIDDLES.search(name)):
+        entry = next((_GLOBS[glob] for glob in _GLOBS if fnmatchcase(name, glob)), None)
+    if entry is None:
+        return None
+    return SecretKind(
+        entry.get("format", extension(name)), entry.get("hide", False), entry.get("mixed", False)
+    )

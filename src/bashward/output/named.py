@@ -9,7 +9,7 @@ from ahocorasick_rs import BytesAhoCorasick
 from bashward.host.pacing import give_way
 from bashward.output.credentials import is_words
 from bashward.output.spans import Span, placeholder_for
-from bashward.output.spellings import base64_forms, find_escaped, plain_forms
+from bashward.output.spellings import base64_forms, escaped_signs, find_escaped, plain_forms
 
 _HOST_CREDENTIALS = (
     "ANTHROPIC_API_KEY",
@@ -70,12 +70,18 @@ class _Form(NamedTuple):
     def counts_part(self, part: str) -> bool:
         return self.secret.match == "fully" or not is_words(part)
 
+    def least_part(self, *, at_start: bool) -> str:
+        """The shortest beginning or end that counts."""
+        lengths = range(_STEP, len(self.text), _STEP)
+        parts = (self.text[:length] if at_start else self.text[-length:] for length in lengths)
+        return next(filter(self.counts_part, parts), self.text)
+
 
 class _Index:
     """Picks out, in one pass over a text, the few forms that are worth a search of their own."""
 
     def __init__(self, signs: Iterable[tuple[str, _Form]]) -> None:
-        """Each form comes with a sign: a short text that every match of it holds, white space aside."""
+        """Each form comes with its signs: short texts, one of which every match holds, white space aside."""
         by_sign: dict[bytes, list[_Form]] = {}
         self._always: list[_Form] = []
         for sign, form in signs:
@@ -89,7 +95,9 @@ class _Index:
             return self._always
         hits = self._automaton.find_matches_as_indexes(_squeezed_bytes(text), overlapping=True)
         numbers = sorted({number for number, _, _ in hits})
-        return [*self._always, *(form for number in numbers for form in self._forms[number])]
+        return [
+            *dict.fromkeys([*self._always, *(form for number in numbers for form in self._forms[number])])
+        ]
 
 
 class NamedSecrets:
@@ -102,11 +110,11 @@ class NamedSecrets:
             for form in _forms_of(secret):
                 self._forms.setdefault((form.how, form.text), form)
         forms = self._forms.values()
-        self._anywhere = _Index((_sign(form), form) for form in forms)
+        self._anywhere = _Index((sign, form) for form in forms for sign in _signs(form))
         literal = [form for form in forms if form.how in ("exact", "wrapped")]
         cut = [form._replace(text=_squeeze(form.text)) for form in literal if form.secret.match != "exactly"]
-        self._beginnings = _Index((form.text[:_STEP], form) for form in cut)
-        self._endings = _Index((form.text[-_STEP:], form) for form in cut)
+        self._beginnings = _Index((form.least_part(at_start=True), form) for form in cut)
+        self._endings = _Index((form.least_part(at_start=False), form) for form in cut)
         self._short_beginnings = {
             form.text[:length] for form in cut if form.how == "wrapped" for length in range(1, _STEP)
         }
@@ -189,11 +197,10 @@ def _forms_of(secret: Secret) -> Iterator[_Form]:
         yield _Form("wrapped", text, placeholder, secret)
 
 
-def _sign(form: _Form) -> str:
-    if form.how == "escaped":  # No encoder escapes a letter or a digit.
-        words: list[str] = re.findall("[A-Za-z0-9]*", form.text)
-        return max(words, key=len)[:_SHORTEST_WRAPPED]
-    return _least_of_token(form.text) if form.how == "shortened" else form.text[-_SHORTEST_WRAPPED:]
+def _signs(form: _Form) -> Iterable[str]:
+    if form.how == "escaped":
+        return escaped_signs(form.text)
+    return [_least_of_token(form.text) if form.how == "shortened" else form.text[-2 * _SHORTEST_WRAPPED :]]
 
 
 def _least_of_token(token: str) -> str:

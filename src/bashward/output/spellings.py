@@ -55,9 +55,27 @@ def base64_forms(value: str) -> Iterator[str]:
             yield form.translate(_URL_SAFE)
 
 
+def escaped_signs(value: str) -> set[str]:
+    """Short texts, one of which is in each escaped spelling: what leads up to its first escape."""
+    marks = list(re.finditer("[^A-Za-z0-9]", value))
+    if not marks or marks[0].start() < 3 or len(marks) > 16:
+        # No encoder escapes a letter or a digit.
+        return {max(re.findall("[A-Za-z0-9]*", value), key=len)[:16]}
+    return {
+        value[: mark.start()][-16:] + lead
+        for mark in marks
+        for lead in (*_numeric_leads(mark[0]), f"\\{mark[0]}", *_OTHER_SPELLINGS.get(mark[0], ()))
+    }
+
+
+def _numeric_leads(char: str) -> list[str]:
+    first = os.fsencode(char)[0]
+    return ["%2", f"%{first >> 4:x}", f"%{first >> 4:X}", f"\\{first >> 6}", "\\x", "\\X", "\\u", "\\U", "&#"]
+
+
 def find_escaped(value: str, text: str) -> Iterator[tuple[int, int]]:
     """The value with any of its punctuation escaped: for a URL, JSON, HTML or bash."""
-    # Compiling takes a millisecond, and a value's longest word alone turns up by chance.
+    # Compiling takes a millisecond, and one of the signs turns up by chance now and then.
     if all(word in text for word in re.findall("[A-Za-z0-9]+", value)):
         yield from (match.span() for match in _escaped(value).finditer(text))
 

@@ -8,6 +8,7 @@ import base64
 import binascii
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 from urllib.parse import parse_qsl, unquote
 
@@ -271,6 +272,7 @@ _URL = re.compile(
     r"[\w+.:-]+://(?:(?P<user>[^/:@]*)(?::(?P<password>.*))?@)?[^/?@]*(?P<path>[^?]*)\??(?P<query>.*)"
 )
 _IN_CONNECTION_STRING = re.compile(r"(?:^|[; ])(\w+) ?= ?([^; ]+)")
+_HAS_PARTS = re.compile("[:=]|-----BEGIN")
 _GO_LOGIN = re.compile(r"\w+:(.+)@(?:tcp|unix)\(")
 
 _Says = Literal["secret", "public", "maybe", "nothing"]
@@ -309,7 +311,9 @@ def _text(data: bytes) -> str:
 def _secrets_in(setting: Setting, mixed: bool) -> Iterator[str]:
     give_way()
     value, says = setting.value.strip(), _what_keys_say(setting.keys)
-    if len(value) < SHORTEST:
+    # Most of a large file ends here.
+    is_unnamed = says == "public" or (mixed and says == "nothing")
+    if len(value) < SHORTEST or (is_unnamed and not _HAS_PARTS.search(value)):
         return
     if value.startswith("{") and len(inner := list(read_settings(value, "json"))) > 1:
         for each in inner:
@@ -364,6 +368,7 @@ def _what_keys_say(keys: tuple[str, ...]) -> _Says:
     return "maybe" if says == "nothing" and in_secret_table else says
 
 
+@lru_cache(maxsize=4096)
 def _what_key_says(key: str) -> _Says:
     words = [word.lower() for word in _WORD.findall(key.rpartition(":")[2][-200:])]
     if not words:

@@ -4,19 +4,22 @@ import contextlib
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 
+from bashward.errors import SandboxError
 from bashward.files.hidden import HiddenPaths
-from bashward.files.repository import committed
-from bashward.files.search import FileSearch, open_inside
+from bashward.files.repository import in_head
+from bashward.files.search import OUR_TROUBLE, FileSearch, open_inside
 from bashward.files.secret_names import SecretKind, extension, listed_kind
-from bashward.guards.secrets.values import all_values, secret_values
 from bashward.host.pacing import give_way, leave_loop
 from bashward.output.named import Secret
 from bashward.sandbox.protocol import SandboxSpec
 
 MOST_VALUES = 10_000
 MOST_IN_A_FILE = 2_000
+_MOST_SECONDS = 10
+"""Of processor time for one batch of changed files, since a result waits for it."""
 _MOST_BYTES = 1 << 20
 _MOST_BYTES_OF_JSON = 32 << 20
 _MOST_OF_THE_USERS_CHOICE = 500
@@ -43,12 +46,15 @@ class WorkspaceValues:
 
     def catch_up(self) -> None:
         """Read what has changed. With nothing to read it takes microseconds. It is safe to stop."""
-        with self._locked():
-            self._search.update()
-            if self._search.changed:
-                leave_loop()
-                self._read(sorted(self._search.changed))
-                self._search.changed.clear()
+        try:
+            with self._locked():
+                self._search.update()
+                if self._search.changed:
+                    leave_loop()
+                    self._read(self._search.changed & self._search.files.keys())
+                    self._search.changed.clear()
+        except OSError as error:
+            raise SandboxError(f"cannot read the workspace's secret files: {error.strerror}") from None
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         if (kind := self._kind(path)) and not kind.is_example:
@@ -75,18 +81,32 @@ class WorkspaceValues:
             return SecretKind("bare" if is_bare else extension(path), hide=True, mixed=True)
         return kind if kind and (kind.is_example or not self._hidden.is_shown(path)) else None
 
-    def _read(self, paths: list[str]) -> None:
-        found, contents = {}, {}
-        for path in paths:
-            if not (kind := self._kind(path)) or not self._has_room_for(path):
+    def _read(self, paths: set[str]) -> None:
+        if not paths:
+            return
+        from bashward.guards.secrets.values import all_values  # Its patterns take 10 ms to compile.
+
+        kinds = {path: kind for path in paths if (kind := self._kind(path))}
+        found, contents, deadline = {}, {}, time.thread_time() + _MOST_SECONDS
+        # If time runs out, it should be for a flood of large files, and not for `.env`.
+        for path in sorted(kinds, key=lambda path: (not kinds[path].hide, kinds[path].mixed, path)):
+            if time.thread_time() > deadline:
+                self._notify(
+                    f"the secrets in {path} and further files are not masked: they took too long to read"
+                )
+                break
+            if not self._has_room_for(path):
                 continue
+            kind = kinds[path]
             data = self._content(path, _MOST_BYTES_OF_JSON if kind.format == "json" else _MOST_BYTES)
             if kind.is_example:
                 self._public |= all_values(data, kind)
             elif values := self._new_values(data, kind, path):
-                found[path], contents[path] = values, (data, kind)
-        for path in self._committed([path for path in found if not self._hidden.is_listed(path)]):
-            self._public |= all_values(*contents[path])
+                found[path], contents[path] = values, data
+        workspace = self._spec.workspace
+        unlisted = {workspace / path: path for path in found if not self._hidden.is_listed(path)}
+        for path in map(unlisted.__getitem__, in_head(unlisted)):
+            self._public |= all_values(contents[path], kinds[path])
         self._take(found)
 
     def _has_room_for(self, path: str) -> bool:
@@ -99,16 +119,16 @@ class WorkspaceValues:
         try:
             with open(open_inside(self._spec.workspace, path), "rb") as file:
                 return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
-        except OSError:
+        except OSError as error:
+            if error.errno in OUR_TROUBLE:
+                raise
             return b""
 
     def _new_values(self, data: bytes, kind: SecretKind, path: str) -> dict[str, str]:
+        from bashward.guards.secrets.values import secret_values
+
         values = secret_values(data, kind, path.rpartition("/")[2])
         return {value: name for value, name in values.items() if value not in self.known}
-
-    def _committed(self, paths: list[str]) -> list[str]:
-        workspace = self._spec.workspace
-        return [str(path.relative_to(workspace)) for path in committed([workspace / path for path in paths])]
 
     def _take(self, found: dict[str, dict[str, str]]) -> None:
         """The smallest files come first, so that one huge file crowds out no other."""
