@@ -108,6 +108,21 @@ def committed(paths: Iterable[Path]) -> set[Path]:
     return found
 
 
+def in_head(paths: Iterable[Path]) -> set[Path]:
+    """As `committed`, without the files that are only staged, as a careless `git add -A` leaves them."""
+    by_top: dict[Path, dict[str, Path]] = {}
+    for path in committed(paths):
+        top = next(top for top in path.parents if os.path.lexists(top / ".git"))
+        by_top.setdefault(top, {})[str(path.relative_to(top))] = path
+    found = set()
+    for top, names in by_top.items():
+        with contextlib.suppress(GitError):  # There may be no commit yet.
+            git = Git(git_folder_of(top) or top, top)
+            staged = os.fsdecode(git.run("diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
+            found |= {names[name] for name in names.keys() - staged.split("\0")}
+    return found
+
+
 def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
     """All of them if there are no `names`."""
     folder = git_folder_of(top)
