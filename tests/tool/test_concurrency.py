@@ -45,13 +45,13 @@ async def test_cancelling_ends_the_command_and_keeps_the_shell(workspace):
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task
-        assert (await bash.run(f"echo $x; ls; {SLEEPERS}")).content == "1\n0\n"
+        assert (await bash.run(f"echo $x; ls; {SLEEPERS}")).output == "1\n0\n"
 
 
 def test_interrupt_returns_the_output_so_far(bash):
     result = bash.run(LONG, on_output=lambda text: bash.interrupt())
     assert (result.status, result.output, result.exit_code) == (Status.INTERRUPTED, "started\n", None)
-    assert bash.run(f"ls; {SLEEPERS}").content == "0\n"
+    assert bash.run(f"ls; {SLEEPERS}").output == "0\n"
 
 
 def test_ctrl_c_ends_the_command_and_is_raised(bash):
@@ -61,7 +61,7 @@ def test_ctrl_c_ends_the_command_and_is_raised(bash):
             bash.run(f"x=1; {LONG}", on_output=lambda text: os.kill(os.getpid(), signal.SIGINT))
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert bash.run(f"echo $x; ls; {SLEEPERS}").content == "1\n0\n"
+    assert bash.run(f"echo $x; ls; {SLEEPERS}").content.startswith("1\n0\n[an earlier call was cancelled")
 
 
 def test_output_is_followed_live_on_the_callers_thread(bash, workspace):
@@ -79,7 +79,7 @@ def test_output_is_followed_live_on_the_callers_thread(bash, workspace):
 def test_an_error_in_on_output_ends_the_command_and_is_raised(bash):
     with pytest.raises(ZeroDivisionError):
         bash.run(LONG, on_output=lambda text: 1 / 0)
-    assert bash.run(f"ls; {SLEEPERS}").content == "0\n"
+    assert bash.run(f"ls; {SLEEPERS}").output == "0\n"
 
 
 def test_closing_interrupts_a_call_of_another_thread(bash):

@@ -104,9 +104,13 @@ def unknown_tool(name: str) -> str:
     return f"there is no tool named {name[:100]!a}"
 
 
+def takes_call_id(function: Callable[..., object]) -> bool:
+    """The editor's `execute` does, and so goes through the path of a call by itself."""
+    return getattr(function, "takes_call_id", None) is True
+
+
 def call_other(function: Callable[..., object], use: ToolUse) -> object:
-    """The editor's `execute` also takes the call's id, for the audit log."""
-    if getattr(function, "takes_call_id", None) is True:
+    if takes_call_id(function):
         return function(use.input, call_id=use.id)
     return function(use.input)
 

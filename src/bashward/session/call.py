@@ -17,7 +17,16 @@ class Interrupted(Exception):
 class Call:
     """Belongs to the event loop. Its task is cancelled only where nothing is half done."""
 
-    __slots__ = ("_on_interrupt", "approver", "id", "interrupted", "is_nested", "on_output")
+    __slots__ = (
+        "_is_abandoned",
+        "_on_abandon",
+        "_on_interrupt",
+        "approver",
+        "id",
+        "interrupted",
+        "is_nested",
+        "on_output",
+    )
 
     def __init__(
         self,
@@ -33,6 +42,8 @@ class Call:
         """An approver or `on_output` made it, and so it can never get a turn."""
         self.interrupted = False
         self._on_interrupt: Callable[[], object] | None = None
+        self._is_abandoned = False
+        self._on_abandon: Callable[[], None] | None = None
 
     def refuse_if_nested(self) -> None:
         if self.is_nested:
@@ -45,6 +56,20 @@ class Call:
             self.interrupted = True
             if self._on_interrupt:
                 self._on_interrupt()
+
+    def abandon(self) -> None:
+        """Interrupt it, for a caller who will never see its result."""
+        self._is_abandoned = True
+        self.interrupt()
+        tell, self._on_abandon = self._on_abandon, None
+        if tell:
+            tell()
+
+    def when_abandoned(self, tell: Callable[[], None]) -> None:
+        """`tell` is called once: now, or if the caller leaves between the result and its delivery."""
+        self._on_abandon = tell
+        if self._is_abandoned:
+            self.abandon()
 
     def on_interrupt(self, stop: Callable[[], object] | None) -> None:
         """Until it is set to None, an interruption calls `stop`. Raises Interrupted if there has been one."""

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import json
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 
 from bashward.audit import AuditLog
 from bashward.audit.log import ToolName
@@ -12,8 +14,9 @@ from bashward.output import Redactor, needs_scanner, printable, ready
 from bashward.policy import Decision, Policy, Verdict
 from bashward.policy.decision import reason_without_secrets
 from bashward.session.answer import shorten
-from bashward.session.approval import Approval, ApprovalRequest, AsyncApprover
+from bashward.session.approval import LATER, Approval, ApprovalRequest, AsyncApprover
 from bashward.session.call import Call, Interrupted
+from bashward.session.ledger import waiting
 from bashward.tool.result import Result, Status, not_run
 
 _MAX_REASON = 700
@@ -27,12 +30,29 @@ async def scanner_ready() -> None:
         await asyncio.wrap_future(loading)
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What binds an answer to one state of the shell. Only a question that has them can be put off."""
+
+    state: str
+    confirm: Callable[[], Awaitable[None]]
+    """Awaited after an approver's yes. It raises if the call no longer stands as it was shown."""
+    asked: ApprovalRequest | None = None
+    """The same question, if it is in the log already."""
+    answer: Approval | None = None
+    """In place of the approver's."""
+
+
 class Gate:
     def __init__(self, policy: Policy, log: AuditLog, redactor: Redactor, workspace: str) -> None:
         self.policy = policy
         """With what it has learnt of the running shell."""
         self.fresh_policy = policy
         """For a new shell."""
+        self.remembered: list[str] = []
+        """The allow rules that approvals have added."""
+        self.last_admitted = ""
+        """The redacted command of the latest call that was let through."""
         self._log = log
         self._redactor = redactor
         self._workspace = workspace
@@ -43,10 +63,22 @@ class Gate:
             await scanner_ready()
         return (await examine(self._redactor.redact, text))[0]
 
+    def remember(self, rules: Iterable[str]) -> None:
+        """Raises ConfigError for a bad rule."""
+        if new := [rule for rule in rules if rule not in self.remembered]:
+            self.fresh_policy, self.policy = self.fresh_policy.allowing(new), self.policy.allowing(new)
+            self.remembered += new
+
     async def admit(
-        self, call: Call, tool: ToolName, command: str, directory: str, decision: Decision
+        self,
+        call: Call,
+        tool: ToolName,
+        command: str,
+        directory: str,
+        decision: Decision,
+        terms: Terms | None = None,
     ) -> Result | None:
-        """None if it may run, which the log then says. Otherwise the refusal, which is logged too."""
+        """None if it may run, which the log then says. Otherwise the refusal or the open question."""
         is_short = not needs_scanner(command)
         shown = await (self.redact(command) if is_short else call.wait(lambda: self.redact(command)))
         rule, reason = decision.rule, decision.reason
@@ -58,15 +90,6 @@ class Gate:
             # Only a reason that quotes something differs from call to call.
             reason = await (self.redact if "`" in reason else self._redact_label)(reason)
 
-        status, refusal, by = Status.REFUSED, None, None
-        if decision.verdict is Verdict.DENY:
-            refusal = f"denied by policy: {reason}"
-        elif decision.verdict is not Verdict.ALLOW:
-            try:
-                refusal, by = await self._ask(call, command, directory, decision, reason)
-            except Interrupted:
-                status, refusal = Status.INTERRUPTED, "interrupted while waiting for approval"
-
         record = {
             "directory": directory if directory == self._workspace else await self.redact(directory),
             "command": shown,
@@ -74,9 +97,29 @@ class Gate:
             "rule": rule,
             "reason": reason,
         }
+
+        status, refusal, by = Status.REFUSED, None, None
+        try:
+            if decision.verdict is Verdict.DENY:
+                refusal = f"denied by policy: {reason}"
+            elif decision.verdict is not Verdict.ALLOW and not (call.approver or terms):
+                refusal = f"this needs approval, and there is nobody to ask: {reason}"
+            elif decision.verdict is not Verdict.ALLOW:
+                if (request := terms.asked if terms else None) is None:
+                    request = await self._request(call, command, directory, decision, terms)
+                    self._log.asked(call_id=call.id, question=request.id, tool=tool, **record)
+                answer, refusal, by = await self._ask(call, request, reason, terms)
+                if terms and answer is LATER:
+                    return waiting(request)
+        except Interrupted:
+            status, refusal = Status.INTERRUPTED, "interrupted while waiting for approval"
+        except AuditError as error:
+            return await self._not_run(status, str(error))
+
         try:
             if refusal is None:
                 self._log.call(call_id=call.id, tool=tool, approved_by=by, **record)
+                self.last_admitted = shown
                 return None
             result = await self._not_run(status, refusal)
             self._log.refused(call_id=call.id, tool=tool, approved_by=by, content=result.content, **record)
@@ -125,34 +168,39 @@ class Gate:
         reason = printable(await self.redact(reason), keep_newlines=False)
         return not_run(status, f"not run: {shorten(reason, _MAX_REASON)}")
 
-    async def _ask(
-        self, call: Call, command: str, directory: str, decision: Decision, reason: str
-    ) -> tuple[str | None, str | None]:
-        """Why it may not run, or None; and who decided."""
-        if (approver := call.approver) is None:
-            return f"this needs approval, and there is nobody to ask: {reason}", None
+    async def _request(
+        self, call: Call, command: str, directory: str, decision: Decision, terms: Terms | None
+    ) -> ApprovalRequest:
         await call.wait(scanner_ready)
         rules = await call.wait(lambda: examine(lambda text: self.policy.suggest(decision), command))
         if await examine(self._redactor.find, "\n".join(rules)):
             rules = ()
-        request = ApprovalRequest(command, decision, directory, call.id, rules)
+        return ApprovalRequest(
+            command, decision, directory, call.id, rules, state=terms.state if terms else ""
+        )
+
+    async def _ask(
+        self, call: Call, request: ApprovalRequest, reason: str, terms: Terms | None
+    ) -> tuple[object, str | None, str | None]:
+        """The answer; why the call may not run, or None; and who decided."""
+        answer: object = terms and terms.answer
         try:
-            answer = await call.wait(lambda: _answer_of(approver, request))
-            if not isinstance(answer, Approval):
-                answer = Approval(answer is True)
-            by = await self.redact(str(answer.by)) or "approver"
-            if answer.approved is not True:
-                said = f"{answer.reason}; " if answer.reason else ""
-                return f"approval was refused: {said}it was needed because: {reason}", by
-            if answer.remember:
-                self.fresh_policy = self.fresh_policy.allowing(answer.remember)
-                self.policy = self.policy.allowing(answer.remember)
+            if answer is None and (approver := call.approver):
+                answer = await call.wait(lambda: _answer_of(approver, request))
+            approval = answer if isinstance(answer, Approval) else Approval(answer is True)
+            by = await self.redact(str(approval.by)) or "approver"
+            if approval.approved is not True:
+                said = f"{approval.reason}; " if approval.reason else ""
+                return answer, f"approval was refused: {said}it was needed because: {reason}", by
+            self.remember(approval.remember)
         except Interrupted:
             raise
         except Exception as error:
             detail = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
-            return f"this needs approval ({reason}), and the approver failed: {detail}", None
-        return None, by
+            return None, f"this needs approval ({reason}), and the approver failed: {detail}", None
+        if terms and terms.answer is None:
+            await terms.confirm()
+        return answer, None, by
 
 
 async def _answer_of(approver: AsyncApprover, request: ApprovalRequest) -> object:

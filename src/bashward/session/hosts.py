@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from bashward.guards.network.rules import Destination, address_kind
 from bashward.policy import Decision, Verdict
 from bashward.sandbox import Incident
 from bashward.session.answer import shorten
-from bashward.session.approval import Approval, ApprovalRequest
+from bashward.session.approval import LATER, Approval, ApprovalRequest
 from bashward.session.call import Call, Interrupted
 
 MOST_QUESTIONS = 20
@@ -46,6 +46,14 @@ class HostQuestions:
         self._answerable.set()
         self._answers: dict[str, str | None] = {}
         self._question: asyncio.Task[str | None] | None = None
+
+    @property
+    def approved(self) -> list[str]:
+        return [host for host, refusal in self._answers.items() if refusal is None]
+
+    def approve(self, hosts: Iterable[str]) -> None:
+        """Those that were approved before the session was reopened."""
+        self._answers.update(dict.fromkeys(hosts))
 
     @contextlib.asynccontextmanager
     async def during(self, call: Call, command: str, directory: str) -> AsyncIterator[None]:
@@ -117,6 +125,8 @@ class HostQuestions:
         except Exception as error:
             detail = shorten(f"{type(error).__name__}: {error}", _MAX_REASON)
             return f"{_UNLISTED}, and the approver failed: {detail}"
+        if given is LATER:
+            return f"{_UNLISTED}, and a connection cannot wait for the user's answer"
         answer = given if isinstance(given, Approval) else Approval(given is True)
         said = f": {shorten(str(answer.reason), _MAX_REASON)}" if answer.reason else ""
         refusal = self._answers[host] = None if answer.approved is True else f"approval was refused{said}"

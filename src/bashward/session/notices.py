@@ -19,13 +19,13 @@ class Notices:
     def __init__(self, log: AuditLog, redactor: Redactor) -> None:
         self._log = log
         self._redactor = redactor
-        self._waiting: list[str] = []
+        self.waiting: list[str] = []
         self._unlogged: list[Incident] = []
         self._catching_up: asyncio.Task[None] | None = None
 
     def add(self, notice: str) -> None:
-        if notice not in self._waiting and len(self._waiting) < _MAX_WAITING:
-            self._waiting.append(notice)
+        if notice not in self.waiting and len(self.waiting) < _MAX_WAITING:
+            self.waiting.append(notice)
 
     def record(self, incident: Incident) -> None:
         if incident.notice:
@@ -46,11 +46,11 @@ class Notices:
 
     async def take(self, more: list[str]) -> list[str]:
         """The waiting notices and `more`, fit to show. Both are emptied."""
-        if not (self._waiting or self._unlogged or more):
+        if not (self.waiting or self._unlogged or more):
             return []
         await self.logged()
         await scanner_ready()
-        taken, self._waiting = [*self._waiting, *more], []
+        taken, self.waiting = [*self.waiting, *more], []
         more.clear()
         return [
             printable((await examine(self._redactor.redact, text))[0], keep_newlines=False) for text in taken

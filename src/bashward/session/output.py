@@ -23,7 +23,8 @@ class SessionOutput:
         self._redactor = redactor
         self._kept = kept
         self._log = log
-        self._number = 0
+        self.number = 0
+        """Of the latest result, in the names of its kept files."""
         self._background: dict[str, Capture] = {}
         """By the command that started the writers. The rest is under the empty one."""
         self._most_origins = min(max(config.max_chars // _CHARS_FOR_AN_ORIGIN, 1), _MOST_ORIGINS)
@@ -49,8 +50,8 @@ class SessionOutput:
 
     async def finish(self, capture: Capture | None) -> Stream | None:
         """The own output of the next result."""
-        self._number += 1
-        return await self._stream(capture, f"{self._number}.txt") if capture else None
+        self.number += 1
+        return await self._stream(capture, f"{self.number}.txt") if capture else None
 
     async def take_background(self) -> list[Stream]:
         """What jobs have printed since the last result. Output without a label comes first."""
@@ -66,14 +67,14 @@ class SessionOutput:
         """Fit them into one result, and start to store whatever had to be cut."""
         answer = compose(own, background, notices, self._config.max_chars)
         if own and answer.own.cut:
-            self._kept.keep(f"{self._number}.txt", own.captured)
+            self._kept.keep(f"{self.number}.txt", own.captured)
         for at, (stream, excerpt) in enumerate(zip(background, answer.background, strict=True)):
             if excerpt.cut:
                 self._kept.keep(self._background_name(at), stream.captured)
         return answer
 
     def _background_name(self, at: int) -> str:
-        return f"{self._number}-background{at + 1 if at else ''}.txt"
+        return f"{self.number}-background{at + 1 if at else ''}.txt"
 
     async def _label(self, command: str) -> str:
         """Of a long command, the lines that start something in the background."""

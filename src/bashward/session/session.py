@@ -23,11 +23,15 @@ from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.gate import Gate
 from bashward.session.hosts import HostQuestions
+from bashward.session.journal import Journal
 from bashward.session.kept import KeptOutput
+from bashward.session.ledger import Ledger
 from bashward.session.notices import Notices
 from bashward.session.output import SessionOutput
 from bashward.session.output_log import OutputLog
+from bashward.session.references import References
 from bashward.session.staging import remove_leftovers
+from bashward.session.store import SessionFolder, SessionsUnsupported
 from bashward.session.timer import CallTimer
 from bashward.shell import Shell, shell_environment
 from bashward.shell.startup import Startup
@@ -49,6 +53,7 @@ class Session:
         audit_sink: AuditSink | None,
         backend: Backend,
         secrets: GivenSecrets | None = None,
+        name: str | None = None,
     ) -> None:
         folder = _no_workspace(config, backend) if workspace is None else _workspace_folder(workspace)
         self.config = config
@@ -57,15 +62,29 @@ class Session:
         self.secrets = ToolSecrets(config, secrets)
         self.secrets.warn_of_missing()
         self.redactor = self.secrets.redactor
+        self.name = name
+        self.reopened = False
+        """Whether the start has found the shell of an earlier tool with this name, and taken it up."""
+        self._folder = None if name is None else SessionFolder(folder, name)
+        self.references = References(self.secrets.values, {}, self.secrets.values)
+        """For what is stored, other than the shell's state."""
+        self.journal = Journal()
+        self.ledger = Ledger(self.journal, self.references, is_durable=name is not None)
         self.log = AuditLog(config.audit, shell=os.urandom(6).hex(), labels=labels, sink=audit_sink)
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
         self.timer = CallTimer()
         self.hosts = HostQuestions(self._on_incident, self.timer.paused)
+        kept = self._folder.files_of(backend.name) if self._folder else None
         spec = SandboxSpec(
-            config, folder, private, self._on_incident, self.hosts.ask, self.secrets.credentials
+            config, folder, private, self._on_incident, self.hosts.ask, self.secrets.credentials, kept=kept
         )
         self.sandbox = create_sandbox(spec, backend)
+        if kept and not self.sandbox.traits.keeps_files:
+            raise SessionsUnsupported(
+                f"the {backend.name!r} back end cannot keep a session with these settings, since the "
+                "sandbox's home and /tmp end with it"
+            )
         if self.sandbox.traits.confined:
             self.log.check_out_of_sight([folder, *config.sandbox.read, *config.sandbox.write])
         policy = Policy.for_sandbox(config, backend.enforces, self.sandbox.workspace)
@@ -155,6 +174,9 @@ class Session:
             return
         try:
             self.log.open()
+            if folder := self._folder:
+                await file_worker.run(lambda: folder.open(self.journal, self.backend.name))
+                self.ledger.load()
             await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
             await file_worker.run(lambda: self.secrets.open(self.sandbox.spec, self.notices.add))
             start: Callable[[], Awaitable[None]] = partial(call.wait, self.shell.restart)
@@ -171,7 +193,10 @@ class Session:
             self.secrets.close()
             self.log.close()
             self.shell.close()
-            await self.sandbox.close()
+            try:
+                await self.sandbox.close()
+            finally:
+                self._close_journal()
             raise
         preload()
         self._started = True
@@ -239,9 +264,16 @@ class Session:
             finally:
                 self.secrets.close()
                 self.log.close()
+                self._close_journal()
             if last := self.after_close:
                 self.after_close = None
                 await cleaner.run(last)
+
+    def _close_journal(self) -> None:
+        """Last, since its lock also guards the sandbox's home and /tmp."""
+        self.journal.close()
+        if self._folder:
+            self._folder.close()
 
     async def _close_extensions(self) -> None:
         async with contextlib.AsyncExitStack() as closing:

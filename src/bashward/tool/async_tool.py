@@ -16,10 +16,11 @@ from bashward.jobs.info import Job
 from bashward.sandbox import Backend
 from bashward.sandbox.program import ProcessResult
 from bashward.session import blocks
-from bashward.session.approval import AsyncApprover
+from bashward.session.approval import Approval, ApprovalRequest, AsyncApprover
 from bashward.session.programs import SessionPrograms
 from bashward.tool.base import BashToolBase, check_timeout, new_session
-from bashward.tool.result import Result, tool_result
+from bashward.tool.messages import Answers, as_answer
+from bashward.tool.result import Result
 from bashward.tool.runners.awaiting import AsyncRunner
 
 
@@ -39,9 +40,12 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         audit_sink: AuditSink | None = None,
         backend: Backend | str | None = None,
         secrets: GivenSecrets | None = None,
+        session: str | None = None,
     ) -> None:
         super().__init__(
-            AsyncRunner(new_session(workspace, config, labels, audit_sink, backend, secrets), approver)
+            AsyncRunner(
+                new_session(workspace, config, labels, audit_sink, backend, secrets, session), approver
+            )
         )
 
     async def __aenter__(self) -> Self:
@@ -85,10 +89,9 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
     async def call(self, block: object) -> Any:
         """One `tool_use` block, an SDK object or a dict, to one `tool_result` dict."""
-        use = blocks.read_block(block)
-        if use.name != self.name:
-            return await self._turn_away(use, blocks.unknown_tool(use.name))
-        return tool_result(use.id, await self.execute(use.input, call_id=use.id))
+        use, answers = blocks.read_block(block), Answers(self._session)
+        await self._answer(answers, use, None if use.name == self.name else blocks.unknown_tool(use.name), {})
+        return answers.blocks[0]
 
     async def handle(
         self, message: object, *, others: Mapping[str, Callable[[Any], object]] | None = None
@@ -96,22 +99,25 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
         """A `tool_result` dict for each call of a reply, in order: the content of the next user message.
 
         `others` maps the names of your own tools to functions, plain or async, of their input.
+        Raises ApprovalPending if a question is put off; after `resolve`, handle the same message again.
         """
-        others, results = others or {}, []
+        others, answers = others or {}, Answers(self._session)
         for use in blocks.client_calls(message):
-            if reason := self._obstacle(use, message, others):
-                results.append(await self._turn_away(use, reason))
-            elif use.name == self.name:
-                results.append(tool_result(use.id, await self.execute(use.input, call_id=use.id)))
-            else:
-                try:
-                    value = blocks.call_other(others[use.name], use)
-                    results.append(
-                        blocks.other_result(use, await value if inspect.isawaitable(value) else value)
-                    )
-                except Exception as error:
-                    results.append(blocks.other_failure(use, error))
-        return results
+            await self._answer(answers, use, self._obstacle(use, message, others), others)
+        return answers.blocks
+
+    async def pending(self) -> ApprovalRequest | None:
+        """The question that `ask_later` has put off, if one is open."""
+        return await self._runner.perform(self._pending)
+
+    async def resolve(
+        self, id: str, approval: bool | Approval, *, on_output: Callable[[str], object] | None = None
+    ) -> Result:
+        """Run or refuse the call that a question is about. Asking again gives the same result.
+
+        If the shell is no longer as it was for that question, the result is `pending`, with a new one.
+        """
+        return await self._runner.perform(lambda call: self._resolve(call, id, approval), None, on_output)
 
     def interrupt(self) -> None:
         """End the running call, which returns its output so far. Safe from a thread or signal handler."""
@@ -218,7 +224,25 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
         return (await self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 
-    async def _turn_away(self, use: blocks.ToolUse, reason: str) -> dict[str, Any]:
-        return tool_result(
-            use.id, await self._runner.perform(lambda call: self._reject(call, reason), use.id)
-        )
+    async def _answer(
+        self,
+        answers: Answers,
+        use: blocks.ToolUse,
+        obstacle: str | None,
+        others: Mapping[str, Callable[..., object]],
+    ) -> None:
+        perform = self._runner.perform
+        value: Any
+        if obstacle:
+            value = await perform(lambda call: self._reject(call, obstacle), use.id)
+        elif use.name == self.name:
+            value = await self.execute(use.input, call_id=use.id)
+        elif (value := await perform(lambda call: answers.begin_other(call, use, others[use.name]))) is None:
+            try:
+                value = blocks.call_other(others[use.name], use)
+                value = as_answer(use, await value if inspect.isawaitable(value) else value)
+            except Exception as error:
+                value = blocks.other_failure(use, error)
+            await perform(lambda call: answers.finish_other(value))
+        if not answers.add(use, value):
+            await perform(answers.raise_pending)

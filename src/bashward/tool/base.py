@@ -9,18 +9,23 @@ from typing import Any, Generic, TypeVar, Unpack
 from bashward.audit import AuditSink
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.config import Config, changed_keys
+from bashward.editor.operation import EditorOperation
 from bashward.errors import BashwardError, ConfigError
 from bashward.guards.secrets.tool_secrets import GivenSecrets
 from bashward.jobs.info import Job
 from bashward.jobs.service import Jobs
 from bashward.policy import Decision
 from bashward.sandbox import Backend
+from bashward.sandbox.protocol import NO_WORKSPACE
 from bashward.sandbox.registry import find_backend
 from bashward.session import definitions
+from bashward.session.approval import ApprovalRequest
 from bashward.session.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.session.call import Call
-from bashward.session.path import answer
+from bashward.session.ledger import Question
+from bashward.session.path import Operation, answer, resolve
 from bashward.session.ports import ForwardedPorts
+from bashward.session.saving import SavedSession
 from bashward.session.session import Session
 from bashward.tool.bash.operation import BashOperation
 from bashward.tool.result import Result, Status
@@ -46,6 +51,11 @@ class BashToolBase(Generic[_Runner]):
         """The workspace on the host, resolved. None if the sandbox has only its own files."""
         sandbox = self._session.sandbox
         return None if sandbox.traits.files == "own" else sandbox.spec.workspace
+
+    @property
+    def session(self) -> str | None:
+        """The name under which this tool's state outlives it."""
+        return self._session.name
 
     def to_dict(
         self,
@@ -78,6 +88,19 @@ class BashToolBase(Generic[_Runner]):
 
     async def _execute(self, call: Call, given: object, timeout: float | None) -> Result:
         return await answer(BashOperation(self._session, call, given, timeout))
+
+    async def _pending(self, call: Call) -> ApprovalRequest | None:
+        session = self._session
+        if session.name and not session.started:
+            await self._start(call)
+        return session.ledger.question.request if session.ledger.question else None
+
+    async def _resolve(self, call: Call, question_id: str, approval: object) -> Result:
+        def operation_for(question: Question) -> Operation[Any]:
+            kind = BashOperation if question.tool == BashOperation.tool else EditorOperation
+            return kind(self._session, call, question.input, **question.options)
+
+        return await resolve(self._session, call, question_id, approval, operation_for)
 
     async def _reject(self, call: Call, reason: str) -> Result:
         return await self._session.gate.reject(call, "bash", Status.INVALID, reason)
@@ -113,6 +136,7 @@ def new_session(
     audit_sink: AuditSink | None,
     backend: Backend | str | None,
     secrets: GivenSecrets | None,
+    name: str | None = None,
 ) -> Session:
     if config is not None and not isinstance(config, Config):
         raise BashwardError(f"config must be a Config, such as Config.load(path), not {config!r:.80}")
@@ -120,10 +144,26 @@ def new_session(
         raise BashwardError("labels must map strings to strings")
     config = config or Config()
     config, backend = _choose_backend(config, backend)
-    session = Session(workspace, config, labels or {}, audit_sink, backend, secrets)
+    session = Session(workspace, config, labels or {}, audit_sink, backend, secrets, name)
+    if name is not None:
+        session.use(SavedSession)
     if config.checkpoints.enabled:
         session.use(SessionCheckpoints)
     return session
+
+
+def sibling_session(session: Session, name: str | None) -> Session:
+    """A new session with the same workspace and settings, and a shell of its own."""
+    workspace = None if session.sandbox.spec.workspace == NO_WORKSPACE else session.sandbox.spec.workspace
+    return new_session(
+        workspace,
+        session.config,
+        session.labels,
+        session.audit_sink,
+        session.backend,
+        session.secrets.given,
+        name,
+    )
 
 
 def _choose_backend(config: Config, given: Backend | str | None) -> tuple[Config, Backend]:

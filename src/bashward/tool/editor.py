@@ -1,14 +1,13 @@
 """The text editor tool, for code that blocks and for asyncio."""
 
 import os
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from bashward.audit import AuditSink
 from bashward.config import Config
 from bashward.editor import request
 from bashward.editor.operation import EditorOperation
-from bashward.editor.report import EditorResult
 from bashward.errors import BashwardError
 from bashward.session import blocks
 from bashward.session.approval import Approver, AsyncApprover
@@ -18,7 +17,8 @@ from bashward.session.path import answer
 from bashward.session.session import Session
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import BashToolBase, runner_of
-from bashward.tool.result import Status, tool_result
+from bashward.tool.messages import Answers
+from bashward.tool.result import EditorResult, Status
 from bashward.tool.sync_tool import BashTool
 
 _Bash = TypeVar("_Bash", BashTool, AsyncBashTool)
@@ -108,15 +108,18 @@ class TextEditorTool(_Editor[BashTool]):
 
     def call(self, block: object) -> Any:
         """One `tool_use` block, an SDK object or a dict, to one `tool_result` dict."""
-        return self._answer(blocks.read_block(block))
+        return self._answer([blocks.read_block(block)])[0]
 
     def handle(self, message: object) -> list[Any]:
         """A `tool_result` dict for each call of a reply. If it may call bash too, use `bash.handle`."""
-        return [self._answer(use, blocks.why_nothing_runs(message)) for use in blocks.client_calls(message)]
+        return self._answer(blocks.client_calls(message), blocks.why_nothing_runs(message))
 
-    def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        result = runner_of(self._bash).perform(self._work_for(use, obstacle), use.id)
-        return tool_result(use.id, result, text_only=use.from_code)
+    def _answer(self, uses: Iterable[blocks.ToolUse], obstacle: str | None = None) -> list[Any]:
+        perform, answers = runner_of(self._bash).perform, Answers(self._session)
+        for use in uses:
+            if not answers.add(use, perform(self._work_for(use, obstacle), use.id)):
+                perform(answers.raise_pending)
+        return answers.blocks
 
 
 class AsyncTextEditorTool(_Editor[AsyncBashTool]):
@@ -156,13 +159,15 @@ class AsyncTextEditorTool(_Editor[AsyncBashTool]):
 
     async def call(self, block: object) -> Any:
         """One `tool_use` block, an SDK object or a dict, to one `tool_result` dict."""
-        return await self._answer(blocks.read_block(block))
+        return (await self._answer([blocks.read_block(block)]))[0]
 
     async def handle(self, message: object) -> list[Any]:
         """A `tool_result` dict for each call of a reply. If it may call bash too, use `bash.handle`."""
-        obstacle = blocks.why_nothing_runs(message)
-        return [await self._answer(use, obstacle) for use in blocks.client_calls(message)]
+        return await self._answer(blocks.client_calls(message), blocks.why_nothing_runs(message))
 
-    async def _answer(self, use: blocks.ToolUse, obstacle: str | None = None) -> dict[str, Any]:
-        result = await runner_of(self._bash).perform(self._work_for(use, obstacle), use.id)
-        return tool_result(use.id, result, text_only=use.from_code)
+    async def _answer(self, uses: Iterable[blocks.ToolUse], obstacle: str | None = None) -> list[Any]:
+        perform, answers = runner_of(self._bash).perform, Answers(self._session)
+        for use in uses:
+            if not answers.add(use, await perform(self._work_for(use, obstacle), use.id)):
+                await perform(answers.raise_pending)
+        return answers.blocks

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from bashward.checkpoints.values import Change
+from bashward.session.approval import ApprovalRequest
 
 
 class Status(StrEnum):
@@ -15,6 +16,7 @@ class Status(StrEnum):
     REFUSED = "refused"
     INVALID = "invalid"
     SHELL_LOST = "shell_lost"
+    PENDING = "pending"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +34,8 @@ class Result:
     """Seconds, not counting the wait for a turn or an approval."""
     changes: tuple[Change, ...] = ()
     """The files that this call changed. Empty unless checkpoints are on."""
+    request: ApprovalRequest | None = None
+    """With the status `pending`: the question that waits for `resolve`."""
 
     @property
     def timed_out(self) -> bool:
@@ -42,6 +46,12 @@ class Result:
 class BlocksResult(Result):
     blocks: list[dict[str, Any]] = field(default_factory=list, repr=False, hash=False)
     """If there are any, the model gets these content blocks, and `content` is their text."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EditorResult(BlocksResult):
+    diff: str = ""
+    """The change as a redacted unified diff, for people to read. Empty if nothing changed."""
 
 
 def model_content(result: Result, *, text_only: bool = False) -> str | list[dict[str, Any]]:

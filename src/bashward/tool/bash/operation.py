@@ -3,11 +3,11 @@
 import asyncio
 import hashlib
 import time
+from typing import Any
 
 from bashward.errors import AuditError, SandboxError
 from bashward.host.threads import examine
 from bashward.output import Capture
-from bashward.policy import Verdict
 from bashward.session.answer import brief
 from bashward.session.blocks import BashInput, read_input
 from bashward.session.call import Call, Interrupted
@@ -15,6 +15,7 @@ from bashward.session.gate import scanner_ready
 from bashward.session.live import FollowedCapture
 from bashward.session.path import Operation, OutOfTime, Performed, Proposal
 from bashward.session.session import Session
+from bashward.session.snapshots import ShellSnapshots
 from bashward.shell import Outcome
 from bashward.tool.bash.running import RunningCommand
 from bashward.tool.result import Result, Status
@@ -67,6 +68,13 @@ class BashOperation(Operation[Result]):
             raise OutOfTime(f"timed out after {seconds:g} s while the policy read the command") from None
         return Proposal(command, directory, decision)
 
+    async def state(self) -> str:
+        return "" if self._request.restart else await self.session.use(ShellSnapshots).digest()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"timeout": self._timeout}
+
     async def perform(self, proposal: Proposal | None) -> Performed[Result]:
         session, call = self.session, self.call
         self._began_at = time.perf_counter()
@@ -78,8 +86,6 @@ class BashOperation(Operation[Result]):
         try:
             if self._request.restart:
                 await self._restart()
-            if self._request.restart or proposal.decision.verdict is not Verdict.ALLOW:
-                # An approval can take minutes, in which a hidden file may be replaced or the shell may end.
                 await session.prepare(call, proposal.command, self._timeout)
             outcome = await running.run(capture, proposal.decision)
             self._stopped_by = running.stopped_by

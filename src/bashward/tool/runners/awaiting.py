@@ -64,7 +64,7 @@ class AsyncRunner:
                     on_output(text)
             except Exception as error:
                 failures.append(error)
-                call.interrupt()
+                call.abandon()
 
         call = Call(call_id, self._ask if self.approver else None, show if on_output else None)
         call.is_nested = self in _asking.get(())
@@ -72,7 +72,7 @@ class AsyncRunner:
         try:
             value = await shielded(task)
         except asyncio.CancelledError:
-            call.interrupt()
+            call.abandon()
             while not task.done():
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.wait([task])

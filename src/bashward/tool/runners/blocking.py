@@ -137,7 +137,7 @@ class BlockingCall(Generic[_T]):
     def _abandon(self) -> None:
         """The caller cannot know whether Ctrl-C struck before or after the work was handed over."""
         if self._task:
-            self.call.interrupt()
+            self.call.abandon()
         else:
             self._mail.put(None)
 

@@ -1,0 +1,100 @@
+"""What a named session saves with each call's result, and takes up again when it is reopened."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from bashward.host.workers import cleaner
+from bashward.policy.scope import Memory
+from bashward.policy.stored import NOTHING_KNOWN, dump_memory, load_memory
+from bashward.session import store
+from bashward.session.answer import brief
+from bashward.session.call import Call
+from bashward.session.extension import Extension
+from bashward.session.journal import JournalError
+from bashward.session.ledger import UNFINISHED
+from bashward.session.session import Session
+from bashward.session.snapshots import ShellSnapshots, Snapshot
+
+_SHELL = "shell/"
+_UNSAVED = "the shell's state could not be saved; if the session is reopened now, it has an earlier one"
+_LOST_JOBS = "the session was reopened, and background jobs do not survive that"
+
+
+class SavedSession(Extension):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._journal = session.journal
+        self._snapshots = session.use(ShellSnapshots)
+        self._snapshot: Snapshot | None = None
+        self._memory: Memory | None = None
+        """This and the snapshot are what the journal has."""
+        self._approved = (0, 0)
+        """How many remembered rules and hosts it has."""
+        self._is_restored = False
+
+    async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
+        await start_sandbox()
+        session, journal = self._session, self._journal
+        notices = [*journal.get("untold", ()), journal.get(UNFINISHED), _of_jobs(journal.get("jobs"))]
+        journal.write({"untold": list(filter(None, notices)) or None, UNFINISHED: None, "jobs": None})
+        texts = {key.removeprefix(_SHELL): text for key, text in self._saved_texts().items()}
+        if texts:
+            session.reopened = True
+            notices.append(await call.wait(lambda: self._snapshots.restore(texts)))
+            stored = session.references.load(journal.get("policy"))
+            session.gate.policy = session.gate.policy.with_memory(
+                load_memory(stored) if stored else NOTHING_KNOWN
+            )
+        session.gate.remember(session.references.load(journal.get("rules")) or ())
+        session.hosts.approve(journal.get("hosts", ()))
+        session.output.number = journal.get("outputs", 0)
+        for notice in filter(None, notices):
+            session.notices.add(notice)
+        self._is_restored = True
+        if store.is_sweep_due():
+            cleaner.submit(store.remove_idle_sessions)
+
+    async def changes(self) -> dict[str, Any]:
+        """After a call: what to write to the journal together with its result."""
+        session, changes = self._session, {}
+        if (snapshot := await self._snapshots.take()) is None:
+            if session.sandbox.alive:
+                session.notices.add(_UNSAVED)
+        else:
+            if snapshot is not self._snapshot:
+                changes = dict.fromkeys(self._saved_texts())
+                changes |= {_SHELL + key: text for key, text in snapshot.texts.items()}
+            if (memory := session.gate.policy.memory) is not self._memory:
+                changes["policy"] = session.references.dump(dump_memory(memory))
+            self._snapshot, self._memory = snapshot, memory
+        rules, hosts = session.gate.remembered, session.hosts.approved
+        if self._approved != (len(rules), len(hosts)):
+            self._approved = len(rules), len(hosts)
+            storable = [rule for rule in rules if not session.references.holds_secret(rule)]
+            changes |= {"rules": session.references.dump(storable), "hosts": list(hosts)}
+        jobs = [line for extension in session.extensions for line in extension.running_jobs()]
+        for command in snapshot.jobs if snapshot else ():
+            jobs.append(brief(await session.gate.redact(command)))
+        changes["jobs"] = jobs if jobs or session.shell.has_jobs else None
+        return changes | {"untold": self._untold(), "outputs": session.output.number}
+
+    async def close(self) -> None:
+        if self._is_restored:
+            self._is_restored = False
+            with contextlib.suppress(JournalError):
+                self._journal.write({"untold": self._untold()})
+
+    def _untold(self) -> list[str] | None:
+        session = self._session
+        return [text for text in session.notices.waiting if not session.references.holds_secret(text)] or None
+
+    def _saved_texts(self) -> dict[str, str]:
+        return {key: text for key, text in self._journal.values.items() if key.startswith(_SHELL)}
+
+
+def _of_jobs(commands: list[str] | None) -> str | None:
+    """An empty list stands for processes that no job accounts for, such as a daemon."""
+    if commands is None:
+        return None
+    return f"{_LOST_JOBS}; these have ended: {'; '.join(commands)}" if commands else _LOST_JOBS
