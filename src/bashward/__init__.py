@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from bashward.policy import Verdict as Verdict
     from bashward.sandbox.program import ProcessResult as ProcessResult
     from bashward.session.approval import Approval as Approval
+    from bashward.session.approval import ApprovalPending as ApprovalPending
     from bashward.session.approval import ApprovalRequest as ApprovalRequest
+    from bashward.session.approval import ask_later as ask_later
     from bashward.tool.approval.terminal_approver import TerminalApprover as TerminalApprover
     from bashward.tool.async_tool import AsyncBashTool as AsyncBashTool
     from bashward.tool.editor import AsyncTextEditorTool as AsyncTextEditorTool
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `bashward --help` pays for none of them.
 _MODULES = {
     "Approval": "session.approval",
+    "ApprovalPending": "session.approval",
     "ApprovalRequest": "session.approval",
     "AsyncBashTool": "tool.async_tool",
     "AsyncTextEditorTool": "tool.editor",
@@ -46,6 +49,7 @@ _MODULES = {
     "TerminalApprover": "tool.approval.terminal_approver",
     "TextEditorTool": "tool.editor",
     "Verdict": "policy",
+    "ask_later": "session.approval",
 }
 
 if not TYPE_CHECKING:

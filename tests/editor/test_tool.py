@@ -156,23 +156,25 @@ def test_an_approver_sees_the_whole_edit_and_can_remember_a_rule(workspace, edit
 
 
 @pytest.mark.parametrize("swap", ["folder", "file", "hard link"])
-def test_a_link_made_during_the_approval_leads_nowhere(workspace, editor_on, swap):
+@pytest.mark.parametrize(("after", "said"), [("asked", "denied by policy"), ("call", "changed")])
+def test_a_link_made_during_or_after_the_approval_leads_nowhere(workspace, editor_on, swap, after, said):
     for folder in ("asked", "locked"):
         (workspace / folder).mkdir()
         (workspace / folder / "f").write_text("old\n")
     os.link(workspace / "asked/f", workspace / "twin")
 
-    def approver(request):
+    def on_record(record):
+        if record["kind"] != after:
+            return
         name = "asked" if swap == "folder" else "asked/f"
         (workspace / name).rename(workspace / "aside")
         (os.link if swap == "hard link" else os.symlink)(
             workspace / name.replace("asked", "locked"), workspace / name
         )
-        return True
 
     config = Config(policy={"ask": ["> asked/**"], "deny": ["> locked/**"]})
-    with BashTool(workspace, config=config, approver=approver) as bash:
-        assert "changed" in editor_on(bash)("create", "asked/f", file_text="new").output
+    with BashTool(workspace, config=config, approver=lambda request: True, audit_sink=on_record) as bash:
+        assert said in editor_on(bash)("create", "asked/f", file_text="new").content
     assert (workspace / "locked/f").read_text() == "old\n"
 
 

@@ -97,6 +97,10 @@ class AuditLog:
     def opened(self, *, workspace: str | os.PathLike[str], backend: str) -> None:
         self._write("opened", {"workspace": os.fspath(workspace), "backend": backend, "pid": os.getpid()})
 
+    def asked(self, *, call_id: str | None, question: str, tool: ToolName, **facts: str) -> None:
+        """A question, as it is put. `facts` are those of the `call` or `refused` record that may follow."""
+        self._write("asked", {"question": question, "call_id": call_id, "tool": tool, **facts})
+
     def call(
         self,
         *,

@@ -135,6 +135,8 @@ def _event(kind: str, record: Mapping[str, Any]) -> Row:
             return "detail", f"opened in {record.get('workspace')}, back end {record.get('backend')}"
         case "changed":
             return "detail", f"changed by {'a job' if record.get('by') != 'unsure' else 'a job or a person'}"
+        case "asked":
+            return "detail", f"asked about {record.get('command')} in {record.get('directory')}"
         case "restart":
             return "detail", "restarted"
         case "job" | "limit" | "egress" | "wall":

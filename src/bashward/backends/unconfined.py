@@ -56,7 +56,7 @@ backend = UnconfinedBackend()
 
 
 class Unconfined(TreeSandbox):
-    traits = Traits(host_programs=True)
+    traits = Traits(host_programs=True, keeps_files=True)
 
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bashward.editor import commands
 from bashward.editor.files import FileError, Files, Found, Place, Unfinished
 from bashward.editor.locking import host_folder, locked
 from bashward.editor.permission import absolute, judge, pointing_at
-from bashward.editor.report import EditorResult, Failure, Report
+from bashward.editor.report import Failure, Report
 from bashward.editor.request import Create, Edit, Request, View, describe, read_request
 from bashward.editor.views import binary_kind, view_directory
 from bashward.errors import AuditError, SandboxError
@@ -28,7 +28,7 @@ from bashward.session.call import Call, Interrupted
 from bashward.session.gate import scanner_ready
 from bashward.session.path import Operation, Performed, Proposal, Unusable
 from bashward.session.session import Session
-from bashward.tool.result import Result, Status
+from bashward.tool.result import EditorResult, Result, Status
 
 _T = TypeVar("_T")
 
@@ -48,10 +48,15 @@ class EditorOperation(Operation[EditorResult]):
         self, session: Session, call: Call, given: object, max_characters: int | None = None
     ) -> None:
         super().__init__(session, call, given)
+        self._max_characters = max_characters
         self._files = Files(session.sandbox)
         self._max_chars = session.config.output.max_chars
         self._room = min(max_characters or self._max_chars, self._max_chars - _ROOM_FOR_NOTICES)
         self._find_secrets = session.redactor.find_in_output
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"max_characters": self._max_characters}
 
     def validate(self) -> None:
         self._request = read_request(self.given)

@@ -3,14 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bashward.tool.result import BlocksResult
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EditorResult(BlocksResult):
-    diff: str = ""
-    """The change as a redacted unified diff, for people to read. Empty if nothing changed."""
-
 
 @dataclass(frozen=True, slots=True)
 class Report:

@@ -75,6 +75,16 @@ class Policy:
     def allows_everything(self) -> bool:
         return self._allows_all
 
+    @property
+    def memory(self) -> Memory:
+        """What it has learnt of the running shell."""
+        return self._memory
+
+    def with_memory(self, memory: Memory) -> Self:
+        successor = copy(self)
+        successor._memory = memory
+        return successor
+
     def check(self, command: str, directory: str | None = None) -> Decision:
         """Judge `command` as run in `directory`, by default the workspace. Runs and starts nothing."""
         if self._allows_all:
@@ -156,15 +166,11 @@ class Policy:
         sequel = _sequel(decision)
         if sequel is None or sequel.memory is None or sequel.memory is self._memory:
             return self
-        successor = copy(self)
-        successor._memory = sequel.memory
-        return successor
+        return self.with_memory(sequel.memory)
 
     def with_jobs(self, jobs: Mapping[str, bool]) -> Self:
         """A copy that knows which jobs there are, and which of them are shells."""
-        successor = copy(self)
-        successor._memory = replace(self._memory, jobs=jobs)
-        return successor
+        return self.with_memory(replace(self._memory, jobs=jobs))
 
     def suggest(self, decision: Decision) -> tuple[str, ...]:
         """Short allow rules, free of values, that together lift this question. Empty if there are none."""

@@ -50,6 +50,8 @@ class SandboxSpec:
     """For `network.ask`: given "name:port", why it may not be reached, or None if the user lets it."""
     secrets: Mapping[str, str | Callable[[], str]] = field(default_factory=dict, repr=False)
     """The values for `network.credentials`. A function may block, and is asked for each request."""
+    kept: Path | None = None
+    """For a named session: the host's folder in which the private home and /tmp outlast the sandbox."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,6 +66,8 @@ class Traits:
     """Orphans go to process 1. Otherwise the parent of what `spawn` starts must adopt them."""
     host_programs: bool = False
     """Commands are the host's own programs, so its locale applies."""
+    keeps_files: bool = False
+    """It honours `SandboxSpec.kept`, or has no private home and /tmp. Named sessions need that."""
     most_kept: int | None = None
     """Where sending data in is slow: the bytes of one call's output that `keep_output` should take."""
 

@@ -154,6 +154,12 @@ def ping(marker: str) -> bytes:
     return _message(b"h", marker, 0, 0, f"\\__bw_report {marker} 0 ''")
 
 
+def print_state(marker: str, file: str, *, to_pipe: bool) -> bytes:
+    """Write the state to `file`, perhaps send that as this exchange's output, and report."""
+    settings = f"__bw_to={shlex.quote(file)} __bw_marker={marker if to_pipe else ''}"
+    return host_code(f"{settings}\n{load_script('shell/state.bash')}") + ping(marker)
+
+
 def move_output(pipe: str) -> bytes:
     """Write to the pipe at that path from now on, if it can be opened."""
     return host_code(f"\\__bw_move_output {shlex.quote(pipe)}")

@@ -55,6 +55,11 @@ class Shell:
         self.spared: set[int] = set()
         """The first processes of jobs. Where tags cannot be read, this keeps a timeout away from them."""
         self.startup = Startup()
+        self.starts = 0
+        """How many bashes there have been."""
+        self.programs_since_print: set[str] | None = None
+        """The commands that ran since `print_state`. None if more than they may have changed the state."""
+        self._is_pinned = False
         self._sandbox = sandbox
         self._environment = environment
         self._home_files = home_files
@@ -112,7 +117,7 @@ class Shell:
 
     async def prepare(self) -> None:
         """Have a shell ready for `run`, in a sandbox whose protection is intact. Raises SandboxError."""
-        self._stop_asked = self._move_asked = False
+        self._stop_asked = self._move_asked = self._is_pinned = False
         if self._sandbox.alive:
             await self._sandbox.before_call()
         if not self._in_step:
@@ -136,6 +141,8 @@ class Shell:
     async def run_text(self, text: Text, sink: Sink) -> Outcome:
         told = len(self.notices)
         outcome = await self._attempt(text, sink)
+        if outcome is None and self._is_pinned:
+            raise SandboxError("the shell for which this call was approved has ended")
         if outcome is None:
             # The shell died before it read the text, so nothing ran.
             await self._replace(between_calls=True)
@@ -148,6 +155,29 @@ class Shell:
         if outcome is None:
             raise SandboxError("bash ends before it can run a command")
         return outcome
+
+    def pin(self) -> None:
+        """Until the next `prepare`, a text runs in this very bash or not at all."""
+        self._is_pinned = True
+
+    async def print_state(self, limit: int) -> bytes:
+        """Between calls: up to `limit` bytes for state.py to read. Nothing if bash does not answer."""
+        pipes, printed, file = self._pipes, bytearray(), f"{self._sandbox.scratch}/.bashward-state"
+        if pipes.dead or not (self._in_step and self._sandbox.alive):
+            return b""
+        self._in_step = False
+        marker = pipes.open(lambda data: printed.extend(data[: limit - len(printed)]))
+        # Jobs may be writing to the shell's pipe, and then a process of its own has to bring the file.
+        pipes.send(script.print_state(marker, file, to_pipe=not self.has_jobs))
+        report = await pipes.answer(_RESTORE_SECONDS)
+        pipes.finish()
+        self._in_step, self.programs_since_print = pipes.answered, set()
+        if report and self.has_jobs:
+            with contextlib.suppress(SandboxError):
+                return (await self._sandbox.execute(["cat", file], max_output=limit, timeout=_BOOT_SECONDS))[
+                    1
+                ]
+        return bytes(printed)
 
     def stop(self, *, drains: bool = True) -> None:
         """End the call that is running, or about to. If it `drains`, the tail of a pipeline may print."""
@@ -182,6 +212,10 @@ class Shell:
         self._tag += 1
         self._in_step = False
         self._may_have_limits |= "ulimit" in outline.programs
+        if outline.changes_state or outline.may_detach:
+            self.programs_since_print = None
+        elif self.programs_since_print is not None:
+            self.programs_since_print |= outline.programs
         marks = CallMarks(self._pid, self._tag, self.tags, self._older, self.spared)
         text = RunningText(self._sandbox, pipes, marks, vetted, sink)
         text.send(self._status, self._job_control.prelude(outline))
@@ -385,7 +419,7 @@ class Shell:
         return report
 
     def _note_new_bash(self, report: EndRecord) -> None:
-        self._has_run = True
+        self._has_run, self.starts, self.programs_since_print = True, self.starts + 1, None
         self._told_of_directory, self._may_have_limits = None, False
         self._note(report)
 

@@ -52,7 +52,7 @@ _without_size: set[str] = set()
 
 
 class Bubblewrap(LocalSandbox):
-    traits = Traits(files="mounted", confined=True, pid_namespace=True, host_programs=True)
+    traits = Traits(files="mounted", confined=True, pid_namespace=True, host_programs=True, keeps_files=True)
 
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
@@ -187,7 +187,7 @@ class Bubblewrap(LocalSandbox):
             self._kept_home = KeptHome(spec)
         home = self._kept_home.path if self._kept_home else None
         guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
-        view = build_view(shares, self._shared.parent, self.egress.trust_paths, home, guarded)
+        view = build_view(shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept)
         protection.prepare(view.shares, self._owner, view.credentials, _GUEST[:2] if self._owner else None)
         return view, with_protection(view.binds, protection.for_bubblewrap(), protection.masks.get), bash
 

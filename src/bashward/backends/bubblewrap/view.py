@@ -62,7 +62,12 @@ def host_home() -> Path:
 
 
 def build_view(
-    shares: Shares, folder: Path, trusted: Iterable[Path], kept_home: Path | None, guarded: Sequence[Path]
+    shares: Shares,
+    folder: Path,
+    trusted: Iterable[Path],
+    kept_home: Path | None,
+    guarded: Sequence[Path],
+    kept: Path | None = None,
 ) -> View:
     """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need.
 
@@ -83,13 +88,13 @@ def build_view(
     system = [path for path in system if not inside(path, [*shares.writable, *readable])]
 
     binds = [Bind(path, path, False, "system") for path in system]
-    binds.append(Bind(folder / "tmp", Path("/tmp"), True, "ours"))
+    binds.append(Bind((kept or folder) / "tmp", Path("/tmp"), True, "ours"))
     binds.append(Bind(folder / "shared", SHARED, False, "ours"))
     if not inside(home, shares.writable):
         # Home keeps its path, since that is where toolchains look for themselves.
         if inside(home, [*system, *readable, Path("/dev"), Path("/proc")]) or inside(Path("/tmp"), [home]):
             home = _SPARE_HOME
-        binds.append(Bind(kept_home or folder / "home", home, True, "ours"))
+        binds.append(Bind(kept_home or (kept or folder) / "home", home, True, "ours"))
     own = [
         path
         for path in toolchains.paths

@@ -39,10 +39,11 @@ class HostFiles:
         self.path = self._folder.path
         self._ours = self.path / "ours"
         places = {} if spec.config.container.tmpfs else SCRATCH_FOLDERS
-        self.scratch = {self.path / name: place for name, place in places.items()}
+        parent = spec.kept or self.path
+        self.scratch = {parent / name: place for name, place in places.items()}
         self._kept_home = KeptHome(spec) if spec.config.sandbox.persist_home else None
         if self._kept_home:
-            self.scratch.pop(self.path / "home", None)
+            self.scratch.pop(parent / "home", None)
             self.scratch[self._kept_home.path] = HOME
         self.protection = ContainerProtection(spec, self._ours)
         self._ownerships: dict[Path, TemporaryOwnership] = {}

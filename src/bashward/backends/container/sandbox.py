@@ -7,6 +7,7 @@ import re
 import secrets
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -75,6 +76,8 @@ class ContainerSandbox(ExecSandbox):
         check_workspace(spec)
         settings = spec.config.container
         self.has_own_files = spec.config.sandbox.as_built or settings.writable_root or settings.tmpfs
+        if not (spec.config.sandbox.as_built or spec.config.container.tmpfs):
+            self.traits = replace(self.traits, keeps_files=True)
         self._name: str | None = None
         self._volumes: Sequence[str] = ()
         self._engine_was_away = False

@@ -36,7 +36,7 @@ _ONLY_WRITABLE = "commands can write to the workspace, $TMPDIR and $HOME, but no
 
 
 class Landlock(TreeSandbox):
-    traits = Traits(confined=True, host_programs=True)
+    traits = Traits(confined=True, host_programs=True, keeps_files=True)
 
     def __init__(self, spec: SandboxSpec, *, on_trial: bool = False) -> None:
         """A trial needs no toolchain, so root opens none of its folders for one."""
@@ -62,8 +62,12 @@ class Landlock(TreeSandbox):
         return str(self._shared.with_name("state"))
 
     @property
+    def _tmp(self) -> Path:
+        return (self.spec.kept or self._shared.parent) / "tmp"
+
+    @property
     def _home(self) -> Path:
-        return self._kept_home.path if self._kept_home else self._shared.with_name("home")
+        return self._kept_home.path if self._kept_home else self._tmp.with_name("home")
 
     @property
     def loss(self) -> str:
@@ -95,7 +99,7 @@ class Landlock(TreeSandbox):
         for name in ("CARGO_HOME", "GOPATH"):
             if not inside(Path(variables.get(name, "")), self._view.writable):
                 variables.pop(name, None)
-        temporary = str(self._shared.with_name("tmp"))
+        temporary = str(self._tmp)
         variables |= self.egress.environment(folder=str(self._shared))
         # Java reads neither $TMPDIR nor $HOME, and both of its own choices are closed.
         if self._has_java:
@@ -173,7 +177,7 @@ class Landlock(TreeSandbox):
         if not (launchers := procfs.children(self._child)):
             raise _explain("")
         self._top = launchers[0]
-        folders = [self._shared.with_name("tmp"), self._home]
+        folders = [self._tmp, self._home]
         await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
         await self.egress.attach(loopback)
         self._launcher.prelude = self.limiter.prelude
@@ -196,7 +200,7 @@ class Landlock(TreeSandbox):
             self._access = self._access or root.Access(self._owner)
             needed = [] if self._on_trial else [*shares.readable, *view.toolchains]
             lent = [path for path in view.writable if path in shares.writable]
-            self._access.open(lent, [*needed, self._shared, self._home])
+            self._access.open(lent, [*needed, self._shared, self._tmp, self._home])
         if self.spec.config.sandbox.protect_git and not self._restorer:
             self._restorer = GitRestorer(self.spec, shares)
             self._restorer.accept()
@@ -204,7 +208,7 @@ class Landlock(TreeSandbox):
 
     def _furnish(self, view: View, bash: str) -> None:
         """What exists is from a start that failed, or is a kept home, which may hold commands' links."""
-        for folder in (self._shared.with_name("tmp"), Path(self.scratch), self._home):
+        for folder in (self._tmp, Path(self.scratch), self._home):
             if not folder.exists():
                 folder.mkdir(0o700)
                 if folder == self._home:

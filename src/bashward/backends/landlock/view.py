@@ -60,7 +60,7 @@ def build_view(spec: SandboxSpec, shares: Shares, folder: Path, home: Path, trus
     # Semaphores have no other place. It cannot be listed, so other programs' names in it stay unknown.
     grants[Path(os.path.realpath(IN_MEMORY))] = USE_AND_ADD
     grants[folder / "shared/pipes"] = USE
-    grants |= dict.fromkeys([*writable, home, folder / "tmp", folder / "state"], WRITE)
+    grants |= dict.fromkeys([*writable, home, (spec.kept or folder) / "tmp", folder / "state"], WRITE)
     readable = [path for path, rights in grants.items() if rights == READ]
     withheld = [path for path in (*private, *toolchains.credentials) if inside(path, readable)]
     return View(shares, (*toolchains.paths, *extra), grants, tuple(withheld))
