@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from bashward.config import Config
 from bashward.errors import SandboxError
@@ -238,8 +238,8 @@ class SpawnsAsRoot(Protocol):
 class Forks(Protocol):
     """For `fork`, where some files are not on the host."""
 
-    async def fork_into(self, other: Self) -> bool:
-        """Have `other`, which has not started, start with a copy of all our files. False if we cannot."""
+    async def fork_into(self, other: Sandbox) -> bool:
+        """Have `other`, a new sandbox of our class, start with a copy of our files. False if we cannot."""
 
 
 @runtime_checkable

@@ -66,7 +66,7 @@ class DiskLimit:
         """Something is about to run. An idle sandbox is not watched."""
         shared_watcher().ask(self, time.monotonic() + _SOONEST_SECONDS)
 
-    def before_call(self) -> None:
+    async def before_call(self) -> None:
         now, room = time.monotonic(), self._ceiling - self._meter.bound()
         self._calls.begin(now)
         if room >= 0 and self._dying_until is None:

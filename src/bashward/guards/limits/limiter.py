@@ -39,7 +39,7 @@ _mover = Worker("bashward-cgroup")
 
 
 class Limiter:
-    """Call `wrap`, start the sandbox, then `attach`; and again after the sandbox has died. Linux only."""
+    """A Monitor. Call `wrap`, start the sandbox, then `attach`; and again after it has died. Linux only."""
 
     def __init__(self, spec: SandboxSpec, *, namespaces: bool = True) -> None:
         """Without `namespaces` for users and processes, the sandbox must keep itself to `cores`."""
@@ -148,11 +148,11 @@ class Limiter:
                 with contextlib.suppress(OSError):
                     cgroup.make_room(False)
 
-    def before_call(self) -> None:
+    async def before_call(self) -> None:
         if self._monitor:
             self._monitor.before_call()
         if self._disk:
-            self._disk.before_call()
+            await self._disk.before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._monitor:

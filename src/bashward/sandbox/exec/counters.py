@@ -1,9 +1,11 @@
 """Telling when a command met a limit. The engine enforces them, and says nothing."""
 
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 
 from bashward.config import format_size
+from bashward.errors import SandboxError
 from bashward.sandbox.protocol import Incident, SandboxSpec
 
 Reader = Callable[..., Awaitable[list[str]]]
@@ -20,21 +22,28 @@ _REFUSALS = re.compile(r"^max (\d+)")
 
 
 class CgroupCounters:
-    def __init__(self, spec: SandboxSpec) -> None:
+    """A Monitor. `read` gives the text of some of the sandbox's files."""
+
+    def __init__(self, spec: SandboxSpec, read: Reader) -> None:
         self._spec = spec
+        self._read = read
         self._seen = (0, 0)
         self._has_counters = False
 
-    async def attach(self, read: Reader) -> None:
+    async def attach(self) -> None:
         """Begin on a new container."""
-        texts = await read(*_COUNTERS)
+        texts = await self._read(*_COUNTERS)
         self._seen, self._has_counters = _count(texts), any(texts)
 
-    async def after_call(self, read: Reader) -> None:
+    async def before_call(self) -> None:
+        """There is nothing to prepare."""
+
+    async def after_call(self, failed: bool, tail: str) -> None:
         if not self._has_counters:  # as under gVisor, where asking is slow too
             return
-        limits = self._spec.config.limits
-        (old_kills, old_refusals), self._seen = self._seen, _count(await read(*_COUNTERS))
+        limits, (old_kills, old_refusals) = self._spec.config.limits, self._seen
+        with contextlib.suppress(SandboxError):
+            self._seen = _count(await self._read(*_COUNTERS))
         kills, refusals = self._seen
         if kills > old_kills:
             limit = f"the memory limit of {format_size(limits.memory)}" if limits.memory else "lack of memory"
