@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.guards.mounts.plan import ProtectedPath, inside, mentions, trace
-from bashward.sandbox.protocol import Incident
+from bashward.sandbox.protocol import Incident, Sandbox
 
 # Plain searches come first: most output has nothing to do with us, and must stay cheap.
 _READ_ONLY = ("ead-only file system", "EROFS")
@@ -63,13 +63,29 @@ class Guards:
     """What is out of reach gives "Permission denied", as it does where no mount keeps it out of view."""
 
 
+class Explainer:
+    """A Monitor that names the guard which a command met. `guards` is given the end of its output."""
+
+    def __init__(self, sandbox: Sandbox, guards: Callable[[str], Guards]) -> None:
+        self._sandbox = sandbox
+        self._guards = guards
+
+    async def before_call(self) -> None:
+        """There is nothing to prepare."""
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        if tail and self._sandbox.alive:
+            for incident in explain(
+                tail, self._guards(tail), failed=failed, directory=self._sandbox.directory
+            ):
+                self._sandbox.spec.report(incident)
+
+
 def explain(tail: str, guards: Guards, *, failed: bool, directory: str = "") -> Iterator[Incident]:
     """`tail` is the end of the output, and `directory` is where its relative paths start.
 
     A call that succeeds may have met a guard too, behind a pipe or `|| true`.
     """
-    if not tail:
-        return
 
     def lines(*tables: Sequence[str]) -> str:
         return complaints(tail, [phrase for table in tables for phrase in table], failed)

@@ -1,5 +1,6 @@
 """The proxy on a plain listening socket, between real clients and servers on loopback."""
 
+import asyncio
 import base64
 import contextlib
 import os
@@ -178,7 +179,7 @@ def test_a_chunked_answer_ends_where_it_should_however_it_is_split(proxy, server
     ],
 )
 def test_a_client_that_went_around_the_proxy_is_told_so(proxy, tail, failed, told):
-    proxy.egress.after_call(failed, tail)
+    asyncio.run(proxy.egress.after_call(failed, tail))
     assert ("ignored the proxy" in str(proxy.notices)) is told
 
 
@@ -223,7 +224,7 @@ def test_refusals_are_told_once_a_call_and_within_bounds(proxy):
         proxy.ask(f"CONNECT host{number}.test:443 HTTP/1.0\r\n\r\n")
     assert len(set(proxy.notices)) == len(proxy.notices) == reports.MOST_NOTICES + 1
     assert len(proxy.incidents) == reports.MOST_RECORDS + 1
-    proxy.egress.after_call()
+    asyncio.run(proxy.egress.after_call(False, ""))
     proxy.ask("CONNECT host0.test:443 HTTP/1.0\r\n\r\n")
     assert proxy.notices[-1] == proxy.notices[0]
 

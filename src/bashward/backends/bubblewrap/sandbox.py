@@ -26,7 +26,7 @@ from bashward.backends.bubblewrap.view import (
 from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
-from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
 from bashward.guards.git.sharing import own_repository
 from bashward.guards.limits import Limiter
@@ -58,6 +58,7 @@ class Bubblewrap(LocalSandbox):
         super().__init__(spec)
         check_workspace(spec)
         self.limiter, self.egress = Limiter(spec), Egress(spec)
+        self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
         self.program = ""
         self._protection: NamespaceProtection | None = None
         self._kept_home: KeptHome | None = None
@@ -127,25 +128,24 @@ class Bubblewrap(LocalSandbox):
     async def before_call(self) -> None:
         if self._protection and self.alive:
             await self._protection.before_call()
-            self.limiter.before_call()
+            await super().before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._protection and self._view:
             await self._protection.after_call()
-            await self.limiter.after_call(failed, tail)
-            self.egress.after_call(failed, tail)
-            if not tail:
-                return
-            guards = Guards(
-                workspace=self.spec.workspace,
-                protected=self._protection.paths,
-                read_only=self._view.read_only,
-                offline="" if self.egress.proxied else NO_NETWORK,
-                unprivileged=NO_PRIVILEGES,
-                unshared=self._view.unshared,
-            )
-            for incident in explain(tail, guards, failed=failed, directory=self.directory):
-                self.spec.report(incident)
+            await super().after_call(failed, tail)
+
+    def _guards(self, tail: str) -> Guards:
+        assert self._protection is not None
+        assert self._view is not None
+        return Guards(
+            workspace=self.spec.workspace,
+            protected=self._protection.paths,
+            read_only=self._view.read_only,
+            offline="" if self.egress.proxied else NO_NETWORK,
+            unprivileged=NO_PRIVILEGES,
+            unshared=self._view.unshared,
+        )
 
     async def _launch(self) -> None:
         self._cause = ""

@@ -137,8 +137,8 @@ class AsBuiltSandbox(ContainerSandbox):
             return "all files are again as they were when it first started"
         return "only files in the workspace are kept"
 
-    def _guards(self, files: HostFiles) -> Guards:
-        guards = super()._guards(files)
+    def _guards(self, tail: str) -> Guards:
+        guards = super()._guards(tail)
         offline = "" if self.spec.config.network.open else guards.offline
         # What the host has at a path that the image lacks is none of the model's business.
         return dataclasses.replace(

@@ -1,4 +1,4 @@
-"""A container's jobs, as the disk limit needs to know them."""
+"""A container's disk limit, and what that needs to know of its jobs."""
 
 import asyncio
 import contextlib
@@ -7,26 +7,47 @@ from collections.abc import Awaitable, Callable, Container, Coroutine
 from typing import Any
 
 from bashward.errors import SandboxError
-from bashward.sandbox import ProcessInfo
+from bashward.guards.limits.disk import DiskLimit
+from bashward.guards.limits.disk_meter import DiskMeter
+from bashward.sandbox import ProcessInfo, SandboxSpec
 
 _LISTING_SECONDS = 2
 
 
-class ContainerJobs:
-    """The watcher's thread cannot wait for the container, so it is given the last answer."""
+class ContainerDisk:
+    """A Monitor. The watcher's thread cannot wait for the container, so it is given the last answer."""
 
     def __init__(
         self, processes: Callable[[], Awaitable[list[ProcessInfo]]], end_jobs: Callable[[], Awaitable[None]]
     ) -> None:
         self._processes = processes
         self._end_jobs = end_jobs
-        self._loop = asyncio.get_running_loop()
+        self.limit: DiskLimit | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._closed = False
         self._idle = False
         self._changed_at = time.monotonic()
 
-    def may_start(self) -> None:
+    def watch(self, spec: SandboxSpec, meter: DiskMeter) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.limit = DiskLimit(spec, meter, self)
+
+    def wake(self) -> None:
+        """A process has been started outside a call."""
+        if self.limit:
+            self._expect_jobs()
+            self.limit.wake()
+
+    async def before_call(self) -> None:
+        if self.limit:
+            self._expect_jobs()
+            await self.limit.before_call()
+
+    async def after_call(self, failed: bool, tail: str) -> None:
+        if self.limit:
+            self._expect_jobs()
+            await self.limit.after_call(failed, tail)
+
+    def _expect_jobs(self) -> None:
         self._idle, self._changed_at = False, time.monotonic()
 
     def may_run(self) -> bool:
@@ -42,7 +63,9 @@ class ContainerJobs:
         return 0  # the host cannot see the descriptors of an engine's processes
 
     async def close(self) -> None:
-        self._closed = True
+        limit, self.limit = self.limit, None
+        if limit:
+            await limit.close()
         if self._tasks:
             for task in self._tasks:
                 task.cancel()
@@ -59,7 +82,7 @@ class ContainerJobs:
 
     def _on_loop(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def begin() -> None:
-            if not self._closed:
+            if self.limit:
                 task = asyncio.create_task(work())
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)

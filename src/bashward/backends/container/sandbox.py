@@ -16,7 +16,7 @@ from bashward.backends.container.address import find_engine, listens
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
-from bashward.backends.container.jobs import ContainerJobs
+from bashward.backends.container.jobs import ContainerDisk
 from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import (
     EngineFacts,
@@ -30,9 +30,8 @@ from bashward.backends.container.request import (
 )
 from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
-from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
-from bashward.guards.limits.disk import DiskLimit
 from bashward.guards.limits.disk_meter import DiskMeter
 from bashward.guards.mounts.home import install_variables
 from bashward.guards.mounts.plan import check_workspace
@@ -82,10 +81,10 @@ class ContainerSandbox(ExecSandbox):
         self._volumes: Sequence[str] = ()
         self._engine_was_away = False
         self._files: HostFiles | None = None
-        self._counters = CgroupCounters(spec)
+        self._counters = CgroupCounters(spec, self._show)
         self.egress = RelayedEgress(self, self._install_proxy_files)
-        self._disk: DiskLimit | None = None
-        self._jobs: ContainerJobs | None = None
+        self._disk = ContainerDisk(self.processes, self._end_jobs)
+        self.monitors = [self._counters, self.egress, self._disk, Explainer(self, self._guards)]
 
     @property
     def loss(self) -> str:
@@ -150,19 +149,15 @@ class ContainerSandbox(ExecSandbox):
             # With its connections gone, the container kills its processes and removes itself.
             self._name = None
         finally:
-            files, disk, self._files, self._disk = self._files, self._disk, None, None
-            if disk and self._jobs:
-                await disk.close()
-                await self._jobs.close()
+            files, self._files = self._files, None
+            await self._disk.close()
             if files:
                 await files.protection.stop_watching()
                 await _on_host("remove the container's files", files.remove, cleaner)
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         process = await super().spawn(argv, on_output)
-        if self._disk and self._jobs:
-            self._jobs.may_start()
-            self._disk.wake()
+        self._disk.wake()
         return process
 
     async def keep_output(self, name: str, data: bytes | None) -> None:
@@ -177,30 +172,22 @@ class ContainerSandbox(ExecSandbox):
         if cause := files.protection.breach:
             files.protection.breach = ""
             await self._discard(f"{cause}; {self._what_remains()}")
-        await self.egress.before_call()
         if files.should_lend_again():
             await _on_host("lend root's files", files.chown_to_sandbox)
-        if self._disk and self._jobs:
-            self._jobs.may_start()
-            self._disk.before_call()
+        await super().before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if not (files := self._files):
             return
-        with contextlib.suppress(SandboxError):
-            await self._counters.after_call(self._show)
-        if self._disk and self._jobs:
-            self._jobs.may_start()
-            await self._disk.after_call(failed, tail)
-        self.egress.after_call(failed, tail)
-        for incident in explain(tail, self._guards(files), failed=failed, directory=self.directory):
-            self.spec.report(incident)
+        await super().after_call(failed, tail)
         refused = "Permission denied" in tail or "Operation not permitted" in tail
         if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
             self._tell("files that the host had added were not writable; they are now")
         await files.protection.after_call()
 
-    def _guards(self, files: HostFiles) -> Guards:
+    def _guards(self, tail: str) -> Guards:
+        files = self._files
+        assert files
         return Guards(
             workspace=self.spec.workspace,
             protected=files.protection.paths,
@@ -327,15 +314,14 @@ class ContainerSandbox(ExecSandbox):
         checked = self.traits.files == "mounted" and not self.spec.config.container.user
         if checked and not await trouble.sees_workspace(self.spec.workspace, self._show):
             raise self._unshared()
-        await self._counters.attach(self._show)
-        if self.spec.config.limits.disk and not self._disk:
+        await self._counters.attach()
+        if self.spec.config.limits.disk and not self._disk.limit:
             folders = [
                 *self._files.protection.shares.writable,
                 *self._files.scratch,
                 self._files.protection.copies,
             ]
-            self._jobs = ContainerJobs(self.processes, self._end_jobs)
-            self._disk = DiskLimit(self.spec, self._disk_meter(folders), self._jobs)
+            self._disk.watch(self.spec, self._disk_meter(folders))
 
     async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         return await self.engine.exec(self._name or "", argv, receiver)

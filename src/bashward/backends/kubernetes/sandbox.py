@@ -18,7 +18,7 @@ from bashward.backends.kubernetes.streams import WebSocketStream, run_once
 from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
 from bashward.guards.copy_rules import HIDDEN, PRIVATE
-from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
 from bashward.guards.mounts.home import install_variables
 from bashward.guards.mounts.plan import check_workspace
@@ -78,8 +78,9 @@ class KubernetesSandbox(ExecSandbox):
         self._streams: set[WebSocketStream] = set()
         self._crashes: set[str] = set()
         self._crash: str | None = None
-        self._counters = CgroupCounters(spec)
+        self._counters = CgroupCounters(spec, self._memory_counters)
         self.egress = RelayedEgress(self, self._install_proxy_files)
+        self.monitors = [self._counters, self.egress, Explainer(self, self._guards)]
 
     @property
     def workspace(self) -> str:
@@ -129,7 +130,7 @@ class KubernetesSandbox(ExecSandbox):
 
     async def start(self) -> None:
         await super().start()
-        await self._counters.attach(self._memory_counters)
+        await self._counters.attach()
         await self.egress.start()
         await self._start_entry_point()
 
@@ -137,10 +138,6 @@ class KubernetesSandbox(ExecSandbox):
         with tempfile.TemporaryDirectory(prefix="bashward-proxy-") as folder:
             await self.egress.publish(Path(folder), SHARED)
             await upload(self, Path(folder), str(SHARED))
-
-    async def before_call(self) -> None:
-        await super().before_call()
-        await self.egress.before_call()
 
     async def keep_output(self, name: str, data: bytes | None) -> None:
         await self._connection()
@@ -153,10 +150,7 @@ class KubernetesSandbox(ExecSandbox):
         except SandboxError as error:
             raise SandboxError(f"cannot keep output in {OUTPUT}: {error}") from None
 
-    async def after_call(self, failed: bool, tail: str) -> None:
-        with contextlib.suppress(SandboxError):
-            await self._counters.after_call(self._memory_counters)
-        self.egress.after_call(failed, tail)
+    def _guards(self, tail: str) -> Guards:
         guards = Guards(
             workspace=Path(self.workspace),
             read_only=f"only {WORKSPACE}, /tmp and $HOME are writable",
@@ -165,8 +159,7 @@ class KubernetesSandbox(ExecSandbox):
         )
         if self.spec.config.sandbox.as_built:
             guards = dataclasses.replace(guards, read_only="", unprivileged="")
-        for incident in explain(tail, guards, failed=failed):
-            self.spec.report(incident)
+        return guards
 
     async def _memory_counters(self, *paths: str) -> list[str]:
         # A fork that is refused here met the node's limit, and not the one in our settings.

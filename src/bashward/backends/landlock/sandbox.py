@@ -19,7 +19,7 @@ from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
 from bashward.errors import BashwardWarning, SandboxError, StartError
 from bashward.files.repository import find_repository
-from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Guards, explain
+from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
@@ -45,6 +45,7 @@ class Landlock(TreeSandbox):
         check_workspace(spec)
         refuse_own_files(spec, [] if "." in spec.config.sandbox.read else [spec.workspace])
         self.limiter, self.egress = Limiter(spec, namespaces=False), Egress(spec)
+        self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
         self.version = 0
         """Of Landlock. Known after `start`."""
         self._user = "sandbox"
@@ -125,7 +126,7 @@ class Landlock(TreeSandbox):
             self._exposed = True
             if self._access and self._access.lends_quickly:
                 await file_worker.run(self._access.lend)
-            self.limiter.before_call()
+            await super().before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._view is None:
@@ -133,21 +134,10 @@ class Landlock(TreeSandbox):
         jobs_remain = self.alive and self.limiter.has_jobs()
         await self._check_git()
         self._exposed = jobs_remain
-        await self.limiter.after_call(failed, tail)
-        self.egress.after_call(failed, tail)
+        await super().after_call(failed, tail)
         for port in self._loopback.refused_ports()[:_MOST_NAMED] if self._loopback else ():
             notice = f"network: the server on port {port} is the host's, not the sandbox's (network.allow)"
             self.spec.report(Incident("wall", notice, {"wall": "network", "port": port}))
-        guards = Guards(
-            workspace=self.spec.workspace,
-            read_only=_ONLY_WRITABLE if self._view.is_left_in(tail) else "",
-            offline="" if self.egress.proxied else NO_NETWORK,
-            unprivileged=NO_PRIVILEGES,
-            unshared=self._view.unshared,
-            denies=True,
-        )
-        for incident in explain(tail, guards, failed=failed, directory=self.directory):
-            self.spec.report(incident)
         if failed and "rotocol not supported" in tail:
             self.spec.report(Incident("wall", "commands have no UDP or raw sockets", {"wall": "network"}))
         refused = "Permission denied" in tail or "Operation not permitted" in tail
@@ -155,6 +145,17 @@ class Landlock(TreeSandbox):
             self.spec.report(
                 Incident("wall", "files that the host had added were not writable; they are now")
             )
+
+    def _guards(self, tail: str) -> Guards:
+        assert self._view
+        return Guards(
+            workspace=self.spec.workspace,
+            read_only=_ONLY_WRITABLE if self._view.is_left_in(tail) else "",
+            offline="" if self.egress.proxied else NO_NETWORK,
+            unprivileged=NO_PRIVILEGES,
+            unshared=self._view.unshared,
+            denies=True,
+        )
 
     async def _launch(self) -> None:
         self.version = ruleset.usable_version()

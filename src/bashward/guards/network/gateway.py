@@ -148,7 +148,10 @@ class Egress:
         """To a server on the sandbox's localhost. None if there is none."""
         return await connect_inside(inside, LOCALHOST, port) if (inside := self._dialer.inside) else None
 
-    def after_call(self, failed: bool = False, tail: str = "") -> None:
+    async def before_call(self) -> None:
+        """As a Monitor it has nothing to prepare."""
+
+    async def after_call(self, failed: bool, tail: str) -> None:
         if tail and self.proxied:
             self._reports.explain(failed, tail, self._allowlist)
         self._reports.end_call(failed)
