@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import string
 
 import pytest
 
@@ -104,6 +106,15 @@ def test_each_format_gives_its_secrets_and_nothing_else(name, text, expected):
     assert set(values(name, text)) == expected
 
 
+def test_generated_passwords_are_found_whatever_their_punctuation():
+    rng, alphanumeric = random.Random(0), string.ascii_letters + string.digits
+    for alphabet in (alphanumeric + "+/", alphanumeric + re.sub("['\\\\]", "", string.punctuation)):
+        passwords = {"".join(rng.choices(alphabet, k=rng.randint(12, 50))) for _ in range(1000)}
+        assert (
+            passwords - values(".env", "".join(f"PASSWORD='{each}'\n" for each in passwords)).keys() == set()
+        )
+
+
 def test_a_placeholder_is_named_after_the_key_unless_that_could_be_secret():
     assert values(".env", f"DB_PASSWORD={A}") == {A: "DB_PASSWORD"}
     assert values("secrets.json", f'{{"x7Kq2Zp9Xw4MtR8b": "{A}"}}') == {A: "secrets.json"}
@@ -167,4 +178,4 @@ def test_a_part_of_a_files_value_is_masked_unless_it_reads_as_words():
         Secret("K", value, "warily") for value in ("authentication-9f3Kq-password", "x7Kq2Zp9Xw4MtR8bN3vL")
     )
     assert redactor.find_in_output("password = authenticate(authentication") == []
-    assert redactor.redact("key x7Kq2Zp9Xw4MtR8...")[0] == "key [REDACTED:K]."
+    assert redactor.redact("key x7Kq2Zp9X and so on")[0] == "key [REDACTED:K] and so on"

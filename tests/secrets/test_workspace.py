@@ -127,6 +127,12 @@ def test_tools_can_read_the_files_that_they_need(workspace):
         assert bash.run("wc -c <master.key; cat master.key").output == "14\n[REDACTED:master.key]"
 
 
+def test_a_fork_masks_the_values_of_files_that_it_was_not_given(workspace):
+    on_host(workspace, f"echo PASSWORD={SECRET} | tee .env >cache")
+    with BashTool(workspace, config=config()) as bash, bash.fork() as fork, fork.fork() as second:
+        assert second.run("ls -A; cat cache").output == "cache\nPASSWORD=[REDACTED:PASSWORD]\n"
+
+
 def test_what_is_public_already_stays_readable(workspace):
     on_host(
         workspace,
@@ -212,6 +218,8 @@ def test_a_placeholder_is_never_written_over_a_secret(workspace):
             f"cat >secrets.yml <<'END'\n{shown}END",
             f"cat >/tmp/new <<'END'\n{shown}END",
             f'python3 -c \'open("secrets.yml", "w").write({json.dumps(shown)})\'',
+            r"sed -i 's/^password.*/password: \[REDACTED:password\]/' secrets.yml",
+            "export PASSWORD='[REDACTED:password]'",
             "sed -i '2c password: [REDACTED:password]' secrets.yml",
         ):
             assert "[REDACTED:password] is a redaction placeholder" in bash.run(command).content

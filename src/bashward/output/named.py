@@ -200,12 +200,16 @@ def _forms_of(secret: Secret) -> Iterator[_Form]:
 def _signs(form: _Form) -> Iterable[str]:
     if form.how == "escaped":
         return escaped_signs(form.text)
-    return [_least_of_token(form.text) if form.how == "shortened" else form.text[-2 * _SHORTEST_WRAPPED :]]
+    return [_least_of_token(form) if form.how == "shortened" else form.text[-2 * _SHORTEST_WRAPPED :]]
 
 
-def _least_of_token(token: str) -> str:
+def _least_of_token(form: _Form) -> str:
     """The shortest beginning that gives it away. A long token opens with a prefix that its kind shares."""
-    return token[: 2 * _STEP if len(token) < 6 * _STEP else 4 * _STEP]
+    token = form.text
+    least = 4 * _STEP if len(token) >= 6 * _STEP else 2 * _STEP
+    if form.secret.match == "warily" and len(token) < 4 * _STEP:  # A password has no such prefix.
+        least = _SHORTEST_CREDENTIAL
+    return next(filter(form.counts_part, (token[:end] for end in range(least, len(token), _STEP))), token)
 
 
 def _find_wrapped(text: str, forms: Sequence[_Form]) -> Iterator[Span]:
@@ -223,16 +227,15 @@ def _find_wrapped(text: str, forms: Sequence[_Form]) -> Iterator[Span]:
 
 def _find_shortened(text: str, form: _Form) -> Iterator[Span]:
     """A token that `cut`, `ps` or an error message has shortened. See `_cut_off` on the steps."""
-    token, least = form.text, _least_of_token(form.text)
+    token, least = form.text, _least_of_token(form)
     for start in _occurrences(text, least):
         if text.startswith(token, start):
             continue
         length = len(least)
         while length + _STEP < len(token) and text.startswith(token[: length + _STEP], start):
             length += _STEP
-        if form.counts_part(token[:length]):
-            spare = re.match(r"[\w+/=.-]*", text[start + length : start + length + _STEP - 1])
-            yield Span(start, start + length + (spare.end() if spare else 0), form.placeholder)
+        spare = re.match(r"[\w+/=.-]*", text[start + length : start + length + _STEP - 1])
+        yield Span(start, start + length + (spare.end() if spare else 0), form.placeholder)
 
 
 def _cut_off(edge: str, form: str) -> int:

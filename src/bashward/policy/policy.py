@@ -131,10 +131,11 @@ class Policy:
         return _decide(review, directory, review.scope.remembered())
 
     def only_reads(self, command: str, directory: str | None = None) -> bool:
-        """Whether `command` is known to write no file, whatever the rules would let it do."""
+        """Whether `command` is known to write no file and to define nothing, whatever the rules allow."""
         strict = type(self)(PolicyConfig(preset="read-only"), self._book.workspace)
         strict._memory = self._memory
-        return strict.check(command, directory).verdict is Verdict.ALLOW
+        decision = strict.check(command, directory)
+        return decision.verdict is Verdict.ALLOW and strict.after(decision)._memory == self._memory
 
     def check_write(self, path: str, directory: str | None = None) -> Decision:
         """Judge a write to `path`, as if by a redirection."""

@@ -226,7 +226,7 @@ def inside(path: Path, folders: Iterable[Path]) -> bool:
 def mentions(lines: str, path: Path, workspace: Path) -> bool:
     """Whether `lines` name `path`, as a command run in the workspace would."""
     name = str(path.relative_to(workspace) if inside(path, [workspace]) else path)
-    return name in lines and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", lines) is not None
+    return name in lines and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.~-])", lines) is not None
 
 
 class _Planner:

@@ -50,6 +50,7 @@ class ToolSecrets:
         }
         """For the proxy. What a function returns is masked by the time that the proxy has it."""
         self._workspace: WorkspaceValues | None = None
+        self._from_files: list[Secret] = []
         settings = config.redaction
         arguments = self.values, settings.patterns, settings.keep
         self.redactor = Redactor(*arguments, by_looks=settings.enabled, catch_up=self._catch_up)
@@ -70,7 +71,7 @@ class ToolSecrets:
         """Before the first command: read the workspace's secret files, and begin to follow them. Blocks."""
         if self._workspace or not (self._config.redaction.enabled and spec.workspace.is_dir()):
             return
-        workspace = WorkspaceValues(spec, self.redactor.add, notify)
+        workspace = WorkspaceValues(spec, self._mask_in_output, notify)
         try:
             workspace.catch_up()
         except BaseException:
@@ -84,6 +85,12 @@ class ToolSecrets:
             for value, name in workspace.known.items()
             if _PLAIN_WORD.fullmatch(value) and not os.path.lexists(spec.workspace / value)
         )
+
+    def inherit(self, parent: "ToolSecrets") -> None:
+        """For a fork, which lacks the hidden files but has the copies of their values. Blocks."""
+        parent._catch_up()
+        if self._config.redaction.enabled:
+            self._mask_in_output([*parent._from_files])
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         """Mask the values in another version of the workspace's file `path`, if that is a secret file."""
@@ -100,7 +107,9 @@ class ToolSecrets:
         """The first placeholder in it that may stand for a secret. An earlier tool may have shown it."""
         ours = set(map(placeholder_for, (*self.values, *self.given, "pattern")))
         enabled = self._config.redaction.enabled
-        return next((each for each in find_placeholders(command) if enabled or each in ours), None)
+        return next(
+            (each for each in find_placeholders(command.replace("\\", "")) if enabled or each in ours), None
+        )
 
     def placeholder_added(self, before: bytes, after: bytes) -> str | None:
         """A placeholder that the model was shown, and that a file's new text has more often than its old.
@@ -126,6 +135,10 @@ class ToolSecrets:
     def _catch_up(self) -> None:
         if workspace := self._workspace:
             workspace.catch_up()
+
+    def _mask_in_output(self, secrets: list[Secret]) -> None:
+        self.redactor.add(secrets)
+        self._from_files += secrets
 
     def _add(self, secrets: list[Secret]) -> None:
         self.redactor.add(secrets)

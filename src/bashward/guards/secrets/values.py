@@ -24,7 +24,7 @@ LONGEST = 4096
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SAYS_SECRET = re.compile(
     r".*(?:password|passwd|passphrase|secret|token|credential)s?|(?:db|ssh|smtp|key|store)?(?:pass|pwd?)"
-    r"|(?:api|secret|private|access|master|app|auth)keys?|creds?|pat|auth|authorization|salt|pepper|psk"
+    r"|(?:api|secret|private|access|master|app|auth|encryption|signing|license|hmac)keys?|creds?|pat|auth|authorization|salt|pepper|psk"
 )
 _PUBLIC_WORDS = frozenset(
     [
@@ -263,7 +263,8 @@ _STOCK_WORDS = frozenset(
 )
 _COUNTING = re.compile(r"0?1(?:23(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?")
 _REFERENCE = re.compile(
-    r"\$\{.*\}|\$\(|\{\{.*\}\}|<%|^`|^(?:var|local|data|module|process\.env)\.|^(?:op|vault|arn):|^(?:ENC|env)\W"
+    r"\$\{\w+(?::?[-?=].*)?\}|\$\([a-z]+ |\{\{[ \w.|]+\}\}|<%=? |^`[a-z]+ "
+    r"|^(?:(?:var|local|data|module|process\.env)\.|(?:op|vault|arn|env):|ENC[(\[])"
 )
 _PATH = re.compile(
     r"(?:~|\.{1,2}|[A-Z]:)?[/\\][\w. -]{1,24}[/\\].*|\.{1,2}/.*|[\w./-]+\.(?:json|pem|key|txt|jks)"
@@ -373,6 +374,8 @@ def _what_key_says(key: str) -> _Says:
     words = [word.lower() for word in _WORD.findall(key.rpartition(":")[2][-200:])]
     if not words:
         return "nothing"
+    if words[-1] in ("db", "database", "user") and _SAYS_SECRET.fullmatch(words[0]) and words[0] != "auth":
+        return "secret"
     if words[-1] in _PUBLIC_WORDS or {"public", "publishable"} & set(words):
         return "public"
     if _SAYS_SECRET.fullmatch(words[-1]) or _SAYS_SECRET.fullmatch("".join(words[-2:])):
@@ -394,7 +397,10 @@ def _looks_made_up(value: str) -> bool:
 def _is_maskable(value: str) -> bool:
     if not SHORTEST <= len(value) <= LONGEST or len(set(value)) < 4:
         return False
-    if is_stand_in(value) or is_stock_login("", value) or _REFERENCE.search(value) or _PATH.fullmatch(value):
+    if is_stock_login("", value) or _REFERENCE.search(value):
+        return False
+    # A generated password can look like either by chance.
+    if (is_stand_in(value) or _PATH.fullmatch(value)) and not is_random(value):
         return False
     parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\x00-\x7f]+", value)
     if parts and parts[0].lower() == "your" and is_words(value):

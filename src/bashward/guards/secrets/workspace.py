@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from bashward.errors import SandboxError
 from bashward.files.hidden import HiddenPaths
@@ -30,7 +30,7 @@ class WorkspaceValues:
     """Every method blocks, and threads may share it. No value is forgotten, since copies outlive a file."""
 
     def __init__(
-        self, spec: SandboxSpec, mask: Callable[[Iterable[Secret]], None], notify: Callable[[str], None]
+        self, spec: SandboxSpec, mask: Callable[[list[Secret]], None], notify: Callable[[str], None]
     ) -> None:
         """`mask` is given each new value, and `notify` a notice of those that there is no room for."""
         self._notify = notify
@@ -131,16 +131,13 @@ class WorkspaceValues:
         return {value: name for value, name in values.items() if value not in self.known}
 
     def _take(self, found: dict[str, dict[str, str]]) -> None:
-        """The smallest files come first, so that one huge file crowds out no other."""
+        """Small files come first, and half of the room is left for later, so a flood crowds out nothing."""
         taken: dict[str, str] = {}
         for path, values in sorted(found.items(), key=lambda item: len(item[1])):
             new = [value for value in values if value not in self._public and value not in taken]
-            room = min(MOST_IN_A_FILE, MOST_VALUES - len(self.known) - len(taken))
+            room = min(MOST_IN_A_FILE, (MOST_VALUES - len(self.known)) // 2 - len(taken))
             taken |= {value: values[value] for value in new[:room]}
             if len(new) > room:
-                self._notify(
-                    f"not all secrets in {path} are masked: the limits are {MOST_IN_A_FILE:,} in a file and "
-                    f"{MOST_VALUES:,} in all (sandbox.hide, sandbox.show)"
-                )
-        self._mask(Secret(name, value, "warily") for value, name in taken.items())
+                self._notify(f"not all secrets in {path} are masked: there are too many (sandbox.show)")
+        self._mask([Secret(name, value, "warily") for value, name in taken.items()])
         self.known |= taken
