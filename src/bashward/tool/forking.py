@@ -23,7 +23,7 @@ from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Action, Pulse
 from bashward.guards.copy_rules import Rules
 from bashward.host.folder import Folder, remove_tree
-from bashward.host.workers import cleaner
+from bashward.host.workers import cleaner, file_worker
 from bashward.policy import Policy
 from bashward.sandbox import Forks, Sandbox
 from bashward.sandbox.lost_files import files_intact
@@ -158,6 +158,7 @@ class Fork:
                     f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
                 )
         child.use(Origin).session = parent
+        await file_worker.run(lambda: child.secrets.inherit(parent.secrets))
         ledger = Ledger.of(child.sandbox)
         if is_on_host(sandbox):
             ledger.original, ledger.base = sandbox.spec.workspace, base
