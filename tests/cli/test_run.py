@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import tomlkit
 
 from bashward.config import state_directory
 from bashward.tool.approval.saved_rules import save_rules
@@ -120,6 +121,30 @@ def test_the_demo_needs_no_key_and_says_that_it_is_scripted(server, monkeypatch)
     done = subprocess.run([sys.executable, demo], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search("is scripted.*FAILED.*OK.*Both tests pass", done.stdout, re.DOTALL)
+
+
+@pytest.mark.kubernetes
+@pytest.mark.parametrize("conflict", [False, True])
+def test_a_pods_work_is_applied_or_kept(server, workspace, tmp_path, run, kubernetes_settings, conflict):
+    (config := tmp_path / "pod.toml").write_text(tomlkit.dumps(kubernetes_settings))
+    (workspace / "a").write_text("one\n")
+
+    def edit_meanwhile(request):
+        if conflict:
+            (workspace / "a").write_text("the user's\n")
+        return reply("Done.")
+
+    server.add(reply(bash("echo two >>a; echo new >b")), edit_meanwhile)
+    done = run("--config", config, "go")
+    assert done.returncode == conflict, done.stderr
+    place = (
+        Path(re.search(r"a changed too; the changes are kept in (\S+)", done.stderr)[1], "files")
+        if conflict
+        else workspace
+    )
+    assert [(place / name).read_text() for name in "ab"] == ["one\ntwo\n", "new\n"]
+    if conflict:
+        assert {path.name: path.read_text() for path in workspace.iterdir()} == {"a": "the user's\n"}
 
 
 def test_with_no_key_it_says_how_to_get_going(server, monkeypatch, run):

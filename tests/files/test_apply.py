@@ -1,5 +1,7 @@
 """`apply()` brings a copy's changes to the original, and never costs the user their own."""
 
+import contextlib
+import dataclasses
 import os
 import random
 import shutil
@@ -8,7 +10,10 @@ import sqlite3
 import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
+from bashward.files.destination import NEWER
+from tests.support.backends import open_config
 from tests.support.checkpoints import git, listed, open_tool, picture, ran, repository, write
+from tests.support.plugin import Namespaces, NamespaceSandbox
 
 COMMIT = "git -c user.name=A -c user.email=a@example.com commit -q"
 
@@ -26,6 +31,22 @@ def fork_of(workspace):
     yield make
     for fork in forks:
         fork.close()
+
+
+@pytest.fixture
+def copying(workspace, tmp_path):
+    """A back end that works on a copy, as a pod does, but has the host's programs."""
+
+    class Copying(NamespaceSandbox):
+        traits = dataclasses.replace(NamespaceSandbox.traits, files="copied")
+        workspace = str(tmp_path / "inside")
+
+        async def prepare(self):
+            shutil.copytree(workspace, self.workspace, dirs_exist_ok=True, ignore=lambda *_: ["unsent"])
+
+    (tmp_path / "inside").mkdir()
+    (backend := Namespaces()).create = Copying
+    return backend
 
 
 def test_every_kind_of_change_arrives_and_the_users_own_stay(backend, workspace):
@@ -82,10 +103,10 @@ def test_a_path_that_both_changed_stops_it_all_unless_forced(workspace, fork_of,
 def test_even_force_does_not_put_a_file_over_a_folder_with_the_users_files(workspace, fork_of):
     write(workspace, {"d/x": "one\n"})
     ran(fork := fork_of(), "rm -r d; echo fork >d")
-    write(workspace, {"d/.env": "secret"})
+    write(workspace, {"d/new": "mine"})
     with pytest.raises(BashwardError, match="original's d changed"):
         fork.apply(force=True)
-    assert sorted(os.listdir(workspace / "d")) == [".env", "x"]
+    assert sorted(os.listdir(workspace / "d")) == ["new", "x"]
 
 
 def test_the_same_change_and_caches_are_no_conflict(workspace, fork_of):
@@ -106,9 +127,11 @@ def test_hidden_files_stay_and_links_lead_into_the_original(workspace, fork_of):
     assert os.readlink(workspace / "new") == os.readlink(workspace / "old") == str(workspace / "a")
 
 
-def test_commits_branches_tags_and_stashes_arrive(backend, workspace):
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock", "copying"])
+def test_commits_branches_tags_and_stashes_arrive(workspace, copying, system_toolchains, kind):
     repository(workspace, {"a": "one\n", "b": "one\n"})
-    with open_tool(workspace, backend) as tool, tool.fork() as fork:
+    tool = BashTool(workspace, config=open_config(), backend=copying if kind == "copying" else kind)
+    with tool, contextlib.nullcontext(tool) if kind == "copying" else tool.fork() as fork:
         ran(fork, f"git checkout -qb task; echo two >a; {COMMIT} -am second; git tag v1; echo kept >a")
         ran(fork, "git -c user.name=A -c user.email=a@example.com stash -q; echo loose >c")
         write(workspace, {"b": "staged\n"})
@@ -163,6 +186,22 @@ def test_random_changes_in_the_copy_alone_make_the_two_the_same(workspace, fork_
                 path.mkdir() if kind == "folder" else path.symlink_to("a")
         fork.apply()
         assert picture(workspace) == picture(fork.workspace)
+
+
+def test_a_plug_in_that_copies_the_workspace_in_its_own_way(workspace, copying):
+    write(workspace, dict.fromkeys(["a", "b", "c", "removed", "unsent"], "one\n"))
+    with BashTool(workspace, config=open_config(), backend=copying) as tool:
+        write(workspace, {"a": "mine\n", "new": "mine\n"})
+        (workspace / "removed").unlink()
+        ran(tool, "echo two | tee a b new")
+        assert tool.download(".", workspace) == dict.fromkeys(["a", "new", "removed"], NEWER)
+        ran(tool, "echo one >a; rm new; echo three | tee b c")
+        assert listed(tool.apply()) == {"b": "modified", "c": "modified"}
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {
+        **dict.fromkeys(["a", "new"], "mine\n"),
+        **dict.fromkeys(["b", "c"], "three\n"),
+        "unsent": "one\n",
+    }
 
 
 def test_a_tool_without_a_copy_says_so(workspace):

@@ -1,16 +1,12 @@
 """What the host's files held when they last crossed to or from a sandbox. It tells whose change is whose."""
 
-import asyncio
-import contextlib
 import weakref
 from collections.abc import Collection
 from pathlib import Path
 
-from bashward.files.commits import References, references_in
-from bashward.files.copying import Version, off_loop
+from bashward.files.commits import References
+from bashward.files.copying import Version
 from bashward.files.entries import parents
-from bashward.files.sandbox_tree import SandboxTree
-from bashward.files.tree import Pulse
 from bashward.sandbox import Sandbox
 
 _ledgers: "weakref.WeakKeyDictionary[Sandbox, Ledger]" = weakref.WeakKeyDictionary()
@@ -31,23 +27,9 @@ class Ledger:
     def of(sandbox: Sandbox) -> "Ledger":
         return _ledgers.setdefault(sandbox, Ledger())
 
-    def begin(self, original: Path) -> None:
-        """Before the files are copied."""
-        self.original, self.base, self.repositories = original, {}, {}
-
     def inherit(self, other: "Ledger") -> None:
         """For a copy of a copy, whose changes go to the same original."""
         self.original, self.base, self.repositories = other.original, {**other.base}, {**other.repositories}
-
-    async def note_repositories(self, sandbox: Sandbox, tops: Collection[str]) -> None:
-        """Before any command runs. They are read in the copy, since the original's may have moved on."""
-        loop = asyncio.get_running_loop()
-
-        def read(pulse: Pulse) -> dict[str, References]:
-            with contextlib.closing(SandboxTree(sandbox, loop, pulse=pulse)) as tree:
-                return {top: references_in(tree, top) for top in tops}
-
-        self.repositories = await off_loop(read) if tops else {}
 
     def forget(self, paths: Collection[str]) -> None:
         """The copy never got these paths or what lies in them, so it has not deleted them."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from bashward.errors import SandboxError, with_cause
 from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.destination import NEWER, Destination
-from bashward.files.entries import Stamp, parents, split, stamp_of
+from bashward.files.entries import Stamp, parents, stamp_of
 from bashward.files.host_tree import HostTree, open_folder
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
@@ -43,20 +43,6 @@ async def upload(sandbox: Sandbox, source: Path, target: str) -> dict[str, str]:
     with _explained(f"cannot upload {str(source)!r} to {target!r}"):
         inside = _inside(sandbox, target)
         return await off_loop(lambda pulse: _upload(sandbox, loop, pulse, source, inside))
-
-
-async def copy_workspace_in(sandbox: Sandbox) -> dict[str, str]:
-    """Give a new sandbox its copy of the host's workspace, and note the files that `apply` starts from."""
-    ledger, workspace = Ledger.of(sandbox), sandbox.spec.workspace
-    # The workspace of a pod's fork is itself a copy, and its ledger is about the first original.
-    if is_original := ledger.original in (None, workspace):
-        ledger.begin(workspace)
-    left_out = await upload(sandbox, workspace, sandbox.workspace)
-    ledger.forget(left_out)
-    if is_original:
-        tops = [folder for folder, name in map(split, ledger.base) if name == ".git"]
-        await ledger.note_repositories(sandbox, tops)
-    return left_out
 
 
 async def download(sandbox: Sandbox, source: str, target: Path, *, force: bool = False) -> dict[str, str]:
@@ -109,6 +95,8 @@ def _upload(
     for path, version in copier.copied.items():
         suffix = f"/{path}" if is_folder else ""
         ledger.note(f"{top}{suffix}", inside + suffix, sandbox.workspace, version)
+    if (top, inside) == (sandbox.spec.workspace, sandbox.workspace):
+        ledger.forget(copier.left_out)
     return copier.left_out
 
 

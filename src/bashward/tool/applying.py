@@ -24,7 +24,6 @@ from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.destination import Destination
 from bashward.files.entries import Stamp, format_paths, join, parents
 from bashward.files.host_tree import HostTree
-from bashward.files.ledger import Ledger
 from bashward.files.merging import Merge, differing
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
@@ -33,11 +32,11 @@ from bashward.guards.mounts.ownership import BORROWER
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.git import GitError
 from bashward.host.workers import cleaner
-from bashward.sandbox import Sandbox, SandboxSpec
+from bashward.sandbox import SandboxSpec
 from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
-from bashward.tool.forking import Origin, is_on_host
+from bashward.tool.own_copy import OwnCopy, is_on_host
 
 _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20
@@ -68,8 +67,7 @@ async def apply(session: Session, call: Call, force: bool, keep_in: Path | None 
             async with files_intact(session.sandbox):
                 await session.prepare_sandbox(call)
                 await require_files(session.sandbox)
-                origin = session.find(Origin)
-                changes = _Changes(session.sandbox, origin, asyncio.get_running_loop())
+                changes = _Changes(session, asyncio.get_running_loop())
                 folder = await held.enter_async_context(_staging(changes, keep_in))
                 if not await call.wait(lambda: off_loop(lambda pulse: changes.fetch(folder, pulse))):
                     return Applied([], [])
@@ -124,18 +122,16 @@ async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
 class _Changes:
     """What a sandbox's copy has changed. `fetch` and `write` block."""
 
-    def __init__(self, sandbox: Sandbox, origin: Origin | None, loop: asyncio.AbstractEventLoop) -> None:
-        self._sandbox, self._loop, self._ledger = sandbox, loop, Ledger.of(sandbox)
-        if (original := self._ledger.original) is None:
-            why = {
-                "own": "it has no workspace on the host",
-                "copied": "its back end did not copy the workspace with `copy_workspace_in`",
-            }.get(sandbox.traits.files, "it works on the workspace itself")
-            raise BashwardError(f"this tool has no changes to apply: {why}")
-        source = origin.session.sandbox if origin else sandbox
+    def __init__(self, session: Session, loop: asyncio.AbstractEventLoop) -> None:
+        sandbox, copy = session.sandbox, session.find(OwnCopy)
+        if copy is None or (original := copy.ledger.original) is None:
+            why = "works on the workspace itself" if is_on_host(sandbox) else "has no workspace on the host"
+            raise BashwardError(f"this tool has no changes to apply: it {why}")
+        self._sandbox, self._loop, self._ledger = sandbox, loop, copy.ledger
+        source = (copy.parent or session).sandbox
         self.spec: SandboxSpec = dataclasses.replace(source.spec, workspace=original)
         self._linked_as = source.workspace if is_on_host(source) else str(original)
-        self.owner = origin.session if origin and is_on_host(source) else None
+        self.owner = copy.parent if is_on_host(source) else None
         """The tool that works on the original, if any. It may be closed."""
         self.is_needed = False
         """Whether the fetched files hold work that the original lacks."""

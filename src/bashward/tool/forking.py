@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import re
-import shlex
 import stat
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,63 +24,23 @@ from bashward.guards.copy_rules import Rules
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner, file_worker
 from bashward.policy import Policy
-from bashward.sandbox import Forks, Sandbox
+from bashward.sandbox import Forks
 from bashward.sandbox.lost_files import files_intact
 from bashward.session.call import Call, Interrupted
-from bashward.session.extension import Extension
 from bashward.session.session import Session
+from bashward.session.snapshots import ShellSnapshots
 from bashward.tool.base import new_session
+from bashward.tool.own_copy import OwnCopy, is_on_host
 
 _ALWAYS_GIVEN = ("limits", "network", "policy", "env")
 _NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
 _ELSEWHERE = re.compile(rb"(?im)^[ \t]*(?:bare|worktree)[ \t]*=.*\n")
-_MAX_STATE = 64 << 20
-# Each variable's name and declaration, then all else, between markers. `$?` is left as it was.
-_PRINT_STATE = r"""{ (
-  __bw_kept=$?
-  builtin set +eux
-  builtin trap - ERR DEBUG RETURN
-  builtin printf %%s %(halves)s
-  for __bw_name in %(names)s; do
-    [[ $__bw_name != __bw_* ]] || builtin continue
-    builtin printf '%%s\0' "$__bw_name"; builtin declare -p "$__bw_name"; builtin printf '\0'
-  done
-  while builtin read -r _ _ __bw_name; do
-    [[ $__bw_name && $__bw_name != __bw_* && $__bw_name != exit ]] || builtin continue
-    builtin printf '%%s()\0' "$__bw_name"; builtin declare -pf -- "$__bw_name"; builtin printf '\0'
-  done <<<"$(builtin declare -F)"
-  builtin printf '\0'; builtin alias -p; builtin umask -p; builtin shopt -p
-  [[ -o pipefail ]] && builtin echo set -o pipefail
-  builtin printf '\0%%s%%s' %(halves)s
-  builtin exit "$__bw_kept"
-) && ((1)); } 2>/dev/null"""
-_ALL_NAMES = " ".join(
-    f'"${{!{letter}@}}"' for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
-)
-_BASHS_OWN = re.compile(
-    r"BASH(?:OPTS|PID|_(?!ENV$|XTRACEFD$).*)?|COMP_WORDBREAKS|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD"
-    r"|HOSTNAME|LINENO|PIPESTATUS|PPID|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_"
-)
 
 
 @dataclass(frozen=True, slots=True)
 class _State:
-    declarations: dict[str, str]
-    """By name. A function's ends in "()", and the empty name has the aliases and options."""
-    given: dict[str, str]
-    """The variables that the shell started with."""
-    directory: str
+    texts: Mapping[str, str]
     policy: Policy
-
-
-class Origin(Extension):
-    """Of a fork."""
-
-    session: Session
-    """The one that it was made from."""
-
-    def __init__(self, fork: Session) -> None:
-        pass
 
 
 class Fork:
@@ -135,7 +94,9 @@ class Fork:
         parent, sandbox = self._parent, self._parent.sandbox
         async with files_intact(sandbox):
             await parent.prepare(call)
-            state, base = await _state_of(parent), {}
+            if (snapshot := await parent.use(ShellSnapshots).take()) is None:
+                raise BashwardError("the shell did not give its variables, or they are too large to fork")
+            state, base = _State(snapshot.texts, parent.gate.policy), {}
             if sandbox.traits.files != "own":
                 loop = asyncio.get_running_loop()
                 base = await call.wait(lambda: off_loop(lambda pulse: self._copy_files(loop, pulse)))
@@ -149,7 +110,7 @@ class Fork:
                 self._labels,
                 parent.audit_sink,
                 parent.backend,
-                parent.secrets.given,
+                parent.secrets.for_fork(self._config),
             )
             source: object = sandbox
             forked = isinstance(source, Forks) and await call.wait(lambda: source.fork_into(child.sandbox))
@@ -157,22 +118,27 @@ class Fork:
                 raise BashwardError(
                     f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
                 )
-        child.use(Origin).session = parent
         await file_worker.run(lambda: child.secrets.inherit(parent.secrets))
-        ledger = Ledger.of(child.sandbox)
-        if is_on_host(sandbox):
-            ledger.original, ledger.base = sandbox.spec.workspace, base
-        else:
-            ledger.inherit(Ledger.of(sandbox))
+        if self._folder:
+            copy = child.use(OwnCopy)
+            copy.parent = parent
+            if is_on_host(sandbox):
+                copy.ledger.original, copy.ledger.base = sandbox.spec.workspace, base
+                copy.ledger.repositories = {top: {} for top in self._repositories}
+            else:
+                copy.ledger.inherit(Ledger.of(sandbox))
         return child, state
 
     async def _start(self, child: Session, call: Call, state: _State) -> None:
         await child.prepare(call)
-        if is_on_host(child.sandbox):
-            await call.wait(
-                lambda: Ledger.of(child.sandbox).note_repositories(child.sandbox, self._repositories)
-            )
-        await _continue_from(self._parent, child, state)
+        # Where the fork's config gives a variable another value, that one stands.
+        before = self._parent.config.env.set
+        given = {
+            f"variable {name}" for name, value in child.config.env.set.items() if before.get(name) != value
+        }
+        texts = {key: text for key, text in state.texts.items() if key not in given}
+        if notice := await child.use(ShellSnapshots).restore(texts):
+            child.notices.add(notice)
         gate, workspace = child.gate, child.sandbox.workspace
         if self._keeps_policy:  # with the rules that the user has allowed since the start
             gate.fresh_policy = self._parent.gate.fresh_policy.moved(workspace)
@@ -206,10 +172,6 @@ class Fork:
         if on_host:
             _detach_worktree(sandbox.spec.workspace, folder, pulse)
         return copier.copied | {path: copier.copied[path]._replace(ref=text) for path, text in links.items()}
-
-
-def is_on_host(sandbox: Sandbox) -> bool:
-    return sandbox.traits.files in ("host", "mounted")
 
 
 def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tuple[Path, Callable[[], None]]:
@@ -284,50 +246,3 @@ def _settings(own: Config, given: Config | None) -> Config:
             raise ConfigError(f"sandbox.{key}: a fork goes on from the same files, so it must stay {value!r}")
     ports = tuple(each for each in config.network.forward if each not in own.network.forward)
     return with_values(config, {"network.forward": ports})
-
-
-async def _state_of(session: Session) -> _State:
-    marker, printed = os.urandom(16).hex(), bytearray()
-    await session.shell.run(
-        _PRINT_STATE % {"halves": f"{marker[:16]} {marker[16:]}", "names": _ALL_NAMES},
-        lambda data: printed.extend(data[: _MAX_STATE - len(printed)]),
-    )
-    if len(parts := printed.decode(errors="surrogateescape").split(marker)) != 3:
-        raise BashwardError(f"the shell did not give its variables, or they pass {_MAX_STATE >> 20}M")
-    fields = parts[1].split("\0")
-    declarations = dict(zip(fields[::2], fields[1::2], strict=False))
-    return _State(declarations, session.environment(), session.directory, session.gate.policy)
-
-
-async def _continue_from(parent: Session, child: Session, state: _State) -> None:
-    own = child.environment()
-    differing = {name for name in own.keys() | state.given.keys() if own.get(name) != state.given.get(name)}
-    # What names the first sandbox's workspace, home or proxy must name the second one's.
-    of_sandbox = parent.sandbox.environment().keys() & child.sandbox.environment().keys()
-    of_sandbox -= {*parent.config.env.set, *child.config.env.set}
-    swaps = {state.given[name]: own[name] for name in differing & of_sandbox if len(state.given[name]) > 3}
-    # Where the two configs give different values, the fork's own stands.
-    configured = differing - of_sandbox
-    swaps[parent.sandbox.workspace] = child.sandbox.workspace
-    known = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))
-
-    def moved(text: str, quoted: bool = True) -> str:
-        def swap(match: re.Match[str]) -> str:
-            return re.sub(r'["$`\\]', r"\\\g<0>", swaps[match[0]]) if quoted else swaps[match[0]]
-
-        return re.sub(rf"(?<![\w./-])(?:{known})(?![\w.-])", swap, text)
-
-    lines = [
-        f"builtin unset -v {name}" for name in state.given.keys() - state.declarations.keys() - configured
-    ]
-    lines += [
-        f"builtin cd -- {shlex.quote(moved(state.directory, quoted=False))}",
-        "builtin shopt -s extglob",
-    ]
-    # One at a time, so that one which bash refuses costs only itself.
-    lines += [
-        f"\\builtin eval {shlex.quote(moved(text))}"
-        for name, text in state.declarations.items()
-        if not _BASHS_OWN.fullmatch(name) and name not in configured
-    ]
-    await child.shell.run("\n".join([*lines, "((1))"]), lambda data: None)

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bashward import BashTool, Status
 from bashward.agent import Agent, ModelError
 from bashward.agent.events import CallFinished, CallStarted, Finished, Outcome, TurnEnded
+from bashward.cli.running.bringing_back import BringingBack, Unapplied
 from bashward.cli.running.json_view import JsonView
 from bashward.cli.running.review import HELP, Review
 from bashward.cli.running.signals import Signals
@@ -38,8 +39,31 @@ class Tasks:
     outcome: str = ""
     """Of the last task."""
     _next_steps: str = "bashward diff, bashward undo"
+    _copy: BringingBack = field(init=False)
+    _is_applied: bool = True
+    """False while a sandbox's copy of the workspace may hold work that nobody has tried to bring back."""
 
     def work(self, task: str | None) -> int:
+        self._copy = BringingBack(self.bash)
+        try:
+            code = self._work(task)
+        finally:
+            # However the run ends, since the copy goes with it.
+            if trouble := "" if self._is_applied else self._apply():
+                self.view.notice(trouble)
+        return code or (EXIT_CODES["failed"] if trouble else 0)
+
+    def _apply(self) -> str:
+        """Returns what went wrong, if anything did."""
+        try:
+            notes = self._copy.apply()
+        except Unapplied as error:
+            return str(error)
+        for note in notes:
+            self.view.notice(note)
+        return ""
+
+    def _work(self, task: str | None) -> int:
         if task is not None:
             return self._run(task)
         if not at_terminal():
@@ -51,6 +75,7 @@ class Tasks:
         if self.bash.config.checkpoints.enabled:
             self.view.notice(HELP)
         while not self.signals.terminated:
+            self._is_applied = False  # jobs and /undo change files between tasks
             try:
                 line = _prompt(editing=isinstance(self.view, TextView))
             except KeyboardInterrupt:
@@ -62,12 +87,15 @@ class Tasks:
                 return 0
             if line.strip() and not self.review.obey(line):
                 self._run(line)
+            elif line.split()[:1] == ["/undo"] and (trouble := self._apply()):
+                self.view.notice(trouble)
         return self.signals.exit_code
 
     def _run(self, task: str | None) -> int:
         signals, before = self.signals, self.agent.usage
         outcome, message, text, turns = "interrupted", "interrupted", "", 0
         signals.new_task()
+        self._is_applied = False
         try:
             events = self.agent.run(self.review.with_news(task), on_output=self.view.output)
             with self.view.working(), contextlib.closing(events):
@@ -89,6 +117,10 @@ class Tasks:
         except ModelError as error:
             outcome, message = "failed", str(error)
         signals.stop_command = None
+        trouble, self._is_applied = self._apply(), True
+        if trouble:
+            outcome = "failed" if outcome == Outcome.DONE else outcome
+            message = f"{message}; {trouble}" if message else trouble
         self.outcome = outcome
         code = EXIT_CODES.get(outcome, signals.exit_code)
         usage = self.agent.usage - before
@@ -103,7 +135,7 @@ class Tasks:
             jobs=[job for job in self.bash.jobs() if job.running],
             changes=changes,
             host_may_run=risky,
-            next_steps=self._next_steps,
+            next_steps="in the sandbox only" if trouble else self._next_steps,
         )
         return code
 
