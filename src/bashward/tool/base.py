@@ -149,6 +149,10 @@ def new_session(
         session.use(SavedSession)
     if config.checkpoints.enabled:
         session.use(SessionCheckpoints)
+    if session.sandbox.traits.files == "copied":
+        from bashward.tool.own_copy import OwnCopy
+
+        session.use(OwnCopy)
     return session
 
 

@@ -23,7 +23,7 @@ from bashward.guards.git import settings as git
 from bashward.guards.mounts.home import install_variables
 from bashward.guards.mounts.plan import check_workspace
 from bashward.guards.network.relayed import RelayedEgress
-from bashward.guards.transfers import copy_workspace_in, upload
+from bashward.guards.transfers import upload
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
@@ -189,7 +189,7 @@ class KubernetesSandbox(ExecSandbox):
             await self._configure_git()
         if self.traits.files == "own":
             return
-        left_out = await copy_workspace_in(self)
+        left_out = await upload(self, self.spec.workspace, WORKSPACE)
         if missed := [f"{name!r}: {why}" for name, why in left_out.items() if why not in (HIDDEN, PRIVATE)]:
             more = f", and {len(missed) - 3} more" if len(missed) > 3 else ""
             _warn(f"not copied into the pod: {'; '.join(missed[:3])}{more}")

@@ -32,11 +32,11 @@ class ToolSecrets:
         self.environment = dict(os.environ)
         """The host's variables as they were, with the given values of `env.secrets`."""
         credential_names = [each.env for each in config.network.credentials]
+        self._reads_environment = given is None
         if given is None:
             names = (*config.env.secrets, *credential_names)
             given = {name: os.environ[name] for name in names if name in os.environ}
         self.given = _checked(given, config)
-        """For a fork, which has the same secrets."""
         fixed = {name: value for name, value in self.given.items() if isinstance(value, str)}
         for name in config.env.secrets:
             self.environment.pop(name, None)
@@ -61,6 +61,17 @@ class ToolSecrets:
         self._add(
             [Secret(name, value) for name, value in host_credentials(os.environ).items() if name in fixed]
         )
+
+    def for_fork(self, config: Config) -> GivenSecrets:
+        """Those that its config adds come from where ours did. Those that it drops stay masked."""
+        credential_names = {each.env for each in config.network.credentials}
+        names = (*config.env.secrets, *credential_names) if self._reads_environment else ()
+        added = {name: os.environ[name] for name in names if name in os.environ}
+        return added | {
+            name: value
+            for name, value in self.given.items()
+            if isinstance(value, str) or name in credential_names
+        }
 
     def warn_of_missing(self) -> None:
         if missing := [name for name in self._config.env.secrets if name not in self.values]:
