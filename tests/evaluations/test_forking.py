@@ -12,7 +12,7 @@ import pytest
 
 from bashward import AsyncBashTool, BashwardError, Config
 from bashward.backends.container.doctor import cleanup
-from bashward.backends.container.request import FOLDER_LABEL
+from bashward.backends.container.owners import FOLDER_LABEL
 from bashward.checkpoints.store import stores_folder
 from tests.support.container import podman
 from tests.support.tasks import greeting, task_image

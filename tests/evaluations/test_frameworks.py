@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.container import IMAGE
 from tests.support.model_server import ModelServer, bash, edit, reply
 from tests.support.offline import offline
 from tests.support.tasks import greeting, task_image
@@ -75,23 +76,46 @@ def test_inspect_scores_a_server_that_outlives_the_agent(run, config, tmp_path, 
     assert (tool["name"], tool.get("type")) == ("bash", "bash_20250124" if provider == "bashward" else None)
 
 
+def test_inspect_gets_the_tasks_own_image_and_an_error_for_a_loss(run, podman_state, container_settings):
+    arguments = FILES / "inspect_cases.py", IMAGE, SCRIPTS / "podman.sh", "run", podman_state
+    printed = run("python", *arguments, DOCKER_HOST=container_settings["container"]["host"])
+    outcomes = json.loads(printed.splitlines()[-1])
+    assert outcomes["dockerfile"] == ["set built tail"]
+    assert 'use_tools(bash()), generate()], sandbox=("docker", "compose.yaml")' in outcomes["compose"]
+    kept, *lost = outcomes["configs"]
+    assert kept == "a"
+    assert [error.partition("(")[0] for error in lost] == ["SandboxLost", "SandboxLost"]
+
+
+def harbor_trial(run, podman_state, folder, server):
+    run(
+        *("harbor", "run", "--path", FILES / "harbor_task", "--model", "anthropic/claude-opus-4-5"),
+        *("--agent", "bashward.integrations.harbor:BashwardAgent", "--env", "podman_environment:Podman"),
+        TEST_PODMAN=shlex.join(map(str, [SCRIPTS / "podman.sh", "run", podman_state])),
+        TEST_IMAGE=task_image(podman_state),
+        **server.environment(),
+    )
+    [trial] = (file.parent for file in folder.glob("jobs/*/*/result.json"))
+    return trial, json.loads((trial / "result.json").read_text())
+
+
+def test_harbor_grades_nothing_once_its_environment_is_lost(run, podman_state, tmp_path):
+    with ModelServer(reply(bash("touch /fragile")), reply(bash("true")), reply("Done.")) as server:
+        _, result = harbor_trial(run, podman_state, tmp_path, server)
+    assert result["exception_info"]["exception_type"] == "RuntimeRequestError"
+    assert result["verifier_result"] is None
+
+
 def test_harbor_scores_a_server_that_outlives_the_agent(run, podman_state, tmp_path):
     note = edit("create", "/app/note", file_text="done")
     script = [reply("First.", bash(START[0])), reply(bash(START[1]), note), reply("Started.")]
     with ModelServer(*script) as server:
-        run(
-            *("harbor", "run", "--path", FILES / "harbor_task", "--model", "anthropic/claude-opus-4-5"),
-            *("--agent", "bashward.integrations.harbor:BashwardAgent", "--env", "podman_environment:Podman"),
-            TEST_PODMAN=shlex.join(map(str, [SCRIPTS / "podman.sh", "run", podman_state])),
-            TEST_IMAGE=task_image(podman_state),
-            **server.environment(),
-        )
-    [trial] = (file.parent for file in tmp_path.glob("jobs/*/*/result.json"))
-    result = json.loads((trial / "result.json").read_text())
+        trial, result = harbor_trial(run, podman_state, tmp_path, server)
     assert result["exception_info"] is None
     assert result["verifier_result"]["rewards"] == {"reward": 1}
     trajectory = json.loads((trial / "agent/trajectory.json").read_text())
     system, user, *turns = trajectory["steps"]
+    assert r"/skills/greet/SKILL.md\ndescription: How to greet\n\n" in json.dumps(server.requests[0].body)
     assert "workspace, /app." in system["message"]
     assert user["message"].strip() == "Start the greeter."
     assert [turn["message"] for turn in turns] == ["First.", "", "Started."]

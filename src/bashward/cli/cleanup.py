@@ -14,14 +14,22 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="Default: the configured one if it can leave anything, else all."),
     ] = None,
+    remove: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Remove only this snapshot or built image. May be repeated."),
+    ] = None,
+    remove_all: Annotated[
+        bool, typer.Option("--remove-all", help="Remove only the snapshots and built images, all of them.")
+    ] = False,
 ) -> None:
-    """Remove old checkpoints, and containers and pods whose host died. Those of running tools stay."""
+    """Remove old checkpoints, and containers and pods whose host died. List the snapshots."""
     import asyncio
 
     from bashward.checkpoints.pruning import clean_up
     from bashward.errors import BashwardError
     from bashward.output.printable import printable
     from bashward.sandbox import Backend
+    from bashward.sandbox.images import KeepsImages
     from bashward.sandbox.registry import find_backend
 
     def can_leave_things(name: str) -> bool:
@@ -32,6 +40,12 @@ def command(
 
     names = backends_named(backend)
     settings = load_config(config, Path.cwd())
+    if remove or remove_all:
+        if not isinstance(keeper := find_backend(backend or "container"), KeepsImages):
+            raise BashwardError(f"the {backend!r} back end keeps no images")
+        for line in asyncio.run(keeper.remove_images(settings, None if remove_all else remove)):
+            typer.echo(printable(line))
+        return
     for line in clean_up(settings.checkpoints):
         typer.echo(printable(f"checkpoints: {line}"))
     chosen = backend or settings.sandbox.backend

@@ -16,10 +16,17 @@ def _check_user(value: str) -> str:
     return value
 
 
+def _check_network(name: str) -> str:
+    if name and not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,254}", name, re.ASCII):
+        raise ValueError("should be the name of one of the engine's networks")
+    return name
+
+
 class ContainerConfig(Section):
     host: Text = ""
     runtime: Text = ""
     user: Annotated[str, AfterValidator(_check_user)] = ""
+    network: Annotated[str, AfterValidator(_check_network)] = ""
     writable_root: bool = False
     # Elsewhere the engine runs in a virtual machine, whose shared folders are slow and cannot hold sockets.
     tmpfs: bool = sys.platform != "linux"

@@ -7,6 +7,10 @@ import shlex
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 
+# A test loses its environment by making this file.
+_BROKEN = 213
+_BREAK = f"status=$?; [ ! -e /fragile ] || status={_BROKEN}; exit $status"
+
 
 async def podman(*arguments):
     pipe = asyncio.subprocess.PIPE
@@ -29,10 +33,11 @@ class Podman(BaseEnvironment):
     async def start(self, force_build):
         image = os.environ["TEST_IMAGE"]
         self._id = (await podman("run", "--detach", "--network=none", image, "sleep", 300)).stdout.strip()
-        await self.exec("mkdir -p /logs/agent /logs/verifier /logs/artifacts")
+        await self.exec("mkdir -p /logs/agent /logs/verifier /logs/artifacts /skills/greet")
+        await self.exec("printf '%s\\n' --- 'description: How to greet' --- Body >/skills/greet/SKILL.md")
 
     async def stop(self, delete):
-        await podman("rm", "--force", "--time=0", self._id)
+        await podman("rm", "--force", "--ignore", "--time=0", self._id)
 
     async def upload_file(self, source_path, target_path):
         await podman("cp", source_path, f"{self._id}:{target_path}")
@@ -49,4 +54,7 @@ class Podman(BaseEnvironment):
     async def exec(self, command, cwd=None, env=None, timeout_sec=None, user=None):
         options = [f"--env={name}={value}" for name, value in (env or {}).items()]
         options += [f"--workdir={cwd}"] if cwd else []
-        return await podman("exec", *options, self._id, "bash", "-c", command)
+        done = await podman("exec", *options, self._id, "bash", "-c", f"{command}\n{_BREAK}")
+        if done.return_code == _BROKEN:
+            await self.stop(delete=True)
+        return done

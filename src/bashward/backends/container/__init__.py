@@ -1,7 +1,11 @@
 """The `container` back end: Docker or Podman, through the Docker Engine API."""
 
-from bashward.backends.container import doctor
-from bashward.backends.container.sandbox import ContainerSandbox
+from collections.abc import Sequence
+from pathlib import Path
+
+from bashward.backends.container import builds, doctor, snapshots
+from bashward.backends.container.images import ensure_image
+from bashward.backends.container.sandbox import ContainerSandbox, connect
 from bashward.guards import network as egress
 from bashward.sandbox import Backend, Config, Diagnosis, Sandbox, SandboxSpec
 
@@ -11,6 +15,8 @@ class ContainerBackend(Backend):
     enforces = frozenset(
         {
             "sandbox.image",
+            "sandbox.dockerfile",
+            "sandbox.devices",
             "sandbox.as_built",
             "sandbox.entry_point",
             "network.open",
@@ -43,6 +49,17 @@ class ContainerBackend(Backend):
 
     async def cleanup(self, config: Config) -> list[str]:
         return await doctor.cleanup(config)
+
+    async def build_image(self, config: Config) -> tuple[str, Sequence[str]]:
+        engine, dockerfile = (
+            await connect(config),
+            builds.find_dockerfile(config.sandbox.dockerfile, Path.cwd()),
+        )
+        image = await builds.build(engine, dockerfile, config.container)
+        return image, (await ensure_image(engine, image, config.container))["Config"].get("Entrypoint") or ()
+
+    async def remove_images(self, config: Config, names: Sequence[str] | None) -> list[str]:
+        return await snapshots.remove_kept(await connect(config), names)
 
 
 backend = ContainerBackend()

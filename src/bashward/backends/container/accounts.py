@@ -12,7 +12,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from bashward.backends.container.engine import Engine, EngineError
-from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, Identity, Mount
+from bashward.backends.container.owners import owner_labels
+from bashward.backends.container.request import Identity, Mount
 from bashward.errors import SandboxError
 from bashward.host.cancelling import to_the_end
 from bashward.host.folder import publish
@@ -50,7 +51,7 @@ async def passwd_mounts(
 
 async def _read(engine: Engine, image: str, folder: Path) -> bytes | None:
     """None if it is no plain file, or the engine will not give it. The container is never started."""
-    labels = {MANAGED_BY: "bashward", FOLDER_LABEL: str(folder)}
+    labels = owner_labels(folder)
     request = {"Image": image, "Cmd": ["true"], "Labels": labels, "HostConfig": {"NetworkMode": "none"}}
     with contextlib.suppress(EngineError, tarfile.TarError):
         path = f"/containers/{(await engine.request('POST', '/containers/create', request))['Id']}"

@@ -2,17 +2,20 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from bashward.backends.container import volumes
+from bashward.backends.container import snapshots, volumes
+from bashward.backends.container.engine import EngineError
 from bashward.backends.container.files import HostFiles
+from bashward.backends.container.images import ensure_image
 from bashward.backends.container.request import EngineFacts, Identity, Mount, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox
-from bashward.backends.container.snapshots import Snapshot
+from bashward.backends.container.snapshots import STASH_LABEL, ForkImage
 from bashward.config import changed_keys
 from bashward.errors import ConfigError, SandboxError
 from bashward.guards.explain import Guards
@@ -20,6 +23,7 @@ from bashward.guards.limits.disk_meter import DiskMeter
 from bashward.host.folder import SHARED, Folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.exec import ExecStream, Receiver
+from bashward.sandbox.processes import KILL
 from bashward.sandbox.program import Program, Programs
 from bashward.sandbox.protocol import NO_WORKSPACE, Process, SandboxSpec
 
@@ -31,7 +35,8 @@ set -e; shopt -s dotglob; stash=/.bashward-volumes step=$1; shift
 for volume; do
     case $step in
     stash) mkdir -p "$stash$volume" && cp -ax -- "$volume/." "$stash$volume" ;;
-    restore) rm -rf --one-file-system -- "$volume"/* || true; cp -a -- "$stash$volume/." "$volume" ;;
+    restore) [[ -d $stash$volume ]] || continue
+        rm -rf --one-file-system -- "$volume"/* || true; cp -a -- "$stash$volume/." "$volume" ;;
     esac
 done
 [[ $step == stash ]] || rm -rf "$stash"
@@ -44,28 +49,34 @@ class AsBuiltSandbox(ContainerSandbox):
         if spec.config.container.tmpfs and "tmpfs" in changed_keys(spec.config.container):
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
         self._volumes_at_start = 0
+        self._has_stash = False
         self._first_hosts = _HOSTS
         self._built: Mapping[str, Any] = {}
         """The image's own settings, as the engine lists them."""
-        self._origin: Snapshot | None = None
+        self._origin: ForkImage | None = None
         """What a fork starts from."""
         self._is_fork = False
-        self._latest: Snapshot | None = None
+        self._latest: ForkImage | None = None
         self._latest_at = -1
         """The count of changes at which `_latest` was taken, unless a program was running then."""
         self._changes = 0
 
     async def fork_into(self, other: Self) -> bool:
         """Forks with no call between them share one image, whatever a service or a job has written since."""
-        assert isinstance(self._files, _FewFiles)
         if not self._latest or self._latest_at != self._changes:
-            await self._take_snapshot()
+            await self._renew_fork_image()
         assert self._latest
         other._origin, other._is_fork, other._built = self._latest.hold(), True, self._built
-        # The image is on this engine, and Podman runs several programs whenever it describes itself.
-        other.engine, other._facts = self.engine, self._facts
-        other._first_hosts = await file_worker.run(self._files.hosts.read_bytes)
+        other.engine, other._facts, other.image = self.engine, self._facts, self.image
+        other._first_hosts = await self._read_hosts()
         return True
+
+    async def snapshot(self, name: str) -> str:
+        image = snapshots.snapshot_image(name)
+        async with self._volumes_stashed() as labels:
+            settings = snapshots.snapshot_settings(self._built, await self._read_hosts(), labels)
+            await snapshots.save(self.engine, self._name or "", image, settings)
+        return image
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         self._changes += 1
@@ -87,42 +98,75 @@ class AsBuiltSandbox(ContainerSandbox):
             for snapshot in filter(None, held):
                 await snapshot.release()
 
-    async def _take_snapshot(self) -> None:
-        snapshot, outdated = Snapshot(self.engine, self._origin), self._latest
+    async def _replace_container(self, cause: str) -> None:
+        """The next container starts from this one's files, as a fork would."""
         try:
-            try:
-                await self._move_volumes("stash")
+            # First, since they can reach what the new container is to protect.
+            await self.signal([process.pid for process in await self.processes()], KILL)
+            await self._renew_fork_image()
+            self._first_hosts = await self._read_hosts()
+        except SandboxError:
+            await super()._replace_container(cause)
+            return
+        outdated, self._origin, self._latest = self._origin, self._latest, None
+        self.has_own_files = False
+        try:
+            await self._discard(f"{cause}; files are kept")
+        finally:
+            self.has_own_files = True
+            if outdated:
+                await outdated.release()
+
+    async def _read_hosts(self) -> bytes:
+        assert isinstance(self._files, _FewFiles)
+        return await file_worker.run(self._files.hosts.read_bytes)
+
+    async def _renew_fork_image(self) -> None:
+        image, outdated = ForkImage(self.engine, self._origin), self._latest
+        try:
+            async with self._volumes_stashed() as labels:
                 changes, programs_run = self._changes, bool(self.own_programs.pids)
-                await snapshot.take(self._name or "")
+                await snapshots.commit(self.engine, self._name or "", image.name, {"Labels": labels})
                 unchanged = not programs_run and changes == self._changes
-            finally:
-                await self._move_volumes("drop")
         except BaseException:
-            await snapshot.release()
+            await image.release()
             raise
-        self._latest, self._latest_at = snapshot, self._changes if unchanged else -1
+        self._latest, self._latest_at = image, self._changes if unchanged else -1
         if outdated:
             await outdated.release()
 
-    async def _move_volumes(self, step: str) -> None:
-        """An image is made without its volumes, so their files travel in a folder of it.
+    @contextlib.asynccontextmanager
+    async def _volumes_stashed(self) -> AsyncIterator[dict[str, str]]:
+        """An image is made without its volumes, so their files travel in a folder. Gives the image's labels.
 
         Under gVisor that folder also shows whether the engine saw the container's files at all.
         """
-        if self._volumes or is_gvisor(self.runtime):
-            argv = ["bash", "--norc", "-pc", _VOLUMES, "bashward", step, *self._volumes]
-            done = await Programs(self).run(Program(argv, "/", {}, user="0"), None)
-            if done.exit_code:
-                said = done.stderr.decode(errors="replace").strip()[-300:]
-                raise SandboxError(f"cannot copy the container's files for a fork: {said}")
+        if not (self._volumes or is_gvisor(self.runtime)):
+            yield {STASH_LABEL: "no"}
+            return
+        try:
+            await self._move_volumes("stash")
+            yield {STASH_LABEL: "yes"}
+        finally:
+            await self._move_volumes("drop")
+
+    async def _move_volumes(self, step: str) -> None:
+        argv = ["bash", "--norc", "-pc", _VOLUMES, "bashward", step, *self._volumes]
+        done = await Programs(self).run(Program(argv, "/", {}, user="0"), None)
+        if done.exit_code:
+            said = done.stderr.decode(errors="replace").strip()[-300:]
+            raise SandboxError(f"cannot copy the container's files: {said}")
 
     async def _find_engine_and_image(self) -> Any:
         if self._origin:
-            return await self.engine.request("GET", f"/images/{self._origin.image}/json")
-        if self._is_fork:
+            image = await ensure_image(self.engine, self._origin.name, self.spec.config.container)
+        elif self._is_fork:
             raise SandboxError("this fork's container was removed, and its files with it; fork again")
-        image = await super()._find_engine_and_image()
-        self._built = image.get("Config") or {}
+        else:
+            image = await super()._find_engine_and_image()
+            self._built = image.get("Config") or {}
+            self._first_hosts = snapshots.hosts_of(self._built) or _HOSTS
+        self._has_stash = ((image.get("Config") or {}).get("Labels") or {}).get(STASH_LABEL) == "yes"
         return image
 
     def _variables_of_ours(self) -> Mapping[str, str]:
@@ -145,16 +189,16 @@ class AsBuiltSandbox(ContainerSandbox):
             guards, read_only="", offline=offline, unprivileged="", unshared=lambda path: None
         )
 
-    def _settle_in(self, facts: EngineFacts) -> None:
+    def _make_host_files(self, facts: EngineFacts) -> None:
         if not self._files:
             self.identity = Identity(0, 0)
-            self._files = _FewFiles(self.spec, self.identity, self._first_hosts)
+            self._files = _FewFiles(self.spec, self.identity)
+        assert isinstance(self._files, _FewFiles)
+        self._files.first_hosts = self._first_hosts
 
     async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
         config = self.spec.config
         request = await super()._request(facts, mounts, init)
-        if self._origin:
-            request["Image"] = self._origin.image
         for key in ("User", "Env"):
             del request[key]
         if config.container.user:
@@ -165,14 +209,25 @@ class AsBuiltSandbox(ContainerSandbox):
         del host["CapDrop"], host["ExtraHosts"]
         host |= {"SecurityOpt": ["label=disable"], "ReadonlyRootfs": False, "Tmpfs": {}}
         if config.network.open:
-            host["NetworkMode"] = "default"
+            host["NetworkMode"] = await self._network()
         return request
+
+    async def _network(self) -> str:
+        if not (name := self.spec.config.container.network):
+            return "default"
+        try:
+            found = await self.engine.request("GET", f"/networks/{name}")
+        except EngineError as error:
+            raise ConfigError(f"container.network: {error}") from None
+        if found.get("Driver") == "host":
+            raise ConfigError("container.network: the host's own network would put its services in reach")
+        return name
 
     async def _check_container(self) -> None:
         [seen] = await self._show(str(SHARED / _FewFiles.SIGN))
         if not seen:
             raise self._unshared()
-        if self._origin:
+        if self._has_stash:
             await self._move_volumes("restore")
         self._volumes_at_start = await volumes.size(self.engine, self._name or "", self._volumes)
 
@@ -194,7 +249,7 @@ class AsBuiltSandbox(ContainerSandbox):
             return super()._entry_point()
         if argv := [*(self._built.get("Entrypoint") or ()), *(self._built.get("Cmd") or ())]:
             return argv
-        raise ConfigError(f"sandbox.entry_point: the image {self.spec.config.sandbox.image} has none")
+        raise ConfigError(f"sandbox.entry_point: the image {self.image} has none")
 
     async def _open_as_root(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
         return await self.engine.exec(self._name or "", argv, receiver, user="0:0")
@@ -205,7 +260,7 @@ class _FewFiles(HostFiles):
 
     SIGN = "README"
 
-    def __init__(self, spec: SandboxSpec, identity: Identity, first_hosts: bytes) -> None:
+    def __init__(self, spec: SandboxSpec, identity: Identity) -> None:
         # An empty folder that is never mounted stands in, so that `read` and `write` are guarded as usual.
         self._stand_in = Folder() if spec.workspace == NO_WORKSPACE else None
         if self._stand_in:
@@ -213,7 +268,7 @@ class _FewFiles(HostFiles):
         super().__init__(spec, identity)
         self.scratch = {}
         self.hosts = self.path / "hosts"
-        self._first_hosts = first_hosts
+        self.first_hosts = _HOSTS
 
     def prepare_mounts(self) -> list[Mount]:
         mounts = super().prepare_mounts()
@@ -221,7 +276,7 @@ class _FewFiles(HostFiles):
         sign.write_text("bashward keeps the output that it cut from results here.\n")
         sign.chmod(0o444)
         # Podman would copy in the host's own, with the names of the machines that it knows.
-        self.hosts.write_bytes(self._first_hosts)
+        self.hosts.write_bytes(self.first_hosts)
         self.hosts.chmod(0o644)
         mounts.append(Mount(str(self.hosts), "/etc/hosts", True))
         if not (stand_in := self._stand_in):

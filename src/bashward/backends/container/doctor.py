@@ -1,17 +1,18 @@
 """What `bashward doctor` and `bashward cleanup` ask of this back end."""
 
-import fcntl
 import json
-import os
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from bashward.backends.container import snapshots, volumes
+from bashward.backends.container import builds, snapshots, volumes
 from bashward.backends.container.address import NoEngine
-from bashward.backends.container.request import FOLDER_LABEL, MANAGED_BY, is_gvisor
+from bashward.backends.container.images import find_image
+from bashward.backends.container.owners import MANAGED_BY, owner_is_alive
+from bashward.backends.container.request import is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
-from bashward.config import Config, format_size
+from bashward.config import Config, format_size, with_values
 from bashward.errors import BashwardError, SandboxError, StartError
 from bashward.guards.mounts.ownership import restore_abandoned_ownership
 from bashward.host.folder import Folder
@@ -23,23 +24,25 @@ _STARTING_SECONDS = 600
 
 
 async def diagnose(backend: Backend, config: Config) -> Diagnosis:
-    """Start a real container on an empty workspace. Pulls nothing."""
+    """Start a real container on an empty workspace. Pulls and builds nothing."""
     try:
         engine = await connect(config)
     except BashwardError as error:
         return Diagnosis(
             "container", False, str(error), "start Docker or Podman's service, or set DOCKER_HOST"
         )
-    if not config.sandbox.image:
+    if not (config.sandbox.image or config.sandbox.dockerfile):
         detail = f"{engine.name} answers at {engine.address}, but no image is chosen"
         return Diagnosis("container", False, detail, 'set sandbox.image, such as "debian:12"')
-    settings = config.model_copy(
-        update={
-            "container": config.container.model_copy(update={"pull": "never"}),
-            "sandbox": config.sandbox.model_copy(update={"read": (), "write": ()}),
-        }
-    )
+    settings = with_values(config, {"container.pull": "never", "sandbox.read": (), "sandbox.write": ()})
     try:
+        if dockerfile := config.sandbox.dockerfile:
+            file = builds.find_dockerfile(dockerfile, Path.cwd())
+            image = await builds.build(engine, file, settings.container, cached_only=True)
+            if not await find_image(engine, image):
+                detail = f"{engine.name} answers, but has not built {file} yet"
+                return Diagnosis("container", False, detail, "let the first command build it")
+            settings = with_values(settings, {"sandbox.dockerfile": "", "sandbox.image": image})
         async with trial(backend, settings) as sandbox:
             assert isinstance(sandbox, ContainerSandbox)
             return await _examine(sandbox)
@@ -48,7 +51,7 @@ async def diagnose(backend: Backend, config: Config) -> Diagnosis:
     except BashwardError as error:
         if "container.pull" not in str(error):
             return Diagnosis("container", False, str(error))
-        detail = f"{engine.name} answers, but does not have the image {config.sandbox.image} yet"
+        detail = f"{engine.name} answers, but does not have the image {config.sandbox.image or 'in FROM'} yet"
         return Diagnosis("container", False, detail, "pull it, or let the first command do so")
 
 
@@ -96,7 +99,7 @@ def _guards(sandbox: ContainerSandbox) -> Iterator[Guard]:
 
 
 async def cleanup(config: Config) -> list[str]:
-    """Remove what dead hosts left, and say what that was. A live tool's container is never touched."""
+    """Remove what dead hosts left, and list the images that stay. A live tool's things are never touched."""
     try:
         engine = await connect(config)
     except NoEngine:
@@ -116,11 +119,11 @@ async def cleanup(config: Config) -> list[str]:
         await file_worker.run(lambda: Folder().remove())
     except OSError as error:
         raise SandboxError(f"cannot clean up on this machine: {error}") from None
-    return done
+    return done + await snapshots.describe_kept(engine)
 
 
 def _is_abandoned(container: Mapping[str, Any]) -> bool:
-    alive = _host_is_alive(container["Labels"].get(FOLDER_LABEL, ""))
+    alive = owner_is_alive(container["Labels"])
     if alive is not None:
         return not alive
     # Its host is out of our sight. If that is dead, a running container ends by itself.
@@ -131,20 +134,5 @@ def _is_abandoned(container: Mapping[str, Any]) -> bool:
 
 def _is_abandoned_image(image: Mapping[str, Any]) -> bool:
     """It has the labels of the container that it was made from."""
-    alive = _host_is_alive((image.get("Labels") or {}).get(FOLDER_LABEL, ""))
+    alive = owner_is_alive(image.get("Labels") or {})
     return bool(time.time() - image["Created"] > _STARTING_SECONDS) if alive is None else not alive
-
-
-def _host_is_alive(folder: str) -> bool | None:
-    """A host holds a lock on the folder above each of its sandboxes' own. None if we cannot see that."""
-    try:
-        lock = os.open(os.path.dirname(folder), os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return True
-    finally:
-        os.close(lock)
-    return False

@@ -5,9 +5,12 @@ Each request has a connection of its own: they are few and local, and an exec se
 
 import asyncio
 import contextlib
+import io
 import json
+import math
 import os
 import ssl
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -28,6 +31,8 @@ _MAX_REPLY = 64 << 20
 _READ = 1 << 18
 _FRAME_HEADER = 8
 _STDOUT = 1
+_INFO_SECONDS = 60
+_infos: dict[tuple[Address, str], tuple[float, Any]] = {}
 
 
 class EngineError(SandboxError):
@@ -69,6 +74,14 @@ class Engine:
             raise SandboxError(f"{self.name} is too old: Docker 19.03 or Podman 4 is needed")
         self._prefix = "/v" + ".".join(map(str, max(oldest, min(offered, _NEWEST_API))))
 
+    async def info(self) -> Any:
+        """Remembered for a minute, since Podman runs several programs whenever it describes itself."""
+        asked_at, info = _infos.get(key := (self.address, self.name), (-math.inf, None))
+        if time.monotonic() > asked_at + _INFO_SECONDS:
+            info = await self.request("GET", "/info")
+            _infos[key] = time.monotonic(), info
+        return info
+
     async def request(
         self, method: str, path: str, body: object = None, *, seconds: float = _REQUEST_SECONDS, **query: str
     ) -> Any:
@@ -85,10 +98,15 @@ class Engine:
             return await reply.read_all()
 
     async def events(
-        self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: str
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        body: object = None,
+        **query: str,
     ) -> AsyncGenerator[Any]:
         """A reply that comes as JSON Lines, for as long as it takes."""
-        async with self._exchange(method, path, query, None, headers=headers) as exchange:
+        async with self._exchange(method, path, query, body, headers=headers) as exchange:
             pending = b""
             while chunk := await exchange.read():
                 *lines, pending = (pending + chunk).split(b"\n")
@@ -159,6 +177,8 @@ class Engine:
             context = None
             if folder := address.certificates:
                 context = ssl.create_default_context(cafile=folder / "ca.pem")
+                # From 3.13 on, Python refuses an authority without keyUsage, as Docker's own guide makes it.
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
                 context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
             return await asyncio.open_connection(address.host, address.port, ssl=context)
         except PermissionError:
@@ -201,12 +221,25 @@ class _Exchange:
     async def ask(
         self, method: str, target: str, body: object, upgrade: bool, more: Mapping[str, str]
     ) -> int:
-        data = b"" if body is None else json.dumps(body).encode()
-        headers = {"Host": "localhost", "Content-Type": "application/json", "Content-Length": str(len(data))}
+        """`body` is a tar file, or else is sent as JSON."""
+        kind, source = "application/x-tar", body
+        if not isinstance(source, io.BufferedIOBase):
+            kind, source = "application/json", io.BytesIO(b"" if body is None else json.dumps(body).encode())
+        headers = {
+            "Host": "localhost",
+            "Content-Type": kind,
+            "Content-Length": str(source.seek(0, os.SEEK_END)),
+        }
         headers |= {"Connection": "Upgrade", "Upgrade": "tcp"} if upgrade else {"Connection": "close"}
-        request = h11.Request(method=method, target=target, headers=[*headers.items(), *more.items()])
-        events: list[h11.Event] = [request, h11.Data(data), h11.EndOfMessage()]
-        self._writer.write(b"".join(self._http.send(event) or b"" for event in events))
+        source.seek(0)
+        unsent = self._http.send(
+            h11.Request(method=method, target=target, headers=[*headers.items(), *more.items()])
+        )
+        while piece := source.read(_READ):
+            self._writer.write(unsent + (self._http.send(h11.Data(piece)) or b""))
+            unsent = b""
+            await self._writer.drain()
+        self._writer.write(unsent + (self._http.send(h11.EndOfMessage()) or b""))
         reply = await self._next()
         assert isinstance(reply, h11.Response | h11.InformationalResponse)
         return reply.status_code

@@ -18,6 +18,10 @@ from bashward.errors import ConfigError, SandboxError
 
 logger = logging.getLogger("bashward.container")
 
+SNAPSHOTS = "localhost/bashward-snapshot"
+BUILDS = "localhost/bashward-build"
+FORKS = "localhost/bashward-fork"
+
 # Looser than a registry's grammar. It is enough that the name stays one piece of a URL's path.
 _NAME = re.compile(r"\w[\w.:-]*(/\w[\w.:-]*)*(@\w+:[0-9a-f]+)?", re.ASCII)
 _MAX_NAME = 512
@@ -26,21 +30,32 @@ _LOG_SECONDS = 5
 _FINISHED = ("Pull complete", "Download complete")
 
 
-def check_name(image: str) -> None:
+def check_name(image: str, source: str = "sandbox.image") -> None:
     if not image:
         raise ConfigError('the container back end needs sandbox.image, such as "debian:12"')
     if len(image) > _MAX_NAME or not _NAME.fullmatch(image):
-        raise ConfigError(f'sandbox.image should be a name such as "debian:12", not {image!r:.80}')
+        raise ConfigError(f'{source} should be a name such as "debian:12", not {image!r:.80}')
+
+
+async def find_image(engine: Engine, image: str) -> Any:
+    """The engine's description of it, or None."""
+    try:
+        return await engine.request("GET", f"/images/{image}/json")
+    except EngineError as error:
+        if error.status != 404:
+            raise
+        return None
 
 
 async def ensure_image(engine: Engine, image: str, settings: ContainerConfig) -> Any:
     """Returns the engine's description of it."""
-    if settings.pull != "always":
-        try:
-            return await engine.request("GET", f"/images/{image}/json")
-        except EngineError as error:
-            if error.status != 404:
-                raise
+    is_ours = image.partition(":")[0] in (SNAPSHOTS, BUILDS, FORKS)
+    if (is_ours or settings.pull != "always") and (found := await find_image(engine, image)):
+        return found
+    if is_ours:
+        raise SandboxError(
+            f"the image {image} was removed, or was made on another engine than {engine.address}"
+        )
     if settings.pull == "never":
         raise SandboxError(f'the image {image} is not on the engine, and container.pull is "never"')
     try:

@@ -8,11 +8,10 @@ from typing import Any
 
 from bashward.config import Config
 from bashward.errors import SandboxError
+from bashward.guards.devices import Device
 from bashward.guards.mounts.ownership import BORROWER
 from bashward.sandbox.exec import HOME, OWN_PROCESSES
 
-MANAGED_BY = "app.kubernetes.io/managed-by"
-FOLDER_LABEL = "bashward.folder"
 SCRATCH_FOLDERS = {"tmp": "/tmp", "var-tmp": "/var/tmp", "home": HOME}
 
 _INFO_FLAGS = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}
@@ -90,7 +89,7 @@ def container_request(
     identity: Identity,
     mounts: Sequence[Mount],
     init: Sequence[str],
-    folder: str,
+    labels: Mapping[str, str],
 ) -> dict[str, Any]:
     limits, settings = config.limits, config.container
     tasks = limits.processes + OWN_PROCESSES
@@ -137,9 +136,27 @@ def container_request(
         "Hostname": "bashward",
         "Healthcheck": {"Test": ["NONE"]},
         "StopTimeout": 0,
-        "Labels": {MANAGED_BY: "bashward", FOLDER_LABEL: folder},
+        "Labels": dict(labels),
         "HostConfig": host,
     }
+
+
+def device_settings(devices: Sequence[Device], engine: EngineFacts) -> dict[str, Any]:
+    """More of `HostConfig`. NVIDIA's libraries must match the host's driver, so its toolkit adds both."""
+    nodes = [device for device in devices if not device.needs_toolkit]
+    settings: dict[str, Any] = {}
+    if nodes:
+        settings["Devices"] = [
+            {"PathOnHost": each.node, "PathInContainer": each.path, "CgroupPermissions": "rw"}
+            for each in nodes
+        ]
+        settings["GroupAdd"] = sorted({str(each.group) for each in nodes if each.group})
+    if len(nodes) < len(devices):
+        by_podman = {"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=all"]}
+        settings["DeviceRequests"] = [
+            by_podman if engine.podman else {"Count": -1, "Capabilities": [["gpu"]]}
+        ]
+    return settings
 
 
 def own_proxies(image: Mapping[str, Any]) -> list[str]:

@@ -9,14 +9,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from bashward.backends.container import accounts, trouble, volumes
+from bashward.backends.container import accounts, builds, trouble, volumes
 from bashward.backends.container.address import find_engine, listens
 from bashward.backends.container.engine import Engine, EngineError
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
 from bashward.backends.container.jobs import ContainerDisk
+from bashward.backends.container.owners import owner_labels
 from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import (
     EngineFacts,
@@ -24,12 +25,14 @@ from bashward.backends.container.request import (
     Mount,
     choose_identity,
     container_request,
+    device_settings,
     dropped_limits,
     is_gvisor,
     own_proxies,
 )
 from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
 from bashward.guards.limits.disk_meter import DiskMeter
@@ -41,7 +44,7 @@ from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.sandbox.exec import HOME, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
-from bashward.sandbox.protocol import Incident, Process, SandboxSpec, Traits
+from bashward.sandbox.protocol import NO_WORKSPACE, Incident, Process, SandboxSpec, Traits
 
 _T = TypeVar("_T")
 _READ_ONLY = "the image's files are read-only; the workspace, /tmp and $HOME are writable (sandbox.write)"
@@ -71,9 +74,15 @@ class ContainerSandbox(ExecSandbox):
 
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
-        check_name(spec.config.sandbox.image)
+        self.image = spec.config.sandbox.image
+        """Empty until `sandbox.dockerfile` is built."""
+        if not spec.config.sandbox.dockerfile:
+            check_name(self.image)
         check_workspace(spec)
         settings = spec.config.container
+        if settings.network and not spec.config.network.open:
+            raise ConfigError("container.network needs network.open, since nothing filters that network")
+        self._devices = find_devices(spec.config.sandbox.devices)
         self.has_own_files = spec.config.sandbox.as_built or settings.writable_root or settings.tmpfs
         if not (spec.config.sandbox.as_built or spec.config.container.tmpfs):
             self.traits = replace(self.traits, keeps_files=True)
@@ -109,7 +118,8 @@ class ContainerSandbox(ExecSandbox):
         amounts += [f"{limits.cpus:g} CPUs", f"{limits.processes} processes"]
         amounts += [f"{format_size(limits.disk)} of new files"] if limits.disk else []
         network = "an open" if config.network.open else "a restricted" if self.egress.proxied else "no"
-        lines = [f"Commands run in a container of the image {config.sandbox.image}, with {network} network."]
+        image = f" of the image {config.sandbox.image}" if config.sandbox.image else ""
+        lines = [f"Commands run in a container{image}, with {network} network."]
         lines += self.egress.describe() if self.egress.enabled else []
         return [*lines, *self._describe_files(), f"Limits: {', '.join(amounts)}."]
 
@@ -171,7 +181,7 @@ class ContainerSandbox(ExecSandbox):
         await files.protection.before_call()
         if cause := files.protection.breach:
             files.protection.breach = ""
-            await self._discard(f"{cause}; {self._what_remains()}")
+            await self._replace_container(cause)
         if files.should_lend_again():
             await _on_host("lend root's files", files.chown_to_sandbox)
         await super().before_call()
@@ -184,6 +194,14 @@ class ContainerSandbox(ExecSandbox):
         if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
             self._tell("files that the host had added were not writable; they are now")
         await files.protection.after_call()
+
+    async def fork_into(self, other: Self) -> bool:
+        """The fork's copy of a Dockerfile may have been edited, so nothing is built for it."""
+        other.image = other.image or self.image
+        return False
+
+    async def _replace_container(self, cause: str) -> None:
+        await self._discard(f"{cause}; {self._what_remains()}")
 
     def _guards(self, tail: str) -> Guards:
         files = self._files
@@ -209,7 +227,7 @@ class ContainerSandbox(ExecSandbox):
     async def create(self, init: Sequence[str]) -> None:
         image = await self._find_engine_and_image()
         engine, facts = self.engine, self._facts
-        await _on_host("prepare the container's files", lambda: self._settle_in(facts))
+        await _on_host("prepare the container's files", lambda: self._make_host_files(facts))
         assert self._files
         await self._files.protection.stop_watching()
         mounts = await _on_host("prepare the container's files", self._files.prepare_mounts)
@@ -221,6 +239,9 @@ class ContainerSandbox(ExecSandbox):
         if self.egress.proxied and not self.spec.config.sandbox.as_built:
             mounts += await accounts.passwd_mounts(engine, image, self.identity, self._files.path, mounts)
         request = await self._request(facts, mounts, init)
+        # By its id, since a snapshot's name may be given to another image at any time.
+        request["Image"] = image["Id"]
+        request["HostConfig"] |= device_settings(self._devices, facts)
         if facts.podman:
             request["Env"] = [*request.get("Env", ()), *own_proxies(image)]
         self._name = f"bashward-{secrets.token_hex(8)}"
@@ -242,25 +263,28 @@ class ContainerSandbox(ExecSandbox):
     async def _find_engine_and_image(self) -> Any:
         config = self.spec.config
         self.engine = engine = await connect(config)
-        info, image = await asyncio.gather(
-            engine.request("GET", "/info"), ensure_image(engine, config.sandbox.image, config.container)
-        )
+        if not self.image:
+            start = Path.cwd() if self.spec.workspace == NO_WORKSPACE else self.spec.workspace
+            dockerfile = builds.find_dockerfile(config.sandbox.dockerfile, start)
+            self.image = await builds.build(engine, dockerfile, config.container)
+        info, image = await asyncio.gather(engine.info(), ensure_image(engine, self.image, config.container))
         self._facts = EngineFacts.from_info(info, engine.is_podman)
         return image
 
     def _refusal(self, error: EngineError) -> SandboxError:
         if _NO_BASH.search(error.message):
             return SandboxError(
-                f"the image {self.spec.config.sandbox.image} has no bash on its PATH: choose one with bash "
+                f"the image {self.image} has no bash on its PATH: choose one with bash "
                 "4.4 or newer, and coreutils"
             )
         return self._unshared(error.message) if trouble.is_about_a_source(error.message) else error
 
     async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
         assert self._files
-        return container_request(self.spec.config, facts, self.identity, mounts, init, str(self._files.path))
+        labels = owner_labels(self._files.path)
+        return container_request(self.spec.config, facts, self.identity, mounts, init, labels)
 
-    def _settle_in(self, facts: EngineFacts) -> None:
+    def _make_host_files(self, facts: EngineFacts) -> None:
         if not self._files:
             owner = self.spec.workspace.stat()
             me = os.geteuid(), os.getegid()

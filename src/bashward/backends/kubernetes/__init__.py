@@ -14,6 +14,7 @@ class KubernetesBackend(Backend):
     enforces = frozenset(
         {
             "sandbox.image",
+            "sandbox.devices",
             "sandbox.as_built",
             "sandbox.entry_point",
             "network.open",
@@ -32,6 +33,7 @@ class KubernetesBackend(Backend):
         {
             "sandbox.read": _NO_HOST_PATHS,
             "sandbox.write": _NO_HOST_PATHS,
+            "sandbox.dockerfile": "a cluster builds nothing; push the image, and set sandbox.image",
             "limits.processes": "a pod cannot have its own limit on processes; set podPidsLimit on the nodes",
         }
     )

@@ -7,6 +7,7 @@ from typing import Any
 from bashward.backends.kubernetes.api import Json
 from bashward.config import Config
 from bashward.errors import ConfigError
+from bashward.guards.devices import GPU
 from bashward.host.folder import SHARED
 from bashward.sandbox.exec import HOME, OUTPUT
 
@@ -51,6 +52,7 @@ def shell_pod(
     if config.limits.disk:
         keeper["resources"]["limits"]["ephemeral-storage"] = str(room)
     pod["spec"]["initContainers"] = [keeper]
+    _add_devices(pod["spec"], config.sandbox.devices)
     if config.sandbox.as_built:
         _leave_as_built(pod["spec"], workspace)
     else:
@@ -58,6 +60,16 @@ def shell_pod(
         if config.network.allow or config.network.ask:
             _add_account(pod["spec"])
     return _override(pod, config.kubernetes.pod)
+
+
+def _add_devices(spec: Json, devices: Sequence[str]) -> None:
+    """A device plug-in hands out a resource, one for each time that it is named. A path is the node's."""
+    [shell] = spec["containers"]
+    resources = ["nvidia.com/gpu" if name == GPU else name for name in devices if not name.startswith("/")]
+    shell["resources"]["limits"] |= {name: str(resources.count(name)) for name in resources}
+    for index, path in enumerate(dict.fromkeys(name for name in devices if name.startswith("/"))):
+        spec["volumes"].append({"name": f"device-{index}", "hostPath": {"path": path, "type": "CharDevice"}})
+        shell["volumeMounts"].append({"name": f"device-{index}", "mountPath": path})
 
 
 def _make_sticky(spec: Json) -> None:

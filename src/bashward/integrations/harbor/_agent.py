@@ -13,16 +13,33 @@ from harbor.models.agent.context import AgentContext
 from pydantic import Field
 
 from bashward import AsyncBashTool, AsyncTextEditorTool
-from bashward.agent import AsyncAgent, events
+from bashward.agent import AsyncAgent, ModelError, events
 from bashward.agent.platforms import connect, platform_named
 from bashward.agent.session import DEFAULT_MAX_TURNS
-from bashward.integrations._unattended import unattended
+from bashward.errors import BashwardError, SandboxError, SandboxLost
+from bashward.integrations._unattended import require_sandbox, unattended
 from bashward.integrations.harbor._trajectory import Recorder
 from bashward.sandbox import OneShotBackend
 
 _EXEC_SECONDS = 180
 # Harbor spells providers as LiteLLM does.
 _PLATFORMS = {"vertex_ai": "vertex", "azure_ai": "foundry"}
+_SKILLS = (
+    "These skills hold instructions for some kinds of task. Before you do such a task, read the skill's file "
+    "and follow it."
+)
+_FRONT_MATTER = """for file in "$1"/*/SKILL.md; do
+    [[ -f $file ]] && echo && echo "$file" && sed -n '1!{/^---/q;p}' "$file" | head -c 2000
+done"""
+
+
+# Harbor judges a failure by its class's name alone, and counts the reward after one that it does not know.
+class RuntimeRequestError(SandboxLost):
+    """The environment broke. Harbor grades nothing, and may try again."""
+
+
+class ApiError(BashwardError):
+    """The model could not be asked. Harbor counts no reward, and may try again."""
 
 
 class Options(AgentOptions):
@@ -35,7 +52,9 @@ class Options(AgentOptions):
 class BashwardAgent(BaseAgent):
     """Nothing is installed in the environment, and the API's key never enters it."""
 
-    capabilities: ClassVar[AgentCapabilities] = AgentCapabilities(atif=True, reasoning_effort=True)
+    capabilities: ClassVar[AgentCapabilities] = AgentCapabilities(
+        atif=True, reasoning_effort=True, skills=True
+    )
     options_model = Options
     options: Options
 
@@ -56,6 +75,14 @@ class BashwardAgent(BaseAgent):
         pass
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
+        try:
+            await self._run(instruction, environment, context)
+        except SandboxError as error:
+            raise RuntimeRequestError(str(error)) from error
+        except ModelError as error:
+            raise ApiError(str(error)) from error
+
+    async def _run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         async def run_once(command: str) -> str:
             done = await environment.exec(command, timeout_sec=_EXEC_SECONDS)
             return done.stdout or done.stderr or ""
@@ -71,27 +98,36 @@ class BashwardAgent(BaseAgent):
             await asyncio.to_thread(self._connect, provider) as client,
             AsyncBashTool(None, config=unattended(options.config), backend=backend, labels=labels) as bash,
         ):
+            skills = await self._describe_skills(bash)
             agent = AsyncAgent(
                 client,
                 bash,
+                system=skills,
                 model=model or None,
                 tools=[AsyncTextEditorTool(bash)] if options.editor else [],
                 max_turns=options.max_turns,
                 token_budget=options.token_budget,
                 request_options=effort,
             )
-            recorder = Recorder(
-                self.version(), agent.model, self.session_id, bash.system_prompt(), instruction
-            )
+            system = f"{skills}\n\n{bash.system_prompt()}".strip()
+            recorder = Recorder(self.version(), agent.model, self.session_id, system, instruction)
             try:
                 async with aclosing(agent.run(instruction)) as run:
                     async for event in run:
                         recorder.take(event)
-                        if isinstance(event, events.Finished):
+                        if isinstance(event, events.CallFinished):
+                            await require_sandbox(bash)
+                        elif isinstance(event, events.Finished):
                             context.metadata = {"outcome": str(event.outcome), "message": event.message}
             finally:
                 # Harbor cancels an agent that runs out of time, and still reads these.
                 recorder.report(agent.usage, context, self.logs_dir / "trajectory.json")
+
+    async def _describe_skills(self, bash: AsyncBashTool) -> str:
+        if not self.skills_dir:
+            return ""
+        listed = await bash.run_process(["bash", "-c", _FRONT_MATTER, "bashward", self.skills_dir])
+        return f"{_SKILLS}\n{listed.stdout.decode(errors='replace')}" if listed.stdout else ""
 
     def _connect(self, provider: str) -> Any:
         platform = platform_named(_PLATFORMS.get(provider, provider))

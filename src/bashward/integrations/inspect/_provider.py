@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
 from inspect_ai.util import (
@@ -20,7 +20,7 @@ from inspect_ai.util import (
 )
 
 import bashward
-from bashward.errors import SandboxError
+from bashward.errors import SandboxError, SandboxLost
 
 if TYPE_CHECKING:
     from bashward.host.folder import Folder
@@ -41,7 +41,10 @@ _ERRNOS = {os.strerror(number): number for number in errno.errorcode}
 
 @sandboxenv(name="bashward")
 class BashwardSandbox(SandboxEnvironment):
-    """Its config is the path of a bashward config file. With none it is bubblewrap, on an empty folder."""
+    """Its config is a `Config`, a config file or a Dockerfile. With none: bubblewrap, on an empty folder."""
+
+    _settings: ClassVar[dict[object, "bashward.Config"]] = {}
+    """For each config of a run. Inspect writes its logs into the folder that an image is built from."""
 
     def __init__(self, tool: "bashward.AsyncBashTool", folder: "Folder | None" = None) -> None:
         super().__init__()
@@ -50,7 +53,28 @@ class BashwardSandbox(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["bashward.toml"]
+        compose = [f"{start}compose.{end}" for start in ("", "docker-") for end in ("yaml", "yml")]
+        return ["bashward.toml", *compose, "Dockerfile"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> "bashward.Config":
+        return bashward.Config(**config)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        cls._settings[config] = await cls._resolve(config)
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        cls._settings.pop(config, None)
+
+    @classmethod
+    async def _resolve(cls, config: SandboxEnvironmentConfigType | None) -> "bashward.Config":
+        from bashward.integrations.inspect._settings import resolve
+
+        return await resolve(config, cls.config_files())
 
     def default_polling_interval(self) -> float:
         return 0.2
@@ -60,9 +84,8 @@ class BashwardSandbox(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         from bashward.host.folder import Folder
-        from bashward.integrations._unattended import unattended
 
-        settings = unattended(config)
+        settings = cls._settings.get(config) or await cls._resolve(config)
         async with contextlib.AsyncExitStack() as on_failure:
             folder = workspace = None
             if not settings.sandbox.as_built:
@@ -142,7 +165,8 @@ class BashwardSandbox(SandboxEnvironment):
         except UserUnavailable as error:
             raise SandboxUserUnsupportedError(str(error)) from None
         except SandboxError as error:
-            if isinstance(error, OSError):
+            # After SandboxUnavailableError in a tool, Inspect goes on with the sample and scores it.
+            if isinstance(error, OSError | SandboxLost):
                 raise
             raise SandboxUnavailableError(str(error)) from None
         if done.timed_out:

@@ -38,7 +38,7 @@ def bash(
         sandbox: The name of the sandbox, if the sample has several.
         config: A bashward config file. In a `bashward` sandbox, the default is that sandbox's own.
     """
-    from bashward.integrations._unattended import unattended
+    from bashward.integrations._unattended import require_sandbox, unattended
     from bashward.session.definitions import BASH_DESCRIPTION, bash_schema
 
     settings = unattended(config)
@@ -69,7 +69,8 @@ def bash(
         given = {
             name: value for name, value in (("command", command), ("restart", restart)) if value is not None
         }
-        result = await shell().execute(given, timeout=timeout)
+        result = await (own := shell()).execute(given, timeout=timeout)
+        await require_sandbox(own)
         if result.is_error:
             raise ToolError(result.content)
         return result.content
