@@ -1,5 +1,6 @@
 """`[sandbox]`: which back end, and what it shows of the host."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -27,6 +28,12 @@ def _check_pattern(value: str) -> str:
     return value
 
 
+def _check_device(value: str) -> str:
+    if not re.fullmatch(r"gpu|/.+|[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]+", value):
+        raise ValueError('should be "gpu", a path such as "/dev/kvm", or a resource such as "amd.com/gpu"')
+    return value
+
+
 _Path = Annotated[PathText, AfterValidator(_check_path)]
 _Pattern = Annotated[_Path, AfterValidator(_check_pattern)]
 
@@ -34,6 +41,7 @@ _Pattern = Annotated[_Path, AfterValidator(_check_pattern)]
 class SandboxConfig(Section):
     backend: Annotated[str, AfterValidator(check_backend_name)] = "bubblewrap"
     image: Text = ""
+    dockerfile: PathText = ""
     read: tuple[_Path, ...] = ()
     write: tuple[_Path, ...] = ()
     hide: tuple[_Pattern, ...] = ()
@@ -44,6 +52,7 @@ class SandboxConfig(Section):
     persist_home: bool = False
     network_enforced: bool = True
     allow_broad_workspace: bool = False
+    devices: tuple[Annotated[PathText, AfterValidator(_check_device)], ...] = ()
     as_built: bool = False
     entry_point: bool | tuple[Text, ...] = False
     options: Table = Field(default_factory=dict)
@@ -53,6 +62,8 @@ class SandboxConfig(Section):
     def _an_image_has_a_backend(cls, given: object) -> object:
         if isinstance(given, dict) and given.get("image") and "backend" not in given:
             raise ValueError('an image needs backend = "container" or "kubernetes"')
+        if isinstance(given, dict) and given.get("dockerfile") and given.get("image"):
+            raise ValueError("give image or dockerfile, not both")
         return given
 
     @model_validator(mode="after")

@@ -21,6 +21,10 @@ class Section(BaseModel):
         # Callers pass what TOML holds ("4G", lists, dicts), which is wider than what fields store.
         def __init__(self, **settings: Any) -> None: ...
 
+    def __hash__(self) -> int:
+        # Inspect keeps configs in a set. Tables have no hash, and equality still tells them apart.
+        return hash(tuple(value for _, value in self if not isinstance(value, dict)))
+
 
 def changed_keys(section: Section) -> list[str]:
     """The keys whose value is not the default. A back end must enforce or refuse these."""

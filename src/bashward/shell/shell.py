@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bashward.errors import SandboxError
+from bashward.guards.devices import check_devices
 from bashward.sandbox import ProcessInfo, Reconnects, Sandbox
 from bashward.sandbox.processes import end_shell_processes, shell_processes
 from bashward.shell import script
@@ -376,6 +377,7 @@ class Shell:
         await self._sandbox.start()
         await write_home_files(self._sandbox, self._home_files)
         if not self._has_run:
+            await check_devices(self._sandbox)
             self.startup = await read_startup(self._sandbox, self._environment())
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None

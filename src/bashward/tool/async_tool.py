@@ -224,6 +224,15 @@ class AsyncBashTool(BashToolBase[AsyncRunner]):
 
         return (await self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 
+    async def snapshot(self, name: str) -> str:
+        """With `sandbox.as_built`: save the present files as an image. Returns its name for `sandbox.image`.
+
+        It replaces an earlier snapshot of that name, and stays until `bashward cleanup --remove NAME`.
+        """
+        from bashward.tool.snapshots import snapshot
+
+        return await self._runner.perform(lambda call: snapshot(self._session, call, name))
+
     async def _answer(
         self,
         answers: Answers,

@@ -213,6 +213,15 @@ class BashTool(BashToolBase[BlockingRunner]):
 
         return (self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 
+    def snapshot(self, name: str) -> str:
+        """With `sandbox.as_built`: save the present files as an image. Returns its name for `sandbox.image`.
+
+        It replaces an earlier snapshot of that name, and stays until `bashward cleanup --remove NAME`.
+        """
+        from bashward.tool.snapshots import snapshot
+
+        return self._runner.perform(lambda call: snapshot(self._session, call, name))
+
     def _answer(
         self,
         answers: Answers,

@@ -26,6 +26,7 @@ from bashward.backends.bubblewrap.view import (
 from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
+from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
 from bashward.guards.git.sharing import own_repository
@@ -187,7 +188,10 @@ class Bubblewrap(LocalSandbox):
             self._kept_home = KeptHome(spec)
         home = self._kept_home.path if self._kept_home else None
         guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
-        view = build_view(shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept)
+        devices = find_devices(spec.config.sandbox.devices)
+        view = build_view(
+            shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept, devices
+        )
         protection.prepare(view.shares, self._owner, view.credentials, _GUEST[:2] if self._owner else None)
         return view, with_protection(view.binds, protection.for_bubblewrap(), protection.masks.get), bash
 

@@ -11,6 +11,7 @@ from typing import Literal
 from bashward.backends.bubblewrap.user_installs import HOSTS_LOCAL, copy_shims, is_installed_to, link_into
 from bashward.backends.local.toolchain_folders import find_toolchains
 from bashward.backends.local.toolchains import SYSTEM_FOLDERS
+from bashward.guards.devices import Device
 from bashward.guards.explain import find_unshared
 from bashward.guards.git.sharing import leading_folder
 from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, trace
@@ -24,7 +25,7 @@ class Bind:
     source: Path
     target: Path
     writable: bool
-    origin: Literal["system", "user", "ours"]
+    origin: Literal["system", "user", "ours", "device"]
     """Whose files they are, which decides how root hands them to a user without privileges."""
 
 
@@ -68,6 +69,7 @@ def build_view(
     kept_home: Path | None,
     guarded: Sequence[Path],
     kept: Path | None = None,
+    devices: Sequence[Device] = (),
 ) -> View:
     """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need.
 
@@ -75,6 +77,7 @@ def build_view(
     """
     links = [*shares.links, *(Path(path) for path in SYSTEM_FOLDERS if os.path.islink(path))]
     system = [Path(path) for path in SYSTEM_FOLDERS if os.path.isdir(path) and Path(path) not in links]
+    system += [Path("/sys")] if any(device.is_gpu for device in devices) else []
     home = host_home()
     toolchains = find_toolchains(os.environ, home, system, shares.writable)
     links += toolchains.links
@@ -119,6 +122,7 @@ def build_view(
     ]
     binds += shims
     binds += [Bind(path, path, True, "user") for path in shares.writable]
+    binds += [Bind(Path(device.node), Path(device.path), True, "device") for device in devices]
 
     visible = Shares(shares.writable, (*system, *readable))
     targets = {link: os.readlink(link) for link in links} | {Path("/var/tmp"): "../tmp"}
@@ -223,9 +227,8 @@ def mount_arguments(binds: Sequence[Bind], view: View, shm_size: int | None) -> 
         steps.append((view.leading, ["--tmpfs", str(view.leading)]))
         scaffolding.append(str(view.leading))
     for bind in binds:
-        steps.append(
-            (bind.target, ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(bind.target)])
-        )
+        option = "--dev-bind" if bind.origin == "device" else "--bind" if bind.writable else "--ro-bind"
+        steps.append((bind.target, [option, str(bind.source), str(bind.target)]))
     targets = [bind.target for bind in binds]
     if inside(SHARED.parent, targets):  # the host's /run has no place for our folder, and is full of sockets
         steps.append((SHARED.parent, ["--tmpfs", str(SHARED.parent)]))

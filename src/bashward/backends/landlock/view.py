@@ -10,6 +10,7 @@ from bashward.backends.landlock.ruleset import READ, USE, USE_AND_ADD, WRITE
 from bashward.backends.local.toolchain_folders import find_toolchains
 from bashward.backends.local.toolchains import SYSTEM_FOLDERS
 from bashward.errors import ConfigError
+from bashward.guards.devices import find_devices
 from bashward.guards.explain import find_unshared
 from bashward.guards.mounts.plan import Shares, inside, trace
 from bashward.host.folder import IN_MEMORY, base_folder
@@ -57,6 +58,8 @@ def build_view(spec: SandboxSpec, shares: Shares, folder: Path, home: Path, trus
     grants = dict.fromkeys([*system, *map(Path, _KERNEL_FACTS), *toolchains.paths, *extra], READ)
     grants |= dict.fromkeys([*shares.readable, folder / "shared"], READ)
     grants |= {Path(os.path.realpath(f"/dev/{name}")): USE for name in _DEVICES}
+    for device in find_devices(spec.config.sandbox.devices):
+        grants |= {Path(device.node): USE} | ({Path("/sys"): READ} if device.is_gpu else {})
     # Semaphores have no other place. It cannot be listed, so other programs' names in it stay unknown.
     grants[Path(os.path.realpath(IN_MEMORY))] = USE_AND_ADD
     grants[folder / "shared/pipes"] = USE
