@@ -48,7 +48,7 @@ def test_every_example_is_run_here():
     found = {
         str(path.relative_to(EXAMPLES)) for glob in ("*.py", "*.sh", "*/*.ts") for path in EXAMPLES.glob(glob)
     }
-    assert found - {"demo.py", "episodes.py", "typescript/bashward.ts"} == {
+    assert found - {"approval_service.py", "demo.py", "episodes.py", "typescript/bashward.ts"} == {
         *LOOPS,
         *WITHOUT_A_MODEL,
         "managed_agents_worker.py",

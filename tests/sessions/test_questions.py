@@ -250,3 +250,21 @@ async def test_the_next_result_tells_of_a_call_that_its_caller_gave_up(workspace
             "the cancelled call had printed: step-1",
         )
         assert (await bash.run("true")).notices == ()
+
+
+@pytest.mark.anyio
+async def test_a_call_that_was_given_up_during_its_question_is_told_as_not_run(workspace):
+    asked = asyncio.Event()
+
+    async def never_answer(request):
+        asked.set()
+        await asyncio.Event().wait()
+
+    async with AsyncBashTool(workspace, config=Config(policy={"ask": ["rm"]}), approver=never_answer) as bash:
+        call = asyncio.create_task(bash.run("rm -f x"))
+        await asked.wait()
+        call.cancel()
+        await asyncio.wait([call])
+        assert (await bash.run("true")).content.endswith(
+            "before it was approved, so it was not run: rm -f x]"
+        )

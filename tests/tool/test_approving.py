@@ -79,7 +79,7 @@ async def test_cancelling_while_the_approver_waits_runs_nothing(workspace):
         call.cancel()
         with pytest.raises(asyncio.CancelledError):
             await call
-        assert (await bash.run("ls")).content == "[no output]"
+        assert (await bash.run("ls")).output == ""
 
 
 @pytest.mark.anyio

@@ -15,7 +15,20 @@ import typer
 
 from bashward.errors import BashwardError
 
-_COMMANDS = ("init", "run", "diff", "undo", "exec", "serve", "mcp", "check", "doctor", "audit", "cleanup")
+_COMMANDS = (
+    "init",
+    "run",
+    "diff",
+    "undo",
+    "exec",
+    "sessions",
+    "serve",
+    "mcp",
+    "check",
+    "doctor",
+    "audit",
+    "cleanup",
+)
 _USAGE_ERROR = 2
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """At Python's own rate, a tenth of the start goes into searching new modules for garbage."""

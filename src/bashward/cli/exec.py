@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, SessionName, Workspace, load_config
 from bashward.errors import BashwardError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def command(
     no_workspace: NoWorkspace = False,
     config: ConfigFile = None,
     backend: BackendName = None,
+    session: SessionName = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="For each call.")] = None,
 ) -> None:
     """Run commands in one sandboxed shell, and print what Claude would read.
@@ -43,16 +44,21 @@ def command(
 
         return TerminalApprover(workspace)(request)
 
+    def show(result: "Result") -> None:
+        # The model needs to be told that there was no output; a shell's user does not.
+        if shown := result.output if result.content == "[no output]" else result.content:
+            print(printable(shown) if sys.stdout.isatty() else shown, end="" if shown[-1] == "\n" else "\n")
+            sys.stdout.flush()
+
     settings = load_config(config, workspace, backend, no_workspace=no_workspace)
-    with BashTool(None if no_workspace else workspace, config=settings, approver=ask) as bash:
+    with BashTool(
+        None if no_workspace else workspace, config=settings, approver=ask, session=session
+    ) as bash:
+        # Without a terminal the question stays open, for whoever can answer it.
+        while sys.stdin.isatty() and (request := bash.pending()):
+            show(bash.resolve(request.id, ask(request)))
         for text in commands:
-            result = bash.run(text, timeout=timeout)
-            # The model needs to be told that there was no output; a shell's user does not.
-            if shown := result.output if result.content == "[no output]" else result.content:
-                print(
-                    printable(shown) if sys.stdout.isatty() else shown, end="" if shown[-1] == "\n" else "\n"
-                )
-                sys.stdout.flush()
+            show(result := bash.run(text, timeout=timeout))
     gc.freeze()  # All is closed, and Python would spend 50 ms on taking its modules apart.
     raise typer.Exit(_exit_code(result))
 
@@ -66,6 +72,7 @@ def _exit_code(result: "Result") -> int:
         "running": _TIMED_OUT,
         "refused": _REFUSED,
         "invalid": _REFUSED,
+        "pending": _REFUSED,
         "interrupted": _INTERRUPTED,
     }
     return codes.get(result.status, BROKEN)

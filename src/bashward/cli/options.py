@@ -26,6 +26,12 @@ BackendName = Annotated[
 ]
 
 
+SessionName = Annotated[
+    str | None,
+    typer.Option("--session", metavar="NAME", help="Go on in this session of the workspace, or begin it."),
+]
+
+
 def load_config(
     file: Path | None, workspace: Path, backend: str | None = None, *, no_workspace: bool = False
 ) -> "Config":

@@ -127,6 +127,20 @@ class Gate:
         except AuditError as error:
             return await self._not_run(status, refusal or str(error))
 
+    async def log_host_question(self, request: ApprovalRequest) -> None:
+        """Raises AuditError."""
+        decision = request.decision
+        self._log.asked(
+            call_id=request.call_id,
+            question=request.id,
+            tool="bash",
+            directory=await self.redact(request.directory),
+            command=await self.redact(request.command),
+            verdict=decision.verdict.value,
+            rule=decision.rule,
+            reason=await self.redact(decision.reason),
+        )
+
     async def reject(
         self, call: Call, tool: ToolName, status: Status, reason: str, given: object = None
     ) -> Result:

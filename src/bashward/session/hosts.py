@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -36,10 +36,14 @@ class HostQuestions:
     """
 
     def __init__(
-        self, report: Callable[[Incident], None], pause: Callable[[], AbstractContextManager[object]]
+        self,
+        report: Callable[[Incident], None],
+        pause: Callable[[], AbstractContextManager[object]],
+        log_question: Callable[[ApprovalRequest], Awaitable[None]],
     ) -> None:
         self._report = report
         self._pause = pause
+        self._log_question = log_question
         self._running: _Running | None = None
         self._answerable = asyncio.Event()
         """Clear between the calls of a tool that has an approver, when waiting may help."""
@@ -120,6 +124,7 @@ class HostQuestions:
         )
         try:
             with self._pause():
+                await self._log_question(request)
                 given: object = running.call.approver(request)
                 given = await given if inspect.isawaitable(given) else given
         except Exception as error:

@@ -1,18 +1,20 @@
 """What a session remembers, by key. A named session's journal is also a file, of one JSON object a line.
 
 The first line is a header. Each later one holds the keys that one step changed, so a step is stored whole
-or not at all, by a single write. A database would take a fifth of a small call for the same, and could not
-be read from another machine while it is open.
+or not at all, by a single write. Unlike SQLite's log, it needs no shared memory, so another machine can
+read it while it is open.
 """
 
 import contextlib
 import json
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bashward.errors import BashwardError
+from bashward.host.workers import file_worker
 
 VERSION = 1
 _SLACK_BYTES = 1 << 20
@@ -67,13 +69,13 @@ class Journal:
         os.ftruncate(self._descriptor, size)
         os.utime(self._descriptor)
 
-    def flush(self) -> None:
-        """Have what was written survive a loss of power too. Blocks."""
-        if self._path:
+    async def sync(self) -> None:
+        """Have what was written survive a loss of power too."""
+        if path := self._path:
             try:
-                os.fsync(self._descriptor)
+                await file_worker.run(partial(os.fsync, self._descriptor))
             except OSError as error:
-                raise JournalError(f"cannot save the session in {self._path.parent}: {error}") from None
+                raise JournalError(f"cannot save the session in {path.parent}: {error.strerror}") from None
 
     def close(self) -> None:
         self._path = None

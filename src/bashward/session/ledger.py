@@ -26,7 +26,7 @@ from bashward.tool.result import BlocksResult, EditorResult, Result, Status, not
 
 UNFINISHED = "unfinished"
 """The key of the notice for whoever reopens the session before the present call has ended."""
-QUESTION, QUESTION_SUMMARY = "question", "question summary"
+QUESTION = "question"
 MOST_CALLS = 5000
 MOST_RESULTS = 100
 _MOST_RESULT_BYTES = 16 << 20
@@ -88,7 +88,7 @@ class Ledger:
             self.question = _load_question(question)
         else:
             lost = not_run(Status.REFUSED, _QUESTION_LOST)
-            self.finish(Entry(_ASKED + stored["id"]), lost, {QUESTION: None, QUESTION_SUMMARY: None})
+            self.finish(Entry(_ASKED + stored["id"]), lost, {QUESTION: None})
 
     def enter(self, call_id: str | None, given: object) -> Entry:
         """An id that comes with another input than before is a new call."""
@@ -125,6 +125,11 @@ class Ledger:
         """Whether this call has begun, been answered, or been put off."""
         return bool(self._journal.get(_CALL + call_id, {}).get("input") == _digest(given))
 
+    def forget(self, call_id: str) -> None:
+        """For a caller who knows that this id now names a new call, as some model servers reuse theirs."""
+        self._keys.pop(_CALL + call_id, None)
+        self._journal.write({_CALL + call_id: None})
+
     def call_id_of(self, question_id: str) -> str | None:
         """Of the call that a question is or was about. Raises BashwardError."""
         last = self.enter_question(question_id).key
@@ -139,22 +144,22 @@ class Ledger:
         earlier = entry.key or (request.call_id is not None and _CALL + request.call_id)
         entries = {earlier: {"input": digest, "see": _ASKED + request.id}} if earlier else {}
         entries[_ASKED + request.id] = {"input": digest}
-        stored = {"id": request.id, "text": self._dump_question(question)}
-        self._write(entries, {QUESTION: stored, QUESTION_SUMMARY: summary, UNFINISHED: None})
+        stored = {"id": request.id, "summary": summary, "text": self._dump_question(question)}
+        self._write(entries, {QUESTION: stored, UNFINISHED: None})
 
     def link(self, entry: Entry, request: ApprovalRequest) -> None:
         """This call of one of the application's tools has the outcome of the call that `request` is about."""
         if entry.key:
             self._write({entry.key: {"input": entry.digest, "see": _ASKED + request.id}}, {})
 
-    def begin(self, entry: Entry, notice: str | None) -> None:
+    def begin(self, entry: Entry, more: Mapping[str, Any]) -> None:
         """Before the call does anything. If this raises, it must not."""
         entries = {entry.key: {"input": entry.digest}} if entry.key else {}
-        self._write(entries, {**self._closing(entry), UNFINISHED: notice})
+        self._write(entries, {**self._closing(entry), **more})
 
     def finish(self, entry: Entry, result: Result | None, more: Mapping[str, Any]) -> None:
         """With no `result`, the call did nothing and may be made again. `more` goes into the same step."""
-        entries, changes = {}, {**more, UNFINISHED: None}
+        entries, changes = {}, dict(more)
         if result and entry.key:
             text = self._references.dump(_dump_result(result)) or ""
             entries = self._make_room(len(text))
@@ -173,7 +178,7 @@ class Ledger:
         if entry.question is None:
             return {}
         self.question = None
-        return {QUESTION: None, QUESTION_SUMMARY: None}
+        return {QUESTION: None}
 
     def _make_room(self, size: int) -> dict[str, Any]:
         """The entries that lose their results to a new one of that size."""

@@ -2,24 +2,21 @@
 
 import asyncio
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from bashward.audit.log import ToolName
 from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
-from bashward.host.workers import file_worker
-from bashward.policy import Decision, Verdict
-from bashward.policy.decision import altered, revised
+from bashward.policy import Verdict
+from bashward.session.admission import admit
 from bashward.session.answer import brief
 from bashward.session.approval import LATER, Approval
 from bashward.session.blocks import InvalidInput
 from bashward.session.call import Call, Interrupted
-from bashward.session.gate import Terms
 from bashward.session.journal import JournalError
-from bashward.session.ledger import UNFINISHED, Entry, Question, plain_input, waiting
+from bashward.session.ledger import UNFINISHED, Entry, Question, waiting
+from bashward.session.operation import Operation, OutOfTime, Performed, Proposal, Unusable
 from bashward.session.saving import SavedSession
 from bashward.session.session import Session
 from bashward.tool.result import Result, Status, not_run
@@ -28,83 +25,7 @@ _R = TypeVar("_R", bound=Result)
 
 ABANDONED = "interrupted: the host abandoned the call, which may have run in part or in full"
 _UNDER_WAY = "the host stopped during an earlier call, which may have run in part or in full"
-_NEVER_APPROVED = "the host stopped before an earlier call was approved, so it was not run"
-_MOST_QUESTIONS = 3
 _LAST_OUTPUT_CHARS = 300
-
-
-class Unusable(Exception):
-    """The input is well formed, but names something that cannot be judged."""
-
-
-class OutOfTime(Exception):
-    """The call's time ran out before it was judged."""
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """What a call is about to do, as the approver and the log see it."""
-
-    command: str
-    directory: str
-    decision: Decision
-
-
-class _Outdated(Exception):
-    """A call was approved, but no longer stands as it was shown."""
-
-    def __init__(self, proposal: Proposal) -> None:
-        self.proposal = proposal
-
-
-@dataclass(frozen=True, slots=True)
-class Performed(Generic[_R]):
-    result: _R
-    output_size: int = 0
-    output_sha256: str = ""
-    changes: Mapping[str, Any] | None = None
-    """For the log."""
-
-
-class Operation(ABC, Generic[_R]):
-    """The steps in which one tool differs from another, for one call. They run in this order, in turn."""
-
-    tool: ToolName
-    runs_in: str
-    """What to say is missing when the sandbox is gone."""
-
-    def __init__(self, session: Session, call: Call, given: object) -> None:
-        self.session = session
-        self.call = call
-        self.given = given
-
-    @abstractmethod
-    def validate(self) -> None:
-        """Read `given`. Raises InvalidInput."""
-
-    @abstractmethod
-    async def judge(self) -> Proposal | None:
-        """Ask the policy, and change nothing. None for a call that runs nothing of the model's."""
-
-    async def state(self) -> str:
-        """After `judge`: a digest of what else gives the proposal its meaning. An approval is bound to it."""
-        return ""
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keywords that make this operation again from its input, once its question is answered."""
-        return {}
-
-    @abstractmethod
-    async def perform(self, proposal: Proposal | None) -> Performed[_R]:
-        """Do it. If there was a proposal the log has it by now, so every failure must become a result."""
-
-    @abstractmethod
-    def not_run(self, refusal: Result) -> _R:
-        """`refusal` as this tool's kind of result."""
-
-    async def reject(self, status: Status, reason: str, given: object = None) -> _R:
-        return self.not_run(await self.session.gate.reject(self.call, self.tool, status, reason, given))
 
 
 async def answer(operation: Operation[_R]) -> _R:
@@ -193,16 +114,9 @@ class _Passage(Generic[_R]):
         if (proposal := await operation.judge()) is None:
             self._begin("restart")
             return (await operation.perform(None)).result
-        for attempt in range(1, _MOST_QUESTIONS + 1):
-            try:
-                proposal = await self._reconsidered(proposal)
-                if refusal := await self._admit(proposal):
-                    return operation.not_run(refusal)
-                break
-            except _Outdated as outdated:
-                if attempt == _MOST_QUESTIONS:
-                    return await operation.reject(Status.REFUSED, "the shell changed after each approval")
-                proposal = _asked_again(outdated.proposal)
+        if isinstance(admitted := await admit(operation, proposal, self._entry, self._approval), Result):
+            return operation.not_run(admitted)
+        proposal = admitted
         shown = session.gate.last_admitted
         try:
             if session.config.network.ask:
@@ -220,66 +134,12 @@ class _Passage(Generic[_R]):
             call.when_abandoned(partial(_tell_of_lost_result, session, shown, performed.result))
         return performed.result
 
-    async def _reconsidered(self, proposal: Proposal) -> Proposal:
-        decision, question = proposal.decision, self._entry.question
-        for extension in self._session.extensions:
-            if self._operation.tool == "bash" and decision.verdict is Verdict.ASK:
-                decision = await extension.reconsider(self._call, decision)
-        if question and decision.verdict is Verdict.ALLOW:
-            # A person has been asked, and their no counts even if the policy would now let it pass.
-            asked = question.request.decision
-            decision = altered(decision, verdict=Verdict.ASK, reason=asked.reason, rule=asked.rule)
-        return proposal if decision is proposal.decision else replace(proposal, decision=decision)
-
-    async def _admit(self, proposal: Proposal) -> Result | None:
-        """None if it may run. Raises _Outdated."""
-        operation, session, call, earlier = self._operation, self._session, self._call, self._entry.question
-        admit = partial(session.gate.admit, call, operation.tool, proposal.command, proposal.directory)
-        if proposal.decision.verdict is not Verdict.ASK or not (call.approver or earlier):
-            return await admit(proposal.decision)
-        shown = proposal.command, proposal.directory, await operation.state()
-        summary = await self._summary(proposal.command)
-
-        async def confirm() -> None:
-            again = await operation.judge()
-            assert again is not None
-            is_same = (again.command, again.directory, await operation.state()) == shown
-            if not is_same or again.decision.verdict is Verdict.DENY:
-                raise _Outdated(again)
-
-        terms = Terms(shown[2], confirm)
-        if earlier:
-            request, approval = earlier.request, self._approval
-            is_refused = approval is not None and approval.approved is not True
-            if is_refused or (request.command, request.directory, request.state) == shown:
-                terms = replace(terms, asked=request, answer=approval or (None if call.approver else LATER))
-            else:
-                proposal = _asked_again(proposal)
-                terms = replace(terms, answer=LATER if approval or not call.approver else None)
-        elif session.name:
-            session.journal.write({UNFINISHED: f"{_NEVER_APPROVED}: {summary}"})
-        refusal = await admit(proposal.decision, terms)
-        if refusal is None:
-            session.shell.pin()
-        elif refusal.request and refusal.request is not terms.asked:
-            question = Question(
-                refusal.request, operation.tool, plain_input(operation.given), operation.options
-            )
-            try:
-                session.ledger.put_off(self._entry, question, summary)
-                await self._flush()
-            except JournalError as error:
-                warnings.warn(
-                    f"the question will not outlast this tool: {error}", BashwardWarning, stacklevel=1
-                )
-        return refusal
-
     async def _perform(self, proposal: Proposal, shown: str) -> Performed[_R]:
         operation, extensions = self._operation, self._session.extensions
         try:
             self._begin(shown)
             if proposal.decision.verdict is Verdict.ASK:
-                await self._flush()
+                await self._session.journal.sync()
         except JournalError as error:
             return Performed(operation.not_run(not_run(Status.REFUSED, f"not run: {error}")))
         for extension in extensions:
@@ -299,7 +159,7 @@ class _Passage(Generic[_R]):
         if session.before_run:
             session.before_run(self._call.id)
         if session.ledger.is_on:
-            session.ledger.begin(self._entry, f"{_UNDER_WAY}: {brief(shown)}")
+            session.ledger.begin(self._entry, {UNFINISHED: f"{_UNDER_WAY}: {brief(shown)}"})
         self._has_begun = True
 
     async def _save(self, result: Result) -> None:
@@ -308,24 +168,9 @@ class _Passage(Generic[_R]):
         changes = await saved.changes() if saved and self._has_begun else {}
         is_final = self._has_begun or result.status is not Status.INTERRUPTED
         try:
-            session.ledger.finish(self._entry, result if is_final else None, changes)
+            session.ledger.finish(self._entry, result if is_final else None, changes | {UNFINISHED: None})
         except JournalError as error:
             warnings.warn(str(error), BashwardWarning, stacklevel=1)
-
-    async def _flush(self) -> None:
-        """What a person was asked, or has approved, is worth the wait for the disk."""
-        if self._session.name:
-            await file_worker.run(self._session.journal.flush)
-
-    async def _summary(self, command: str) -> str:
-        return brief(await self._call.wait(lambda: self._session.gate.redact(command)))
-
-
-def _asked_again(proposal: Proposal) -> Proposal:
-    if proposal.decision.verdict is Verdict.DENY:
-        return proposal
-    decision = revised(proposal.decision, "it is asked about again, since the shell has changed")
-    return replace(proposal, decision=altered(decision, verdict=Verdict.ASK))
 
 
 def _tell_of_lost_result(session: Session, shown: str, result: Result) -> None:

@@ -74,7 +74,9 @@ class Session:
         self.notices = Notices(self.log, self.redactor)
         private = (config_directory(), state_directory(), *guarded_files(config), *self.log.paths_to_guard)
         self.timer = CallTimer()
-        self.hosts = HostQuestions(self._on_incident, self.timer.paused)
+        self.hosts = HostQuestions(
+            self._on_incident, self.timer.paused, lambda request: self.gate.log_host_question(request)
+        )
         kept = self._folder.files_of(backend.name) if self._folder else None
         spec = SandboxSpec(
             config, folder, private, self._on_incident, self.hosts.ask, self.secrets.credentials, kept=kept

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bashward.config import state_directory
 from bashward.config.places import state_remedy
@@ -60,7 +61,7 @@ class StoredSession:
                 return _holder(lock.fileno())
         return None
 
-    def read(self) -> dict[str, object]:
+    def read(self) -> dict[str, Any]:
         """Raises JournalError."""
         return read_journal(self.folder / _JOURNAL)[1]
 

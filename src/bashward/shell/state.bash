@@ -20,9 +20,9 @@ if [[ ${__bw_read[0]-} == "$__bw_own_functions" ]]; then __bw_read=(); else buil
   if (($#)); then builtin printf '\0@%s' "$@"; fi
   builtin printf '\0l%s\0o%s\0.' "$__bw_traps" "$__bw_options"
 } >|"$__bw_to"
-# With a marker, it also goes to the host.
+# With a marker, it also goes to the host. printf would make a write of each line, and wake the host for it.
 if [[ $__bw_marker ]] && builtin mapfile -d '' __bw_read <"$__bw_to"; then
   builtin printf '\36%s<\0' "$__bw_marker"
-  builtin printf '%s\0' "${__bw_read[@]}"
-  __bw_read=()
+  for __bw_code in "${__bw_read[@]}"; do builtin echo -nE "$__bw_code"; builtin printf '\0'; done
+  __bw_read=() __bw_code=''
 fi

@@ -23,7 +23,8 @@ from bashward.session.approval import ApprovalRequest
 from bashward.session.blocks import ToolUse, unknown_tool, why_nothing_runs
 from bashward.session.call import Call
 from bashward.session.ledger import Question
-from bashward.session.path import Operation, answer, resolve
+from bashward.session.operation import Operation
+from bashward.session.path import answer, resolve
 from bashward.session.ports import ForwardedPorts
 from bashward.session.saving import SavedSession
 from bashward.session.session import Session

@@ -64,7 +64,7 @@ class Answers:
             return known
         try:
             if entry.key:
-                session.ledger.begin(entry, None)
+                session.ledger.begin(entry, {})
         except JournalError as error:
             return not_run(Status.REFUSED, f"not run: {error}")
         self._other = use

@@ -13,7 +13,7 @@ from bashward.session.blocks import BashInput, read_input
 from bashward.session.call import Call, Interrupted
 from bashward.session.gate import scanner_ready
 from bashward.session.live import FollowedCapture
-from bashward.session.path import Operation, OutOfTime, Performed, Proposal
+from bashward.session.operation import Operation, OutOfTime, Performed, Proposal
 from bashward.session.session import Session
 from bashward.session.snapshots import ShellSnapshots
 from bashward.shell import Outcome

@@ -1,0 +1,72 @@
+"""Sessions on the command line."""
+
+import json
+import os
+import subprocess
+import sys
+
+from bashward.session.store import stored_sessions
+from tests.support.model_server import ModelServer, bash, reply
+
+
+def bashward(workspace, *arguments, env=None):
+    done = subprocess.run(
+        [sys.executable, "-m", "bashward", *arguments],
+        cwd=workspace,
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_exec_goes_on_in_a_session_and_stops_at_its_open_question(workspace, reopen):
+    with reopen() as tool:
+        tool.run("x=kept")
+    assert bashward(workspace, "exec", "--session", "work", "echo $x") == (0, "kept\n")
+    with reopen() as tool:
+        request = tool.run("rm -f x").request
+    status, said = bashward(workspace, "exec", "--session", "work", "touch ran")
+    assert (status, said) == (126, "[not run: an earlier call is waiting for approval]\n")
+    with reopen() as tool:
+        assert tool.pending() == request
+
+
+def test_sessions_are_listed_and_removed(workspace, reopen):
+    with reopen("big") as tool:
+        tool.run("head -c 3M /dev/zero >~/cache")
+    with reopen("asking") as tool:
+        request = tool.run("rm -f $'\x1b[2J'").request
+        first, second = bashward(workspace, "sessions")[1].splitlines()
+    assert first.startswith("asking  ")
+    assert f"open in process {os.getpid()} " in first
+    assert "waits for approval: rm -f" in first
+    assert "\x1b" not in first
+    assert second.split() == ["big", "just", "now", "3.0", "MB"]
+
+    assert bashward(workspace, "sessions", "--remove", "big") == (0, "removed big\n")
+    assert bashward(workspace, "sessions", "--remove", "big") == (
+        2,
+        f"bashward: {workspace} has no session 'big'\n",
+    )
+    [listed] = json.loads(bashward(workspace, "sessions", "--json")[1])["sessions"]
+    assert (listed["name"], listed["open_in"], listed["question"]["id"]) == ("asking", None, request.id)
+
+
+def test_a_resumed_run_has_its_shell_back(workspace, reopen):
+    for number in range(5):
+        with reopen(f"run:{number}"):
+            pass
+    with reopen("mine"):
+        pass
+    script = reply(bash("mkdir sub; cd sub; x=1; echo t >/tmp/t")), reply("Ready.")
+    script += reply(bash("echo ${PWD##*/} $x; cat /tmp/t")), reply("Done.")
+    with ModelServer(*script) as model:
+        for arguments in (["Set up."], ["--resume", "Go on."]):
+            status, said = bashward(workspace, "run", *arguments, env=model.environment())
+            assert status == 0, said
+    assert model.requests[3].results[0]["content"] == "sub 1\nt\n"
+    names = [session.name for session in stored_sessions(workspace)]
+    assert names[1:] == ["mine", "run:4", "run:3", "run:2", "run:1"]
