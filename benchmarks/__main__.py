@@ -11,6 +11,7 @@ PARTS = (
     "calls",
     "stages",
     "starts",
+    "sessions",
     "growth",
     "checkpoints",
     "git",

@@ -26,7 +26,7 @@ from bashward.session import staging
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
 from bashward.session.gate import scanner_ready
-from bashward.session.path import Operation, Performed, Proposal, Unusable
+from bashward.session.operation import Operation, Performed, Proposal, Unusable
 from bashward.session.session import Session
 from bashward.tool.result import EditorResult, Result, Status
 

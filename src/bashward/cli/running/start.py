@@ -11,12 +11,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bashward import BashTool, TextEditorTool
+from bashward import TextEditorTool
 from bashward.agent import Agent, Transcript
 from bashward.agent.events import Outcome
 from bashward.agent.platforms import connect, platform_named
 from bashward.cli.options import load_config
 from bashward.cli.running.json_view import JsonView
+from bashward.cli.running.kept_shell import conversations_tool
 from bashward.cli.running.loading import loading_for_good
 from bashward.cli.running.review import Review, undos_since_last_run
 from bashward.cli.running.signals import Signals
@@ -135,7 +136,10 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
             editor, explicit_schema = editor and len(tools) > 1, "input_schema" in tools[0]
         approver = signals.around(TerminalApprover(workspace), view.asking)
         news = undos_since_last_run(workspace, config) if options.resume else []
-        with client, BashTool(workspace, config=guarding(config, transcript.path), approver=approver) as bash:
+        with (
+            client,
+            conversations_tool(workspace, guarding(config, transcript.path), approver, transcript) as bash,
+        ):
             agent = Agent(
                 client,
                 bash,
