@@ -75,13 +75,15 @@ def test_it_runs_beside_a_call_and_outlasts_its_timeout_and_a_restart(shell):
 
 
 def test_a_server_that_it_leaves_goes_on_logging_through_a_restart(shell):
-    started = sh(shell, "while echo log; echo log >&2; [ ! -e stop ]; do touch beat; sleep 0.05; done &")
+    started = sh(
+        shell, "while echo log; echo log >&2; [ ! -e stop ]; do touch beat; sleep 0.05; done && : >stopped &"
+    )
     assert started.exit_code == 0
     shell.restart()
     for _ in range(3):
         shell.run("rm -f beat")
         assert until(shell, "[ -e beat ]").content == "[no output]"
-    shell.run("touch stop; sleep 0.2")
+    until(shell, "touch stop; [ -e stopped ]")
 
 
 def test_copies_fail_with_the_usual_errors(shell, tmp_path):

@@ -7,11 +7,23 @@ import threading
 import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, Status, TextEditorTool
+from bashward.jobs.service import Jobs
 from tests.support.backends import open_config, until
+from tests.support.timeouts import await_in_sandbox, run_while_jobs_print, time_out
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
 
 GATE = "until [ -e go ]; do sleep 0.01; done"
+
+
+def jobs_of(tool):
+    return tool._session.find(Jobs)
+
+
+def is_waiting(tool):
+    running = jobs_of(tool)._running
+    return running and running.waits
 
 
 def test_a_job_has_the_state_of_the_moment_and_changes_none(shell):
@@ -63,7 +75,7 @@ def test_an_ending_is_announced_once(shell):
 )
 def test_a_wait_that_runs_out_of_time_fails_and_is_not_moved(shell, wait):
     shell.run("job start 'echo a; sleep 400'")
-    result = shell.run(wait, timeout=0.4)
+    result = time_out(shell, wait, lambda: is_waiting(shell) and jobs_of(shell).table.jobs[1].output.size)
     assert (result.exit_code, result.status) == (124, Status.EXITED)
     assert result.output.startswith("a\njob: stopped waiting")
     assert shell.run("job wait 1 --timeout 0.01").exit_code == 124
@@ -72,7 +84,7 @@ def test_a_wait_that_runs_out_of_time_fails_and_is_not_moved(shell, wait):
 
 def test_a_loop_of_waits_is_ended_and_not_moved(shell):
     shell.run("job start sleep 400")
-    assert shell.run("until job wait 1 2>/dev/null; do sleep 0.05; done", timeout=0.2).timed_out
+    assert time_out(shell, "until job wait 1 2>/dev/null; do :; done", lambda: is_waiting(shell)).timed_out
     assert [job.running for job in shell.jobs()] == [True]
 
 
@@ -80,7 +92,9 @@ def test_an_interrupted_wait_takes_no_later_output(shell):
     shell.run(f"job start 'echo a; {GATE}; echo b'")
     result = shell.run("job wait 1", on_output=lambda _: threading.Thread(target=shell.interrupt).start())
     assert (result.status, result.output) == (Status.INTERRUPTED, "a\n")
-    assert shell.run("touch go; sleep 0.2; job wait 1").output == "b\n"
+    await_in_sandbox(shell, "touch go")
+    eventually(lambda: not shell.jobs()[0].running)
+    assert shell.run("job wait 1").output == "b\n"
 
 
 def test_a_job_can_wait_for_another(shell):
@@ -142,7 +156,9 @@ def test_job_works_in_a_rearranged_shell(shell):
 
 def test_job_recovers_from_the_loss_of_its_helper(shell):
     shell.run("job start sleep 400")
-    shell.run("kill -9 -1; sleep 0.1")
+    shell.run("kill -9 -1")
+    eventually(lambda: not shell.jobs()[0].running)
+    await_in_sandbox(shell, "! pgrep -x cat")
     assert "exit 137" in shell.run("job list").output
 
 
@@ -178,10 +194,10 @@ def test_the_number_of_jobs_is_capped(shell):
 
 def test_killing_a_moved_call_spares_the_jobs_that_its_bash_had(shell):
     shell.run(f"({GATE}; echo late; touch said) &")
-    shell.run("trap 'echo bye' EXIT; (echo a; sleep 400) | tail; touch late", timeout=0.2)
+    time_out(shell, "trap 'echo bye' EXIT; (echo a; sleep 400) | tail; touch late")
     assert shell.run("job send 1 x").exit_code == 1
     assert shell.run("job kill 1; job output 1; ls").output == "a\nbye\n"
-    result = until(shell, "touch go; [ -e said ] && sleep 0.1")
+    result = run_while_jobs_print(shell, "touch go", ["late\n"], "true")
     assert result.content.endswith("touch said) &]\nlate\n")
 
 

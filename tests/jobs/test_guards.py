@@ -5,6 +5,7 @@ import pytest
 from bashward import BashTool, Config, Status
 from tests.support.audit_logs import records
 from tests.support.backends import open_config
+from tests.support.timeouts import time_out
 
 SECRET = "correct-horse-battery-staple"
 GATE = "until [ -e go ]; do sleep 0.01; done"
@@ -86,7 +87,7 @@ def test_a_job_that_runs_its_input_counts_as_a_shell(guarded, workspace, text):
 
 def test_the_policy_forgets_what_a_moved_call_set(guarded):
     guarded.run("name=denied")
-    assert guarded.run("name=allowed; sleep 400", timeout=0.05).status is Status.RUNNING
+    assert time_out(guarded, "name=allowed; sleep 400").status is Status.RUNNING
     assert guarded.run("touch $name").status is Status.REFUSED
 
 

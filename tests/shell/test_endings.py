@@ -5,6 +5,7 @@ import re
 import pytest
 
 from bashward import Status
+from tests.support.timeouts import await_in_sandbox, time_out
 
 STATE = 'mkdir d; cd d; v=7; export A=1; declare -A m=([k]="a b"); f() { echo "f$v"; }; umask 027; set -- p'
 SHOW = 'echo "${PWD##*/} $v $(printenv A) ${m[k]} $(f) $(umask) $1 [${hidden-}]"'
@@ -139,8 +140,9 @@ def test_what_a_new_shell_cannot_take_over_is_reported_once(shell, setting):
 
 
 def test_a_shell_that_dies_between_calls_is_replaced(shell):
-    shell.run(f"{STATE}; (sleep 0.2; kill -9 $$; touch killed) &")
-    first = shell.run("until [ -e killed ]; do sleep 0.02; done")
+    shell.run(f"{STATE}; (until [ -e go ]; do sleep 0.02; done; kill -9 $$; touch killed) &")
+    await_in_sandbox(shell, "touch d/go; [ -e d/killed ]")
+    first = shell.run("true")
     second = shell.run(SHOW)
     assert "the shell ended" in first.content + second.content
     assert second.output == SHOWN
@@ -155,7 +157,7 @@ def test_a_bare_return_is_right_after_an_unwind(shell):
     shell.run("g() { (exit 7); return; }")
     shell.run("set -e; false")
     assert shell.run("g").exit_code == 7
-    shell.run("while :; do :; done", timeout=0.1)
+    time_out(shell, ": >began; while :; do :; done", "[ -e began ]")
     assert shell.run('g; echo "$? $BASH_COMMAND"').output == '7 echo "$? $BASH_COMMAND"\n'
 
 

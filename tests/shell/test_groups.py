@@ -1,10 +1,9 @@
 """Process groups are as at a terminal."""
 
-import time
-
 import pytest
 
 from tests.support.backends import until
+from tests.support.timeouts import await_in_sandbox
 
 on_one = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
 # A child of a bash with an EXIT trap can lose a SIGTERM that comes between its fork and its exec.
@@ -39,10 +38,8 @@ def test_a_command_that_dies_of_sigint_ends_the_text_and_not_the_shell(shell):
 
 @on_one
 def test_what_job_control_would_break_still_works(shell):
-    assert (
-        shell.run("setsid sleep 400 & sleep 0.1; ps -o comm= $!; setsid false").content
-        == "sleep\n[exit code 1]"
-    )
+    text = "setsid sleep 400 & until [[ $(ps -o comm= $!) == sleep ]]; do :; done; setsid false"
+    assert shell.run(text).content == "[exit code 1]"
     assert "m" in shell.run("echo $-").output
     shell.run("shopt -s lastpipe")
     assert shell.run("echo a | read x; echo $x").content == "a\n"
@@ -50,7 +47,6 @@ def test_what_job_control_would_break_still_works(shell):
 
 @on_one
 def test_a_job_that_was_killed_is_not_reported_in_the_next_call(shell):
-    shell.run("sleep 400 & job=$!; (sleep 0.05; kill $job; sleep 0.05; touch killed) &")
-    while not (shell.workspace / "killed").exists():
-        time.sleep(0.01)
+    job = shell.run(f"{SLEEPER}; job=$!; echo $job").output.strip()
+    await_in_sandbox(shell, f"touch killed; ! kill {job}")
     assert shell.run("ls\nwait $job").content == "killed\n[exit code 143]"

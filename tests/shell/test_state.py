@@ -4,6 +4,7 @@ import pytest
 
 from bashward import Status
 from tests.support.backends import SLEEPERS, until
+from tests.support.timeouts import run_while_jobs_print, time_out
 
 
 def test_state_lasts_from_call_to_call(shell):
@@ -174,7 +175,7 @@ HARMLESS = [
 def test_the_shell_survives_being_rearranged(shell, change):
     shell.run("v=7")
     assert shell.run(change).content == "[no output]"
-    assert shell.run("while :; do :; done", timeout=0.2).timed_out
+    assert time_out(shell, ": >|began; while :; do :; done", "[ -e began ]").timed_out
     result = shell.run('echo "v$v"; (exit 3)')
     assert result.content == "v7\n[exit code 3]"
 
@@ -205,7 +206,9 @@ def test_jobs_outlive_their_call_and_can_be_waited_for(shell):
 def test_what_jobs_print_later_is_held_apart_and_labelled(shell):
     for number in range(3):
         shell.run(f"(until [ -e go ]; do sleep 0.02; done; echo late{number}; touch done{number}) &")
-    result = shell.run("echo now; touch go; wait; sleep 0.3; echo end")
+    result = run_while_jobs_print(
+        shell, "echo now; touch go; wait", ["late0\n", "late1\n", "late2\n"], "echo end"
+    )
     assert result.output == "now\nend\n"
     label, *late = result.content.removeprefix(result.output).splitlines()
     assert label == "[background jobs printed:]"
@@ -218,13 +221,13 @@ def test_what_jobs_print_later_is_held_apart_and_labelled(shell):
 def test_a_daemon_that_a_program_leaves_behind_is_labelled_too(shell):
     shell.run("echo '(until [ -e go ]; do sleep 0.02; done; echo late; touch done) &' >start")
     shell.run("bash start")
-    result = shell.run("touch go; until [ -e done ]; do sleep 0.02; done; sleep 0.1; echo mine")
+    result = run_while_jobs_print(shell, "touch go", ["late\n"], "echo mine")
     assert result.content == "mine\n[background jobs printed:]\n[from: bash start]\nlate\n"
 
 
 def test_a_flooding_job_is_not_blocked_and_leaves_room(shell):
-    shell.run("(until [ -e go ]; do sleep 0.02; done; seq 1000000; touch finished) &")
-    result = until(shell, "touch go && [ -e finished ] && sleep 0.3 && echo mine")
+    shell.run("(until [ -e go ]; do sleep 0.02; done; seq 1000000) &")
+    result = run_while_jobs_print(shell, "touch go", ["\n1000000\n"], "echo mine")
     assert result.output == "mine\n"
     assert "bytes cut" in result.content
     assert len(result.content) <= 30_000

@@ -7,8 +7,10 @@ import pytest
 
 from bashward import Status
 from bashward.host import linux
+from bashward.shell import sweep
 from bashward.shell.sweep import without_obituary
-from tests.support.backends import SLEEPERS
+from tests.support.backends import SLEEPERS, until
+from tests.support.timeouts import time_out
 
 STUCK = [
     "sleep 400",
@@ -36,11 +38,11 @@ STUCK = [
 @pytest.mark.parametrize("text", STUCK)
 def test_a_timeout_ends_the_call_and_keeps_the_shell(shell, text):
     pid = shell.run("mkdir d; cd d; v=7; sleep 300 & job=$!; echo $$").output
-    result = shell.run(f"echo so far; {text}; touch late\ntouch late", timeout=0.5)
+    result = time_out(shell, f"echo so far; : >../began; {text}; touch late\ntouch late", "[ -e began ]", 0.2)
     assert (result.status, result.exit_code, result.is_error) == (Status.TIMED_OUT, None, True)
     assert result.output == "so far\n" or (text == "yes" and result.output.startswith("so far\ny\n"))
     assert result.notices == (
-        "timed out after 0.5 s; the command and its processes were ended; the shell and older jobs are kept",
+        "timed out after 0.2 s; the command and its processes were ended; the shell and older jobs are kept",
         "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`",
     )
     after = shell.run(f'echo "${{PWD##*/}} $v [$hidden]" late* $({SLEEPERS}); kill -0 $job && echo $$')
@@ -49,19 +51,21 @@ def test_a_timeout_ends_the_call_and_keeps_the_shell(shell, text):
 
 def test_a_timeout_spares_what_an_older_job_starts_meanwhile(shell):
     shell.run("(until [ -e go ]; do sleep 0.02; done; (setsid sleep 401 &); sleep 402 & touch going; wait) &")
-    assert shell.run("touch go; until [ -e going ]; do sleep 0.02; done; sleep 400", timeout=1.5).timed_out
+    assert time_out(shell, "touch go; until [ -e going ]; do sleep 0.02; done; sleep 400").timed_out
+    until(shell, f"(($({SLEEPERS}) >= 2))")
     assert shell.run(SLEEPERS).output == "2\n"
 
 
-def test_processes_get_to_clean_up(shell):
-    shell.run("bash -c 'trap \"touch cleaned; exit\" TERM; sleep 400 & wait'", timeout=0.5)
+def test_processes_get_to_clean_up(shell, monkeypatch):
+    monkeypatch.setattr(sweep, "_CALL_GRACE_SECONDS", 8)
+    time_out(shell, "bash -c 'trap \": >cleaned; exit\" TERM; sleep 400 & wait'")
     assert shell.run("ls").output == "cleaned\n"
 
 
-@pytest.mark.parametrize("text", ["trap '' {1..64}; while :; do :; done", "exec sleep 400"])
+@pytest.mark.parametrize("text", ["trap '' {1..64}; sleep 400 & while :; do :; done", "exec sleep 400"])
 def test_a_shell_that_cannot_be_stopped_is_replaced(shell, text):
     shell.run("v=7")
-    result = shell.run(text, timeout=0.3)
+    result = time_out(shell, text)
     assert result.timed_out
     assert "the shell ended" in result.content
     assert shell.run(f'echo "$v $({SLEEPERS})"').content == "7 0\n"
@@ -88,11 +92,14 @@ def test_a_timeout_at_any_moment_leaves_the_next_call_alone(shell):
         assert shell.run(f"echo {step}").content == f"{step}\n"
 
 
-def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell):
+def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell, monkeypatch):
+    monkeypatch.setattr(sweep, "_CALL_GRACE_SECONDS", 8)
+    for name in ("_DRAIN_SECONDS", "_LONGEST_DRAIN_SECONDS", "_FIND_PIPES_SECONDS"):
+        monkeypatch.setattr(sweep, name, 8)
     text = (
         "trap 'echo bye' EXIT; sh -c 'echo b; echo a; sleep 400; echo never' 2>&1 | sort | tail; echo never"
     )
-    assert shell.run(text, timeout=1).output == "a\nb\nbye\n"
+    assert time_out(shell, text).output == "a\nb\nbye\n"
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
@@ -107,7 +114,7 @@ def test_a_timeout_lets_a_pipeline_print_and_runs_the_exit_trap(shell):
     ],
 )
 def test_what_gets_time_to_print_is_ended_all_the_same(shell, text):
-    assert shell.run(text, timeout=0.5).output == "a\n"
+    assert time_out(shell, text).output == "a\n"
     assert shell.run(f"ls; jobs; {SLEEPERS}").content == "0\n"
 
 
@@ -117,7 +124,7 @@ def test_what_gets_time_to_print_is_ended_all_the_same(shell, text):
 def test_the_end_of_a_pipeline_does_not_go_on_when_signals_come_slowly(shell, monkeypatch, text, reader):
     send = linux.pidfd_send_signal
     monkeypatch.setattr(linux, "pidfd_send_signal", lambda *words: (send(*words), time.sleep(0.05)))
-    assert shell.run(text.format(f"sleep 400 | {reader}"), timeout=0.3).timed_out
+    assert time_out(shell, text.format(f"sleep 400 | {reader}")).timed_out
     assert shell.run(f"ls; {SLEEPERS}").content == "0\n"
 
 
