@@ -12,6 +12,7 @@ from bashward.errors import ConfigError, SandboxError
 from bashward.sandbox import OneShotBackend
 from bashward.sandbox.oneshot.link import Link, encode
 from tests.support.backends import open_config, until
+from tests.support.timeouts import time_out
 from tests.support.waiting import eventually
 
 SERVER = "(while echo log; do touch beat; sleep 0.05; done) &"
@@ -51,6 +52,11 @@ class Cloud:
         return self.sh(script + "; pgrep -fa '[/]run carry'; ls -d /tmp/.bashward*").split()
 
 
+def take_mark(workspace):
+    mark = workspace / "began"
+    return lambda: mark.exists() and not mark.unlink()
+
+
 @pytest.fixture
 def cloud(workspace):
     with BashTool(workspace, config=open_config()) as tool:
@@ -68,13 +74,16 @@ def test_a_call_takes_one_exec_and_a_timeout_keeps_the_shell(cloud, workspace):
             result, execs = cloud.count(lambda command=command: bash.run(command))
             assert (result.output, execs) == (output, 1)
         for stubborn in ("sleep 60", "while :; do :; done", "bash -c 'trap \"\" TERM; sleep 60'"):
-            result = bash.run(f"echo a; {stubborn}; v=8", timeout=1)
+            result = time_out(bash, f"echo a; : >../began; {stubborn}; v=8", take_mark(workspace), 0.2)
             assert (result.timed_out, result.output) == (True, "a\n")
         assert bash.run("f; pgrep -cf ^sleep").output == "f7\n0\n"
-        assert bash.run("{ echo early; sleep 60; } | tail -1", timeout=0.5).output == "early\n"
-        bash.run("echo '(sleep 0.3; echo late) &' >daemon")
+        assert (
+            time_out(bash, "{ echo early; : >../began; sleep 60; } | tail -1", take_mark(workspace)).output
+            == "early\n"
+        )
+        bash.run("echo '(until [ -e go ]; do sleep 0.02; done; echo late; : >said) &' >daemon")
         bash.run("bash daemon")
-        assert bash.run("sleep 1").output == ""
+        assert until(bash, ": >go; [ -e said ]").output == ""
         bash.run("sleep 60 & (setsid env -i sleep 60 &)")
         assert cloud.count(bash.restart)[1] <= 6
         assert bash.run('echo "[$v] $PWD"; pgrep -cf ^sleep').output == f"[] {workspace}\n0\n"
@@ -125,7 +134,9 @@ def test_it_ends_only_its_own_processes(cloud):
         bash.run("sleep 6004 &")
         # A service that the task starts in the middle of a call is as young as the call's own processes.
         cloud.sh("(until [ -e now ]; do sleep 0.02; done; sleep 6005 &) >/dev/null &")
-        assert bash.run("touch now; sleep 6006", timeout=1).timed_out
+        assert time_out(
+            bash, "touch now; sleep 6006", lambda: cloud.sh("pgrep -cf '^sleep 600[56]'") == "2\n"
+        ).timed_out
 
         def running():
             return sorted(int(line[-1]) for line in cloud.sh("pgrep -fa '^sleep 600'").splitlines())
@@ -295,4 +306,7 @@ def test_jobs_work_and_nothing_is_polled_once_they_have_ended(cloud):
 def test_a_job_can_outlive_the_tool(cloud):
     with cloud.open(keep_jobs=True) as bash:
         bash.run("job start 'while echo log; do touch beat; sleep 0.05; done'; job wait 1 --for log")
-    assert cloud.sh("sleep 0.3; rm beat; sleep 0.3; ls") == "beat\n"
+    assert (
+        cloud.sh("for _ in {1..9}; do rm -f beat; until [ -e beat ]; do sleep 0.02; done; done; ls")
+        == "beat\n"
+    )

@@ -16,6 +16,7 @@ from bashward.session import hosts
 from bashward.tool.approval import saved_rules
 from tests.support.backends import open_config, until
 from tests.support.egress import ADDRESS, Proxy, serving
+from tests.support.waiting import eventually
 
 HELLO = "hello from outside\n"
 
@@ -75,9 +76,13 @@ def test_an_approver_that_fails_or_is_missing_opens_nothing(asking, workspace, s
     assert server.seen == []
 
 
-def test_an_answer_that_comes_after_the_client_gave_up_still_counts(asking, server):
-    bash = asking(lambda request: time.sleep(1) or True)
-    assert bash.run(f"curl -s -m 0.5 {server.host}/hello").exit_code == 28
+def test_an_answer_that_comes_after_the_client_gave_up_still_counts(asking, workspace, server):
+    def approve_late(request):
+        (workspace / "asked").touch()
+        return eventually((workspace / "gave-up").exists)
+
+    bash = asking(approve_late)
+    bash.run(f"curl -s {server.host} & until [ -e asked ]; do sleep 0.02; done; kill $!; wait; : >gave-up")
     assert bash.run(f"curl -sS {server.host}/hello").content == HELLO
     assert len(bash.requests) == 1
 

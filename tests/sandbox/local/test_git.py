@@ -247,10 +247,12 @@ async def test_the_users_habits_apply_without_their_credentials(workspace, home,
 
 
 async def test_the_hosts_git_lfs_is_there(workspace, outside, home, either_box, monkeypatch):
-    on_host(
-        outside, "chmod 755 .; printf '#!/bin/sh\\ncat >/dev/null; echo pointer' >git-lfs; chmod +x git-lfs"
-    )
-    on_host(home, "git config -f .gitconfig filter.lfs.clean 'git-lfs clean -- %f'")
+    # A long-running filter, since an installed git-lfs asks for one in /etc/gitconfig.
+    greeting = "0016git-filter-server\n000eversion=2\n00000015capability=clean\n0000"
+    answer = "0013status=success\n0000000cpointer\n00000000"
+    (outside / "git-lfs").write_text(f"#!/bin/sh\nprintf '{greeting}{answer * 4}'; cat >/dev/null")
+    on_host(outside, "chmod 755 . git-lfs")
+    on_host(home, "git config -f .gitconfig filter.lfs.process 'git-lfs filter-process'")
     on_host(workspace, "git init -q; echo '*.bin filter=lfs' >.gitattributes; echo payload >a.bin")
     monkeypatch.setenv("PATH", f"{outside}:/usr/bin:/bin")
     async with either_box(workspace) as box:
