@@ -44,22 +44,22 @@ class Checkout:
 class Repository:
     checkouts: tuple[Checkout, ...]
     """The workspace's, and then those of submodules and of worktrees that lie in the workspace."""
-    other_worktrees: tuple[Path, ...]
-    """The records of worktrees that commands cannot see, and that git would therefore prune."""
+    other_worktrees: tuple[tuple[Path, Path | None], ...]
+    """The records of the worktrees that lie elsewhere, each with where that is."""
 
     @property
     def common(self) -> Path:
         return self.checkouts[0].common
 
 
-def find_repository(workspace: Path) -> Repository | None:
-    """The repository whose top is `workspace`. One that lies elsewhere counts only if it points back."""
+def find_repository(workspace: Path, shared: Iterable[Path] = ()) -> Repository | None:
+    """The repository whose top is `workspace`. One outside it and `shared` counts only if it points back."""
     own = git_folder_of(workspace)
     if own is None or not os.path.isdir(own):
         return None
     linked = own.parent.name == "worktrees" and os.path.isfile(own / "commondir")
     common = own.parent.parent if linked else own
-    if not common.is_relative_to(workspace) and _tree_of(own) != workspace:
+    if not any(map(common.is_relative_to, (workspace, *shared))) and _tree_of(own) != workspace:
         return None
     return _survey(Checkout(workspace, own, common))
 
@@ -67,6 +67,15 @@ def find_repository(workspace: Path) -> Repository | None:
 def repository_at(folder: Path) -> Repository:
     """The repository of a git folder that is bare, or whose checkout is not known."""
     return _survey(Checkout(None, folder, folder))
+
+
+def resurvey(repository: Repository) -> Repository:
+    """With the submodules and worktrees that it has now."""
+    return _survey(repository.checkouts[0])
+
+
+def is_git_folder(path: Path) -> bool:
+    return os.path.isfile(path / "HEAD") and os.path.isdir(path / "objects") and os.path.isdir(path / "refs")
 
 
 def git_folder_of(top: Path) -> Path | None:
@@ -138,14 +147,6 @@ def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
             yield name, Entry(int(mode, 8), int(size), blob)
 
 
-def object_format(common: Path) -> str:
-    return "sha256" if ("extensions.objectformat", "sha256") in _settings(common / "config") else "sha1"
-
-
-def has_own_excludes(checkout: Checkout) -> bool:
-    return any(name == "core.excludesfile" for file in config_files(checkout) for name, _ in _settings(file))
-
-
 def as_pattern(path: str) -> str:
     """For a list of ignores, or any other place where git takes a glob."""
     return re.sub(r"[*?[\\ ]", r"\\\g<0>", path).replace("\n", "?")
@@ -160,7 +161,7 @@ def _survey(first: Checkout) -> Repository:
             if (tree := _tree_of(record)) and first.tree and tree.is_relative_to(first.tree):
                 checkouts.append(Checkout(tree, record, common))
             else:
-                others.append(record)
+                others.append((record, tree))
     for holder in dict.fromkeys([common, *(checkout.own for checkout in checkouts)]):
         checkouts += [Checkout(_tree_of(module), module, module) for module in _modules(holder / "modules")]
     return Repository(tuple(checkouts), tuple(others))

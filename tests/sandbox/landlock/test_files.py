@@ -5,8 +5,8 @@ import os
 import pytest
 
 from bashward import BashTool, BashwardWarning, Config, TextEditorTool
-from bashward.backends.landlock.restoring import GitRestorer
 from bashward.errors import ConfigError
+from bashward.guards.git.exposed import ExposedRepository
 from tests.support.sandboxes import on_host
 
 
@@ -73,7 +73,10 @@ def test_a_toolchain_in_a_closed_home_works_and_all_is_as_before_afterwards(open
 )
 def test_gits_hooks_and_config_are_restored_after_each_call(open_tool, workspace, command):
     on_host(workspace, "git init -q --template=; mkdir .git/hooks; echo true >.git/hooks/pre-push")
-    listing = "ls .git/hooks .git/commondir 2>&1 || :; cat .git/hooks/* .git/config; stat -c %F%a .git/hooks"
+    listing = (
+        "ls -I '*.refused' .git/hooks .git/commondir 2>&1 || :; cat .git/hooks/pre-push .git/config;"
+        "stat -c %F .git/hooks; find .git/hooks -maxdepth 0 -perm -700"
+    )
     before = on_host(workspace, listing)
     with open_tool(workspace) as bash:
         *_, result = map(bash.run, command.splitlines())
@@ -111,28 +114,50 @@ def test_the_users_edit_stays_and_a_late_jobs_does_not(open_tool, workspace):
         assert bash.run("git config user.name").content == "Mine\n"
         bash.run("(read <go; echo evil >.git/hooks/pre-commit; echo >done) &")
         on_host(workspace, "echo >go; read <done")
-        with pytest.warns(BashwardWarning, match="hooks is protected"):
+        with pytest.warns(BashwardWarning, match="pre-commit is protected"):
             bash.close()
     assert not (workspace / ".git/hooks/pre-commit").exists()
-    assert [path.read_text() for path in workspace.glob(".git/hooks.refused-*/pre-commit")] == ["evil\n"]
+    assert (workspace / ".git/hooks/pre-commit.refused").read_text() == "evil\n"
 
 
 def test_a_hook_that_a_job_writes_again_during_the_restoring_is_not_kept(open_tool, workspace, monkeypatch):
     on_host(workspace, "git init -q")
-    hook, accept, rewrites = workspace / ".git/hooks/pre-commit", GitRestorer.accept, ["evil\n"]
+    hook, replace = workspace / ".git/hooks/pre-commit", ExposedRepository._replace
+    rewrites = ["evil\n"]
 
-    def accept_late(self, *, from_command=False):
-        if from_command and rewrites:
+    def replace_too_early(self, path, wanted):
+        outcome = replace(self, path, wanted)
+        if rewrites:
             hook.write_text(rewrites.pop())
-        accept(self, from_command=from_command)
+        return outcome
 
-    monkeypatch.setattr(GitRestorer, "accept", accept_late)
+    monkeypatch.setattr(ExposedRepository, "_replace", replace_too_early)
     with open_tool(workspace) as bash:
         bash.run("echo evil >.git/hooks/pre-commit")
         assert hook.exists()
-        assert "hooks is protected" in bash.run("true").content
+        assert "pre-commit is protected" in bash.run("true").content
         assert not hook.exists()
         assert bash.run("true").content == "[no output]"
+
+
+def test_harmless_settings_stay_whoever_made_them(open_tool, workspace):
+    on_host(workspace, "git init -q; git config alias.mine log")
+    with open_tool(workspace) as bash:
+        bash.run("job start 'sleep 1000'")
+        on_host(workspace, "git remote add origin https://example.com/app.git")
+        result = bash.run("git config user.name Theirs; git config core.pager evil")
+        assert "core.pager in" in result.content
+    asked = "git remote; git config user.name; git config alias.mine; ! git config core.pager"
+    assert on_host(workspace, asked) == "origin\nTheirs\nlog\n"
+
+
+def test_the_users_git_works_in_a_lent_worktree_of_a_shared_repository(open_tool, workspace, tmp_path):
+    start = "git init -q --shared=group main; cd main; git commit -q --allow-empty -m one"
+    on_host(tmp_path, f"{start}; git worktree add -q {workspace}; git config commit.gpgSign false")
+    with open_tool(workspace) as bash:
+        result = bash.run("touch a; git add a && git -c user.name=t -c user.email=t@x commit -qm two")
+        assert not result.is_error, result.content
+        assert on_host(workspace, "GIT_CONFIG_PARAMETERS= git log --format=%s") == "two\none\n"
 
 
 def test_java_has_a_home_and_temporary_files(open_tool, workspace):

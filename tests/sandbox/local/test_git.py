@@ -2,8 +2,6 @@
 
 import pytest
 
-from bashward.backends.container import files
-from bashward.errors import SandboxError
 from tests.support.sandboxes import Box, on_host
 
 pytestmark = pytest.mark.anyio
@@ -98,8 +96,7 @@ async def test_a_git_file_cannot_claim_somebody_elses_repository(workspace, outs
             assert "No such file" in await box.failure(f"ls {outside}/.git")
 
 
-async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace, either_box, monkeypatch):
-    monkeypatch.setattr(files, "_QUICK_CHOWN_SECONDS", 0)  # as in a large tree
+async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace, either_box):
     on_host(
         workspace,
         f"{FIRST_COMMIT}; git branch -m main; git init -q --bare r.git; echo '# mine' >>.git/config",
@@ -120,7 +117,6 @@ async def test_harmless_settings_go_to_the_host_and_the_hosts_come_in(workspace,
             await box.output("git config pull.rebase; git mine -s -uno; git log -1 --format=%s")
             == "true\nhost\n"
         )
-        assert await box.output("find .git/objects -type d ! -writable") == ""
     config = (workspace / ".git/config").read_text()
     assert ("# mine" in config, "origin" in config, "alias" in config) == (True, False, False)
 
@@ -198,8 +194,8 @@ async def test_a_read_only_path_is_never_a_change(workspace):
         )
 
 
-@pytest.mark.parametrize("version", [2, 4])
-async def test_a_workspace_in_a_repository(workspace, either_box, version):
+@pytest.mark.parametrize("form", ["--index-version 4", "--split-index"])
+async def test_a_workspace_in_a_repository(workspace, either_box, form):
     on_host(
         workspace, f"mkdir part other; echo 1 | tee part/p other/o; echo '*.log' >.gitignore; {FIRST_COMMIT}"
     )
@@ -209,7 +205,7 @@ async def test_a_workspace_in_a_repository(workspace, either_box, version):
     )
     on_host(
         workspace,
-        f"echo heliotrope | tee other/untracked part/.env; git update-index --index-version {version}",
+        f"echo heliotrope | tee other/untracked part/.env; git update-index {form}",
     )
     async with either_box(workspace / "part", parent_repository=True) as box:
         assert await box.output("touch x.log; git status -s; ls ..; git show next:other/o") == "part\n2\n"
@@ -223,12 +219,6 @@ async def test_a_workspace_in_a_repository(workspace, either_box, version):
         await box.output("git merge -q --no-edit next")
         assert "could not update other/o outside the workspace" in box.incidents[0].notice
         assert await box.output("cat p; git status -s") == "2\n"
-
-
-async def test_a_split_index_is_refused_where_it_would_show_files_as_deleted(workspace):
-    on_host(workspace, f"mkdir part; {FIRST_COMMIT}; git update-index --split-index")
-    with pytest.raises(SandboxError, match="--no-split-index"):
-        await Box(workspace / "part", parent_repository=True).__aenter__()
 
 
 async def test_the_users_habits_apply_without_their_credentials(workspace, home, either_box):
@@ -246,46 +236,22 @@ async def test_the_users_habits_apply_without_their_credentials(workspace, home,
         assert "heliotrope" not in await box.output("git config -l")
 
 
-async def test_the_hosts_git_lfs_is_there(workspace, outside, home, either_box, monkeypatch):
-    # A long-running filter, since an installed git-lfs asks for one in /etc/gitconfig.
-    greeting = "0016git-filter-server\n000eversion=2\n00000015capability=clean\n0000"
-    answer = "0013status=success\n0000000cpointer\n00000000"
-    (outside / "git-lfs").write_text(f"#!/bin/sh\nprintf '{greeting}{answer * 4}'; cat >/dev/null")
-    on_host(outside, "chmod 755 . git-lfs")
-    on_host(home, "git config -f .gitconfig filter.lfs.process 'git-lfs filter-process'")
-    on_host(workspace, "git init -q; echo '*.bin filter=lfs' >.gitattributes; echo payload >a.bin")
-    monkeypatch.setenv("PATH", f"{outside}:/usr/bin:/bin")
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_large_files_go_both_ways(workspace, outside, home, either_box, elsewhere):
+    as_user = f"export HOME={home}; "
+    storage = f"git config --global lfs.storage {outside}/lfs; " * elsewhere
+    on_host(
+        workspace,
+        f"{as_user} {storage} chmod 755 {outside}; git init -q; git lfs install; git lfs track '*.bin'\n"
+        f"seq 3 >old.bin; {FIRST_COMMIT}; rm old.bin; git init -q --bare r.git\n"
+        "echo r.git >.git/info/exclude",
+    )
     async with either_box(workspace) as box:
-        assert await box.output("git add a.bin; git show :a.bin") == "pointer\n"
-
-
-async def test_what_the_host_and_a_command_do_at_once_is_all_kept(workspace):
-    on_host(workspace, f"{FIRST_COMMIT}; git branch gone; git pack-refs --all; touch mine theirs")
-    async with Box(workspace) as box:
-        await box.sandbox.before_call()
-        on_host(workspace, "git add theirs; git tag theirs; git pack-refs --all; git config user.name Host")
-        script = (
-            "git add mine; git tag mine; git branch -qD gone; git pack-refs --all; git config user.email m@x"
-        )
-        await box.sandbox.execute(["bash", "-ec", script], max_output=0, timeout=60)
-        await box.sandbox.after_call(False, "")
-        asked = "git ls-files; git tag; git branch -l gone; git config user.name; git config user.email"
-        assert (
-            on_host(workspace, asked)
-            == await box.output(asked)
-            == "a\nmine\ntheirs\nmine\ntheirs\nHost\nm@x\n"
-        )
-
-
-async def test_a_lock_of_the_hosts_only_delays_a_change(workspace):
-    on_host(workspace, f"{FIRST_COMMIT}; git branch topic; touch .git/packed-refs.lock")
-    async with Box(workspace) as box:
-        await box.output("git pack-refs --all; git tag new")
-        assert "packed-refs.lock exists" in box.incidents[0].notice
-        assert (
-            on_host(workspace, "git branch -l topic; git tag; rm .git/packed-refs.lock") == "  topic\nnew\n"
-        )
-    assert on_host(workspace, "grep -c topic .git/packed-refs; ls .git/refs/heads") == "1\n"
+        script = "git checkout -q . && seq 2 >new.bin && git add -A && git commit -qm two && cat old.bin"
+        assert await box.output(script) == "1\n2\n3\n"
+        await box.output("git push -q file://$PWD/r.git HEAD")
+        assert len(list(workspace.glob("r.git/lfs/objects/*/*/*"))) == 2
+    assert on_host(workspace, f"{as_user} rm new.bin; git checkout -q .; cat new.bin") == "1\n2\n"
 
 
 async def test_the_host_can_replace_the_repository(workspace, either_box):

@@ -16,7 +16,8 @@ export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=protocol.file.allow GIT_CONFIG_VALUE_
 """
 SETUP = """git init -qb main; printf '.wt\\n.remote\\n.env\\n' >.git/info/exclude
 mkdir d .githooks; echo 0 | tee f d/g .githooks/h
-git add -A; git commit -qm zero; git config core.hooksPath .githooks; echo A=1 >.env
+git add -A; git commit -qm zero; git config core.hooksPath .githooks
+git config gc.reflogExpire never; git config gc.reflogExpireUnreachable never; echo A=1 >.env
 git clone -q --bare . .remote; git remote add origin ./.remote; git fetch -q"""
 COMMANDS = [
     *["echo {n} >>{file}; git add -A; git commit -qm {n}"] * 5,
@@ -39,7 +40,9 @@ COMMANDS = [
     "git submodule -q add $PWD/.remote sub{digit}", "git submodule -q deinit -f --all",
     "git submodule -q update --init",
 ]  # fmt: skip
-STATE = """git for-each-ref; cat .git/HEAD; git ls-files -st; git status; git config --local -l | sort
+# What was dropped is kept under refs of ours.
+STATE = """git for-each-ref | grep -v refs/bashward/; cat .git/HEAD; git ls-files -st; git status
+git config --local -l | sort
 git worktree list --porcelain | sort; git reflog --all | sort; git submodule status; git fsck --no-dangling
 find . -name .git -prune -o -name .remote -prune -o -type f -print0 | sort -z | xargs -0 tail -n+1"""
 

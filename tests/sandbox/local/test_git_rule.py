@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from bashward.guards.mounts import protection
 from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio
@@ -29,14 +28,14 @@ async def test_what_starts_a_program_stays_in_the_sandbox(workspace, outside, ei
         "core.fsmonitor planted", "core.hooksPath planted", "core.sshCommand planted", "alias.x '!planted'",
         "include.path planted", "filter.f.clean planted", "remote.o.url ext::planted", "remote.o.url planted://x",
         "remote.o.uploadpack planted", "remote.o.url ssh://-oplanted/x", "branch.b.remote planted::x",
-        "submodule.s.update '!planted'", "core.worktree /planted", "-f .git/extra core.pager planted",
+        "submodule.s.update '!planted'", "core.worktree /planted",
         "-f .git/config.worktree core.pager planted", "-f .git/modules/lib/sub/config core.pager planted",
         "-f .git/worktrees/side/config.worktree core.pager planted",
     ]  # fmt: skip
     files = [
         "hooks/pre-commit", "HOOKS/pre-commit", "Config", "modules/lib/sub/hooks/post-checkout",
-        "modules/lib/sub/commondir", "modules/new/hooks/x", "worktrees/side/hooks/x", "remotes/origin",
-        "modules/lib/sub/inner/config", "commondir",
+        "modules/new/hooks/x", "worktrees/side/hooks/x", "remotes/origin",
+        "modules/lib/sub/inner/config",
     ]  # fmt: skip
     async with either_box(workspace) as box:
         for setting in settings:
@@ -45,10 +44,12 @@ async def test_what_starts_a_program_stays_in_the_sandbox(workspace, outside, ei
         await box.output(
             "git init -q --bare .git/modules/new; git config -f .git/modules/new/config a.b planted"
         )
+        await box.output("git config -f .git/extra core.pager planted")
         await box.output("mkdir .git/rebase-merge; echo 'exec planted' >.git/rebase-merge/git-rebase-todo")
         await box.output("echo planted >.git/worktrees/side/commondir; ln -s planted .git/link")
         await box.output(PLANT + "".join(f"plant .git/{file}\n" for file in files))
         assert f"{workspace}/.git/hooks/pre-commit holds in the sandbox alone" in str(box.incidents)
+        await box.output(PLANT + "plant .git/commondir; plant .git/modules/lib/sub/commondir")
     assert planted(workspace) == []
     assert not (workspace / ".git/link").is_symlink()
     assert on_host(workspace, "git -C side log --format=%s; git -C lib/sub log --format=%s") == "one\none\n"
@@ -67,20 +68,18 @@ async def test_a_folder_cannot_pass_for_a_submodule_to_get_its_files_through(wor
     async with Box(workspace) as box:
         for step in steps:
             await box.output(f"{PLANT} cd .git/modules; {step}")
-    assert planted(workspace) == ["./.git/modules/late/hooks/pre-commit"]
-    assert on_host(workspace / ".git/modules", "ls late; find late -type f -executable") == "hooks\n"
+    assert planted(workspace) == []
     assert on_host(workspace, "git -C .git/modules/real log --format=%s config") == "x\n"
 
 
-async def test_not_even_while_the_command_runs(workspace, monkeypatch):
-    monkeypatch.setattr(protection, "_POLL_SECONDS", 0.01)
+async def test_not_even_while_the_command_runs(workspace):
     on_host(workspace, FIRST_COMMIT)
-    script = """git config core.pager planted; git tag seen; plant .git/hooks/pre-commit; plant .git/commondir
+    script = """git config core.pager planted; plant .git/hooks/pre-commit; plant .git/commondir
         touch ready; until [ -e done ]; do sleep 0.01; done"""
     async with Box(workspace) as box:
         on_host(workspace, "git config user.name Rewritten")
         call = asyncio.create_task(box.output(PLANT + script))
-        await until(lambda: (workspace / "ready").exists() and (workspace / ".git/refs/tags/seen").exists())
+        await until((workspace / "ready").exists)
         assert planted(workspace) == []
         (workspace / "done").touch()
         await call
@@ -103,7 +102,6 @@ async def test_a_hook_runs_in_the_sandbox_and_outlasts_a_restart(workspace):
         ("mv .git/hooks h; ln -s ../h .git/hooks", "plant h/x"),
         ("mv .git/hooks h; ln -s ../h .git/hooks", "rm .git/hooks; plant .git/hooks/x"),
         ("mkdir -p .husky/_; touch .husky/_/x; git config core.hooksPath .husky/_", "plant .husky/_/x"),
-        ("git config core.hooksPath .git/mine", "plant .git/mine/x"),
         ("mv .git .bare; echo 'gitdir: .bare' >.git", "plant .bare/hooks/x"),
     ],
 )
@@ -150,7 +148,7 @@ async def test_a_link_in_the_copy_leads_the_host_nowhere(workspace, outside):
         await box.output(f"rm -r .git/refs/tags .git/description; ln -s {outside} .git/refs/tags")
         await box.output(f"ln -s {outside}/secret .git/description; mkfifo .git/refs/heads/pipe")
         on_host(workspace, "git tag new")
-        assert await box.call("grep -rs heliotrope .git/description .git/refs -D skip") == (2, "")
+        assert (await box.call("grep -rs heliotrope .git/description .git/refs -D skip"))[1] == ""
     assert [path.name for path in outside.iterdir()] == ["secret"]
     assert on_host(workspace, "! grep -r heliotrope .git; git tag") == "new\n"
 
@@ -188,12 +186,9 @@ async def test_a_hook_is_announced_once_though_its_mode_changes_later(workspace)
         assert box.guards_met == []
 
 
-async def test_a_repository_that_a_command_makes_is_disarmed_after_the_call(
-    workspace, either_box, monkeypatch
-):
-    monkeypatch.setattr(protection, "_POLL_SECONDS", 0.01)
+async def test_a_repository_that_a_command_makes_is_disarmed_after_the_call(workspace, either_box):
     async with either_box(workspace) as box:
-        await box.output("git init -q && sleep 0.1 && rm -r .git && git init -q && git remote add o ../o")
+        await box.output("git init -q && rm -r .git && git init -q && git remote add o ../o")
         for step in (
             "plant .git/hooks/pre-commit",
             "git config core.pager planted; git config user.name Kept",
@@ -205,3 +200,16 @@ async def test_a_repository_that_a_command_makes_is_disarmed_after_the_call(
     async with either_box(workspace) as box:
         await box.output(PLANT + "git init -q; git config core.pager planted; plant .git/hooks/pre-commit")
         assert (box.guards_met, planted(workspace)) == (["git", "git"], [])
+
+
+async def test_repositories_inside_the_workspace_are_covered(workspace, either_box):
+    on_host(workspace, f"for r in api libs/web build/dep; do mkdir -p $r; (cd $r; {FIRST_COMMIT}); done")
+    async with either_box(workspace) as box:
+        for name in ("api", "libs/web", "build/dep"):
+            await box.output(f"{PLANT} cd {name}; plant .git/hooks/x; git commit -q --allow-empty -m two")
+            assert (box.guards_met, planted(workspace)) == (["git"], [])
+        await box.output(f"{PLANT} git clone -q api copy; plant copy/.git/hooks/x; rm -rf build")
+        assert (box.guards_met, planted(workspace)) == (["git"], [])
+        await box.failure("rm -rf api/.git")
+    assert on_host(workspace, "git -C api log --format=%s") == "two\none\n"
+    assert on_host(workspace, "rm -rf api; cd copy; git fsck; git log --format=%s") == "two\none\n"

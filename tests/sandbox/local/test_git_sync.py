@@ -1,33 +1,33 @@
 """What the user and a command do to one repository between two syncs is all kept."""
 
-import errno
+import os
+import subprocess
+import sys
 
 import pytest
 
-from bashward.errors import BashwardWarning, SandboxError
-from bashward.guards.git.mirror.tree import Tree
-from bashward.guards.mounts import protection
-from tests.support.sandboxes import Box, on_host
+from bashward import BashTool, Config
+from bashward.errors import BashwardWarning
+from bashward.guards.git import guard, refs
+from bashward.host.git import GitError
+from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio
 FIRST_COMMIT = "git init -qb main; echo a >a; git add -A; git commit -qm one"
 COMMIT = "git commit -q --allow-empty -m"
+SOUND = "git fsck --no-dangling; find .git -name '*.lock' -o -name '.bashward*'"
 
 
-@pytest.fixture(autouse=True)
-def _no_sync_within_a_call(monkeypatch):
-    monkeypatch.setattr(protection, "_POLL_SECONDS", 3600)
-
-
-async def at_once(box, workspace, user, command):
+async def at_once(box, workspace, user, command, *, user_is_last=False):
     box.incidents.clear()
     await box.sandbox.before_call()
-    on_host(workspace, user)
+    on_host(workspace, "true" if user_is_last else user)
     settings = [f"{name}={value}" for name, value in box.sandbox.environment().items()]
     status, text = await box.sandbox.execute(
         ["env", *settings, "bash", "-ec", command], max_output=4096, timeout=60
     )
     assert status == 0, text
+    on_host(workspace, user if user_is_last else "true")
     await box.sandbox.after_call(False, "")
 
 
@@ -56,7 +56,7 @@ async def test_packing_on_one_side_does_not_overrule_the_other(workspace):
 @pytest.mark.parametrize(
     ("user", "command", "left"),
     [
-        ("save u", "git stash drop -q; save c", "u c 1"),
+        ("save u", "git stash drop -q; save c", "c u 1"),
         ("git stash drop -q", "save c", "c 1"),
     ],
 )
@@ -71,11 +71,132 @@ async def test_stashes_of_both(workspace, user, command, left):
         )
 
 
-async def test_a_sparse_checkout_outlasts_the_users_git_add(workspace):
-    on_host(workspace, f"mkdir in out; touch in/f out/f; {FIRST_COMMIT}; touch new")
+@pytest.mark.parametrize(
+    "user", ["git add mine", "git add mine; git commit -qm user", "git switch -qc other"]
+)
+async def test_a_worktree_that_both_change_stays_the_users_as_a_whole(workspace, user):
+    on_host(workspace, f"{FIRST_COMMIT}; touch mine theirs")
+    asked = "git status -sb; git log --format=%s"
     async with Box(workspace) as box:
-        await at_once(box, workspace, "git add new", "git sparse-checkout set in")
-    assert on_host(workspace, "git status -s") == "A  new\n"
+        await at_once(
+            box, workspace, f"{user}; ({asked}) >../seen", "git add theirs; git commit -qm c; git tag t"
+        )
+        assert on_host(workspace, asked) == await box.output(asked) == (workspace / "../seen").read_text()
+    assert on_host(workspace, "git log -1 --format=%s t; git log -1 --format=%s main") in (
+        "c\none\n",
+        "c\nuser\n",
+        "c\nc\n",
+    )
+
+
+async def test_an_index_that_one_side_only_refreshed_is_no_collision(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; touch b c")
+    refresh = "touch -d yesterday a; git status -s >/dev/null"
+    async with Box(workspace) as box:
+        await at_once(box, workspace, refresh, "git add b; git commit -qm two")
+        assert box.incidents == []
+        await at_once(box, workspace, "git add c", refresh.replace("yesterday", "'2 days ago'"))
+        assert box.incidents == []
+    assert on_host(workspace, "git log --format=%s; git status -s") == "two\none\nA  c\n"
+
+
+async def test_the_users_gc_cannot_take_what_a_commit_builds_on(workspace):
+    on_host(
+        workspace,
+        f"{FIRST_COMMIT}; git switch -qc old; echo x >x; git add x; git commit -qm x; git switch -q -",
+    )
+    prune = "git branch -qD old; git reflog expire --expire=now --all; git gc -q --prune=now"
+    async with Box(workspace) as box:
+        await at_once(box, workspace, prune, f"git switch -qc new old; {COMMIT} y", user_is_last=True)
+    assert on_host(workspace, f"{SOUND}; git log --format=%s new; git show new:x") == "y\nx\none\nx\n"
+
+
+async def test_what_a_command_drops_is_kept_as_long_as_checkpoints(workspace):
+    on_host(
+        workspace,
+        f"{FIRST_COMMIT}; git switch -qc old; {COMMIT} branch; git switch -q -; echo s >a; git stash -q",
+    )
+    on_host(workspace, "git update-ref refs/bashward/dropped/2020-01-01-x HEAD")
+    async with Box(workspace) as box:
+        await box.output(f"git branch -qD old; git stash clear; {COMMIT} first; {COMMIT} second --amend")
+    asked = (
+        "git reflog expire --expire=now --all; git gc -q --prune=now\ngit for-each-ref --format='%(subject)'"
+    )
+    assert sorted(line[:6] for line in on_host(workspace, asked).splitlines()) == [
+        "WIP on",
+        "branch",
+        "first",
+        "second",
+    ]
+
+
+@pytest.mark.parametrize(
+    "wreck",
+    [
+        "rm -rf .git",
+        "rm -rf .git; git init -q",
+        "find .git -type f -exec sed -i 's/[0-9]/x/g; s/\\t/ /' {} +",
+        "grep -rl tracked .git | xargs sed -i s/tracked/renamed_at_length/",
+        "find .git -type f -exec truncate -s0 {} +",
+        "rm -r .git/refs/heads .git/index .git/logs/refs/stash",
+        "rm .git/packed-refs",
+        "rm -r .git/objects/*",
+        "chmod -R 0 .git",
+        "truncate -s 5G .git/index",
+    ],
+)
+async def test_no_wrecking_script_reaches_the_users_repository(workspace, wreck):
+    on_host(
+        workspace,
+        f"touch tracked; {FIRST_COMMIT}; git tag packed; git gc -q; git branch l; echo s >a; git stash -q",
+    )
+    asked = f"git for-each-ref; git stash list; git status -sb; git reflog; {SOUND}"
+    before = on_host(workspace, asked)
+    async with Box(workspace) as box:
+        await box.call(wreck)
+        assert on_host(workspace, asked) == before
+        assert await box.output(asked) == before
+
+
+async def test_a_commit_is_kept_though_its_call_goes_on_to_wreck_the_rest(workspace):
+    on_host(workspace, FIRST_COMMIT)
+    async with Box(workspace) as box:
+        await box.output(f"{COMMIT} two; echo rubbish >.git/index")
+        (notice,) = [incident.notice for incident in box.incidents]
+    assert "its index is corrupt" in notice
+    assert (
+        on_host(workspace, f"git log --format=%s {notice.split()[-1]}; git log --format=%s")
+        == "two\none\none\n"
+    )
+
+
+async def test_a_lock_of_the_users_only_delays_a_change(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; touch .git/index.lock")
+    async with Box(workspace) as box:
+        await box.output("echo b >a; git commit -qam two")
+        assert "index.lock exists" in box.incidents[0].notice
+        assert on_host(workspace, "git log --format=%s; rm .git/index.lock") == "one\n"
+        await until(lambda: "two" in on_host(workspace, "git log --format=%s"))
+    assert on_host(workspace, f"git status -s; {SOUND}") == ""
+
+
+@pytest.mark.parametrize("step", ["keep", "move", "drop_stash"])
+def test_the_next_start_finishes_what_a_killed_host_left(workspace, step):
+    on_host(workspace, f"{FIRST_COMMIT}; echo old >a; git stash -q")
+    program = f"""
+import os
+from bashward import BashTool, Config
+from bashward.guards.git import refs
+refs.{step} = lambda *_, **__: os.kill(os.getpid(), 9)
+with BashTool(".", config=Config(policy={{"preset": "sandbox-only"}})) as bash:
+    bash.run("git stash drop; echo b >a; git commit -qam two; echo c >a; git stash push -m new")
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=workspace).returncode == -9
+    assert os.path.lexists(workspace / ".git/index.lock")
+    with BashTool(workspace, config=Config(policy={"preset": "sandbox-only"})):
+        pass
+    asked = f"{SOUND}; git status -s; git log --format=%s; git stash list --format=%s"
+    assert on_host(workspace, asked) == "two\none\nOn main: new\n"
 
 
 async def test_the_user_can_move_and_remove_worktrees_that_were_out_of_view(workspace, outside):
@@ -101,21 +222,21 @@ async def test_the_user_can_remove_a_folder_of_the_repository_during_a_call(work
     )
 
 
-async def test_a_full_disk_does_not_cost_a_renamed_branch(workspace, monkeypatch):
-    on_host(workspace, f"{FIRST_COMMIT}; git branch old")
-    write = Tree.write
+async def test_what_a_full_disk_holds_up_waits_for_the_next_start(workspace, monkeypatch):
+    on_host(workspace, FIRST_COMMIT)
 
-    def unless_on_host(tree, *arguments):
-        if tree.path == workspace / ".git":
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(tree, *arguments)
+    def refuse(*_, **__):
+        raise GitError("No space left on device")
 
-    monkeypatch.setattr(Tree, "write", unless_on_host)
-    commit = on_host(workspace, "git rev-parse old").strip()
-    with pytest.warns(BashwardWarning, match=f"No space left on device; refs/heads/new was at {commit}"):
-        async with Box(workspace) as box:
-            await box.output("git branch -m old new")
-    assert on_host(workspace, "git branch -l old") == "  old\n"
+    with monkeypatch.context() as full:
+        full.setattr(refs, "keep", refuse)
+        box = await Box(workspace).__aenter__()
+        await box.output(f"{COMMIT} two")
+        assert "No space left" in box.incidents[0].notice
+        with pytest.warns(BashwardWarning, match="for the next start"):
+            await box.sandbox.close()
+    assert len(guard.recover()) == 1
+    assert on_host(workspace, "git log --all --format=%s") == "two\none\n"
 
 
 async def test_a_branch_can_take_the_place_of_a_folder_and_back(workspace):
@@ -153,35 +274,13 @@ async def test_a_link_in_place_of_a_worktrees_record_stops_nothing(workspace):
     assert on_host(workspace, "git log -1 --format=%s") == "two\n"
 
 
-async def test_moving_a_submodules_records_fails_and_costs_no_commit(workspace, outside, either_box):
+async def test_moving_a_submodules_records_costs_no_commit(workspace, outside, either_box):
     on_host(outside, FIRST_COMMIT)
     on_host(workspace, f"{FIRST_COMMIT}; git -c protocol.file.allow=always submodule -q add {outside} lib/a")
     async with either_box(workspace) as box:
-        for folder in ("modules", "modules/lib", "modules/lib/a"):
-            assert "busy" in await box.failure(f"mv -T .git/{folder} .git/{folder}2")
-            assert box.guards_met == ["git"]
-        await box.output(f"{COMMIT} two; cd lib/a; {COMMIT} inner")
+        await box.output(f"{COMMIT} two; mv .git/modules .git/gone")
+        await box.output(f"cd lib/a; {COMMIT} inner")
     assert on_host(workspace, "git log -1 --format=%s; git -C lib/a log -1 --format=%s") == "two\ninner\n"
-
-
-@pytest.mark.filterwarnings("ignore:the sandbox's last changes")
-async def test_a_link_on_the_way_to_a_submodule_is_never_mounted(workspace, outside):
-    on_host(workspace, f"{FIRST_COMMIT}; git init -q --bare .git/modules/a")
-    async with Box(workspace) as box:
-        (copy,) = box.sandbox._protection.copies.iterdir()
-        on_host(copy, f"mv modules gone; ln -s {outside} modules")
-        with pytest.raises(SandboxError, match="was replaced by a link"):
-            await box.sandbox.start()
-
-
-async def test_a_file_of_holes_is_not_written_out(workspace):
-    on_host(workspace, FIRST_COMMIT)
-    async with Box(workspace) as box:
-        await box.output(f"truncate -s 300M .git/holes; {COMMIT} two")
-        assert "holes: it is mostly holes" in box.incidents[0].notice
-        assert not (workspace / ".git/holes").exists()
-        await box.output("rm .git/holes")
-    assert on_host(workspace, "git log -1 --format=%s") == "two\n"
 
 
 async def test_hidden_files_are_overlooked_beside_the_repositorys_own_excludes(workspace, either_box):

@@ -59,7 +59,7 @@ async def _examine(sandbox: Bubblewrap) -> Diagnosis:
     ]
     if sandbox.spec.config.sandbox.protect_git:
         guards.append(
-            Guard("git", "soft", "commands work in a copy of the git folder; nested ones have none")
+            Guard("git", "soft", "commands work in a private repository, and your git takes over their work")
         )
     else:
         guards.append(Guard("git", "none", "sandbox.protect_git is false"))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.guards.git.guard import GitGuard
 from bashward.guards.mounts.plan import ProtectedPath
 from bashward.guards.mounts.protection import Protection
 from bashward.host import procfs
@@ -14,6 +15,9 @@ from bashward.host.child import python_command, run_child
 from bashward.host.folder import SHARED
 from bashward.host.workers import file_worker
 from bashward.sandbox.protocol import SandboxSpec
+
+COPIES = SHARED / "copies"
+"""Where our helper finds the git guard's folder, to mount from it. Commands can only read it there."""
 
 # Read now, before any command runs, in case this package is installed in the workspace.
 _REMOUNT = Path(__file__).with_name("remount.py").read_text()
@@ -24,11 +28,13 @@ _MOST_AT_START = 64
 
 class NamespaceProtection(Protection):
     most_hidden = 20_000
-    mounts_later = True
     mask_text = b"# hidden by the sandbox\n"
 
-    def __init__(self, spec: SandboxSpec, shared: Path, end_sandbox: Callable[[str], None]) -> None:
-        super().__init__(spec, shared)
+    def __init__(
+        self, spec: SandboxSpec, shared: Path, git: GitGuard, end_sandbox: Callable[[str], None]
+    ) -> None:
+        super().__init__(spec, shared, git)
+        self._git_guard = git
         self._end_sandbox = end_sandbox
         self._standing: dict[Path, ProtectedPath] = {}
         self._sandbox: list[str] = []
@@ -71,8 +77,9 @@ class NamespaceProtection(Protection):
         fields: list[str | Path] = []
         for each in needed:
             source = self.masks.get(each) if each.kind == "hidden" else each.source
-            if source and source != each.path:
-                source = SHARED / source.relative_to(self._shared)
+            for ours, seen_at in (self._shared, SHARED), (self._git_guard.folder, COPIES):
+                if source and source.is_relative_to(ours):
+                    source = seen_at / source.relative_to(ours)
             fields += each.kind, each.path, source or ""
         return b"".join(os.fsencode(field) + b"\0" for field in fields)
 
@@ -85,13 +92,15 @@ class NamespaceProtection(Protection):
             for line in table.split(b"\n")[:-1]
         }
         fallen = []
+        replaced = {each.path for each in self.paths if each.source and bytes(each.path) not in points}
         covered: tuple[str, ...] = ()
         for each in self.paths:
             old = self._standing.get(each.path) if bytes(each.path) in points else None
-            if old == each and not str(each.path).startswith(covered):
+            # What is borrowed from a folder must be mounted again along with the copy that covers it.
+            if old == each and not str(each.path).startswith(covered) and each.source not in replaced:
                 continue
             if old and old != each and old.kind == "mirrored":  # the host's own is out of reach under it
                 raise SandboxError(f"{each.path} was replaced")
             fallen.append(each)
-            covered += (f"{each.path}/",) if each.kind == "mirrored" else ()
+            covered += (f"{each.path}/",) if each.source else ()
         return fallen

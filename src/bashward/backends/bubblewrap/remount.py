@@ -50,14 +50,16 @@ def main() -> None:
         os.close(source)
         return tree
 
-    # What to set, and what to clear. A mirror is found in a folder that commands can only read.
+    # What to set, and what to clear. A copy is found in a folder that commands can only read.
     attributes = {b"read-only": (1, 0), b"mirrored": (0, 1)}
     mounts_wanted = list(zip(fields[0::3], fields[1::3], fields[2::3], strict=False))
     try:
-        # The shared parts of a mirrored folder are about to be covered by the mirror.
-        early = {path: clone(path) for _, path, source in mounts_wanted if source == path}
+        # A folder that is borrowed may be about to be covered by its copy.
+        early = {
+            path: clone(source) for kind, path, source in mounts_wanted if source and kind == b"read-only"
+        }
         for kind, path, source in mounts_wanted:
-            tree = early.pop(path) if source == path else clone(source or path)
+            tree = early.pop(path) if path in early else clone(source or path)
             if kind in attributes:
                 change = bytes((ctypes.c_uint64 * 4)(*attributes[kind], 0, 0))
                 syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, change, len(change))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bashward.backends.bubblewrap import root, trouble
 from bashward.backends.bubblewrap.namespace import Namespace
-from bashward.backends.bubblewrap.protection import NamespaceProtection
+from bashward.backends.bubblewrap.protection import COPIES, NamespaceProtection
 from bashward.backends.bubblewrap.view import (
     Bind,
     View,
@@ -28,8 +28,9 @@ from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
 from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
-from bashward.guards.git import settings as git
-from bashward.guards.git.sharing import own_repository
+from bashward.guards.git.finding import own_repository
+from bashward.guards.git.guard import GitGuard
+from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
 from bashward.guards.mounts.plan import check_workspace, find_shares, inside
@@ -62,6 +63,7 @@ class Bubblewrap(LocalSandbox):
         self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
         self.program = ""
         self._protection: NamespaceProtection | None = None
+        self._git: GitGuard | None = None
         self._kept_home: KeptHome | None = None
         self._view: View | None = None
         self._user = ""
@@ -93,6 +95,7 @@ class Bubblewrap(LocalSandbox):
 
     def environment(self) -> Mapping[str, str]:
         assert self._view is not None
+        assert self._git is not None
         variables = toolchain_variables(os.environ)
         # These are written to, and their defaults lie in the private home.
         for name in ("CARGO_HOME", "GOPATH"):
@@ -103,7 +106,7 @@ class Bubblewrap(LocalSandbox):
             variables |= install_variables(str(self._view.home), variables["PATH"])
         return {
             **variables,
-            **git.ENVIRONMENT,
+            **self._git.environment(),
             **self.egress.environment(folder=str(SHARED)),
             "HOME": str(self._view.home),
             "USER": self._user,
@@ -128,12 +131,10 @@ class Bubblewrap(LocalSandbox):
 
     async def before_call(self) -> None:
         if self._protection and self.alive:
-            await self._protection.before_call()
             await super().before_call()
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._protection and self._view:
-            await self._protection.after_call()
             await super().after_call(failed, tail)
 
     def _guards(self, tail: str) -> Guards:
@@ -150,17 +151,26 @@ class Bubblewrap(LocalSandbox):
 
     async def _launch(self) -> None:
         self._cause = ""
-        self._protection = protection = self._protection or NamespaceProtection(
-            self.spec, self._shared, self._end
-        )
-        view, binds, bash = await file_worker.run(self._lay_out)
+        if not (self._git and self._protection):
+            self._git = GitGuard(self.spec, self._shared, mounts="any time", has_jobs=self.limiter.has_jobs)
+            self._protection = NamespaceProtection(self.spec, self._shared, self._git, self._end)
+            self.monitors = [self._git, self._protection, *self.monitors]
+        git, protection = self._git, self._protection
+        view, bash = await file_worker.run(self._lay_out)
         self._view = view
-        await _together(self._start_bubblewrap(binds, bash), protection.set_up_git())
+        await git.prepare(view.shares, self._owner, _GUEST[:2] if self._owner else None)
+        await file_worker.run(lambda: protection.prepare(view.shares, view.credentials))
+        await git.start()
+        binds = await file_worker.run(lambda: self._binds(view, git, protection))
+        await _together(self._start_bubblewrap(binds, bash), git.configure())
+        is_old = await file_worker.run(is_git_old)
+        if is_old and view.private_home:
+            git.settings.include_in(view.private_home, self._owner)
         assert self._launcher is not None
         self._proc_device = os.stat(f"/proc/{self._init}/root/proc").st_dev
         mounts = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
         folders = [bind.source for bind in view.binds if bind.origin == "ours" and bind.writable]
-        folders.append(protection.copies)
+        folders.append(git.folder)
         await _together(
             self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
             self._open_proxy(),
@@ -173,9 +183,8 @@ class Bubblewrap(LocalSandbox):
         await self.egress.publish(self._shared, SHARED)
         await self.egress.attach(Namespace(self._init))
 
-    def _lay_out(self) -> tuple[View, list[Bind], str]:
-        assert self._protection is not None
-        spec, protection = self.spec, self._protection
+    def _lay_out(self) -> tuple[View, str]:
+        spec = self.spec
         shares = find_shares(spec, own_repository(spec))
         if (program := find_program("bwrap", shares.writable)) is None:
             raise trouble.not_installed()
@@ -192,11 +201,17 @@ class Bubblewrap(LocalSandbox):
         view = build_view(
             shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept, devices
         )
-        protection.prepare(view.shares, self._owner, view.credentials, _GUEST[:2] if self._owner else None)
-        return view, with_protection(view.binds, protection.for_bubblewrap(), protection.masks.get), bash
+        return view, bash
+
+    def _binds(self, view: View, git: GitGuard, protection: NamespaceProtection) -> list[Bind]:
+        if git.is_stale:  # a repository could not be given a private one
+            protection.prepare(view.shares, view.credentials)
+        (self._shared / COPIES.name).mkdir(exist_ok=True)
+        binds = [*view.binds, Bind(git.folder, COPIES, False, "ours")]
+        return with_protection(binds, protection.for_bubblewrap(), protection.masks.get)
 
     async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:
-        assert self._protection is not None
+        assert self._git is not None
         while True:
             with linux.memory_file("info") as info:
                 try:
@@ -207,7 +222,7 @@ class Bubblewrap(LocalSandbox):
                     if 0 in (status.st_uid, status.st_gid) or self._owner == (status.st_uid, status.st_gid):
                         raise
                     self._owner = status.st_uid, status.st_gid
-                    self._protection.hand_over(self._owner)
+                    self._git.hand_over(self._owner)
                 except PermissionError as error:
                     raise trouble.explain(str(error), self.program) from error
                 else:
@@ -261,10 +276,15 @@ class Bubblewrap(LocalSandbox):
     async def _after_stop(self) -> None:
         if self._protection:
             await self._protection.stop_watching()
+        if self._git:
+            await self._git.stop()
         await self.egress.close()
         await self.limiter.close()
 
     async def _before_removal(self) -> None:
+        if git := self._git:
+            self._git, self.monitors = None, self.monitors[2:]
+            await git.close()
         if protection := self._protection:
             self._protection = None
             await cleaner.run(protection.close)

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bashward.guards.git.mirror.tree import Owner, Stamp, Tree
+from bashward.guards.git.folder import Folder, Owner
 
 HOSTS_LOCAL = Path("/run/host-local")
 """Where commands find what the host has in ~/.local. Their own ~/.local links to it."""
@@ -24,21 +24,22 @@ def is_installed_to(path: Path, home: Path) -> bool:
 
 def link_into(private_home: Path, folders: Iterable[Path], owner: Owner | None) -> None:
     """Fill the private ~/.local from the host's `folders`. What commands have put there is left alone."""
-    with contextlib.closing(Tree(private_home, owner)) as tree:
+    with contextlib.closing(Folder(private_home, owner)) as tree:
         waiting = [(folder, folder.name) for folder in folders]
         while waiting:
             path, name = waiting.pop()
             with contextlib.suppress(OSError):
+                is_taken = os.path.lexists(private_home / ".local" / name)
                 if path.is_symlink():  # it may lead out of ~/.local by a relative way
-                    tree.link(f".local/{name}", os.fsencode(os.readlink(path)), None)
+                    if not is_taken:
+                        tree.symlink(f".local/{name}", os.readlink(path))
                 elif _SITE_PACKAGES.fullmatch(name):
                     line = f"import site; site.addsitedir({str(HOSTS_LOCAL / name)!r})\n"
-                    like = Stamp.of(path.stat())._replace(mode=0o644)
-                    tree.write(f".local/{name}/host.pth", line.encode(), like, None)
+                    tree.write(f".local/{name}/host.pth", line.encode())
                 elif _ADDED_TO.fullmatch(name):
                     waiting += [(entry, f"{name}/{entry.name}") for entry in path.iterdir()]
-                else:
-                    tree.link(f".local/{name}", bytes(HOSTS_LOCAL / name), None)
+                elif not is_taken:
+                    tree.symlink(f".local/{name}", str(HOSTS_LOCAL / name))
 
 
 def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
@@ -62,5 +63,5 @@ def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
             copied[script] = shutil.copy(source, target)
 
     shutil.copytree(shims, copy, symlinks=True, copy_function=copy_or_link, dirs_exist_ok=True)
-    with contextlib.closing(Tree(copy)) as tree:
+    with contextlib.closing(Folder(copy)) as tree:
         tree.give_to(owner)

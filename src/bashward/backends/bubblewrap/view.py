@@ -13,8 +13,7 @@ from bashward.backends.local.toolchain_folders import find_toolchains
 from bashward.backends.local.toolchains import SYSTEM_FOLDERS
 from bashward.guards.devices import Device
 from bashward.guards.explain import find_unshared
-from bashward.guards.git.sharing import leading_folder
-from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, trace
+from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, leading_folder, trace
 from bashward.host.folder import SHARED, publish
 
 _SPARE_HOME = Path("/run/home")
@@ -204,12 +203,15 @@ def with_protection(
     """`binds`, and a bind for each protected path. None of them may be a link."""
     result = list(binds)
     for protected in paths:
-        if protected.kind in ("hidden", "mirrored"):
-            result = [bind for bind in result if not inside(bind.target, [protected.path])]
-            source = protected.source if protected.kind == "mirrored" else None
-            result.append(Bind(source or mask(protected), protected.path, bool(source), "ours"))
+        path, kind = protected.path, protected.kind
+        if kind == "hidden":
+            result = [bind for bind in result if not inside(bind.target, [path])]
+            result.append(Bind(mask(protected), path, False, "ours"))
+        elif kind == "mirrored":
+            result = [bind for bind in result if bind.target != path]
+            result.append(Bind(protected.source or path, path, True, "ours"))
         else:
-            result.append(Bind(protected.path, protected.path, protected.kind == "pinned", "user"))
+            result.append(Bind(protected.source or path, path, kind == "pinned", "user"))
     return result
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from bashward.backends.container.request import Mount
 from bashward.errors import SandboxError
 from bashward.guards.mounts.plan import ProtectedPath, inside
-from bashward.guards.mounts.protection import Protection
+from bashward.guards.mounts.protection import GitMounts, Protection
 from bashward.guards.mounts.secrets import Moment, version
 from bashward.host.child import make_room_for_descriptors
 from bashward.sandbox.protocol import Incident, SandboxSpec
@@ -17,10 +17,9 @@ from bashward.sandbox.protocol import Incident, SandboxSpec
 
 class ContainerProtection(Protection):
     most_hidden = 500
-    mounts_later = False
 
-    def __init__(self, spec: SandboxSpec, shared: Path) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: SandboxSpec, shared: Path, git: GitMounts) -> None:
+        super().__init__(spec, shared, git)
         self.breach = ""
         """Why the container must be replaced before the next command."""
         self._standing: dict[ProtectedPath, int | None] = {}
@@ -47,7 +46,7 @@ class ContainerProtection(Protection):
         mounts = {path: Mount(str(path), str(path), True) for path in self.shares.writable}
         mounts |= {path: Mount(str(path), str(path), False) for path in self.shares.readable}
         for each in self._standing:
-            if each.kind in ("hidden", "mirrored") and each.shape == "folder":
+            if each.kind == "hidden" and each.shape == "folder":
                 mounts = {path: mount for path, mount in mounts.items() if not inside(path, [each.path])}
             if each.kind != "pinned" or each.path not in mounts:
                 source = self.masks.get(each) if each.kind == "hidden" else each.source or each.path
@@ -63,11 +62,6 @@ class ContainerProtection(Protection):
                     if path.is_relative_to(real):
                         yield Mount(mount.source, str(spelled / path.relative_to(real)), mount.writable)
 
-    @property
-    def hosts_git_changes(self) -> int:
-        """A number that changes whenever the host has used git."""
-        return self._mirrors.brought_in
-
     def close(self) -> None:
         try:
             self._restore_links()
@@ -75,8 +69,8 @@ class ContainerProtection(Protection):
             self._held.close()
             super().close()
 
-    def _is_due(self, host: bool, copy: bool) -> bool:
-        return super()._is_due(host, copy) or bool(self._changed_links())
+    def _is_due(self) -> bool:
+        return super()._is_due() or bool(self._changed_links())
 
     def _refresh(self, moment: Moment) -> None:
         self._restore_links()

@@ -86,7 +86,9 @@ def _guards(sandbox: Landlock, held: set[str]) -> Iterator[Guard]:
     yield Guard("/dev/shm", "none", "shared with the host, though it cannot be listed")
     yield Guard("hidden files", "none", "commands can read all of the workspace, .env too")
     if settings.protect_git:
-        yield Guard("git", "none", "hooks and config can be written, but are restored after each call")
+        yield Guard(
+            "git", "none", "hooks and unsafe settings can be written, but are set aside after each call"
+        )
     else:
         yield Guard("git", "none", "sandbox.protect_git is false")
     how = "any path's size and times can be seen; a read-only file's mode can be changed once it is open"

@@ -11,16 +11,16 @@ from pathlib import Path
 
 from bashward.backends.landlock import root, ruleset, supervisor
 from bashward.backends.landlock.loopback import Loopback
-from bashward.backends.landlock.restoring import GitRestorer
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
 from bashward.backends.local.sandbox import TreeSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
-from bashward.errors import BashwardWarning, SandboxError, StartError
+from bashward.errors import BashwardWarning, StartError
 from bashward.files.repository import find_repository
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
-from bashward.guards.git import settings as git
+from bashward.guards.git.guard import GitGuard
+from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
 from bashward.guards.mounts.plan import check_workspace, find_hidden, find_shares, inside
@@ -52,9 +52,7 @@ class Landlock(TreeSandbox):
         self._view: View | None = None
         self._kept_home: KeptHome | None = None
         self._access: root.Access | None = None
-        self._restorer: GitRestorer | None = None
-        self._exposed = False
-        """Whether a command may have run since git's files were last checked."""
+        self._git: GitGuard | None = None
         self._loopback: Loopback | None = None
         self._has_java = "JAVA_HOME" in os.environ or shutil.which("java") is not None
 
@@ -90,11 +88,12 @@ class Landlock(TreeSandbox):
             if paths:
                 lines.append(f"{label}: {', '.join(paths)}.")
         if settings.protect_git:
-            lines.append("Changes to the repository's git hooks and config are undone after each call.")
+            lines.append("New git hooks, and git settings that start programs, are undone after each call.")
         return [*lines, *self.limiter.describe(), *self.egress.describe()]
 
     def environment(self) -> Mapping[str, str]:
         assert self._view is not None
+        assert self._git is not None
         variables = toolchain_variables(os.environ)
         # These are written to, and their defaults lie in the private home.
         for name in ("CARGO_HOME", "GOPATH"):
@@ -107,7 +106,7 @@ class Landlock(TreeSandbox):
             add_java_properties(variables, {"java.io.tmpdir": temporary, "user.home": str(self._home)})
         return {
             **variables,
-            **git.environment(self._shared),
+            **self._git.environment(),
             **install_variables(str(self._home), os.environ.get("PATH") or SYSTEM_PATH),
             "HOME": str(self._home),
             "USER": self._user,
@@ -122,8 +121,6 @@ class Landlock(TreeSandbox):
 
     async def before_call(self) -> None:
         if self.alive:
-            await self._check_git()
-            self._exposed = True
             if self._access and self._access.lends_quickly:
                 await file_worker.run(self._access.lend)
             await super().before_call()
@@ -131,9 +128,6 @@ class Landlock(TreeSandbox):
     async def after_call(self, failed: bool, tail: str) -> None:
         if self._view is None:
             return
-        jobs_remain = self.alive and self.limiter.has_jobs()
-        await self._check_git()
-        self._exposed = jobs_remain
         await super().after_call(failed, tail)
         for port in self._loopback.refused_ports()[:_MOST_NAMED] if self._loopback else ():
             notice = f"network: the server on port {port} is the host's, not the sandbox's (network.allow)"
@@ -159,15 +153,21 @@ class Landlock(TreeSandbox):
 
     async def _launch(self) -> None:
         self.version = ruleset.usable_version()
-        await self._check_git()
         await self.egress.publish(self._shared, self._shared)
         view, bash = await file_worker.run(self._lay_out)
         self._view = view
-        repository = find_repository(self.spec.workspace) if self.spec.config.sandbox.protect_git else None
-        settings = git.GitSettings(self._shared, self.spec.workspace, seen_at=self._shared)
+        if not (git := self._git):
+            git = self._git = GitGuard(
+                self.spec, self._shared, mounts="never", has_jobs=self.limiter.has_jobs
+            )
+            self.monitors = [git, *self.monitors]
+        await git.prepare(view.shares)
+        await git.start()
         hidden = await file_worker.run(lambda: find_hidden(self.spec))
-        settings.overlook(hidden)  # they cannot be hidden, but `git add -A` should not publish them
-        await settings.carry_over(view.shares.writable, repository)
+        git.settings.overlook(hidden)  # they cannot be hidden, but `git add -A` should not publish them
+        await git.configure()
+        if await file_worker.run(is_git_old):
+            git.settings.include_in(self._home, self._owner)
         loopback = self._loopback = Loopback()
         with loopback.far_end as line:
             complaint = await self._connect(lambda link: self._run(view, bash, link, line.fileno()))
@@ -202,9 +202,6 @@ class Landlock(TreeSandbox):
             needed = [] if self._on_trial else [*shares.readable, *view.toolchains]
             lent = [path for path in view.writable if path in shares.writable]
             self._access.open(lent, [*needed, self._shared, self._tmp, self._home])
-        if self.spec.config.sandbox.protect_git and not self._restorer:
-            self._restorer = GitRestorer(self.spec, shares)
-            self._restorer.accept()
         return view, bash
 
     def _furnish(self, view: View, bash: str) -> None:
@@ -255,21 +252,6 @@ class Landlock(TreeSandbox):
             )
             warnings.warn(message, BashwardWarning, stacklevel=1)
 
-    async def _check_git(self, *, warn: bool = False) -> None:
-        if not (restorer := self._restorer) or not restorer.changed():
-            return
-        try:
-            if not (self._exposed or restorer.is_unfinished):  # nothing ran, so it was the host's doing
-                await file_worker.run(restorer.accept)
-                return
-            incidents = await file_worker.run(restorer.restore)
-        except (OSError, SandboxError) as error:
-            incidents = [Incident("wall", f"git's files cannot be checked: {error}", {"wall": "git"})]
-        for incident in incidents:
-            self.spec.report(incident)
-            if warn:
-                warnings.warn(incident.notice or "", BashwardWarning, stacklevel=1)
-
     def _hasten_exit(self, child: int) -> None:
         # A command can stop the launcher from reading its input.
         with contextlib.suppress(ProcessLookupError):
@@ -281,11 +263,13 @@ class Landlock(TreeSandbox):
             self._loopback = None
             await loopback.close()
         await self.limiter.close()
-        await self._check_git(warn=True)  # there may be no further result to say it in
-        self._exposed = False
+        if self._git:
+            await self._git.stop()
 
     async def _before_removal(self) -> None:
-        self._restorer = None
+        if git := self._git:
+            self._git, self.monitors = None, self.monitors[1:]
+            await git.close()
         if home := self._kept_home:
             self._kept_home = None
             home.release()

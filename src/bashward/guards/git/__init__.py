@@ -1,1 +1,1 @@
-"""Keeping the user's git repositories safe from commands."""
+"""Commands never write the user's git folder; the user's own git does. Start at `guard.py`."""

@@ -1,48 +1,63 @@
 """The settings that git finds in the sandbox: the user's own, and that protected paths are not changes."""
 
+import contextlib
+import functools
+import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bashward.files.repository import Repository, as_pattern, git_folder_of, read_small_file
-from bashward.guards.git.git_config import quoted
+from bashward.files.repository import as_pattern, git_folder_of, read_file, read_small_file
+from bashward.guards.git.folder import Folder, Owner
+from bashward.guards.git.harmless import Settings, split_key
 from bashward.guards.mounts.plan import inside
-from bashward.host.child import find_program, run_child
 from bashward.host.folder import SHARED, publish
+from bashward.host.git import Git, GitError, Setting, find_git, parse_settings
+
+BORROWED = SHARED / "git"
+"""Below this, at its own path, commands can read a git folder of the user's."""
 
 # Sections that say how git should behave. The others hold credentials, or say how to sign or to connect.
 _CARRIED = re.compile(
-    r"user\.(name|email|useconfigonly)|init\.defaultbranch|(author|committer|core|alias|filter|lfs|add|advice"
+    r"user\.(name|email|useconfigonly)|init\.default\w+|(author|committer|core|alias|filter|lfs|add|advice"
     r"|am|apply|blame|branch|checkout|clean|clone|column|commit|diff|feature|fetch|format|gc|grep|i18n|index"
     r"|log|merge|notes|pack|pretty|pull|push|rebase|rerere|revert|stash|status|submodule|tag|trailer"
     r"|versionsort|worktree)\..*|remote\.pushdefault|url\.https://[^@]*\.(push)?insteadof"
 )
 # These need a terminal, a key, or a file or program that is the host's alone.
 _LEFT_OUT = re.compile(
-    r"core\.(askpass|editor|pager|fsmonitor|hookspath|sshcommand|gitproxy|worktree|bare)|commit\.template"
-    r"|.*\.(gpgsign|forcesignannotated|showsignature|verifysignatures|orderfile|signaturefile)"
-    r"|diff\.external|blame\.ignorerevsfile|lfs\.(storage|customtransfer\..*|.*(url|access|agent))"
+    r"core\.(askpass|editor|pager|hookspath|sshcommand|gitproxy|worktree|bare|excludesfile|attributesfile)"
+    r"|commit\.template|.*\.(showsignature|verifysignatures|orderfile|signaturefile)"
+    r"|diff\.external|blame\.ignorerevsfile|lfs\.(customtransfer\..*|.*(url|access|agent))"
+)
+# Not even a repository's own config brings these in. The sandbox has no keys, cannot set the setgid bit, and
+# leaves the upkeep to the user's git. An index without a checksum could be damaged unnoticed.
+_NEVER = re.compile(
+    r".*\.(gpgsign|forcesignannotated)|core\.(sharedrepository|fsmonitor)|lfs\.storage|maintenance\.auto"
+    r"|index\.skiphash"
 )
 _CREDENTIAL = re.compile(
     r"://[^/\s]*@|token|passw|secret|api[-_]?key|authorization|bearer|\b(gh[a-z]_|github_pat_|glpat-)", re.I
 )
+_INCLUDE = re.compile(r"include(if\..*)?\.path")
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 _LOCATING = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
+_MAX_BYTES = 1 << 24
+_MAX_INCLUDE_DEPTH = 10
 # Asked what a protected file holds, git is told what it has in its index.
 _MASK_FILTER = '[filter "masked"]\nclean = "git cat-file blob :%f"\nsmudge = cat\nrequired = true\n'
 # What is shared often seems to be another user's, and no command has more rights than the next to lose.
 _TRUST_ANY_OWNER = "[safe]\ndirectory = *\n"
 # A worktree that is out of view looks like one that was deleted.
 _KEEP_WORKTREES = "[gc]\nworktreePruneExpire = never\n"
-# Without these, `git switch` to a remote branch fails on writing the config, and `git gc` on locking the
-# log of another worktree.
-_WHEN_READ_ONLY = (
-    "[branch]\nautoSetupMerge = false\n[gc]\nreflogExpire = never\nreflogExpireUnreachable = never\n"
-)
-_WHEN_PARTIAL = "[core]\nsparseCheckout = true\nsparseCheckoutCone = false\n"
-_last_read: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-"""The user's settings, by the text of the files that they came from."""
+_CASES = {
+    # The user's git looks after the objects, and would only have to take them from a running gc.
+    "private": "[maintenance]\nauto = false\n[gc]\nauto = 0\n[index]\nskipHash = false\n",
+    "partial": "[core]\nsparseCheckout = true\nsparseCheckoutCone = false\n",
+    # Or `git gc` fails on locking the log of a worktree whose record is read-only.
+    "guarded": "[gc]\nreflogExpire = never\nreflogExpireUnreachable = never\n",
+}
 
 
 def environment(seen_at: Path) -> dict[str, str]:
@@ -56,6 +71,8 @@ ENVIRONMENT = environment(SHARED)
 
 
 class GitSettings:
+    """Every method blocks."""
+
     def __init__(self, shared: Path, workspace: Path, seen_at: Path = SHARED) -> None:
         """`shared` is the host's folder that commands see at `seen_at`."""
         self._shared = shared
@@ -65,41 +82,71 @@ class GitSettings:
         self.needs_lfs = False
         self.owners_change = False
         """The host changes the owner of files, and so their time of change, while their content stays."""
+        self.visible: Sequence[Path] = ()
+        """The host's paths that commands can read."""
         self._overlooked: list[Path] = []
         self._published: dict[str, str] = {}
 
-    async def carry_over(
-        self, writable: Sequence[Path], protected: Repository | None = None, *, partial: Sequence[Path] = ()
-    ) -> None:
-        """Copy the user's global settings, without their credentials.
-
-        `protected` is a repository whose config cannot be changed. `partial` are the git folders of
-        checkouts of which commands see only a part.
-        """
-        home = Path(os.path.expanduser("~"))
-        usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "git"
-        files = (os.environ.get("GIT_CONFIG_GLOBAL", ""), f"{home}/.gitconfig", f"{usual}/config")
-        settings = await self._ask_git(files, writable)
-        self.needs_lfs = any(key.startswith("filter.lfs.") for key, _ in settings)
-        text = "[include]\npath = /etc/gitconfig\n"
-        for key, value in settings:
-            section, _, rest = key.partition(".")
-            subsection, dot, name = rest.rpartition(".")
-            text += f"[{section}{f' {quoted(subsection)}' if dot else ''}]\n{name} = {quoted(value)}\n"
+    def carry_over(self, writable: Sequence[Path]) -> None:
+        """Copy the user's global settings, without their credentials."""
+        find_git(writable)
+        text = "[include]\npath = /etc/gitconfig\n" + "".join(map(self._carried, _global_files()))
+        # The repository's own values are in reach already, and a command may have chosen them.
+        named = users_settings(git_folder_of(self._workspace), scopes=("global",))
         for key, kind in _FILES.items():
-            file = Path(os.path.expanduser(dict(settings).get(key, str(usual / kind))))
+            file = Path(os.path.expanduser(named.get(key, str(_usual_folder() / kind))))
             if file.is_absolute() and not inside(file, writable):
                 self._users[kind] = read_small_file(file) + "\n"
-        text += self._lists("", dict.fromkeys(_FILES.values(), "")) + "[include]\npath = gitconfig-masks\n"
+        text += self._lists("", dict.fromkeys(_FILES.values(), ""))
+        text += "[include]\npath = gitconfig-masks\npath = gitconfig-cases\n"
         text += "[core]\ntrustCtime = false\n" if self.owners_change else ""
-        if protected:
-            self._publish("gitconfig-protected", _WHEN_READ_ONLY)
-            text += _include("gitconfig-protected", protected.common, "", "/")
-        for folder in partial:
-            self._publish("gitconfig-partial", _WHEN_PARTIAL)
-            text += _include("gitconfig-partial", folder, "")
         self._publish("gitconfig", text + _MASK_FILTER + _TRUST_ANY_OWNER + _KEEP_WORKTREES)
         self.overlook(self._overlooked)
+
+    def include_in(self, home: Path, owner: Owner | None = None) -> None:
+        """Before 2.32, git does not know GIT_CONFIG_SYSTEM, and finds our settings only from the home."""
+        with contextlib.suppress(OSError), contextlib.closing(Folder(home, owner)) as folder:
+            text = config_text([("include.path", [str(self._seen_at / "gitconfig")])])
+            folder.write(".config/git/sandbox", os.fsencode(text))
+            if folder.read(".config/git/config") is None:  # `git config --global` may write to it
+                folder.write(".config/git/config", b"[include]\npath = sandbox\n")
+
+    def set_cases(self, **folders: Sequence[Path]) -> None:
+        """For each of the kinds in `_CASES`, the git folders that are of it."""
+        text = ""
+        for case, found in folders.items():
+            for folder in found:
+                self._publish(f"gitconfig-{case}", _CASES[case])
+                text += _include(f"gitconfig-{case}", folder, "", *(() if case == "partial" else ("/",)))
+        self._publish("gitconfig-cases", text)
+
+    def for_repository(self, file: Path, private: Settings, *, hidden: bool) -> bytes:
+        """A config file of the user's as a private repository has it, with the settings that commands made.
+
+        If it is `hidden`, that is only what git cannot work without. Raises GitError.
+        """
+        rows: list[tuple[str, list[str]]] = []
+        for key, value in parse_settings(read_file(file, _MAX_BYTES)):
+            if (
+                key in private
+                or _NEVER.fullmatch(key)
+                or (hidden and not re.match(r"core\.|extensions\.", key))
+            ):
+                continue
+            if _INCLUDE.fullmatch(key) and not inside(
+                target := _included(file, value), [*self.visible, file.parent]
+            ):
+                value = self._publish_carried(target)
+            rows.append((key, [value]))
+        return os.fsencode(config_text([*rows, *private.items()]))
+
+    def lfs_reference(self, storage: Path) -> list[Path]:
+        """An empty folder of objects beside which commands find `storage`, which is borrowed."""
+        name = f"lfs-{hashlib.sha256(bytes(storage)).hexdigest()[:16]}"
+        if not (folder := self._shared / name).exists():
+            make_folders(self._shared, Path(name, "objects"))
+            (folder / "lfs").symlink_to(borrowed(storage))
+        return [self._seen_at / name / "objects"]
 
     def overlook(self, paths: list[Path]) -> None:
         """Keep git from staging a path that commands cannot change, whether or not it is tracked."""
@@ -124,13 +171,29 @@ class GitSettings:
             text += _include(f"gitconfig-{number}", git_folder_of(top) or top / ".git", "")
         self._publish("gitconfig-masks", text)
 
+    def _carried(self, file: Path, depth: int = 0) -> str:
+        """What commands may have of a file. Git in the sandbox judges the condition of each include."""
+        rows = []
+        for key, value in _settings_in(file):
+            if _INCLUDE.fullmatch(key) and depth < _MAX_INCLUDE_DEPTH and not _CREDENTIAL.search(key):
+                rows.append(
+                    (_anchored(key, file), [self._publish_carried(_included(file, value), depth + 1)])
+                )
+            elif _is_carried(key, value):
+                self.needs_lfs |= key.startswith("filter.lfs.")
+                rows.append((key, [value]))
+        return config_text(rows)
+
+    def _publish_carried(self, file: Path, depth: int = 0) -> str:
+        name = f"gitconfig-{hashlib.sha256(bytes(file)).hexdigest()[:16]}"
+        self._publish(name, self._carried(file, depth))
+        return str(self._seen_at / name)
+
     def _lists(self, suffix: str, lines: dict[str, str]) -> str:
         """Publish the user's ignores and attributes with more lines, and return the settings for them."""
-        text = "[core]\n"
-        for key, kind in _FILES.items():
+        for kind in _FILES.values():
             self._publish(f"git{kind}{suffix}", self._users[kind] + lines[kind])
-            text += f"{key.removeprefix('core.')} = {quoted(f'{self._seen_at}/git{kind}{suffix}')}\n"
-        return text
+        return config_text((key, [f"{self._seen_at}/git{kind}{suffix}"]) for key, kind in _FILES.items())
 
     def _publish(self, name: str, text: str) -> None:
         if self._published.get(name) != text:
@@ -139,34 +202,104 @@ class GitSettings:
             part.replace(self._shared / name)
             self._published[name] = text
 
-    async def _ask_git(self, files: Sequence[str], writable: Sequence[Path]) -> list[tuple[str, str]]:
-        texts = tuple(read_small_file(Path(file)) for file in files)
-        if (known := _last_read.get(texts)) is not None:
-            return known
-        if not any(texts) or not (git := find_program("git", writable)):
-            return []
-        argv = [git, "-C", str(self._workspace), "config", "-z", "--show-scope", "--get-regexp", "."]
-        where = {name: os.environ[name] for name in _LOCATING if name in os.environ}
-        status, output = await run_child(argv, where | {"GIT_CONFIG_NOSYSTEM": "1"}, patience=2)
-        fields = os.fsdecode(output).split("\0")[:-1]
-        # The repository's own values are in reach already, and a command may have chosen them.
-        pairs = zip(fields[::2], fields[1::2], strict=False)
-        found = [entry.partition("\n") for scope, entry in pairs if scope == "global"]
-        carried = [(key, value if has_value else "true") for key, has_value, value in found]
-        carried = [(key, value) for key, value in carried if _is_carried(key, value)]
-        # An include brings in other files, and may depend on the workspace.
-        if status in (0, 1) and not any("include" in text.lower() for text in texts):
-            _last_read.clear()
-            _last_read[texts] = carried
-        return carried
+
+def users_settings(
+    folder: Path | None, scopes: Sequence[str] = ("global", "local", "worktree")
+) -> dict[str, str]:
+    """The last value of each key that the user's own git finds in a git folder. Blocks."""
+    files = [*_global_files(), *([folder / "config"] if folder and "local" in scopes else [])]
+    found = dict(setting for file in files for setting in _settings_in(file))
+    is_plain = "local" not in scopes or not folder or not (folder / "commondir").exists()
+    if is_plain and not any(map(_INCLUDE.fullmatch, found)):
+        return found
+    where = {name: os.environ[name] for name in _LOCATING if name in os.environ}
+    with contextlib.suppress(GitError):
+        fields = (
+            Git(folder or Path(os.devnull), variables=where)
+            .text("config", "-z", "--show-scope", "-l")
+            .split("\0")
+        )
+        entries = (
+            entry.partition("\n")
+            for scope, entry in zip(fields[::2], fields[1::2], strict=False)
+            if scope in scopes
+        )
+        return {key: value if has_value else "true" for key, has_value, value in entries}
+    return found
+
+
+def is_git_old() -> bool:
+    """Whether the host's git needs `GitSettings.include_in`. Blocks."""
+    return _is_old(find_git())
+
+
+def borrowed(path: Path) -> Path:
+    return BORROWED / path.relative_to("/")
+
+
+def make_folders(top: Path, path: Path) -> None:
+    """Folders in `top` that commands can enter, whatever the host's umask."""
+    for step in (*reversed(path.parents[:-1]), path):
+        if not os.path.lexists(top / step):
+            (top / step).mkdir()
+            (top / step).chmod(0o755)
+
+
+def config_text(settings: Iterable[tuple[str, Sequence[str]]]) -> str:
+    text, last = "", ""
+    for key, values in settings:
+        section, subsection, name = split_key(key)
+        header = f"[{section}]\n" if subsection is None else f"[{section} {quoted(subsection)}]\n"
+        for value in values:
+            is_plain = re.fullmatch(r"[\w./:@+*=-]+", value)
+            text += f"{header * (header != last)}\t{name} = {value if is_plain else quoted(value)}\n"
+            last = header
+    return text
+
+
+def quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+
+@functools.cache
+def _is_old(program: str | None) -> bool:
+    with contextlib.suppress(GitError):
+        return tuple(map(int, re.findall(r"\d+", Git(Path(os.devnull)).text("version"))[:2])) < (2, 32)
+    return False
+
+
+def _usual_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "git"
+
+
+def _global_files() -> list[Path]:
+    named = os.environ.get("GIT_CONFIG_GLOBAL")
+    return [Path(named)] if named else [_usual_folder() / "config", Path(os.path.expanduser("~/.gitconfig"))]
+
+
+def _settings_in(file: Path) -> Iterator[Setting]:
+    with contextlib.suppress(GitError):
+        yield from parse_settings(read_file(file, _MAX_BYTES))
+
+
+def _anchored(key: str, file: Path) -> str:
+    """An include's key, for a sandbox whose home is elsewhere, as is the copy of `file`."""
+    if not (match := re.match(r"(includeif\.gitdir(?:/i)?:)([~.])/", key)):
+        return key
+    top = os.path.realpath(os.path.expanduser("~") if match[2] == "~" else file.parent)
+    return f"{match[1]}{as_pattern(top)}/{key[match.end() :]}"
+
+
+def _included(file: Path, value: str) -> Path:
+    return Path(os.path.realpath(file.parent / os.path.expanduser(value)))
 
 
 def _is_carried(key: str, value: str) -> bool:
     # Only these hold commands and addresses. A user's name may well have such a word in it.
     suspect = f"{key} {value}" if key.startswith(("alias", "filter", "lfs", "url", "diff", "merge")) else key
-    return bool(_CARRIED.fullmatch(key)) and not _LEFT_OUT.fullmatch(key) and not _CREDENTIAL.search(suspect)
+    is_left_out = _LEFT_OUT.fullmatch(key) or _NEVER.fullmatch(key) or _CREDENTIAL.search(suspect)
+    return bool(_CARRIED.fullmatch(key)) and not is_left_out
 
 
 def _include(name: str, folder: Path, *endings: str) -> str:
-    conditions = [quoted(f"gitdir:{as_pattern(str(folder))}{ending}") for ending in endings]
-    return "".join(f"[includeIf {condition}]\npath = {name}\n" for condition in conditions)
+    return config_text((f"includeif.gitdir:{as_pattern(str(folder))}{end}.path", [name]) for end in endings)

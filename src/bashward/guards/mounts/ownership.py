@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from bashward.files.records import Fields, Record
+from bashward.guards.mounts.placeholders import parent_of
 
 BORROWER = 61000
 """A user and group id in a range that neither distributions nor systemd hand out."""
@@ -40,12 +41,12 @@ class TemporaryOwnership:
         count = 0
         anchors = set()
         for name, (_, mode) in self._anchors.items():
-            with contextlib.suppress(OSError), _opened(self.tree / name) as anchor:
+            with contextlib.suppress(OSError), _opened_in(self.tree, name) as anchor:
                 status = os.fstat(anchor)
                 anchors.add(status.st_ino)
                 if status.st_gid != BORROWER:
                     os.fchown(anchor, -1, BORROWER)
-                    os.fchmod(anchor, mode | stat.S_IRWXG)
+                    os.fchmod(anchor, mode | (mode & stat.S_IRWXU) >> 3)
 
         def visit(folder: int, name: str, status: os.stat_result) -> None:
             nonlocal count
@@ -79,21 +80,35 @@ def _may_lend(status: os.stat_result) -> bool:
 
 
 def _find_anchors(tree: Path) -> dict[str, tuple[int, int]]:
-    """The group and mode of the folders that are lent by group: root's git refuses them if root is not
-    their owner."""
-    names = (".", ".git") if os.path.lexists(tree / ".git") else (".",) if (tree / "HEAD").is_file() else ()
-    found = {name: os.lstat(tree / name) for name in names}
-    return {
-        name: (status.st_gid, stat.S_IMODE(status.st_mode))
-        for name, status in found.items()
-        if status.st_uid == 0 and stat.S_ISDIR(status.st_mode)
-    }
+    """The group and mode of what is lent by group, since root's git refuses it unless root is the owner.
+
+    That is each checkout, its `.git`, and each folder with a HEAD, such as the record of a worktree.
+    """
+    found = {}
+    for top, folders, files in os.walk(tree):
+        names = ("", ".git") if ".git" in (*folders, *files) else ("",) if "HEAD" in files else ()
+        for path in (Path(top, name) for name in names):
+            with contextlib.suppress(OSError):
+                if (status := path.lstat()).st_uid == 0 and not stat.S_ISLNK(status.st_mode):
+                    found[str(path.relative_to(tree))] = status.st_gid, stat.S_IMODE(status.st_mode)
+        folders[:] = [
+            name
+            for name in folders
+            if ".git" in names or "HEAD" not in files or name in ("worktrees", "modules")
+        ]
+    return found
+
+
+@contextlib.contextmanager
+def _opened_in(tree: Path, name: str) -> Iterator[int]:
+    with parent_of(path := tree / name) as folder, _opened(path.name, folder) as file:
+        yield file
 
 
 def _give_back(record: str, fields: Fields) -> bool:
     tree = Path(fields["tree"])
     for name, (group, mode) in fields["anchors"].items():
-        with contextlib.suppress(OSError), _opened(tree / name) as anchor:
+        with contextlib.suppress(OSError), _opened_in(tree, name) as anchor:
             os.fchown(anchor, -1, group)
             os.fchmod(anchor, mode)
     _walk(tree, _take_back, ())

@@ -1,0 +1,178 @@
+"""The folders that stand for one of the user's git folders, with its submodules and worktrees."""
+
+import contextlib
+import functools
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bashward.files.repository import read_file
+from bashward.guards.git import objects
+from bashward.guards.git.folder import Folder, Owner
+from bashward.guards.git.harmless import FORMATS, Settings, by_key
+from bashward.guards.git.layout import Place, Role
+from bashward.guards.git.settings import config_text
+from bashward.guards.mounts.plan import inside
+from bashward.host.folder import remove_tree
+from bashward.host.git import Git, parse_settings
+
+EXCLUDED_FROM, EXCLUDED_TO = b"# protected in the sandbox\n", b"# end of what is protected\n"
+"""Around the lines that only the private `info/exclude` has."""
+
+_MAX_CONFIG_BYTES = 1 << 24
+_VERSION = 1
+
+
+class Damaged(Exception):
+    """A private repository is in no state that git would leave it in. The message says what is wrong."""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """All that is needed to carry changes back, even in another process. It is stored as JSON."""
+
+    common: str
+    """The user's git folder."""
+    tree: str
+    """The top of the checkout that commands work in, or empty."""
+    worktree: str
+    """The record of that checkout, if it is a linked worktree."""
+    part: str
+    """The one folder of that checkout which commands can see, or empty if they see all of it."""
+    writable: list[str]
+    seen_as: list[int]
+    """The uid and gid that own the user's files as the sandbox sees them; empty if they are the user's."""
+    lfs_storage: str
+    keep_days: float
+    version: int = _VERSION
+
+
+class Pair:
+    """Every method blocks, and raises OSError.
+
+    - `user` is the user's git folder.
+    - `private` is mounted over it. Commands write there, so git never runs in it on the host.
+    - `base` has the files that both had when they were last in step, and a config of ours.
+    - `latest` is like `base`, with the changes of `private` that are crossing.
+    - `held` has hard links to the user's objects, in case the user's gc removes one that a command builds on.
+    """
+
+    def __init__(self, private: Path, records: Path, terms: Terms | None = None) -> None:
+        """Without `terms`, take over what a dead process left."""
+        if terms:
+            records.mkdir(0o700, parents=True)
+            (records / "terms.json").write_text(json.dumps(asdict(terms)))
+        self.terms = terms = terms or Terms(**json.loads((records / "terms.json").read_text()))
+        if terms.version != _VERSION:
+            raise ValueError(f"{records} is of a later version")
+        self.records, self.common = records, Path(terms.common)
+        tag = f"{records.parent.name}{records.name}"
+        same_disk = records.stat().st_dev == self.common.stat().st_dev
+        held = records / "held" if same_disk else self.common / "bashward" / f"held-{tag}"
+        with contextlib.ExitStack() as stack:
+
+            def opened(folder: Folder) -> Folder:
+                return stack.enter_context(contextlib.closing(folder))
+
+            for path in (private, records / "base", records / "latest", held):
+                path.mkdir(0o755, parents=True, exist_ok=True)
+            self.user = opened(Folder(self.common, skips=self._is_not_gits))
+            self.user.scrap = f".bashward-{tag}"
+            self.private = opened(Folder(private, skips=functools.partial(is_checkout, self.common)))
+            self.base, self.latest = opened(Folder(records / "base")), opened(Folder(records / "latest"))
+            self.held = opened(Folder(held))
+            self._opened = stack.pop_all()
+        self.unseen: set[str] = set()
+        """The worktrees that commands cannot see, each as its repository and its record."""
+        self.private_settings: dict[str, Settings] = {}
+        """By config file: what commands have set, and the user's git must not see."""
+
+    def close(self, *, remove: bool) -> None:
+        self._opened.close()
+        for path in (self.held.path, self.private.path, self.records) if remove else ():
+            remove_tree(path)
+        with contextlib.suppress(OSError):
+            (self.common / "bashward").rmdir()
+
+    def git(self, folder: Folder, repository: str) -> Git:
+        """For any folder but `private`."""
+        git = Git(folder.path / repository)
+        if folder is self.user:
+            return git
+        return objects.borrowing(
+            git, *(top / repository / "objects" for top in (self.common, self.held.path))
+        )
+
+    def settings(self, name: str) -> Settings:
+        """What one of the user's config files says."""
+        return by_key(parse_settings(read_file(self.common / name, _MAX_CONFIG_BYTES)))
+
+    def algorithm(self, repository: str) -> str:
+        named = self.settings(f"{repository}config").get("extensions.objectformat", [])
+        return "sha256" if "sha256" in named else "sha1"
+
+    def lfs_storage(self, repository: str) -> Path:
+        *_, named = self.settings(f"{repository}config").get("lfs.storage", [self.terms.lfs_storage])
+        return self.common / repository / (named or "lfs")
+
+    @property
+    def owners(self) -> tuple[Owner, Owner | None]:
+        """Who owns the user's files, and who seems to in the sandbox."""
+        status, seen_as = self.common.stat(), self.terms.seen_as
+        return (status.st_uid, status.st_gid), (seen_as[0], seen_as[1]) if seen_as else None
+
+    def lasts(self, path: Path) -> bool:
+        """Whether what commands write at `path` is on the host."""
+        return str(path) == self.terms.tree or inside(path, map(Path, self.terms.writable))
+
+    def checkout_of(self, record: str, folder: Folder) -> Path | None:
+        """Where a linked worktree's files are, by the `gitdir` in `folder`."""
+        text = os.fsdecode(folder.read(f"{record}gitdir") or b"").rstrip("\r\n")
+        return (
+            Path(os.path.realpath(self.common / record / text)).parent if text and "\0" not in text else None
+        )
+
+    def is_unseen(self, place: Place) -> bool:
+        """Whether commands cannot see the checkout that `place` belongs to."""
+        if place.worktree:
+            checkout = self.checkout_of(place.repository + place.worktree, self.user)
+            return checkout is not None and not self.lasts(checkout)
+        is_main = not place.repository and bool(self.terms.worktree) and (self.common / "index").exists()
+        return is_main and not self.lasts(self.common.parent)
+
+    def part_of(self, place: Place) -> str:
+        return self.terms.part if (place.repository, place.worktree) == ("", self.terms.worktree) else ""
+
+    def _is_not_gits(self, name: str) -> bool:
+        """Large stores are borrowed as they are."""
+        is_store = name.rpartition("/")[2] in ("lfs", "annex", "bashward") and not _is_of_refs(name)
+        return is_store or is_checkout(self.common, name)
+
+
+def is_checkout(common: Path, name: str) -> bool:
+    """Some people keep their checkouts inside a bare repository."""
+    return not _is_of_refs(name) and os.path.lexists(common / name / ".git")
+
+
+def recorded_name(place: Place) -> str:
+    """Its name in `base` and `latest`, where git must not obey a command's config or alternates."""
+    steers = place.role is Role.CONFIG or place.rest == "objects/info/alternates"
+    return f"{place.name}.recorded" if steers else place.name
+
+
+def formats_of(settings: Settings) -> Settings:
+    usual = ("sha1", "files")
+    return {key: settings[key][-1:] for key in FORMATS if settings.get(key, usual)[-1] not in usual}
+
+
+def lay_out(folder: Folder, repository: str, formats: Settings) -> None:
+    """Make all that git needs of a git folder, but for HEAD."""
+    version = {"core.repositoryformatversion": ["1" if formats else "0"]}
+    for name in ("objects", "refs"):
+        folder.make_folder(repository + name)
+    folder.write(f"{repository}config", os.fsencode(config_text((version | formats).items())))
+
+
+def _is_of_refs(name: str) -> bool:
+    return "/refs/" in f"/{name}"

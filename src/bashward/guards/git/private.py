@@ -1,0 +1,346 @@
+"""A private repository: what commands see in the place of a git folder, and keeping the two in step.
+
+What commands changed goes out through the user's own git. What the user changed then comes in as files, which
+works in any format. Nothing is merged: of two changes to one thing, the user's stands.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bashward.files.repository import as_pattern, read_file
+from bashward.guards.git import index, refs
+from bashward.guards.git.harmless import KEY
+from bashward.guards.git.layout import RECORDED, Place, Role, find_repositories
+from bashward.guards.git.outbound import Outbound
+from bashward.guards.git.pair import (
+    EXCLUDED_FROM,
+    EXCLUDED_TO,
+    Damaged,
+    Pair,
+    formats_of,
+    lay_out,
+    recorded_name,
+)
+from bashward.guards.git.settings import GitSettings, borrowed
+from bashward.guards.mounts.plan import inside
+from bashward.host.folder import remove_tree
+from bashward.host.git import GitError
+
+_ROUNDS = 20
+_MAX_BYTES = 1 << 30
+_MAX_OTHER_BYTES = 1 << 24
+_ALTERNATES = "objects/info/alternates"
+# Git prunes a worktree that it cannot see, unless it is locked.
+_LOCKED = b"it lies outside the sandbox\n"
+
+Content = bytes | str | None
+"""A file's bytes, a link's target, or nothing."""
+
+
+class PrivateRepository:
+    """Every method but `may_have_changed` blocks."""
+
+    def __init__(self, pair: Pair, settings: GitSettings, on_lock: Callable[[], object]) -> None:
+        self.pair = pair
+        self.outbound = Outbound(pair, on_lock)
+        self.brought_in = 0
+        """Counts the times that the user's git was seen to have run."""
+        self._settings = settings
+        self._hidden: tuple[str, ...] = ()
+        self._excluded = b""
+        self.is_filled = False
+
+    def may_have_changed(self) -> bool:
+        pair = self.pair
+        return (
+            not (self.is_filled and self.is_in_place())
+            or pair.private.may_have_changed()
+            or pair.user.may_have_changed()
+        )
+
+    def is_in_place(self) -> bool:
+        """False once either folder has been removed or replaced on the host."""
+        return self.pair.user.in_place() and self.pair.private.in_place()
+
+    def overlook(self, hidden: Sequence[Path], unchangeable: Sequence[Path]) -> None:
+        """Before `sync`: leave out the `hidden`, and have git stage none of the `unchangeable`."""
+        pair, top = self.pair, Path(self.pair.terms.tree)
+        names = tuple(f"{path.relative_to(pair.common)}/" for path in hidden if pair.common in path.parents)
+        if names != self._hidden:
+            pair.user.changed.update(
+                name for name in pair.user.files if f"{name}/".startswith(names + self._hidden)
+            )
+        # A repository's own list of ignores displaces the one that our settings name.
+        paths = [path for path in unchangeable if top in path.parents and ".git" not in path.parts]
+        lines = "".join(f"/{as_pattern(str(path.relative_to(top)))}\n" for path in paths)
+        displaced = lines and "core.excludesfile" in pair.settings("config")
+        excluded = EXCLUDED_FROM + os.fsencode(lines) + EXCLUDED_TO if displaced else b""
+        if excluded != self._excluded:
+            pair.user.changed.add("info/exclude")
+        self._hidden, self._excluded = names, excluded
+
+    def sync(self) -> None:
+        """Raises OSError or GitError if commands cannot be given a sound repository."""
+        try:
+            if not self.is_filled:
+                self._fill()
+            elif self.outbound.carry():
+                self._bring_in()
+        except Damaged as damage:
+            notice = f"{self.pair.common} was made anew from the user's repository, which is unharmed {KEY}"
+            self.outbound.news.append(f"{notice}. The call's changes to it are gone, since {damage}")
+            self.is_filled = False
+            self._fill()
+
+    def restart(self) -> None:
+        """No command runs, so each lock is one that a killed git left."""
+        if self.is_filled:
+            with contextlib.suppress(OSError):
+                self.pair.private.refresh()
+                for name in [name for name in self.pair.private.files if name.endswith(".lock")]:
+                    self.pair.private.remove(name)
+
+    def close(self) -> str:
+        """Carry back what is left. No command may be running. Returns what went wrong, if anything did."""
+        if self.is_filled:
+            return finish(self.outbound)
+        self.pair.close(remove=True)
+        return ""
+
+    def _fill(self) -> None:
+        pair = self.pair
+        for name in ("HEAD", "objects", "refs"):
+            if (pair.common / name).is_symlink():
+                raise GitError(f"its {name} is a link")
+        with self.outbound.unfinished():
+            for folder in (pair.private, pair.base, pair.latest):
+                folder.path.chmod(stat.S_IMODE(folder.path.stat().st_mode) | 0o700)
+                # A checkout inside a bare repository is mounted on a folder here, which must stay.
+                for path in folder.path.iterdir():
+                    if not any(inside(Path(top), [pair.common / path.name]) for top in pair.terms.writable):
+                        remove_tree(path)
+            pair.private.refresh(thorough=True)
+            pair.private.changed.clear()
+            pair.private_settings.clear()
+            self.outbound.forget()
+            pair.user.refresh()
+            pair.user.changed |= pair.user.files.keys()
+            if not any(self._bring_in() for _ in range(_ROUNDS)):
+                raise GitError("it keeps changing")
+        self.is_filled = True
+
+    def _bring_in(self) -> bool:
+        """Whether the private repository now has all that the user's has. A job's git can hold that up."""
+        pair, outbound = self.pair, self.outbound
+        pair.user.refresh()
+        names, wanted = set(pair.user.changed), dict[Place, Content]()
+        # A ref can move from one file to another, so all must be read while none changes.
+        for _ in range(_ROUNDS):
+            for place in outbound.places(names | self._survey(names)):
+                if place.role is Role.OBJECT and place.name in pair.user.files:
+                    with contextlib.suppress(OSError):
+                        pair.user.link_into(pair.held, place.name, or_copy=False)
+                elif place.role not in (Role.OBJECT, Role.PASSING) and not self._is_passing(place):
+                    wanted[place] = self._for_commands(place)
+            names = {p.name for p in outbound.places(pair.user.refresh()) if p.role is not Role.PASSING}
+            if not names:
+                break
+        else:
+            return False
+        try:
+            if not self._write(wanted):
+                return False
+        except FileExistsError as error:
+            outbound.tell_once(
+                f"the user's git changes cannot come in, since {error.strerror}".replace(
+                    str(pair.private.path), str(pair.common)
+                )
+            )
+            return False
+        except (NotADirectoryError, IsADirectoryError, PermissionError) as error:
+            raise Damaged(f"it cannot be written: {error.strerror}") from None
+        for name in pair.user.changed - pair.user.files.keys():
+            pair.held.remove(name)
+        self.brought_in += bool(pair.user.changed)
+        pair.user.changed.clear()
+        return True
+
+    def _write(self, wanted: dict[Place, Content]) -> bool:
+        pair, private = self.pair, self.pair.private
+        differing = [
+            place
+            for place, data in wanted.items()
+            if not self.is_filled
+            or data != private.read(place.name)
+            or (place.role in RECORDED and data != pair.base.read(recorded_name(place)))
+        ]
+        if not differing:
+            return True
+        with contextlib.ExitStack() as stack:
+            if self.is_filled:
+                for place in differing:
+                    is_locked = place.role in (Role.REF, Role.INDEX, Role.CONFIG) and not place.rest.endswith(
+                        (".ref", ".log")
+                    )
+                    if (
+                        is_locked
+                        and place.name in private.files
+                        and (wanted[place] is not None or "refs/" not in place.name)
+                    ):
+                        stack.enter_context(private.locked(place.name))
+                private.refresh()
+                if any(place.role in RECORDED for place in self.outbound.places(private.changed)):
+                    return False
+                stack.enter_context(self.outbound.unfinished())
+            # For a job that reads meanwhile, a ref is in its new file before it leaves the old. But the
+            # branch `a` goes before `a/b` comes.
+            for place in sorted(differing, key=lambda each: _rank(each, wanted[each])):
+                self._write_file(place, wanted[place])
+        # Our locks kept these folders from going with their last file.
+        for place in differing:
+            if wanted[place] is None:
+                private.remove(place.name)
+        return True
+
+    def _write_file(self, place: Place, data: Content) -> None:
+        pair, name, recorded = self.pair, place.name, recorded_name(place)
+        stamp = pair.user.files.get(name)
+        modified = stamp.modified if stamp and place.role is Role.INDEX else 0
+        if data is None:
+            pair.private.remove(name)
+        elif isinstance(data, str):
+            with contextlib.suppress(OSError):
+                pair.private.symlink(name, data)
+        else:
+            # Git replaces a config, and so needs no right to write it. A blind `>>` is refused at once.
+            mode = 0o444 if place.role is Role.CONFIG else 0o644 | (stamp.mode & 0o111 if stamp else 0)
+            pair.private.write(name, data, mode, modified)
+        if place.role in RECORDED:
+            pair.latest.write(recorded, data, modified=modified) if isinstance(
+                data, bytes
+            ) else pair.latest.remove(recorded)
+            pair.latest.link_into(pair.base, recorded)
+            self.outbound.unread.add(name)
+        if place.rest == "config" and data is not None:
+            formats = formats_of(pair.settings(name))
+            for side in (pair.base, pair.latest):
+                lay_out(side, place.repository, formats)
+            for folder in (
+                "objects/pack",
+                "info",
+                "hooks",
+                *(() if "extensions.refstorage" in formats else ("refs/heads", "refs/tags")),
+            ):
+                if not (pair.common / place.repository / folder).is_symlink():
+                    pair.private.make_folder(place.repository + folder)
+            if (annex := pair.common / place.repository / "annex").is_dir():
+                pair.private.symlink(f"{place.repository}annex", str(borrowed(annex)))
+
+    def _survey(self, names: set[str]) -> set[str]:
+        """Notice submodules and worktrees that have come, gone or moved. Returns all their files."""
+        pair, outbound, more = self.pair, self.outbound, set()
+        known = outbound.repositories
+        outbound.repositories = find_repositories((name for name in names if name in pair.user.files), known)
+        anew = outbound.repositories - known
+        for place in outbound.places(name for name in names if name.endswith(("HEAD", "gitdir", "config"))):
+            record = place.repository + place.worktree
+            if place.rest in ("HEAD", "config") and not place.worktree:
+                more |= {f"{record}config", record + _ALTERNATES}
+            if place.rest == ("gitdir" if place.worktree else "HEAD") and pair.is_unseen(place) != (
+                record in pair.unseen
+            ):
+                pair.unseen ^= {record}
+                anew.add(record)
+                more |= {f"{record}locked"} if place.worktree else set()
+        if pair.terms.part and not self.is_filled:
+            more.add(f"{pair.terms.worktree}info/sparse-checkout")
+        more |= {name for name in pair.user.files if name.startswith((*anew,))} if anew else set()
+        pair.user.changed |= more
+        return more
+
+    def _is_passing(self, place: Place) -> bool:
+        """If the user has a worktree of the same name, theirs takes its place."""
+        record = place.repository + place.worktree
+        if record in self.outbound.passing and f"{record}gitdir" in self.pair.user.files:
+            self.outbound.passing.remove(record)
+        return record in self.outbound.passing
+
+    def _for_commands(self, place: Place) -> Content:
+        pair, name = self.pair, place.name
+        stamp, path = pair.user.files.get(name), pair.common / name
+        if f"{name}/".startswith(self._hidden) and place.role is not Role.CONFIG:
+            return None
+        is_unseen = place.repository + place.worktree in pair.unseen and place.is_of_a_worktree
+        if is_unseen and place.role not in (Role.REF, Role.POINTER):
+            return _LOCKED if place.rest == "locked" else None
+        if place.rest == _ALTERNATES:
+            return (
+                self._alternates(place.repository) if f"{place.repository}HEAD" in pair.user.files else None
+            )
+        if (part := pair.part_of(place)) and place.rest == "info/sparse-checkout":
+            return os.fsencode(f"/{as_pattern(part)}/\n")
+        if name == "info/exclude" and self._excluded:
+            return self._excluded + read_file(path, _MAX_BYTES)
+        if stamp is None:
+            return None
+        if place.role is Role.CONFIG:
+            hidden = f"{name}/".startswith(self._hidden)
+            return self._settings.for_repository(path, pair.private_settings.get(name, {}), hidden=hidden)
+        if place.rest == "commondir":
+            return b"../..\n" if place.worktree else None
+        if place.role not in RECORDED and (stat.S_ISLNK(stamp.mode) or stamp.size > _MAX_OTHER_BYTES):
+            return os.readlink(path) if stat.S_ISLNK(stamp.mode) else str(borrowed(path))
+        data = read_file(path, _MAX_BYTES) if stat.S_ISLNK(stamp.mode) else pair.user.read(name)
+        if place.role is Role.INDEX and data:
+            data = (
+                index.skipping(
+                    refs.in_worktree(pair.git(pair.user, ""), place.worktree), data, part, pair.records
+                )
+                if part
+                else data
+            )
+            return index.with_owner(data, pair.algorithm(place.repository), *pair.owners)
+        return data
+
+    def _alternates(self, repository: str) -> bytes:
+        folders = [borrowed(self.pair.common / repository / "objects")]
+        # LFS looks for content beside each folder of objects that is borrowed.
+        if (storage := self.pair.lfs_storage(repository)) != self.pair.common / repository / "lfs":
+            folders += self._settings.lfs_reference(storage)
+        return os.fsencode("".join(f"{folder}\n" for folder in folders))
+
+
+def _rank(place: Place, data: Content) -> int:
+    if data is None:
+        return 2
+    return (
+        1
+        if place.rest.endswith("tables.list")
+        else 0
+        if place.rest.startswith(("packed-refs", "reftable/"))
+        else 3
+    )
+
+
+def finish(outbound: Outbound) -> str:
+    """Carry back what is left, and remove the private repository. Returns what went wrong, if anything did.
+
+    Raises OSError or GitError if the commits could not be kept, and then removes nothing. Blocks.
+    """
+    pair, problem, is_done = outbound.pair, "", False
+    try:
+        try:
+            if pair.user.in_place() and pair.private.in_place():
+                outbound.carry(last=True)
+        except Damaged as damage:
+            problem = f"the sandbox's last changes to {pair.common} did not reach it, since {damage}"
+        is_done = True
+        for repository in outbound.repositories if outbound.has_crossed else ():
+            with contextlib.suppress(GitError):
+                refs.expire(pair.git(pair.user, repository), pair.terms.keep_days)
+    finally:
+        pair.close(remove=is_done)
+    return problem
