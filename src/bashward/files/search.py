@@ -55,8 +55,10 @@ class _Folder:
 class FileSearch:
     """Paths are relative to the top. One thread at a time may use it."""
 
-    def __init__(self, top: Path, wanted: Callable[[str], bool], *, follow: bool = True) -> None:
-        """Without `follow`, it is for one `update`, and need not be closed."""
+    def __init__(
+        self, top: Path, wanted: Callable[[str], bool], *, follow: bool = True, folders: bool = False
+    ) -> None:
+        """Without `follow`, it is for one `update`, and need not be closed. `folders` finds those too."""
         self.files: dict[str, _Stamp] = {}
         self.locked: set[str] = set()
         """Our user's folders that cannot be listed. A command may have locked one, and can unlock it."""
@@ -64,6 +66,7 @@ class FileSearch:
         """Those of `files` and `locked` that have come, changed or gone. The caller clears it."""
         self._top = top
         self._wanted = wanted
+        self._finds_folders = folders
         self._watcher = Watcher(follow)
         self._folders: dict[str, _Folder] = {}
         self._hints: Hints = {}
@@ -105,7 +108,7 @@ class FileSearch:
 
     def _check_file(self, path: str, parent: _Folder, *, written: bool = False) -> None:
         whole = f"{self._top}/{path}"
-        if not os.path.lexists(whole) or os.path.isdir(whole):
+        if not os.path.lexists(whole) or (os.path.isdir(whole) and not self._finds_folders):
             if path in self.files:
                 del self.files[path]
                 parent.files.discard(path)
@@ -145,7 +148,7 @@ class FileSearch:
         files = {
             file
             for name, is_folder in names.items()
-            if not is_folder and self._wanted(file := join(path, name))
+            if (self._finds_folders or not is_folder) and self._wanted(file := join(path, name))
         }
         for file in files | folder.files:
             self._check_file(file, folder)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,10 +16,10 @@ from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.entries import Stamp, format_paths, split
 from bashward.files.host_tree import HostTree
 from bashward.files.ledger import Ledger
-from bashward.files.repository import find_repository
 from bashward.files.sandbox_tree import SandboxTree
-from bashward.files.tree import Action, Pulse
+from bashward.files.tree import Pulse
 from bashward.guards.copy_rules import Rules
+from bashward.guards.git.forking import copy_repositories
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.workers import cleaner, file_worker
 from bashward.policy import Policy
@@ -34,7 +33,6 @@ from bashward.tool.own_copy import OwnCopy, is_on_host
 
 _ALWAYS_GIVEN = ("limits", "network", "policy", "env")
 _NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
-_ELSEWHERE = re.compile(rb"(?im)^[ \t]*(?:bare|worktree)[ \t]*=.*\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +153,8 @@ class Fork:
             is_special = stat.S_IFMT(stamp[0]) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
             if split(path)[1] == ".git":
                 self._repositories.append(split(path)[0])
+                if on_host:
+                    return ""
             return "" if is_special or rules.against_reading(sandbox.spec.workspace / path, stamp) else None
 
         def relink(path: str, text: str) -> str:
@@ -170,7 +170,9 @@ class Fork:
             if failed := target.apply(copier.actions(copier.stamps, exact=True)) | copier.left_out:
                 raise BashwardError(f"cannot copy {format_paths(failed)}: {next(iter(failed.values()))}")
         if on_host:
-            _detach_worktree(sandbox.spec.workspace, folder, pulse)
+            workspace = sandbox.spec.workspace
+            tops = [workspace / top for top in self._repositories]
+            copy_repositories(workspace, folder, tops, lambda *file: bool(rules.against_reading(*file)))
         return copier.copied | {path: copier.copied[path]._replace(ref=text) for path, text in links.items()}
 
 
@@ -203,33 +205,6 @@ def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tupl
             folder.mkdir()
 
     return folder, empty
-
-
-def _detach_worktree(source: Path, target: Path, pulse: Pulse) -> None:
-    """Give the copy of a linked worktree a repository of its own, in place of a pointer to the original's."""
-    repository = find_repository(source)
-    if not repository or (checkout := repository.checkouts[0]).own == checkout.common:
-        return
-    (records := target / ".git").unlink()
-    records.mkdir()
-    with (
-        contextlib.closing(HostTree(checkout.common)) as shared,
-        contextlib.closing(HostTree(checkout.own)) as own,
-        contextlib.closing(HostTree(records, keep_times=True)) as copy,
-    ):
-        copier = Copier(shared, pulse)
-        # These are the main worktree's.
-        copier.walk(
-            lambda path, stamp: "" if path in ("index", "worktrees") or stat.S_ISSOCK(stamp[0]) else None
-        )
-        failed, actions = copy.apply(copier.actions(copier.stamps, exact=True)), []
-        for tree, name in (own, "HEAD"), (own, "index"), (shared, "config"):
-            if stamp := tree.stat(name):
-                content = b"".join(tree.stream(name))
-                content = _ELSEWHERE.sub(b"", content) if name == "config" else content
-                actions.append(Action("file", name, stamp, content=[content]))
-        if failed := failed | copy.apply(actions):
-            raise BashwardError(f"cannot copy the repository: {format_paths(failed.values())}")
 
 
 def _settings(own: Config, given: Config | None) -> Config:

@@ -1,6 +1,7 @@
 """The host's side of a container's files. It outlasts the container, so a new one finds them as they were."""
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
@@ -12,10 +13,11 @@ from pathlib import Path, PurePosixPath
 from bashward.backends.container.protection import ContainerProtection
 from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
 from bashward.guards.explain import find_unshared
-from bashward.guards.git.sharing import leading_folder, own_repository
+from bashward.guards.git.finding import own_repository
+from bashward.guards.git.guard import GitGuard
 from bashward.guards.mounts.home import KeptHome
 from bashward.guards.mounts.ownership import TemporaryOwnership, needs_chown
-from bashward.guards.mounts.plan import find_shares, inside
+from bashward.guards.mounts.plan import Shares, find_shares, inside, leading_folder
 from bashward.host.child import find_program
 from bashward.host.folder import SHARED, Folder
 from bashward.host.workers import file_worker
@@ -45,7 +47,8 @@ class HostFiles:
         if self._kept_home:
             self.scratch.pop(parent / "home", None)
             self.scratch[self._kept_home.path] = HOME
-        self.protection = ContainerProtection(spec, self._ours)
+        self.git = GitGuard(spec, self._ours, mounts="at start")
+        self.protection = ContainerProtection(spec, self._ours, self.git)
         self._ownerships: dict[Path, TemporaryOwnership] = {}
         self._chown_seconds = 0.0
         self._lent_at = 0
@@ -61,19 +64,28 @@ class HostFiles:
     def borrowed(self) -> bool:
         return bool(self._ownerships)
 
-    def prepare_mounts(self) -> list[Mount]:
-        """Make all ready for a new container, while none runs, and return its mounts."""
+    async def plan(self) -> None:
+        """Before `prepare_mounts`. Unlike the rest, this runs on the loop."""
+        spec, me, git = self._spec, self._identity, self.git
+        shares = await file_worker.run(self._find_shares)
+        # Otherwise commands are the host's own user, or whoever the image says.
+        foreign = spec.config.container.user or (os.geteuid() == 0 and not spec.config.sandbox.as_built)
+        git.settings.owners_change = me.borrows
+        # Lending changes the owner of root's files, and leaves their group.
+        await git.prepare(shares, (me.uid, me.gid) if foreign else None, (me.uid, 0) if me.borrows else None)
+        await file_worker.run(lambda: self.protection.prepare(shares))
+        await git.start()
+        if git.is_stale:  # a repository could not be given a private one
+            await file_worker.run(lambda: self.protection.prepare(shares))
+
+    def _find_shares(self) -> Shares:
         for folder in (self._ours, self._ours / "output"):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-        spec, me = self._spec, self._identity
-        # Otherwise commands are the host's own user, or whoever the image says.
-        foreign = spec.config.container.user or (os.geteuid() == 0 and not spec.config.sandbox.as_built)
-        owner = (me.uid, me.gid) if foreign else None
-        # Lending changes the owner of root's files, and leaves their group.
-        seen_as = (me.uid, 0) if me.borrows else None
-        self.protection.git.owners_change = me.borrows
-        self.protection.prepare(find_shares(spec, own_repository(spec)), owner, seen_as=seen_as)
+        return find_shares(self._spec, own_repository(self._spec))
+
+    def prepare_mounts(self) -> list[Mount]:
+        """Make all ready for a new container, while none runs, and return its mounts."""
         shared = list(self.protection.mounts())
         shared += self._leading_mounts(shared)
         mounts = [Mount(str(self._ours), str(SHARED), False), *shared]
@@ -102,13 +114,13 @@ class HostFiles:
         return []
 
     def should_lend_again(self) -> bool:
-        """In a large tree, only when the host's git has run: its new objects would stop every commit."""
+        """In a large tree, only when the host's git has run, since a checkout adds files of root's."""
         quick = self._chown_seconds < _QUICK_CHOWN_SECONDS
-        return self.borrowed and (quick or self._lent_at != self.protection.hosts_git_changes)
+        return self.borrowed and (quick or self._lent_at != self.git.brought_in)
 
     def chown_to_sandbox(self) -> int:
         """Lend what root has, or has added since the last time. Returns how many entries that was."""
-        began, self._lent_at = time.monotonic(), self.protection.hosts_git_changes
+        began, self._lent_at = time.monotonic(), self.git.brought_in
         spared = [protected.path for protected in self.protection.paths if protected.kind == "hidden"]
         count = sum(ownership.chown_to_sandbox(spared) for ownership in self._ownerships.values())
         self._chown_seconds = time.monotonic() - began
@@ -139,8 +151,12 @@ class HostFiles:
 
     async def configure_git(self) -> None:
         """After `prepare_mounts`. Unlike the rest, this runs on the loop."""
-        await self.protection.set_up_git()
-        if self.protection.git.needs_lfs and sys.platform == "linux" and not self.programs:
+        await self.git.configure()
+        # The image's git may be of any age.
+        for home in (folder for folder, place in self.scratch.items() if place == HOME):
+            owner = (self._identity.uid, self._identity.gid) if os.geteuid() == 0 else None
+            await file_worker.run(functools.partial(self.git.settings.include_in, home, owner))
+        if self.git.settings.needs_lfs and sys.platform == "linux" and not self.programs:
             await file_worker.run(self._lend_lfs)
 
     def _lend_lfs(self) -> None:

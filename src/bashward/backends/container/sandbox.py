@@ -110,7 +110,8 @@ class ContainerSandbox(ExecSandbox):
         name = "bashward" if self.identity.uid else "root"
         programs = self._files.programs if self._files else []
         installs = install_variables(HOME, ":".join([super().environment()["PATH"], *programs]))
-        return {**git.ENVIRONMENT, **installs, "USER": name, "LOGNAME": name}
+        for_git = self._files.git.environment() if self._files else git.ENVIRONMENT
+        return {**for_git, **installs, "USER": name, "LOGNAME": name}
 
     def describe(self) -> list[str]:
         config, limits = self.spec.config, self.spec.config.limits
@@ -163,6 +164,7 @@ class ContainerSandbox(ExecSandbox):
             await self._disk.close()
             if files:
                 await files.protection.stop_watching()
+                await files.git.close()
                 await _on_host("remove the container's files", files.remove, cleaner)
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
@@ -178,6 +180,7 @@ class ContainerSandbox(ExecSandbox):
     async def before_call(self) -> None:
         if not (files := self._files):
             return
+        await files.git.before_call()
         await files.protection.before_call()
         if cause := files.protection.breach:
             files.protection.breach = ""
@@ -193,7 +196,8 @@ class ContainerSandbox(ExecSandbox):
         refused = "Permission denied" in tail or "Operation not permitted" in tail
         if refused and files.borrowed and await _on_host("lend root's files", files.chown_to_sandbox) > 0:
             self._tell("files that the host had added were not writable; they are now")
-        await files.protection.after_call()
+        await files.git.after_call(failed, tail)
+        await files.protection.after_call(failed, tail)
 
     async def fork_into(self, other: Self) -> bool:
         """The fork's copy of a Dockerfile may have been edited, so nothing is built for it."""
@@ -230,6 +234,10 @@ class ContainerSandbox(ExecSandbox):
         await _on_host("prepare the container's files", lambda: self._make_host_files(facts))
         assert self._files
         await self._files.protection.stop_watching()
+        try:
+            await self._files.plan()
+        except OSError as error:
+            raise SandboxError(f"cannot prepare the container's files: {error}") from None
         mounts = await _on_host("prepare the container's files", self._files.prepare_mounts)
         self._files.protection.watch()
         try:
@@ -343,7 +351,7 @@ class ContainerSandbox(ExecSandbox):
             folders = [
                 *self._files.protection.shares.writable,
                 *self._files.scratch,
-                self._files.protection.copies,
+                *self._files.git.folders,
             ]
             self._disk.watch(self.spec, self._disk_meter(folders))
 

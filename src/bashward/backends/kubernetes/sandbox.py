@@ -25,6 +25,7 @@ from bashward.guards.mounts.plan import check_workspace
 from bashward.guards.network.relayed import RelayedEgress
 from bashward.guards.transfers import upload
 from bashward.host.folder import SHARED
+from bashward.host.threads import on_thread
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
 from bashward.sandbox.protocol import SandboxSpec
@@ -197,7 +198,7 @@ class KubernetesSandbox(ExecSandbox):
     async def _configure_git(self) -> None:
         with tempfile.TemporaryDirectory(prefix="bashward-git-") as folder:
             settings = git.GitSettings(Path(folder), self.spec.workspace)
-            await settings.carry_over([self.spec.workspace])
+            await on_thread("git", lambda: settings.carry_over([self.spec.workspace]))
             await upload(self, Path(folder), str(SHARED))
 
     async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:

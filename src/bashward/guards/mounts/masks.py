@@ -52,10 +52,16 @@ class Masks:
         self._checkouts, self._indexes = checkouts, None
         self.follow_index()
 
+    def index_has_changed(self) -> bool:
+        """Quick enough for the event loop."""
+        return self._index_versions() != self._indexes
+
+    def _index_versions(self) -> list[Version]:
+        return [version(checkout.own / "index") for checkout in self._checkouts if self._hidden]
+
     def follow_index(self) -> None:
         """Git takes a change of size or mode for a change, without asking the filter that would deny it."""
-        indexes = [version(checkout.own / "index") for checkout in self._checkouts if self._hidden]
-        if indexes != self._indexes:
+        if (indexes := self._index_versions()) != self._indexes:
             self._indexes, before = indexes, self._entries
             self._entries = {path: found[0] for path, found in tracked(self._hidden).items()}
             for path, mask in self._own.items():

@@ -6,10 +6,10 @@ This reads the file system and changes nothing. Any back end can turn the result
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from bashward.config import config_directory, state_directory
 from bashward.errors import ConfigError
@@ -17,9 +17,6 @@ from bashward.files.hidden import HiddenPaths, is_locked_away
 from bashward.files.repository import (
     Repository,
     committed,
-    config_files,
-    hook_paths,
-    tracked,
 )
 from bashward.files.search import FileSearch
 from bashward.sandbox.protocol import SandboxSpec
@@ -28,6 +25,17 @@ Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
 Reason = Literal["hide", "env", "private", "credential", "git", "read"]
 _STRENGTH: tuple[Kind, ...] = ("pinned", "mirrored", "read-only", "hidden")
 _MAX_LINKS = 40
+# Programs keep their own files in these, whatever else they lead to.
+_WRITTEN_IN_HOME = frozenset({".cache", ".config", ".local", ".local/share", ".local/state", "go"})
+
+
+class Request(NamedTuple):
+    """A path to protect, with the way to it."""
+
+    path: Path
+    kind: Kind
+    stand_in: Literal["file", "folder"] | None = None
+    """What to make there if it does not exist."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +48,7 @@ class ProtectedPath:
     shape: Literal["file", "folder", "link"]
     reason: Reason
     source: Path | None = None
-    """The copy of what is mirrored, or the host's own folder for a part of it that is shared."""
+    """The host's folder that commands find here, if it is not the one at `path`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +68,6 @@ class Plan:
     """Parents come before what is in them."""
     missing: dict[Path, Literal["file", "folder"]] = field(default_factory=dict)
     """What commands must not create. Make each, empty, and plan again: only what exists can be mounted on."""
-    forbidden: list[Path] = field(default_factory=list)
-    """What must not exist, and cannot be stood in for by an empty file."""
-    steering: set[Path] = field(default_factory=set)
-    """Included config files and folders of hooks that lie in a mirrored git folder. Some may not exist."""
     watched: set[Path] = field(default_factory=set)
     """The plan holds for as long as none of these appears, changes or goes."""
 
@@ -116,27 +120,15 @@ def find_shares(spec: SandboxSpec, repository: Repository | None) -> Shares:
 def plan_protection(
     spec: SandboxSpec,
     shares: Shares,
-    repository: Repository | None,
-    *,
-    credentials: Iterable[Path] = (),
-    git_config: bool = True,
-    hidden: Mapping[Path, Reason] | None = None,
-    mirrored: Sequence[Repository] = (),
-    source: set[Path] | None = None,
+    hidden: Mapping[Path, Reason],
+    credentials: Iterable[Path],
+    for_git: Iterable[Request],
 ) -> Plan:
-    """The protected paths for `hide`, `protect_git` and our own files.
-
-    The hooks and config of `repository` are made read-only, though its config can be left open. Those of the
-    `mirrored` need not be. `hidden` replaces what the settings name. `source` are the hooks that git has
-    tracked at some time, and gains those that it tracks now.
-    """
+    """The protected paths for our own files, and for all that the other arguments name."""
     planner = _Planner(shares)
-    settings = spec.config.sandbox
     folders = config_directory(), state_directory()
     for path in spec.private:
         planner.add(path, "hidden", "private", "folder" if path in folders or not path.suffix else "file")
-    if hidden is None:
-        hidden = dict.fromkeys(HiddenPaths(spec).find_listed(planner.plan.watched), "hide")
     for path, reason in hidden.items():
         planner.add(path, "hidden", reason)
     for path in credentials:
@@ -146,24 +138,18 @@ def plan_protection(
             planner.put(path, "read-only", "read")
         elif inside(path.parent, shares.writable):
             planner.add(path, "read-only", "read")
-    if settings.protect_git and repository:
-        planner.add_repository(repository, git_config)
-    elif settings.protect_git and not mirrored:
-        planner.plan.watched.add(spec.workspace / ".git")
-    for each in mirrored:
-        if each.common == spec.workspace:  # nothing can be mounted in its place
-            planner.add_repository(each, git_config)
-        else:
-            planner.add_mirrored(each, set() if source is None else source)
+    for path, kind, stand_in in for_git:
+        planner.add(path, kind, "git", stand_in)
     return planner.finish()
 
 
-def unseen_part(repository: Repository, workspace: Path, shares: Shares) -> str:
-    """The workspace's name in a checkout around it of which commands see nothing else. Or else empty."""
-    top = repository.checkouts[0].tree
-    if top is None or top not in workspace.parents or inside(top, [*shares.writable, *shares.readable]):
-        return ""
-    return str(workspace.relative_to(top))
+def leading_folder(workspace: Path, private: Path) -> Path | None:
+    """The outermost folder in the private /tmp or home that is there only to lead to the workspace.
+
+    Files written beside the workspace would seem to be the user's, and vanish with the sandbox.
+    """
+    steps = [step for step in reversed(workspace.parents) if private in step.parents]
+    return next((step for step in steps if str(step.relative_to(private)) not in _WRITTEN_IN_HOME), None)
 
 
 def find_hidden(spec: SandboxSpec, shown: set[Path] | None = None) -> list[Path]:
@@ -275,52 +261,6 @@ class _Planner:
             self.put(step, "pinned", reason)
         if end == path and inside(path.parent, self._visible):
             self._pinned_ways.add(path.parent)
-
-    def add_repository(self, repository: Repository, git_config: bool) -> None:
-        for checkout in repository.checkouts:
-            if checkout.tree and os.path.lexists(entry := checkout.tree / ".git"):
-                self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
-            for path in hook_paths(checkout):
-                self.add(path, "read-only", "git", None if os.path.islink(path) else "folder")
-            for path in config_files(checkout) if git_config else ():
-                self.add(
-                    path,
-                    "read-only",
-                    "git",
-                    "file" if path.parent in (checkout.own, checkout.common) else None,
-                )
-            if checkout.own != checkout.common:
-                self.add(checkout.own / "commondir", "read-only", "git")
-                self.add(checkout.own / "gitdir", "read-only", "git")
-            # This file would send git to another folder for its config and hooks.
-            if (redirect := checkout.common / "commondir") not in self.plan.forbidden:
-                self.plan.forbidden.append(redirect)
-        for record in repository.other_worktrees:
-            self.add(record, "read-only", "git")
-
-    def add_mirrored(self, repository: Repository, source: set[Path]) -> None:
-        """What the mirror of its git folder leaves open: the way to it, and what it names elsewhere."""
-        common, top = repository.common, repository.checkouts[0].tree
-        self.add(common, "pinned", "git")
-        if top and os.path.lexists(entry := top / ".git"):
-            self.add(entry, "pinned" if os.path.isdir(entry) else "read-only", "git")
-        for checkout in repository.checkouts:
-            usual = (checkout.common / "config", checkout.own / "config.worktree", checkout.common / "hooks")
-            self.plan.watched.update(usual[::2] if checkout.common == common else ())
-            files, hooks = config_files(checkout), hook_paths(checkout)
-            ends = {
-                path: trace(path)[1] for path in (*files, *hooks) if path not in usual or os.path.islink(path)
-            }
-            self.plan.steering.update(end for end in ends.values() if inside(end, [common]))
-            unknown = {ends[path] for path in hooks if path in ends} - source
-            source.update(tracked(unknown))
-            # A mount in a submodule or another worktree would keep git from removing it.
-            removable = [checkout.tree] if checkout.tree and checkout.tree != top else []
-            for path, end in ends.items():
-                if path in files or inside(end, [common]) or (os.path.isfile(end) and end not in source):
-                    self.add(path, "read-only", "git")
-                elif end not in source and not inside(end, removable):
-                    self.add(path, "mirrored", "git", None if os.path.islink(path) else "folder")
 
     def finish(self) -> Plan:
         outers = functools.cache(
