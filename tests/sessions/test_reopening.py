@@ -84,6 +84,50 @@ def test_a_function_that_changes_the_state_is_saved_too(reopen):
         assert bash.run("echo $n").content == "1\n"
 
 
+@pytest.mark.parametrize(
+    ("set_up", "show"),
+    [
+        ("set -o posix", "echo $SHELLOPTS $POSIXLY_CORRECT"),
+        ("set -a; x=1", "y=2; env | grep -c '^[xy]='; env | grep -c __bw_"),
+        ("set -xE", "echo $-"),
+        ("shopt -s lastpipe", "echo 1 | read x; echo ${x-none}"),
+        ("set -fC; unset IFS HOME", "echo * $- ${IFS-none} ${HOME-none}"),
+        ("shopt -s extdebug xpg_echo; x='a\\tb'; f() { :; }", "printf %s $x; declare -F f | cut -c1"),
+        ("declare() { echo mine; }; cd() { echo mine too; }; x=1", "declare; cd; echo $x"),
+        ("trap 'echo next' DEBUG", "trap -p DEBUG"),
+        ("mkdir $'a\\nb\\377'; cd a*", "pwd | cat -v"),
+        ("export LC_ALL=C; x=é; GLOBIGNORE=x", "echo $x ${#x}; shopt dotglob"),
+        ("x=$(head -c 300000 /dev/zero | tr '\\0' '\"')", "echo ${#x}"),
+    ],
+)
+def test_unusual_states_come_back(reopen, set_up, show):
+    with reopen(settings={"policy": {}}) as bash:
+        assert bash.run(set_up).exit_code == 0
+        before = bash.run(show)
+    with reopen(settings={"policy": {}}) as bash:
+        assert bash.run(show).content == before.content
+    assert not before.notices or before.notices == ("exit code 1",)
+
+
+def test_a_state_that_is_too_large_loses_only_its_largest_part(reopen, monkeypatch):
+    monkeypatch.setattr("bashward.session.snapshots.MAX_STATE_BYTES", 100_000)
+    with reopen() as bash:
+        bash.run("huge=$(seq 30000); small=kept")
+    with reopen() as bash:
+        result = bash.run("echo $small ${huge-gone}")
+    assert result.output == "kept gone\n"
+    assert result.notices[0].endswith("could not be given the old one's variable huge")
+
+
+def test_a_credential_is_not_handed_to_the_shell_that_had_its_stand_in(reopen):
+    credential = {"hosts": ["api.example.test"], "env": "TOKEN"}
+    settings = {"network": {"allow": ["api.example.test"], "credentials": [credential]}}
+    with reopen(settings=settings, secrets={"TOKEN": "real-7d41c09be25a"}) as bash:
+        bash.run("copy=$TOKEN")
+    with reopen(settings=settings, secrets={"TOKEN": "real-7d41c09be25a"}) as bash:
+        assert bash.run('[[ $copy == "$TOKEN" && $copy != real-* ]]').exit_code == 0
+
+
 def test_a_restart_is_not_undone_by_reopening(reopen):
     with reopen() as bash:
         bash.run("x=1; cd /tmp")
@@ -198,6 +242,8 @@ def test_a_torn_last_line_is_dropped_but_damage_and_a_newer_format_are_refused(r
             assert bash.run("echo $x").content == "1\n"
     for content, complaint in (
         (whole + b"nonsense\n", "is damaged"),
+        (whole + b'{"question": 7}\n', "is damaged"),
+        (whole + b'{"shell/nonsense": "x"}\n', "is damaged"),
         (whole.replace(b'"version": 1', b'"version": 2'), "has format version 2"),
     ):
         journal.write_bytes(content)

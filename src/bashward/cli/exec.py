@@ -33,6 +33,7 @@ def command(
     Exits with the last call's status: 124 if it timed out, 126 if it was refused, 125 if there was no shell.
     """
     from bashward.output import printable
+    from bashward.tool.approval import terminal
     from bashward.tool.sync_tool import BashTool
 
     if not isinstance(sys.stdout, io.TextIOWrapper):
@@ -55,7 +56,7 @@ def command(
         None if no_workspace else workspace, config=settings, approver=ask, session=session
     ) as bash:
         # Without a terminal the question stays open, for whoever can answer it.
-        while sys.stdin.isatty() and (request := bash.pending()):
+        while terminal.is_available() and (request := bash.pending()):
             show(bash.resolve(request.id, ask(request)))
         for text in commands:
             show(result := bash.run(text, timeout=timeout))

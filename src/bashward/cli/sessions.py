@@ -52,6 +52,8 @@ def _describe(session: "StoredSession") -> dict[str, Any]:
             question = {"id": stored["id"], "command": stored["summary"]}
     except (BashwardError, OSError) as error:
         trouble = str(error)
+    except (LookupError, TypeError):
+        trouble = "its question is damaged"
     return {
         "name": session.name,
         "used_at": session.used_at,

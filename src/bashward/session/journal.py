@@ -8,7 +8,7 @@ read it while it is open.
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,14 @@ class Journal:
         self._rewrite_at = 2 * len(json.dumps(values)) + _SLACK_BYTES
         os.ftruncate(self._descriptor, size)
         os.utime(self._descriptor)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around the use of stored values, which may be valid JSON and still not what was written."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise _damaged(self._path) from None
 
     async def sync(self) -> None:
         """Have what was written survive a loss of power too."""
@@ -133,7 +141,11 @@ def _read_line(path: Path, line: bytes) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(record := json.loads(line), dict):
             return record
-    raise JournalError(f"{path} is damaged; `bashward sessions --remove NAME` starts the session afresh")
+    raise _damaged(path)
+
+
+def _damaged(path: Path | None) -> JournalError:
+    return JournalError(f"{path} is damaged; `bashward sessions --remove NAME` starts the session afresh")
 
 
 def _write_line(descriptor: int, record: Mapping[str, object], offset: int) -> int:

@@ -10,7 +10,6 @@ of the call's input, and then one of these:
 
 import hashlib
 import json
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -70,18 +69,14 @@ class Ledger:
         self._journal = journal
         self._references = references
         self._keys: dict[str, None] = {}
-        self._results: deque[tuple[str, int]] = deque()
-        """The keys of the entries that have a result, and its size. Both are oldest first."""
-        self._result_bytes = 0
+        self._results: dict[str, int] = {}
+        """The size of each result that is kept. This and the keys are oldest first."""
 
     def load(self) -> None:
         """Once the journal is open."""
         entries = {key: each for key, each in self._journal.values.items() if key.startswith((_CALL, _ASKED))}
         self._keys = dict.fromkeys(entries)
-        self._results = deque(
-            (key, len(each["result"])) for key, each in entries.items() if each.get("result")
-        )
-        self._result_bytes = sum(size for _, size in self._results)
+        self._results = {key: len(each["result"]) for key, each in entries.items() if each.get("result")}
         if (stored := self._journal.get(QUESTION)) is None:
             return
         if question := self._references.load(stored["text"]):
@@ -162,9 +157,8 @@ class Ledger:
         entries, changes = {}, dict(more)
         if result and entry.key:
             text = self._references.dump(_dump_result(result)) or ""
-            entries = self._make_room(len(text))
+            entries = self._make_room(entry.key, len(text))
             entries[entry.key] = {"input": entry.digest, "result": text}
-            self._results.append((entry.key, len(text)))
             changes |= self._closing(entry)
         self._write(entries, changes)
 
@@ -180,20 +174,15 @@ class Ledger:
         self.question = None
         return {QUESTION: None}
 
-    def _make_room(self, size: int) -> dict[str, Any]:
+    def _make_room(self, key: str, size: int) -> dict[str, Any]:
         """The entries that lose their results to a new one of that size."""
-        entries = {}
-        self._result_bytes += size
-        while self._results and (
-            len(self._results) >= MOST_RESULTS or self._result_bytes > _MOST_RESULT_BYTES
-        ):
-            key, old_size = self._results.popleft()
-            self._result_bytes -= old_size
-            # Its id may have been used again since, for a result that is further back in the queue.
-            if (entry := self._journal.get(key, {})).get("result") and all(
-                key != x for x, _ in self._results
-            ):
-                entries[key] = {"input": entry["input"], "result": ""}
+        results, entries = self._results, {}
+        results.pop(key, None)
+        while results and (len(results) >= MOST_RESULTS or sum(results.values()) + size > _MOST_RESULT_BYTES):
+            del results[oldest := next(iter(results))]
+            if (entry := self._journal.get(oldest, {})).get("result"):
+                entries[oldest] = {"input": entry["input"], "result": ""}
+        results[key] = size
         return entries
 
     def _write(self, entries: Mapping[str, Any], changes: Mapping[str, Any]) -> None:

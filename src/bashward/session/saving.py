@@ -1,7 +1,7 @@
 """What a named session saves with each call's result, and takes up again when it is reopened."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from bashward.host.workers import cleaner
@@ -14,10 +14,12 @@ from bashward.session.extension import Extension
 from bashward.session.journal import JournalError
 from bashward.session.ledger import UNFINISHED
 from bashward.session.session import Session
-from bashward.session.snapshots import ShellSnapshots, Snapshot
+from bashward.session.snapshots import ShellSnapshots
 
 _SHELL = "shell/"
-_UNSAVED = "the shell's state could not be saved; if the session is reopened now, it has an earlier one"
+_UNSAVED = (
+    "the shell's state could not be saved after the last call, so a reopened session has an earlier one"
+)
 _LOST_JOBS = "the session was reopened, and background jobs do not survive that"
 
 
@@ -26,19 +28,29 @@ class SavedSession(Extension):
         self._session = session
         self._journal = session.journal
         self._snapshots = session.use(ShellSnapshots)
-        self._snapshot: Snapshot | None = None
+        self._texts: Mapping[str, str] = {}
         self._memory: Memory | None = None
-        """This and the snapshot are what the journal has."""
+        """This and the texts of the shell's state are what the journal has."""
         self._approved = (0, 0)
         """How many remembered rules and hosts it has."""
         self._is_restored = False
 
     async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
         await start_sandbox()
+        with self._journal.reading():
+            await self._restore(call)
+        self._is_restored = True
+        if store.is_sweep_due():
+            cleaner.submit(store.remove_idle_sessions)
+
+    async def _restore(self, call: Call) -> None:
         session, journal = self._session, self._journal
         notices = [*journal.get("untold", ()), journal.get(UNFINISHED), _of_jobs(journal.get("jobs"))]
         journal.write({"untold": list(filter(None, notices)) or None, UNFINISHED: None, "jobs": None})
-        texts = {key.removeprefix(_SHELL): text for key, text in self._saved_texts().items()}
+        texts = {
+            key.removeprefix(_SHELL): text for key, text in journal.values.items() if key.startswith(_SHELL)
+        }
+        self._texts = texts
         if texts:
             session.reopened = True
             notices.append(await call.wait(lambda: self._snapshots.restore(texts)))
@@ -51,23 +63,20 @@ class SavedSession(Extension):
         session.output.number = journal.get("outputs", 0)
         for notice in filter(None, notices):
             session.notices.add(notice)
-        self._is_restored = True
-        if store.is_sweep_due():
-            cleaner.submit(store.remove_idle_sessions)
 
     async def changes(self) -> dict[str, Any]:
         """After a call: what to write to the journal together with its result."""
-        session, changes = self._session, {}
+        session = self._session
+        changes: dict[str, Any] = {}
         if (snapshot := await self._snapshots.take()) is None:
             if session.sandbox.alive:
                 session.notices.add(_UNSAVED)
         else:
-            if snapshot is not self._snapshot:
-                changes = dict.fromkeys(self._saved_texts())
-                changes |= {_SHELL + key: text for key, text in snapshot.texts.items()}
+            if (texts := snapshot.texts) is not self._texts:
+                changes = {_SHELL + key: texts.get(key) for key in {**self._texts, **texts}}
             if (memory := session.gate.policy.memory) is not self._memory:
                 changes["policy"] = session.references.dump(dump_memory(memory))
-            self._snapshot, self._memory = snapshot, memory
+            self._texts, self._memory = texts, memory
         rules, hosts = session.gate.remembered, session.hosts.approved
         if self._approved != (len(rules), len(hosts)):
             self._approved = len(rules), len(hosts)
@@ -88,9 +97,6 @@ class SavedSession(Extension):
     def _untold(self) -> list[str] | None:
         session = self._session
         return [text for text in session.notices.waiting if not session.references.holds_secret(text)] or None
-
-    def _saved_texts(self) -> dict[str, str]:
-        return {key: text for key, text in self._journal.values.items() if key.startswith(_SHELL)}
 
 
 def _of_jobs(commands: list[str] | None) -> str | None:

@@ -19,7 +19,7 @@ from bashward.policy import Decision, Policy, Verdict
 from bashward.sandbox import Backend, Incident, SandboxSpec, create_sandbox
 from bashward.sandbox.protocol import NO_WORKSPACE
 from bashward.session.blocks import InvalidInput, check_command
-from bashward.session.call import Call
+from bashward.session.call import Call, CallTimer
 from bashward.session.extension import Extension
 from bashward.session.gate import Gate
 from bashward.session.hosts import HostQuestions
@@ -32,7 +32,6 @@ from bashward.session.output_log import OutputLog
 from bashward.session.references import References
 from bashward.session.staging import remove_leftovers
 from bashward.session.store import SessionFolder, SessionsUnsupported
-from bashward.session.timer import CallTimer
 from bashward.shell import Shell, shell_environment
 from bashward.shell.startup import Startup
 
@@ -178,7 +177,8 @@ class Session:
             self.log.open()
             if folder := self._folder:
                 await file_worker.run(lambda: folder.open(self.journal, self.backend.name))
-                self.ledger.load()
+                with self.journal.reading():
+                    self.ledger.load()
             await remove_leftovers(self.sandbox.spec.workspace, self.notices.add)
             await file_worker.run(lambda: self.secrets.open(self.sandbox.spec, self.notices.add))
             start: Callable[[], Awaitable[None]] = partial(call.wait, self.shell.restart)

@@ -68,7 +68,9 @@ class ShellSnapshots(Extension):
         shell = self._session.shell
         self._follow_new_shell()
         revealed = {key: self._references.reveal(text, in_quotes) for key, text in texts.items()}
-        await shell.run(restoring_text({key: text for key, text in revealed.items() if text}), _discard)
+        if call := await shell.read(restoring_text({key: text for key, text in revealed.items() if text})):
+            call.outline.may_set_errexit = False  # The guard against `set -e` would turn `set -E` off again.
+            await shell.run_text(call, _discard)
         now = snapshot.texts if (snapshot := await self.take()) else {}
         # A variable is missing from a snapshot if it is as this shell was given it.
         lost = [

@@ -11,6 +11,8 @@ if [[ ${__bw_read[0]-} == "$__bw_own_functions" ]]; then __bw_read=(); else buil
   __bw_read=()
   builtin printf '\0v'; builtin declare -p
   builtin printf '\0a'; builtin alias -p
+  # $BASHOPTS and $SHELLOPTS miss an option that another one has turned on.
+  builtin printf '\0O'; builtin shopt -ps; builtin shopt -pos
   builtin printf '\0u'; builtin umask -p
   builtin printf '\0t'; builtin trap -p
   builtin printf '\0j'; builtin jobs -r

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 _ORDER = ("directory", "variable", "function", "options", "alias", "umask", "arguments", "traps")
 """The first words of the keys. A function may be called `declare`, and a trap would fire on what follows."""
+_SINGLE_FIELDS = "vaOutjdplo"
 _QUOTED = r"""\$'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|'[^']*+'"""
 _STATEMENT = re.compile(rf"""(?:[^"'$\\\n]++|{_QUOTED}|\\.|\$)++""", re.DOTALL)
 _QUOTATION = re.compile(_QUOTED, re.DOTALL)
@@ -46,9 +47,9 @@ def read_state(printed: bytes, given: Mapping[str, str]) -> ShellState | None:
     fields: defaultdict[str, list[str]] = defaultdict(list)
     for field in printed.decode(errors="surrogateescape").split("\0"):
         fields[field[:1]].append(field[1:])
-    if "." not in fields or any(len(fields[letter]) != 1 for letter in "vautjdplo"):
+    if "." not in fields or any(len(fields[letter]) != 1 for letter in _SINGLE_FIELDS):
         return None
-    one = {letter: fields[letter][0] for letter in "vautjdplo"}
+    one = {letter: fields[letter][0] for letter in _SINGLE_FIELDS}
     declarations = {
         match[1]: line for line in _STATEMENT.findall(one["v"]) if (match := _DECLARATION.match(line))
     }
@@ -64,7 +65,7 @@ def read_state(printed: bytes, given: Mapping[str, str]) -> ShellState | None:
             texts[f"function {name}"] = text
     for alias in _STATEMENT.findall(one["a"]):
         texts[f"alias {alias.partition('=')[0].rpartition(' ')[2]}"] = f"\\builtin {alias}"
-    texts["options"] = _options(declarations, one["o"])
+    texts["options"] = _options(one["O"], one["o"])
     texts["umask"] = f"\\builtin {one['u']}"
     if fields["@"]:
         texts["arguments"] = " ".join(["\\builtin set --", *(f'"{in_quotes(word)}"' for word in fields["@"])])
@@ -124,19 +125,16 @@ def _as_double_quoted(match: re.Match[str]) -> str:
     return f'"{in_quotes(value.decode(errors="surrogateescape"))}"'
 
 
-def _options(declarations: Mapping[str, str], lifted: str) -> str:
+def _options(listed: str, lifted: str) -> str:
     """`lifted` are the letters of the options that are off between calls. `set -e` ends with its call."""
-    shopts, sets = (
-        re.findall(r"[\w-]+", declarations.get(name, "").partition("=")[2])
-        for name in ("BASHOPTS", "SHELLOPTS")
-    )
+    shopts, sets = re.findall(r"shopt -s (\w+)", listed), re.findall(r"set -o ([\w-]+)", listed)
     switches = [f"+o {name}" for name in _ON_AT_FIRST if name not in sets]
     switches += [f"-o {name}" for name in sets if name not in _NOT_CARRIED]
     switches += [f"-{letter}" for letter in sorted(set(lifted) - {"e"})]
     return "\n".join(
         [
-            '\\builtin eval "\\\\builtin shopt -u ${BASHOPTS//:/ }"',
+            f"\\builtin set {' '.join(switches)}",
+            '\\builtin eval "\\\\builtin shopt -u dotglob ${BASHOPTS//:/ }"',
             f"\\builtin shopt -s {' '.join(shopts)}",
-            f"\\builtin set {' '.join(switches)}" if switches else "",
         ]
     )
