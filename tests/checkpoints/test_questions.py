@@ -2,11 +2,11 @@
 
 import pytest
 
-from bashward import BashTool, Config, Status, Verdict
+from bashward import BashTool, Config, Status, TextEditorTool, Verdict
 from tests.support.checkpoints import git, picture, ran, repository, settings, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:undo")
-CAPS = {"max_file_size": "4K"}
+CAPS = {"max_file_size": "4K", "ignore": ["data/", "vendor/", "local/"]}
 BIG = "x" * 5000
 
 
@@ -57,14 +57,14 @@ def test_a_covered_loss_runs_unasked_and_can_be_undone(project, command):
 @pytest.mark.parametrize(
     ("command", "gap"),
     [
-        ("rm -rf data", "data (ignored"),
-        ("rm -r data/inner", "data (ignored"),
+        ("rm -rf data", "data (it can be built"),
+        ("rm -r data/inner", "data (it can be built"),
         ("rm -rf *", "asset (larger than checkpoints.max_file_size)"),
         ("rm -rf .", ".git (git's own records)"),
         ("rm -rf link/", "link (a link"),
         ("cd link && rm -r inner", "link (a link"),
         ("mv asset scratch/ && rm -r scratch", "asset (larger"),
-        ("git clean -fdx", "data (ignored"),
+        ("git clean -fdx", "data (it can be built"),
         ("rm -rf scratch && git push", None),
         ("rm -rf scratch .git", None),
         ("rm -rf ../other", None),
@@ -101,7 +101,7 @@ def test_git_is_asked_what_it_would_discard(workspace):
 
         write(workspace, {"asset": BIG + "edited", "vendor/v": "patched\n"})
         assert gap("git restore asset").startswith("asset (larger")
-        assert gap("git checkout -- vendor").startswith("vendor (ignored")
+        assert gap("git checkout -- vendor").startswith("vendor (it can be built")
         ran(tool, "git restore a")
         git(workspace, "commit", "-qam", "second")
         assert gap("git reset --hard HEAD~").startswith("asset (larger")
@@ -145,13 +145,13 @@ def test_it_holds_on_every_back_end(backend, workspace):
 @pytest.mark.parametrize(
     ("command", "gap"),
     [
-        ("git reset --hard && git clean -fd", "local (ignored"),
-        ("git stash && git clean -fd", "local (ignored"),
-        ("rm .gitignore && git clean -fd", "local (ignored"),
-        ("git checkout -q other && git clean -fd", "local (ignored"),
+        ("git reset --hard && git clean -fd", "local (it can be built"),
+        ("git stash && git clean -fd", "local (it can be built"),
+        ("rm .gitignore && git clean -fd", "local (it can be built"),
+        ("git checkout -q other && git clean -fd", "local (it can be built"),
         ("git reset -q && git clean -f src", "src/staged (larger"),
         ("git add -A && git reset --hard", "docs/new (larger"),
-        ("git clean -fdx local/inner", "local (ignored"),
+        ("git clean -fdx local/inner", "local (it can be built"),
     ],
 )
 def test_what_an_earlier_step_exposes_is_not_covered(workspace, command, gap):
@@ -169,3 +169,43 @@ def test_steps_that_leave_the_ignore_rules_alone_are_covered(project):
     ran(tool, "git status && git reset --hard && git clean -fd")
     tool.undo()
     assert picture(top) == before
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """With a file beyond the store's budget, on the default policy."""
+    top = tmp_path_factory.mktemp("crowded")
+    write(top, {"data/huge.csv": bytes(2 << 20), "huge.csv": "small"})
+    (top / "link").symlink_to("data/huge.csv")
+    with BashTool(top, config=Config(checkpoints={"max_store_size": "1M"})) as tool:
+        yield tool
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm data/huge.csv",
+        "cd data && rm *.csv",
+        "sort data/huge.csv >data/huge.csv",
+        "sort -o data/huge.csv huge.csv",
+        "echo | tee link",
+        "cp huge.csv data",
+        "sed -i s/a/b/ data/*",
+        "mv data /tmp/aside",
+        "bash -c 'f=data/huge.csv; : >$f'",
+    ],
+)
+def test_a_plain_loss_of_a_file_beyond_the_budget_asks_first(crowded, command):
+    result = crowded.run(command)
+    assert result.status is Status.REFUSED
+    assert "does not cover data/huge.csv (no room within checkpoints.max_store_size)" in result.content
+
+
+def test_what_spares_its_content_does_not_ask_and_any_other_loss_is_reported_at_once(crowded):
+    assert ran(crowded, "mv data moved; mv moved data; chmod 600 data/*; wc -c data/* >sizes").notices == ()
+    overwrite = {"command": "create", "path": "data/huge.csv", "file_text": ""}
+    assert TextEditorTool(crowded).execute(overwrite).status is Status.REFUSED
+    for command in ("echo >>data/huge.csv", "python3 -c 'import os; os.remove(\"data/huge.csv\")'"):
+        assert (
+            "undo cannot bring back what this call changed in data/huge.csv" in ran(crowded, command).content
+        )

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from bashward import BashwardError, Config
+from bashward import BashwardError
 from bashward.checkpoints import pruning, waiting
-from bashward.checkpoints.last_tool import last_tool
 from bashward.checkpoints.store import FILE, folder_for
 from bashward.config.checkpoints import CheckpointsConfig
-from tests.support.checkpoints import listed, open_tool, picture, ran, write
+from bashward.files.host_tree import HostTree
+from tests.support.checkpoints import listed, open_tool, picture, ran, undo_from_outside, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:undo")
 PROJECT = Path(__file__).parents[2]
@@ -48,11 +48,6 @@ with open_tool(workspace) as tool:
     phase = "undo"
     tool.undo()
 """
-
-
-def undo_from_outside(workspace, to=None):
-    with last_tool(workspace, Config()) as tool:
-        return tool.undo(*tool.plan(to, force=False))
 
 
 def kills(count):
@@ -119,12 +114,12 @@ def test_a_full_disk_loses_nothing_and_the_undo_can_be_repeated(tmp_path):
         config = settings(sandbox={"backend": "none"}, audit={"enabled": False})
         with BashTool(workspace, config=config) as tool:
             with full(disk):
-                assert ran(tool, "head -c 99999 /dev/urandom >a").changes == ()
+                assert "not recorded yet" in ran(tool, "head -c 99999 /dev/urandom >a").content
                 refused = tool.run("rm -r keep").content
                 assert "there is no checkpoint" in refused and "disk is full" in refused, refused
                 with pytest.raises(BashwardError, match="disk is full"):
                     tool.undo()
-            assert "not recorded yet" in ran(tool, "rm -r d").content
+            ran(tool, "rm -r d")
             with full(room), pytest.raises(BashwardError, match="half way: No space left"):
                 tool.undo()
             tool.undo()
@@ -156,35 +151,46 @@ def test_the_oldest_calls_are_pruned_to_keep_the_size(workspace):
     assert listed(undo_from_outside(workspace, to=1)) == {"data": "deleted", "first": "deleted"}
 
 
-def test_what_does_not_fit_is_named(workspace):
-    write(workspace, {name: os.urandom(700_000) for name in "ab"})
-    with open_tool(workspace, checkpoints={"max_store_size": "1M"}) as tool:
-        ran(tool, "rm a b")
+def test_the_smallest_files_are_kept_and_what_does_not_fit_is_never_read(workspace, monkeypatch):
+    write(workspace, {"a": os.urandom(9 << 19), "b": os.urandom(2 << 20), "c": os.urandom(3 << 20), "d": "d"})
+    read, stream = [], HostTree.stream
+    monkeypatch.setattr(HostTree, "stream", lambda self, path: read.append(path) or stream(self, path))
+    with open_tool(workspace, checkpoints={"max_store_size": "8M"}) as tool:
+        ran(tool, "rm *")
         undone = tool.undo()
-    assert len(undone) == 1
-    assert undone.notes[0].endswith("(no room within checkpoints.max_store_size)")
+    assert (set(listed(undone)), "a" in read) == ({"b", "c", "d"}, False)
+    assert undone.notes == ("not restored: a (no room within checkpoints.max_store_size)",)
+
+
+def test_a_change_to_a_large_file_costs_only_its_pieces(workspace):
+    write(workspace, {"large": os.urandom(6 << 20)})
+    before = picture(workspace)
+    with open_tool(workspace, checkpoints={"max_store_size": "10M"}) as tool:
+        for number in range(4):
+            ran(tool, f"echo x | dd of=large bs=1M seek={number} conv=notrunc")
+        assert (tool.undo(tool.checkpoints()[0]).notes, picture(workspace)) == ((), before)
 
 
 def test_old_stores_go_and_those_in_use_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr(pruning, "_BETWEEN_SWEEPS", 0)
+    monkeypatch.setattr(pruning, "_REST_AFTER_SWEEP", 0)
 
     def age(workspace):
         for path in folder_for(workspace).iterdir():
             os.utime(path, (1, 1))
 
-    old, recent, used, gone, swept = places = [
-        tmp_path / name for name in ("old", "recent", "used", "gone", "swept")
-    ]
+    old, used, gone, swept = places = [tmp_path / name for name in ("old", "used", "gone", "swept")]
     for place in places:
         place.mkdir()
         open_tool(place).__enter__().close()
     age(swept)
     with open_tool(used):
         assert not folder_for(swept).exists()
-        age(old), age(used), gone.rmdir()
-        lines = sorted(line.rpartition(" (")[0] for line in pruning.clean_up(CheckpointsConfig()))
-    assert lines == [f"pruned 1 earlier run in {used}", f"removed those of {gone}", f"removed those of {old}"]
-    assert [place for place in places if folder_for(place).exists()] == [recent, used]
+        gone.rmdir()
+        lines = [line.rpartition(" (")[0] for line in pruning.clean_up(CheckpointsConfig())]
+        assert lines == [f"removed those of {gone}"]
+        lines = {line.rpartition(" (")[0] for line in pruning.clean_up(CheckpointsConfig(max_age_days=1e-9))}
+    assert lines == {f"pruned 1 old checkpoint in {used}", f"removed those of {old}"}
+    assert [place for place in places if folder_for(place).exists()] == [used]
 
 
 def test_tools_that_start_at_once_share_a_new_store(workspace):
@@ -201,7 +207,7 @@ def test_tools_that_start_at_once_share_a_new_store(workspace):
 def test_a_newer_or_damaged_store_is_a_plain_error(workspace):
     open_tool(workspace).__enter__().close()
     database = sqlite3.connect(file := folder_for(workspace) / FILE)
-    database.execute("PRAGMA user_version = 2")
+    database.execute("PRAGMA user_version = 3")
     database.close()
     with pytest.raises(BashwardError, match="need a newer bashward"):
         open_tool(workspace).run("true")

@@ -9,7 +9,6 @@ import time
 import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, BashwardWarning, Change, TextEditorTool
-from bashward.checkpoints.last_tool import last_tool
 from bashward.checkpoints.store import stores_folder
 from tests.support.checkpoints import (
     git,
@@ -20,6 +19,7 @@ from tests.support.checkpoints import (
     ran,
     repository,
     settings,
+    undo_from_outside,
     write,
 )
 
@@ -177,7 +177,7 @@ def test_what_a_command_locked_comes_back(backend, workspace):
         assert ran(tool, "stat -c %a d g; chmod -R u+rwX d g; cat d/e/l g").output == "0\n0\nx\ny\n"
 
 
-def test_git_state_is_left_alone_and_a_moved_branch_is_named(workspace):
+def test_ignored_files_nested_repositories_and_the_branch_come_back(workspace):
     repository(workspace, {"a": "one\r\n", ".gitattributes": "* text=auto\n", ".gitignore": "*.log\n"})
     write(workspace, {"run.log": "ignored\n"})
     repository(workspace / "nested", {"inner": "two\n"})
@@ -186,25 +186,30 @@ def test_git_state_is_left_alone_and_a_moved_branch_is_named(workspace):
         commit = "git -c user.name=A -c user.email=a@example.com commit -qam second"
         result = ran(tool, f"echo x >a; rm run.log nested/inner; {commit}")
         assert set(listed(result.changes)) == {"a", "run.log", "nested/inner"}
-        records, second = picture(workspace / ".git"), git(workspace, "rev-parse", "HEAD")
-        with pytest.warns(BashwardWarning, match=f"the branch main moved from {first[:10]} to {second[:10]}"):
-            tool.undo()
-        assert (picture(workspace), picture(workspace / ".git")) == (before, records)
+        assert tool.undo().git == ("the index is restored", f"the branch main is back at {first[:10]}")
+        assert (picture(workspace), git(workspace, "rev-parse", "HEAD")) == (before, first)
 
 
-def test_what_is_left_out_is_named(workspace):
-    write(
-        workspace, {"big": "x" * 5000, "x.log": "x" * 2000, "node_modules/m": "", "dist/d": "", "kept/k": "k"}
-    )
-    write(workspace, {".gitignore": "*.log\ndist/\nkept/\n", "a": "a"})
-    caps = {"max_file_size": "4K", "max_ignored_size": "1K", "ignore": ["!kept/"]}
-    with open_tool(workspace, checkpoints=caps) as tool:
-        ran(tool, "rm -r *")
-        undone = tool.undo()
-    assert listed(undone) == {"a": "added", "kept/k": "added"}
+def test_only_what_is_built_again_or_is_set_aside_is_left_out(workspace):
+    kept = {
+        ".gitignore": "*.log\ndist/\n",
+        "x.log": "x",
+        "dist/d": "d",
+        ".next/k": "k",
+        "app/pyvenv.cfg": "c",
+    }
+    write(workspace, kept | {"app/main.py": "m", "big": "x" * 5000, "scratch/s": "", "node_modules/m": ""})
+    write(workspace, {"target/CACHEDIR.TAG": "", "env/pyvenv.cfg": "", "env/bin/python": ""})
+    with open_tool(workspace, checkpoints={"max_file_size": "4K", "ignore": ["scratch/", "!.next/"]}) as tool:
+        ran(tool, "touch dist/CACHEDIR.TAG")
+        ran(tool, "rm -r * .next .gitignore")
+        with pytest.warns(BashwardWarning, match="not restored: big"):
+            undone = tool.undo()
+    assert set(listed(undone)) == {*kept, "app/main.py", "dist/CACHEDIR.TAG"}
     assert undone.notes == (
         "not restored: big (larger than checkpoints.max_file_size)",
-        "not restored: dist, node_modules, x.log (ignored, so checkpoints leave it out)",
+        "not restored: env, node_modules, scratch, target "
+        "(it can be built again, or checkpoints.ignore names it)",
     )
 
 
@@ -228,21 +233,23 @@ def test_what_is_left_out_is_moved_back_and_its_last_copy_is_never_removed(works
         assert (workspace / "big.gz").exists()
 
 
-@pytest.mark.parametrize("command", ["echo >node_modules/new", "echo >node_modules/m/index.js"])
-def test_a_write_into_an_ignored_folder_is_named(workspace, command):
+def test_a_write_at_the_top_of_such_a_folder_is_named(workspace):
     write(workspace, {"node_modules/m/index.js": "m"})
-    time.sleep(0.02)  # a folder's time moves only with the clock's tick
+    os.utime(workspace / "node_modules", (1, 1))
     with open_tool(workspace) as tool:
-        ran(tool, f"{command}; echo >a")
+        ran(tool, "echo >node_modules/new; echo >a")
         [note] = tool.undo().notes
-    assert note.startswith("not restored: what changed in node_modules (ignored")
+    assert note.startswith("not restored: what changed in node_modules (it can be built")
 
 
-def test_a_new_ignore_rule_hides_no_loss(tool, workspace):
-    ran(tool, "echo src/ >.gitignore")
-    ran(tool, "rm -r src")
-    tool.undo()
-    assert (workspace / "src/deep/c").read_text() == "three\n"
+def test_what_landlock_cannot_hide_is_kept_and_shown_in_no_diff(workspace):
+    write(workspace, {".env": "NAME=sunflower\n", ".env.example": "NAME=\n"})
+    open_tool(workspace).__enter__().close()
+    with open_tool(workspace, sandbox={"backend": "landlock"}) as tool:
+        ran(tool, "cp .env.example .env")
+        assert tool.diff().endswith("Not shown: it may hold secrets\n")
+        tool.undo()
+    assert (workspace / ".env").read_text() == "NAME=sunflower\n"
 
 
 def test_hidden_files_never_reach_the_store_which_commands_cannot_reach(workspace):
@@ -260,7 +267,7 @@ def test_hidden_files_never_reach_the_store_which_commands_cannot_reach(workspac
 
 def test_a_hidden_file_that_a_call_made_is_removed_unless_a_person_has_filled_it_in(tool, workspace):
     ran(tool, "cp a .env")
-    assert tool.diff().endswith("Not shown: hidden, so never copied\n")
+    assert tool.diff().endswith("Not shown: it may hold secrets\n")
     assert listed(tool.undo()) == {".env": "deleted"}
     ran(tool, "cp a .env")
     write(workspace, {".env": "KEY=mine"})
@@ -285,12 +292,11 @@ def test_a_calls_edit_to_a_committed_env_file_can_be_undone_later(workspace):
     repository(workspace, {".env": "KEY=\n"})
     with open_tool(workspace) as tool:
         ran(tool, "echo DEBUG=1 >>.env")
-    with last_tool(workspace, settings()) as last:
-        last.undo(*last.plan(None, force=False))
+    undo_from_outside(workspace)
     assert (workspace / ".env").read_text() == "KEY=\n"
 
 
-def test_a_git_folder_with_another_name_is_not_undone(workspace):
+def test_a_git_folder_with_another_name_is_known_as_one(workspace):
     repository(workspace, {"a": "one\n", ".gitignore": ""})
     (workspace / ".git").rename(workspace / ".bare")
     write(workspace, {".git": "gitdir: .bare\n"})
@@ -298,8 +304,7 @@ def test_a_git_folder_with_another_name_is_not_undone(workspace):
         ran(tool, "echo two >a; git -c user.name=t -c user.email=t@example.com commit -qam two")
         undone = tool.undo()
     assert listed(undone) == {"a": "modified"}
-    assert ["the branch main moved" in note for note in undone.notes] == [True]
-    assert git(workspace, "log", "-1", "--format=%s") == "two"
+    assert git(workspace, "log", "-1", "--format=%s") == "first"
 
 
 def test_the_log_may_lie_in_the_workspace(workspace):
@@ -308,13 +313,11 @@ def test_the_log_may_lie_in_the_workspace(workspace):
         assert [each.label for each in tool.checkpoints()] == ["opened", "before echo >a"]
 
 
-@pytest.mark.parametrize("rules", [".gitignore", ".git/info/exclude"])
-def test_a_later_tool_follows_new_ignore_rules(workspace, rules):
-    write(workspace, {"a/b/old/x": "x", "a/b/new/x": "x", rules: "old/\n"})
+def test_a_later_tool_follows_new_settings(workspace):
+    write(workspace, {"a/b/old/x": "x", "a/b/new/x": "x"})
     time.sleep(0.05)  # or the files would be too young for their times to be trusted
-    open_tool(workspace).__enter__().close()
-    write(workspace, {rules: "new/\n"})
-    with open_tool(workspace) as tool:
+    open_tool(workspace, checkpoints={"ignore": ["old/"]}).__enter__().close()
+    with open_tool(workspace, checkpoints={"ignore": ["new/"]}) as tool:
         assert listed(ran(tool, "rm a/b/*/x").changes) == {"a/b/old/x": "deleted"}
 
 
@@ -346,7 +349,7 @@ def test_the_log_lists_changes_and_marks_what_the_host_may_run(workspace):
             "git init -q sub; mkdir -p .github/workflows; echo >.github/workflows/ci.yml; echo >$'\\xff'",
         )
         ran(tool, "echo >sub/.git/hooks/pre-commit")
-        tool.undo()
+        tool.undo(tool.checkpoints()[0])
     first, second = (record for record in records if record["kind"] == "result")
     assert first["changes"] == [
         {"path": ".github/workflows/ci.yml", "kind": "added"},
@@ -354,7 +357,7 @@ def test_the_log_lists_changes_and_marks_what_the_host_may_run(workspace):
     ]
     assert first["host_may_run"] == [".github/workflows/ci.yml"]
     assert second["host_may_run"] == ["sub/.git/hooks/pre-commit"]
-    assert [len(record["changes"]) for record in records if record["kind"] == "undo"] == [2]
+    assert [len(record["changes"]) for record in records if record["kind"] == "undo"] == [3]
 
 
 @pytest.mark.parametrize("given", [0, 99, -1, "x", 1.0, True, [1]])

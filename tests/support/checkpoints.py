@@ -1,10 +1,15 @@
 """Tools with checkpoints on, and exact pictures of a tree that owe nothing to the code under test."""
 
+import contextlib
 import os
+import shlex
+import sqlite3
 import stat
 import subprocess
+import tempfile
 
 from bashward import BashTool, Config
+from bashward.checkpoints.outside import checkpoints_of
 from tests.support.container import merged
 
 _PICTURE = r"""
@@ -35,6 +40,16 @@ def settings(*layers, **sections):
 def open_tool(workspace, backend=None, **sections):
     """Checkpoints on, and a policy that allows everything."""
     return BashTool(workspace, config=settings(merged(backend or {}, {}), sections))
+
+
+def undo_from_outside(workspace, to=None):
+    """As `bashward undo` does."""
+
+    def choose(history):
+        return history.latest(force=False) if to is None else history.since(to)
+
+    with checkpoints_of(workspace, Config()) as checkpoints:
+        return checkpoints.undo(choose, checkpoints.plan(choose, force=False), force=False)
 
 
 def ran(tool, command):
@@ -84,3 +99,37 @@ def repository(top, files):
     git(top, "init", "-q", "-b", "main")
     git(top, "add", ".")
     git(top, "commit", "-qm", "first")
+    git(top, "config", "user.name", "Test")
+    git(top, "config", "user.email", "test@example.com")
+
+
+def git_state(top):
+    """The refs, HEAD, index and stash, and whether a merge or the like is under way."""
+    script = """
+        git for-each-ref --format='%(refname) %(objectname)' refs/heads refs/tags
+        git symbolic-ref -q HEAD; git rev-parse HEAD; git ls-files -s; git stash list --format='%H %gs'
+        cd "$(git rev-parse --git-dir)"; ls -d MERGE_HEAD CHERRY_PICK_HEAD rebase-* 2>/dev/null
+    """
+    wrapped = f"git() {{ command git -c safe.directory='*' \"$@\"; }}; {script}"
+    done = subprocess.run(["bash", "-c", wrapped], cwd=top, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def add_rows(count, close):
+    """A command that writes app.db. Unless it `close`s that, the rows stay in its log, as after a kill."""
+    program = (
+        "import os, sqlite3; db = sqlite3.connect('app.db'); db.execute('PRAGMA journal_mode = WAL');"
+        "db.execute('CREATE TABLE IF NOT EXISTS t (v UNIQUE)');"
+        f"db.executemany('INSERT INTO t VALUES (?)', [(os.urandom(450),) for _ in range({count})]);"
+        f"db.commit(); {'db.close()' if close else 'os._exit(0)'}"
+    )
+    return f"python3 -S -c {shlex.quote(program)}"
+
+
+def rows_in(database):
+    """Of a copy, which must be sound."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cp", *database.parent.glob(f"{database.name}*"), folder], check=True)
+        with contextlib.closing(sqlite3.connect(f"{folder}/{database.name}")) as copy:
+            assert copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+            return copy.execute("SELECT count(*) FROM t").fetchone()[0]

@@ -1,5 +1,6 @@
 """What changed in the workspace, and how to take it back.
 
-A `Recorder` compares a `Tree` with its `Index`, and appends each difference to a `History` whose contents lie
-in a `Store`. All of it blocks. Only `values` is loaded by a tool that has checkpoints off.
+A `Store` holds one workspace's `Index`, its history of steps, and the contents that both name. Each tool's
+`Recorder` compares the files with that index, and appends the difference as a step. All of that blocks;
+`SessionCheckpoints` drives it from the event loop, and `outside` from a process without a tool.
 """

@@ -1,108 +1,137 @@
-"""Who changed a file when no call was running. The kernel does not say, so this goes by signs.
+"""Who made a change. The kernel does not say, so this goes by what could have been running at the time.
 
-Where the signs leave a doubt, the answer is one that an undo leaves alone.
+Where that leaves a doubt, the answer is one that only a forced undo takes back.
 """
 
-import fnmatch
-import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from bashward.checkpoints.history import Author
-from bashward.files.entries import Delta, Entry, parents, split
+from bashward.checkpoints.heartbeat import ToolStatus
+from bashward.checkpoints.history import Author, Step, has_news
+from bashward.errors import SandboxError
+from bashward.files.entries import Delta, Entry, parents
+from bashward.sandbox import ProcessInfo, Sandbox
+from bashward.sandbox.processes import files_written_by, shell_processes, with_descendants
 
-Shares = list[tuple[Author, str, Delta]]
-
-_MAX_TEXT = 100_000
-_WORD = re.compile(r"""[^\s;&|<>()'"`=/,]+""")
-_SCRIPT = re.compile(
-    r"(?<![\w./-])(?:\./)*([\w/-]{1,200}\.(?:sh|bash|py|m?js|rb|pl))\b|(?<![\w./])\./([\w/-]{1,200})"
-)
-_VARIABLE = re.compile(r"\$?\{[^{}\s]{0,40}\}|\$\w*")
-_REDIRECTED = re.compile(r">\|?\s*([^\s;&|]+)")
-_WRITES = re.compile(
-    r"\b(?:rm|rmdir|unlink|mv|cp|ln|tee|touch|truncate|chmod|dd|mkdir|remove|rmtree|write\w*|append\w*)\b"
-    r"""|\s(?:-o|-p?i|--output|--write|--fix)\b|,\s*["'][wa]b?["']"""
-)
-_ONLY_SLEEPS = re.compile(r"(?:^|(?<=[;\n])|(?<=[^&]&)) ?sleep [\w.]+ ?&(?!&)")
-_DETACHES = re.compile(r"&(?<![&>|<]&)(?![&>])|setsid|nohup|\bjob\b")
+_LONGEST_SILENCE = 1.5
+"""Seconds after a killed tool's last sign of life in which its commands may still have written."""
+_MOST_PROCESSES = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Signs:
-    """Of the jobs that ran since the last call."""
+class Evidence:
+    """What the tool that scans knows of its own commands."""
 
-    ended: Collection[str]
-    """The commands whose jobs have all ended."""
-    running: Collection[str]
-    open_files: Collection[str]
-    """Those that a running job has open for writing."""
-    wrote: bool
-    """A running job has written something, if only to a pipe."""
+    open_files: Collection[str] = ()
+    """Those that its jobs have open for writing."""
+    is_named: Callable[[str], bool] = lambda path: False
+    """Whether its running call plainly writes or removes a path."""
+    unseen_before: float = 0.0
+    """It could not look as its call began, at this time, so what is older is not that call's."""
 
 
-def between_calls(
-    delta: Delta, signs: Signs, is_ignored: Callable[[str], bool], read: Callable[[str], bytes]
-) -> Shares:
-    """A job's is what it has open, what its command or script writes by name, and new ignored files."""
-    texts = [text[:_MAX_TEXT] for text in (*signs.ended, *signs.running) if not _only_sleeps(text)]
-    was_active = signs.wrote or not all(map(_only_sleeps, signs.ended))
-    scripts = {first or second for text in texts for first, second in _SCRIPT.findall(text)}
-    texts += [read(path)[:_MAX_TEXT].decode(errors="replace") for path in sorted(scripts)[:10]]
-    is_mentioned = _names(texts)
-    # A job that only reads a file names it too, and a person may well be editing that one.
-    is_written = _names(map(writing_parts, texts))
+def attribute(
+    delta: Delta,
+    statuses: Mapping[str, ToolStatus],
+    tool: str,
+    evidence: Evidence,
+    doubtful: Collection[str],
+    looked: float,
+) -> list[Step]:
+    """The steps for what `tool` found changed since it last `looked`. What no tool can have made is left out.
 
-    def is_named(path: str) -> bool:
-        before, after = delta.get(path, (None, None))
-        return bool(before or after) and (is_written if before else is_mentioned)(split(path)[1])
-
-    def is_jobs(path: str) -> bool:
-        before, after = delta[path]
-        if any(map(is_named, (path, *(() if before and after else parents(path))))):
-            return was_active or not (after and after.size)  # those take no write
-        is_closed = any(entry and entry.is_closed_folder for entry in (before, after))
-        return was_active and (is_closed or (not before and is_ignored(path)))
-
-    own = {path for path in delta if path in signs.open_files or is_jobs(path)}
-    own |= {parent for path in own for parent in parents(path) if parent in delta and not delta[parent][0]}
-    rest = {path: pair for path, pair in delta.items() if path not in own}
+    `doubtful` are paths that programs outside the workspace change too.
+    """
+    busy = {
+        name: status
+        for name, status in statuses.items()
+        if (status.jobs or status.call is not None)
+        and (status.alive or status.time + _LONGEST_SILENCE > looked)
+    }
+    shares: dict[tuple[Author, tuple[str, ...]], Delta] = {}
+    verdicts: dict[str, tuple[Author, tuple[str, ...]]] = {}
+    for path, (_, after) in delta.items():
+        suspects = tuple(name for name, status in busy.items() if _could_write(status, after, evidence))
+        if not suspects:
+            continue
+        in_call = [name for name in suspects if busy[name].call is not None]
+        if path in evidence.open_files:
+            verdicts[path] = Author.JOB, (tool,)
+        elif tool in in_call and len(suspects) > 1 and evidence.is_named(path):
+            verdicts[path] = Author.CALL, (tool,)
+        else:
+            is_sure = len(in_call) == len(suspects) == 1 and path not in doubtful
+            verdicts[path] = Author.CALL if is_sure else Author.UNSURE, suspects
+    # A new folder goes with a file in it whose author is known.
+    for path, verdict in [*verdicts.items()]:
+        if verdict[0] is not Author.UNSURE:
+            verdicts |= {
+                folder: verdict for folder in parents(path) if folder in delta and not delta[folder][0]
+            }
+    for path, verdict in verdicts.items():
+        shares.setdefault(verdict, {})[path] = delta[path]
     return [
-        (Author.UNSURE if was_active else Author.PERSON, "", rest),
-        (Author.JOB, "what jobs wrote", {path: pair for path, pair in delta.items() if path in own}),
+        _step(author, {name: busy[name] for name in names}, part) for (author, names), part in shares.items()
     ]
 
 
-def within(delta: Delta, label: str, began: float, ended: float) -> Shares:
-    """For a call that was not looked at as it began or ended: its own is what was written in that time."""
-
-    def is_own(entry: Entry | None) -> bool:
-        if entry is None or entry.is_folder or entry.omitted:
-            return True
-        changed = entry.ctime / 1e9 or time.time()
-        # The earlier of the two, since a change of owner moves the one.
-        return began - 0.05 <= changed and min(changed, entry.mtime / 1e9) <= ended
-
-    own = {path: pair for path, pair in delta.items() if is_own(pair[1])}
-    rest = {path: pair for path, pair in delta.items() if path not in own}
-    return [(Author.CALL, label, own), (Author.PERSON, "", rest)]
+def _could_write(status: ToolStatus, entry: Entry | None, evidence: Evidence) -> bool:
+    if entry is None or entry.is_folder or entry.omitted or not entry.mtime:
+        return True
+    changed = entry.ctime / 1e9 or time.time()
+    if changed < evidence.unseen_before - 0.05 and status.call_began == evidence.unseen_before:
+        return False
+    if status.alive and not status.call_ended:
+        return True
+    # The earlier of the two, since a change of owner moves the one.
+    return min(changed, entry.mtime / 1e9) <= status.time + (0.05 if status.alive else _LONGEST_SILENCE)
 
 
-def writing_parts(text: str) -> str:
-    """Of a command or a script: the words that may name what it writes."""
-    commands = re.split(r"[;&|\n]", text)
-    return " ".join(
-        each if _WRITES.search(each) else " ".join(_REDIRECTED.findall(each)) for each in commands
-    )
+def _step(author: Author, suspects: Mapping[str, ToolStatus], delta: Delta) -> Step:
+    if author is Author.JOB:
+        step = Step(author, "what jobs wrote", time.time(), dict.fromkeys(suspects, 0.0))
+    else:
+        latest = max(suspects.values(), key=lambda status: status.call_began)
+        tools = {name: status.call_began for name, status in suspects.items()}
+        step = Step(author, latest.call or "", latest.call_began or time.time(), tools)
+    step.delta, step.has_changes = delta, has_news(delta)
+    return step
 
 
-def _only_sleeps(text: str) -> bool:
-    rest, count = _ONLY_SLEEPS.subn(";", text)
-    return bool(count) and not _DETACHES.search(rest)
+class Survivors:
+    """The processes that outlived a call."""
 
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._tags: dict[int, int | None] = {}
 
-def _names(texts: Iterable[str]) -> Callable[[str], bool]:
-    words = {word for text in texts for word in _WORD.findall(_VARIABLE.sub("*", text))}
-    globs = [word for word in words if 0 < word.count("*") < 4 and word.strip("*.")][:100]
-    return lambda name: name in words or any(fnmatch.fnmatchcase(name, glob) for glob in globs)
+    def __bool__(self) -> bool:
+        return bool(self._tags)
+
+    async def after_call(self, is_shell: Callable[[ProcessInfo], bool], may_have_left_some: bool) -> bool:
+        """Whether the call left new ones. `is_shell` tells the shell's own processes."""
+        if not (self._tags or may_have_left_some):
+            return False
+        known, tags = self._tags, set(self._tags.values()) - {None}
+        self._tags = {each.pid: each.tag for each in await self._processes() if not is_shell(each)}
+        return any(pid not in known and tag not in tags for pid, tag in self._tags.items())
+
+    async def open_files(self) -> set[str]:
+        """The workspace's files that they have open for writing."""
+        tags = set(self._tags.values()) - {None}
+        pids = with_descendants(
+            await self._processes(), lambda each: each.pid in self._tags or each.tag in tags
+        )
+        try:
+            paths = await files_written_by(self._sandbox, pids[:_MOST_PROCESSES], timeout=10) if pids else ()
+        except SandboxError:
+            return set()
+        top = self._sandbox.workspace.rstrip("/") + "/"
+        return {path.removeprefix(top) for path in paths if path.startswith(top)}
+
+    async def _processes(self) -> list[ProcessInfo]:
+        try:
+            return await shell_processes(self._sandbox) if self._sandbox.alive else []
+        except SandboxError:
+            return []

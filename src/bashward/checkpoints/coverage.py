@@ -2,14 +2,18 @@
 
 import os
 import posixpath
+import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from bashward.checkpoints.index import Index
 from bashward.errors import SandboxError
-from bashward.files.entries import REASONS, TOP, Entry, join, parents
-from bashward.policy.losses import GitDiscard, Loss, Removal
+from bashward.files.entries import NOT_KEPT, REASONS, TOP, Entry, is_cache, join, parents
+from bashward.policy.losses import GitDiscard, Loss, Removal, Target
+from bashward.policy.paths import within
+from bashward.policy.values import MARKER, is_known
 from bashward.sandbox import Sandbox
 
 Gaps = dict[str, str]
@@ -17,6 +21,7 @@ Gaps = dict[str, str]
 
 _MAX_ANSWER = 16 << 20
 _GIT_SECONDS = 30
+_MOST_LINKS = 8
 _STAGED = "its staged version is only in git's index"
 _OUTSIDE = "outside the workspace"
 # The folder, then revisions, "--" and pathspecs. The variables come first, on stdin.
@@ -103,6 +108,47 @@ def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_g
     return gaps
 
 
+def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
+    """The files that a command plainly destroys, and whose content the store lacks."""
+    targets = [target for target in targets if target.destroys]
+    known = [target for target in targets if is_known(target.path)]
+    targets += [replace(each, path=end) for each in known for end in _ends(each.path, workspace, index)]
+    gaps: Gaps = {}
+    for target in targets:
+        start = target.path if is_known(target.path) else posixpath.dirname(MARKER.split(target.path)[0])
+        path = "" if within(workspace, start) else posixpath.relpath(start, workspace)
+        inside = index.below(path) if target.recursive or start != target.path else []
+        is_target = covers([target], workspace)
+        for each, entry in ((path, index.get(path)), *inside):
+            if entry and entry.omitted in NOT_KEPT and is_target(each):
+                gaps[each] = REASONS[entry.omitted]
+    return gaps
+
+
+def covers(targets: Sequence[Target], workspace: str) -> Callable[[str], bool]:
+    """A test of a path in the workspace."""
+    spelled = [_as_pattern(each.path) + ("(?:/.*)?" if each.recursive else "") for each in targets]
+    pattern = re.compile("|".join(spelled) or "(?!)", re.DOTALL)
+    return lambda path: bool(pattern.fullmatch(f"{workspace.rstrip('/')}/{path}"))
+
+
+def _ends(path: str, workspace: str, index: Index) -> Iterator[str]:
+    """Where it leads if it is a link, or lies behind one."""
+    for _ in range(_MOST_LINKS):
+        inner = posixpath.relpath(path, workspace)
+        steps = ((each, index.get(each)) for each in (*reversed([*parents(inner)]), inner))
+        name, link = next((step for step in steps if step[1] and stat.S_ISLNK(step[1].mode)), ("", None))
+        if not link:
+            return
+        end = posixpath.join(workspace, posixpath.dirname(name), link.ref)
+        yield (path := posixpath.normpath(end + inner[len(name) :]))
+
+
+def _as_pattern(path: str) -> str:
+    """What is known only at run time may be anything. That is a name's part for a glob, and so here."""
+    return "[^/]*".join(map(re.escape, MARKER.split(path.rstrip("/"))))
+
+
 def _check(path: str, index: Index, follows_link: bool) -> Gaps:
     for each in (*reversed([*parents(path)]), path):
         if (entry := index.get(each)) is None:
@@ -115,11 +161,7 @@ def _check(path: str, index: Index, follows_link: bool) -> Gaps:
 
 
 def _omitted(entries: Iterable[tuple[str, Entry]]) -> Gaps:
-    return {
-        path: REASONS[entry.omitted]
-        for path, entry in entries
-        if entry.omitted and not path.endswith("/__pycache__") and path != "__pycache__"
-    }
+    return {path: REASONS[entry.omitted] for path, entry in entries if entry.omitted and not is_cache(path)}
 
 
 def _expand(pattern: str, index: Index, folder: str = "") -> Iterator[str]:

@@ -8,12 +8,13 @@ from functools import partial
 
 from bashward.checkpoints.store import Store
 from bashward.checkpoints.values import ChangeKind
-from bashward.files.entries import REASONS, Delta, Entry, visible
+from bashward.files.entries import REASONS, SECRET, Delta, Entry, visible
 from bashward.guards.secrets.tool_secrets import ToolSecrets
 from bashward.output import Redactor
 from bashward.output.diff import hunks, split_lines, unified
 
 MAX_CHARS = 32 << 20
+_LARGEST_FILE = 16 << 20
 _ESCAPES = {7: "a", 8: "b", 9: "t", 10: "n", 11: "v", 12: "f", 13: "r", 34: '"', 92: "\\"}
 
 
@@ -32,8 +33,9 @@ class FileDiff:
 def file_diffs(delta: Delta, store: Store, secrets: ToolSecrets) -> Iterator[FileDiff]:
     # A secret file's earlier version has values that the workspace no longer holds.
     for path, versions in delta.items():
-        for digest in [entry.digest for entry in versions if entry and entry.digest]:
-            secrets.learn(path, partial(store.get, digest))
+        for entry in versions:
+            if entry and entry.digest and entry.size <= _LARGEST_FILE and store.has(entry.digest):
+                secrets.learn(path, partial(store.get, entry.digest))
     room, redactor = MAX_CHARS, secrets.redactor
     for change in visible(delta):
         path = os.fsencode(change.path).decode(errors="replace")
@@ -92,9 +94,13 @@ def _text(entry: Entry | None, store: Store) -> str:
         return os.fsencode(entry.ref).decode(errors="backslashreplace")
     if entry is None or not (entry.digest or entry.omitted):
         return ""
-    if (data := store.get(entry.digest) if entry.digest else None) is None:
+    if entry.role == SECRET and not entry.omitted:
+        raise _NoText("it may hold secrets")
+    if not (entry.digest and store.has(entry.digest)):
         raise _NoText(REASONS.get(entry.omitted, "pruned to keep the store small"))
-    if b"\0" in data:
+    if entry.size > _LARGEST_FILE:
+        raise _NoText("too large")
+    if b"\0" in (data := store.get(entry.digest)):
         raise _NoText("binary")
     return data.decode(errors="backslashreplace")
 

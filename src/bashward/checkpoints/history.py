@@ -1,58 +1,64 @@
-"""One tool's changes in order, and what it takes to go back. Pure."""
+"""A workspace's changes in order, and which of them an undo takes back. Pure."""
 
-import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from bashward.checkpoints.values import Checkpoint
 from bashward.errors import BashwardError
-from bashward.files.entries import Delta, Entry, same, visible
+from bashward.files.entries import Delta, Entry, is_git_state, is_in_git, same, visible
+
+_BEYOND_GITS_STATE = re.compile(r"/(?:objects/|hooks/|info/|config$|description$)")
 
 
 class Author(StrEnum):
     CALL = "call"
     JOB = "job"
     UNSURE = "unsure"
-    """A job or a person."""
-    PERSON = "person"
+    """It may be the user's or another tool's, so only force takes it back."""
+    OPENED = "opened"
+    """The checkpoint with which a tool begins."""
     MARK = "mark"
-    """A checkpoint that was asked for. It changes nothing."""
+    """A checkpoint that was asked for."""
     INTENT = "intent"
     """An undo as it was planned. It stays only if that undo was cut short."""
     UNDO = "undo"
 
 
-_NO_CHECKPOINT = (Author.PERSON, Author.UNSURE)
-
-
 @dataclass(slots=True)
 class Step:
-    number: int
-    """Also the id of the checkpoint from just before it."""
+    """What is known to be the user's own change is no step."""
+
     author: Author
     label: str
     time: float
-    delta: Delta = field(default_factory=dict)
+    tools: dict[str, float]
+    """Each tool that may have made it, with the start of its running call, or 0 outside a call."""
+    id: int = 0
+    """Also that of the checkpoint from just before it."""
+    has_changes: bool = False
+    """It changed something that people are shown."""
     undone: list[int] = field(default_factory=list)
     """For an undo: every step that is not in effect after it."""
-    replaces: int = 0
-    """For an undo: its intent."""
+    left: list[int] = field(default_factory=list)
+    """For an undo: the steps that it passed over for want of force."""
     pruned: bool = False
     """It stands for many old steps, and the store no longer keeps their content."""
+    delta: Delta = field(default_factory=dict)
+    """Empty until `Store.load` has filled it in."""
 
-    def encode(self) -> str:
-        return json.dumps({name: getattr(self, name) for name in self.__slots__}, separators=(",", ":"))
+    @property
+    def is_call(self) -> bool:
+        return self.author is Author.CALL or (self.author is Author.UNSURE and any(self.tools.values()))
 
-    @classmethod
-    def decode(cls, text: str) -> "Step":
-        step = cls(**json.loads(text))
-        step.author = Author(step.author)
-        step.delta = {
-            path: (before and Entry(*before), after and Entry(*after))
-            for path, (before, after) in step.delta.items()
-        }
-        return step
+    @property
+    def is_mark(self) -> bool:
+        return self.author in (Author.OPENED, Author.MARK)
+
+    def checkpoint(self) -> Checkpoint:
+        label = self.label if self.is_mark else f"before {self.label}"
+        return Checkpoint(self.id, label, self.time, automatic=self.author is not Author.MARK)
 
 
 @dataclass(slots=True)
@@ -71,11 +77,17 @@ class Trail:
             return True
         return same(entry, self.last) or any(same(entry, other) for other in self.halfway)
 
+    def is_only_ours(self, now: Entry | None) -> bool:
+        return not self.foreign and self.explains(now)
+
 
 def trails(steps: Iterable[Step]) -> dict[str, Trail]:
+    """For each path that the steps leave changed."""
     found: dict[str, Trail] = {}
     for step in steps:
         for path, (before, after) in step.delta.items():
+            if same(before, after):
+                continue
             trail = found.get(path)
             if trail is None or (same(trail.last, trail.first) and not trail.halfway):
                 trail = found[path] = Trail(before, before)
@@ -84,76 +96,127 @@ def trails(steps: Iterable[Step]) -> dict[str, Trail]:
     return {path: each for path, each in found.items() if each.halfway or not same(each.first, each.last)}
 
 
+def is_beyond_gits_state(path: str, before: Entry | None) -> bool:
+    """For a file in a git folder: whether an undo puts it back as a file. New objects always stay."""
+    is_new_object = before is None and "/objects/" in path
+    return bool(_BEYOND_GITS_STATE.search(path)) and "/refs/" not in path and not is_new_object
+
+
+def has_news(delta: Delta) -> bool:
+    """Whether people would call it a change. Git's refreshing of its index is none, for example."""
+    return bool(visible(delta)) or any(
+        is_git_state(path) or (is_in_git(*pair) and is_beyond_gits_state(path, pair[0]))
+        for path, pair in delta.items()
+    )
+
+
+def net_change(steps: Iterable[Step]) -> Delta:
+    return {path: (trail.first, trail.last) for path, trail in trails(steps).items()}
+
+
 class History:
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
+    """The steps that one viewer may list and take back."""
 
-    @property
-    def last(self) -> int:
-        return self.steps[-1].number if self.steps else 0
-
-    def add(self, step: Step) -> None:
-        if step.replaces:
-            self.steps = [each for each in self.steps if each.number != step.replaces]
-        self.steps.append(step)
-
-    def step(self, number: int) -> Step:
-        return next(step for step in reversed(self.steps) if step.number == number)
+    def __init__(self, steps: Sequence[Step], tool: str = "", open_tools: Collection[str] = ()) -> None:
+        """A `tool` has its own, and those of closed tools from before it opened. Without one, it is all."""
+        self._all, self._open_tools = steps, set(open_tools) - {tool}
+        self._places = {step.id: at for at, step in enumerate(steps)}
+        openings = (
+            at for at, step in enumerate(steps) if step.author is Author.OPENED and tool in step.tools
+        )
+        opened = max(openings, default=0)
+        self.steps = [
+            step
+            for at, step in enumerate(steps)
+            if not tool or tool in step.tools or (at < opened and not step.tools.keys() <= self._open_tools)
+        ]
 
     def checkpoints(self) -> list[Checkpoint]:
-        return [checkpoint_of(step) for step in self.steps if step.author not in _NO_CHECKPOINT]
+        """A call that was recorded in several steps has one."""
+        calls: set[tuple[str, float]] = set()
+        found = []
+        for step in self.steps:
+            if step.is_call and calls.isdisjoint(own := _calls_of(step)):
+                calls |= own
+                found.append(step.checkpoint())
+            elif not step.is_call and step.author is not Author.UNSURE:
+                found.append(step.checkpoint())
+        return found
 
-    def find(self, given: object) -> int:
-        """The id of a checkpoint that the caller named."""
-        known = {each.id: each for each in self.checkpoints()}
+    def since(self, given: object) -> list[Step]:
+        """From a checkpoint that the caller named. One of a closed tool brings that tool's steps with it."""
+        start = self._find(given)
+        own = {step.id for step in self.steps}
+        tools = set() if start.id in own else set(start.tools)
+        if tools and tools <= self._open_tools:
+            raise BashwardError(
+                f"checkpoint {start.id} is not one of this tool's, and its tool is still open"
+            )
+        later = self._all[self._places[start.id] :]
+        return [step for step in later if step.id in own or not tools.isdisjoint(step.tools)]
+
+    def of_tool(self, tool: str) -> list[Step]:
+        return [step for step in self.steps if tool in step.tools]
+
+    def last_run(self) -> list[Step]:
+        """The steps of the last tool whose changes are still in effect."""
+        undone = self.undone_before(None)
+        changing = (step for step in reversed(self.steps) if step.has_changes and step.id not in undone)
+        last = next((step for step in changing if step.is_call or step.author is Author.JOB), None)
+        return self.of_tool(next(iter(last.tools))) if last else []
+
+    def latest(self, force: bool) -> list[Step]:
+        """The last call with changes that is still in effect, and what jobs may have changed after it."""
+        steps = [step for step in self.steps if not step.is_mark]
+        if force and (left := next((step.left for step in reversed(steps) if _is_decisive(step)), [])):
+            return [step for step in steps if step.id in left]
+        undone = self.undone_before(None)
+        steps = [step for step in steps if step.id not in undone and step.author is not Author.UNDO]
+        start = None
+        for at in reversed(range(len(steps))):
+            step = steps[at]
+            if step.has_changes:
+                start = at
+            # A call without changes is a step only if it started jobs.
+            if step.is_call and start is not None:
+                return [*(each for each in steps[:at] if _calls_of(each) & _calls_of(step)), *steps[at:]]
+        return steps[start:]
+
+    def undone_before(self, step: Step | None) -> set[int]:
+        """The steps that were not in effect just before `step`, or are not now."""
+        earlier = self._all[: self._places[step.id]] if step else self._all
+        return set(next((each.undone for each in reversed(earlier) if each.author is Author.UNDO), []))
+
+    def undone_after(self, steps: Sequence[Step]) -> list[int]:
+        """Those that will not be in effect once `steps` are taken back. Undoing an undo revives some."""
+        undone = self.undone_before(None)
+        for step in reversed(steps):
+            if step.author is Author.UNDO:
+                before = self.undone_before(step)
+                undone = (undone - (set(step.undone) - before)) | (before - set(step.undone))
+        undone |= {step.id for step in steps if not step.is_mark and step.author is not Author.UNDO}
+        return sorted(undone & self._places.keys())
+
+    def _find(self, given: object) -> Step:
         number = given.id if isinstance(given, Checkpoint) else given
         if isinstance(number, str) and number.isascii() and number.isdecimal() and len(number) < 19:
             number = int(number)
         if type(number) is not int:
             raise BashwardError(f"a checkpoint or its id is needed, not {given!r:.80}")
-        if number not in known or (isinstance(given, Checkpoint) and given != known[number]):
-            was_pruned = number not in known and 0 < number < self.last and self.steps[1].pruned
-            why = "was pruned to keep the store small" if was_pruned else "is not one of this tool's"
+        if number not in self._places:
+            was_pruned = 0 < number < max(self._places, default=0)
+            why = "was pruned, or is not one of this workspace's" if was_pruned else "does not exist"
             raise BashwardError(f"checkpoint {number} {why}")
-        return number
-
-    def since(self, number: int, *, unsure: bool) -> list[Step]:
-        """All that the tool did from a checkpoint on."""
-        others = (Author.PERSON, Author.MARK) if unsure else (Author.PERSON, Author.MARK, Author.UNSURE)
-        return [step for step in self.steps if step.number >= number and step.author not in others]
-
-    def latest(self) -> list[Step]:
-        """The last call with changes that is still in effect, and all that followed it without any."""
-        undone = set(self.undone_at(self.last + 1))
-        steps = [
-            step
-            for step in self.since(0, unsure=True)
-            if step.number not in undone and step.author is not Author.UNDO
-        ]
-        start = None
-        for at in reversed(range(len(steps))):
-            step = steps[at]
-            if step.author in (Author.CALL, Author.JOB) and visible(step.delta):
-                start = at
-                if step.author is Author.CALL:
-                    break
-            elif step.author is Author.CALL and start is not None:
-                break  # the call that started those jobs
-        return steps[start:]
-
-    def undone_at(self, number: int) -> list[int]:
-        undos = (step for step in reversed(self.steps) if step.author is Author.UNDO and step.number < number)
-        return next((step.undone for step in undos), [])
+        step = self._all[self._places[number]]
+        if isinstance(given, Checkpoint) and given != step.checkpoint():
+            raise BashwardError(f"checkpoint {number} was pruned, or is not one of this workspace's")
+        return step
 
 
-def checkpoint_of(step: Step) -> Checkpoint:
-    if step.author is Author.MARK:
-        return Checkpoint(step.number, step.label, step.time, automatic=step.number == 1)
-    return Checkpoint(step.number, f"before {step.label}", step.time, automatic=True)
+def _calls_of(step: Step) -> set[tuple[str, float]]:
+    return {(tool, began) for tool, began in step.tools.items() if began}
 
 
-def folded(steps: Sequence[Step]) -> Step:
-    """One step in place of several old ones, which keeps the list of their changes true."""
-    own = trails(step for step in steps if step.author not in _NO_CHECKPOINT)
-    delta = {path: (trail.first, trail.last) for path, trail in own.items()}
-    return Step(steps[0].number, Author.CALL, "calls that were pruned", steps[0].time, delta, pruned=True)
+def _is_decisive(step: Step) -> bool:
+    """Whether it is something that a person did or asked for, after which an earlier undo is past."""
+    return step.is_call or step.author in (Author.UNDO, Author.INTENT)

@@ -1,84 +1,121 @@
-"""The workspace as it was last seen, folder by folder."""
+"""The workspace as any tool last saw it. It lives in the store, so tools share it and hold none in memory."""
 
+import sqlite3
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from os import fsdecode, fsencode
+from typing import Any
 
-from bashward.checkpoints.store import Store
-from bashward.files.entries import TOP, Entry, join, split
+from bashward.files.entries import BORROWED, HIDDEN, JOURNALS, NOT_KEPT, TOP, Entry, join, split
 
-
-@dataclass(slots=True)
-class _Folder:
-    fingerprint: str = ""
-    stored: str = ""
-    """The digest of its listing in the store, while that is up to date."""
-    entries: dict[str, Entry] | None = None
+_COLUMNS = ", ".join(Entry._fields)
+_IS_NOT_KEPT = f"omitted IN {NOT_KEPT!r}"
+_IS_DOT_GIT = f"name = x'{b'.git'.hex()}'"
+_IS_HIDDEN = f"omitted = {HIDDEN!r}"
+_IS_JOURNAL = " OR ".join(f"substr(name, -{len(each)}) = x'{each.encode().hex()}'" for each in JOURNALS)
+_SCHEMA = (
+    f"CREATE TABLE entries (folder, name, {_COLUMNS}, PRIMARY KEY (folder, name)) WITHOUT ROWID",
+    "CREATE TABLE fingerprints (folder PRIMARY KEY, text) WITHOUT ROWID",
+    f"CREATE INDEX not_kept ON entries (omitted) WHERE {_IS_NOT_KEPT}",
+    f"CREATE INDEX repositories ON entries (name) WHERE {_IS_DOT_GIT}",
+    f"CREATE INDEX hidden ON entries (omitted) WHERE {_IS_HIDDEN}",
+    f"CREATE INDEX journals ON entries (mode) WHERE {_IS_JOURNAL}",
+)
+_IS_KEPT_FILE = "mode & 61440 = 32768 AND omitted = ''"
+_LARGEST = (1 << 63) - 1
 
 
 class Index:
-    """A stored listing is read only when it is needed, so a start among unchanged files reads few."""
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
 
-    def __init__(self, store: Store, manifest: str = "") -> None:
-        self._store = store
-        stored = store.manifest(manifest) if manifest else {"": ("", "")}
-        self._folders = {path: _Folder(*fields) for path, fields in stored.items()}
-
-    def has_folder(self, path: str) -> bool:
-        return path in self._folders
-
-    def fingerprint(self, folder: str) -> str:
-        return self._folders[folder].fingerprint if folder in self._folders else ""
-
-    def entries(self, path: str) -> dict[str, Entry]:
-        if (folder := self._folders.get(path)) is None:
-            return {}
-        if folder.entries is None:
-            folder.entries = self._store.listing(folder.stored) if folder.stored else {}
-        return folder.entries
+    def create(self) -> None:
+        for statement in _SCHEMA:
+            self._db.execute(statement)
 
     def get(self, path: str) -> Entry | None:
-        folder, name = split(path)
-        return self.entries(folder).get(name)
+        found = self._select("folder = ? AND name = ?", *split(path))
+        return next((entry for _, entry in found), None)
 
-    def below(self, path: str) -> Iterator[tuple[str, Entry]]:
-        """All that lies in a folder, at any depth."""
-        waiting = [path]
-        while waiting:
-            folder = waiting.pop()
-            for name, entry in self.entries(folder).items():
-                if name != TOP:
-                    yield (inner := join(folder, name)), entry
-                    if entry.is_folder:
-                        waiting.append(inner)
+    def has_folder(self, path: str) -> bool:
+        return not path or bool((entry := self.get(path)) and entry.is_folder)
 
-    def digests(self) -> set[str]:
-        """All that it needs of the store."""
-        files = {entry.digest for _, entry in self.below("")}
-        return files | {folder.stored for folder in self._folders.values()}
+    def entries(self, folder: str) -> dict[str, Entry]:
+        rows = self._db.execute(f"SELECT name, {_COLUMNS} FROM entries WHERE folder = ?", (fsencode(folder),))
+        return {fsdecode(name): _entry(*fields) for name, *fields in rows}
+
+    def below(self, folder: str) -> list[tuple[str, Entry]]:
+        """All that lies in it, at any depth."""
+        if folder:
+            return self._select("folder = ? OR folder > ? AND folder < ?", folder, f"{folder}/", f"{folder}0")
+        return [each for each in self._select("folder < ? OR folder >= ?", "/", "0") if each[0] != TOP]
+
+    def has_files_not_kept(self) -> bool:
+        """Whether some would be lost for good, other than hidden ones."""
+        return bool(
+            self._db.execute(f"SELECT 1 FROM entries INDEXED BY not_kept WHERE {_IS_NOT_KEPT}").fetchone()
+        )
+
+    def repositories(self) -> list[str]:
+        """The path of each `.git`."""
+        return [path for path, _ in self._select(_IS_DOT_GIT, using="repositories")]
+
+    def hidden(self) -> list[Entry]:
+        return [entry for _, entry in self._select(_IS_HIDDEN, using="hidden")]
+
+    def journals(self) -> list[str]:
+        """The paths that are named like a database's journal."""
+        return [path for path, _ in self._select(_IS_JOURNAL, using="journals")]
+
+    def digests(self) -> Iterator[str]:
+        for (ref,) in self._db.execute(f"SELECT ref FROM entries WHERE {_IS_KEPT_FILE}"):
+            if not (text := fsdecode(ref)).startswith(BORROWED):
+                yield text.partition(" ")[0]
+
+    def stored_size(self) -> int:
+        """About the room that the present files take in the store."""
+        files = f"SELECT DISTINCT ref, size FROM entries WHERE {_IS_KEPT_FILE} AND substr(ref, 1, 1) != ?"
+        query = f"SELECT (SELECT total(size) FROM ({files})) + 200 * count(*) FROM entries"
+        return int(self._db.execute(query, (BORROWED.encode(),)).fetchone()[0])
+
+    def fingerprint(self, folder: str) -> str:
+        """A text that stays the same while all the stamps in the folder do. Empty if there is none."""
+        row = self._db.execute(
+            "SELECT text FROM fingerprints WHERE folder = ?", (fsencode(folder),)
+        ).fetchone()
+        return str(row[0]) if row else ""
 
     def update(self, updates: Mapping[str, Entry | None], fingerprints: Mapping[str, str]) -> None:
+        rows, gone, stale = [], [], set()
         for path, entry in updates.items():
-            if entry and entry.is_folder and path != TOP:
-                self._folders.setdefault(path, _Folder())
+            folder, _, name = fsencode(path).rpartition(b"/")
+            stale.add(folder)
+            if entry:
+                rows.append((folder, name, *_row(entry)))
             else:
-                self._folders.pop(path, None)
-        for path, entry in updates.items():
-            parent, name = split(path)
-            if folder := self._folders.get(parent):
-                if entry:
-                    self.entries(parent)[name] = entry
-                else:
-                    self.entries(parent).pop(name, None)
-                folder.fingerprint = folder.stored = ""
-        for path, fingerprint in fingerprints.items():
-            if path in self._folders:
-                self._folders[path].fingerprint = fingerprint
+                gone.append((folder, name))
+            if not entry or entry.is_closed_folder:
+                stale.add(fsencode(path))
+        self._db.executemany(f"REPLACE INTO entries VALUES (?, ?{', ?' * len(Entry._fields)})", sorted(rows))
+        self._db.executemany("DELETE FROM entries WHERE folder = ? AND name = ?", gone)
+        self._db.executemany("DELETE FROM fingerprints WHERE folder = ?", [(folder,) for folder in stale])
+        fresh = [(fsencode(folder), text) for folder, text in fingerprints.items()]
+        self._db.executemany("REPLACE INTO fingerprints VALUES (?, ?)", fresh)
 
-    def save(self) -> str:
-        """Returns the digest of its manifest. If the transaction fails, the index is still whole."""
-        for path, folder in self._folders.items():
-            if not folder.stored or (folder.entries is not None and not self._store.has(folder.stored)):
-                folder.stored = self._store.put_json(self.entries(path))
-        return self._store.put_json(
-            {path: (each.fingerprint, each.stored) for path, each in self._folders.items()}
-        )
+    def _select(self, condition: str, *paths: str, using: str = "") -> list[tuple[str, Entry]]:
+        table = f"entries INDEXED BY {using}" if using else "entries"
+        query = f"SELECT folder, name, {_COLUMNS} FROM {table} WHERE {condition}"
+        rows = self._db.execute(query, [*map(fsencode, paths)])
+        return [(join(fsdecode(folder), fsdecode(name)), _entry(*fields)) for folder, name, *fields in rows]
+
+
+def _row(entry: Entry) -> tuple[object, ...]:
+    """SQLite's text must be UTF-8, and its integers are signed."""
+    numbers: tuple[object, ...] = entry[:8]
+    if abs(entry.mtime) > _LARGEST or entry.inode > _LARGEST:
+        numbers = (*entry[:2], str(entry.mtime), entry.ctime, str(entry.inode), *entry[5:8])
+    return *numbers, fsencode(entry.ref), entry.omitted, entry.role
+
+
+def _entry(*row: Any) -> Entry:
+    mode, size, mtime, ctime, inode, links, uid, gid, ref, omitted, role = row
+    return Entry(mode, size, int(mtime), ctime, int(inode), links, uid, gid, fsdecode(ref), omitted, role)

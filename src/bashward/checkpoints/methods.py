@@ -1,4 +1,4 @@
-"""The tools' methods for checkpoints, each in turn with the calls."""
+"""The tools' methods for checkpoints. Those that only read do not wait for a call that runs or asks."""
 
 import warnings
 from collections.abc import Awaitable, Callable
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, TypeVar
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.errors import BashwardError, BashwardWarning
+from bashward.files.entries import Delta, visible
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
 
 if TYPE_CHECKING:
     from bashward.checkpoints.diff import FileDiff
-    from bashward.files.entries import Delta
 
 _T = TypeVar("_T")
 
@@ -22,23 +22,23 @@ MAX_LABEL = 10_000
 async def checkpoint(session: Session, call: Call, label: str) -> Checkpoint:
     if not isinstance(label, str) or len(label) > MAX_LABEL:
         raise BashwardError(f"a label must be text of {MAX_LABEL:,} characters at most, not {label!r:.80}")
-    return await _in_turn(session, call, lambda keeper: keeper.checkpoint(label))
+    return await _in_turn(session, call, lambda own: own.checkpoint(label), begins=True)
 
 
 async def checkpoints(session: Session, call: Call) -> list[Checkpoint]:
-    return await _in_turn(session, call, lambda keeper: keeper.checkpoints())
+    return await _beside_calls(session, call, lambda own: own.checkpoints())
 
 
 async def changes(session: Session, call: Call, since: object) -> list[Change]:
-    return await _in_turn(session, call, lambda keeper: keeper.changes(since))
+    return visible(await delta(session, call, since))
 
 
-async def delta(session: Session, call: Call, since: object) -> "Delta":
-    return await _in_turn(session, call, lambda keeper: keeper.delta(since))
+async def delta(session: Session, call: Call, since: object) -> Delta:
+    return await _beside_calls(session, call, lambda own: own.delta(since))
 
 
 async def diffs(session: Session, call: Call, since: object) -> "list[FileDiff]":
-    return await _in_turn(session, call, lambda keeper: keeper.diffs(since))
+    return await _beside_calls(session, call, lambda own: own.diffs(since))
 
 
 async def diff(session: Session, call: Call, since: object) -> str:
@@ -46,7 +46,7 @@ async def diff(session: Session, call: Call, since: object) -> str:
 
 
 async def undo(session: Session, call: Call, to: object, force: bool) -> Undone:
-    return await _in_turn(session, call, lambda keeper: keeper.undo(to, force is True))
+    return await _in_turn(session, call, lambda own: own.undo(to, force is True))
 
 
 def warned(undone: Undone) -> Undone:
@@ -56,15 +56,45 @@ def warned(undone: Undone) -> Undone:
     return undone
 
 
-async def _in_turn(session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]]) -> _T:
-    if not session.config.checkpoints.enabled:
-        raise BashwardError("checkpoints are off: set checkpoints.enabled = true")
+async def _in_turn(
+    session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]], *, begins: bool = False
+) -> _T:
+    """With `begins`, a tool that does not record yet starts to."""
 
     async def work() -> _T:
         await session.prepare_sandbox(call)
-        return await use(session.use(SessionCheckpoints))
+        if begins and not own.is_recording:
+            await own.begin(call)
+        return await use(_recording(own))
 
+    own = _enabled(session)
     try:
         return await session.in_turn(call, work)
     except Interrupted:
         raise BashwardError("interrupted before anything was done") from None
+
+
+async def _beside_calls(
+    session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]]
+) -> _T:
+    own = _enabled(session)
+    try:
+        await session.prepare_beside_calls(call)
+    except Interrupted:
+        raise BashwardError("interrupted before anything was done") from None
+    return await use(_recording(own))
+
+
+def _enabled(session: Session) -> SessionCheckpoints:
+    if not session.config.checkpoints.enabled:
+        raise BashwardError("checkpoints are off: set checkpoints.enabled = true")
+    return session.use(SessionCheckpoints)
+
+
+def _recording(own: SessionCheckpoints) -> SessionCheckpoints:
+    if not own.is_recording:
+        raise BashwardError(
+            "there are no checkpoints yet: a temporary fork, or a tool without a workspace, records from its "
+            "first checkpoint() on"
+        )
+    return own

@@ -2,69 +2,154 @@
 
 import contextlib
 import fcntl
-import math
 import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from bashward.checkpoints import presence
-from bashward.checkpoints.store import FILE, LOCK, Store, stores_folder
+from bashward.checkpoints import heartbeat
+from bashward.checkpoints.history import Author, Step, net_change
+from bashward.checkpoints.store import (
+    FILE,
+    LAST_ID,
+    LOCK,
+    WORKSPACE,
+    Store,
+    alone_in,
+    last_removed_id,
+    stores_folder,
+)
 from bashward.config import format_size
 from bashward.config.checkpoints import CheckpointsConfig
 from bashward.errors import BashwardError
 
 DAY = 86_400
+_OVERHEAD = 400
+"""Bytes that the store needs for a file besides its content."""
+_SMALL = 64 << 10
+_LEAST_GARBAGE = 32 << 20
+_LATE = 1.01
+"""Steps come of age one by one, and go in batches."""
 _GRACE = 60
 """Seconds for which a new store, which has no date yet, is left alone."""
-_BETWEEN_SWEEPS = 3600
+_REST_AFTER_SWEEP = 20
+"""Times as long as it took, so that many tools among many stores do not spend their starts on it."""
 _next_sweep: dict[Path, float] = {}
 
 
-def drop_tools(store: Store, before: float, size: int = 0, spared: Iterable[str] = ()) -> int:
-    """Forget closed tools: those last used `before` a time, then the oldest until the store is within `size`.
+class Budget:
+    """The room for one scan's new contents, inside its transaction.
 
-    Inside a transaction. Returns how many went.
+    The last eighth is only for small files. To make room, the history may be cut down to a quarter.
     """
-    closed = [
-        (tool.id, seen.time)
-        for tool in store.tools()
-        if not (seen := presence.look_for(store.folder, tool.id)).alive
-    ]
-    spared, dropped = set(spared), 0
-    going = [tool for tool, used in closed if used < before]
-    rest = [tool for tool, used in closed if used >= before]
-    while going or (rest and 0 < size < store.size()):
-        if not going:
-            # By halves, since each collection reads all that is left.
-            going, rest = rest[: (len(rest) + 1) // 2], rest[(len(rest) + 1) // 2 :]
-        for tool in going:
-            store.remove_tool(tool)
-        store.collect(spared)
-        dropped, going = dropped + len(going), []
-    return dropped
+
+    def __init__(self, store: Store, limit: int) -> None:
+        self._store, self._limit = store, limit
+        self._used = store.size()
+        """An upper bound."""
+        self._added = 0
+        self._least: int | None = None
+        """What the present files took before this scan."""
+        self._is_pruned = False
+
+    def may_fit(self, size: int, new_bytes: int) -> bool:
+        """Whether a file is worth reading, if at least `new_bytes` of it are not stored yet."""
+        return not self._limit or (size <= self._most(size) and self._make_room(size, new_bytes))
+
+    def for_file(self, size: int) -> Callable[[int], bool]:
+        """For `Store.put`."""
+
+        def take(piece: int) -> bool:
+            if self._limit and not self._make_room(size, piece):
+                return False
+            self._used, self._added = self._used + piece + _OVERHEAD, self._added + piece
+            return True
+
+        return take
+
+    def _most(self, size: int) -> int:
+        return self._limit if size <= _SMALL else self._limit * 7 // 8
+
+    def _make_room(self, size: int, needed: int) -> bool:
+        room = self._most(size) - needed - _OVERHEAD
+        if self._used > room:
+            self._used = self._store.size()
+        if self._used > room and not self._is_pruned:
+            self._least = self._store.index.stored_size() if self._least is None else self._least
+            if self._least + self._added <= room:
+                self._is_pruned = True
+                shrink_to(self._store, self._least + self._added + self._limit // 4)
+                self._used = self._store.size()
+        return self._used <= room
 
 
-def tidy(store: Store) -> None:
-    """After `drop_tools` was committed."""
-    with store.writing():
-        known = {presence.path_of(store.folder, tool.id) for tool in store.tools()}
-        for path in set(store.folder.glob("*.tool")) - known:
-            path.unlink()
-    store.shrink()
+def is_due(store: Store, settings: CheckpointsConfig) -> bool:
+    """Whether `tidy` would free enough to be worth its reading of the whole history."""
+    size, collected, limit = store.size(), store.note("collected") or 0, settings.max_store_size
+    # Such as the versions that the user's own edits replaced.
+    may_be_garbage = size > 2 * collected + _LEAST_GARBAGE
+    is_too_large = 0 < limit < size and size > collected + limit // 16
+    return (
+        may_be_garbage
+        or is_too_large
+        or store.oldest_time() < time.time() - settings.max_age_days * DAY * _LATE
+    )
+
+
+def tidy(store: Store, settings: CheckpointsConfig) -> None:
+    """Inside a transaction."""
+    before = time.time() - settings.max_age_days * DAY
+    _forget(store, [step for step in store.steps() if step.time < before])
+    if 0 < settings.max_store_size < store.size():
+        shrink_to(store, settings.max_store_size * 7 // 8)
+
+
+def shrink_to(store: Store, size: int) -> None:
+    """The oldest steps go first. The last call always stays."""
+    store.collect()
+    while store.size() > size:
+        steps = store.steps()
+        last = (at for at, step in enumerate(steps) if step.has_changes and step.author is not Author.UNDO)
+        calls = [at for at in last if steps[at].is_call or steps[at].author is Author.INTENT]
+        old = steps[: max(calls, default=len(steps))]
+        costly = [at for at, step in enumerate(old) if step.author is not Author.OPENED and not step.pruned]
+        if not costly:
+            return
+        # By halves, since each collection reads all that is left.
+        _forget(store, old[: costly[(len(costly) - 1) // 2] + 1])
+
+
+def _forget(store: Store, steps: Sequence[Step]) -> None:
+    """An open tool keeps one step in place of its old ones, so that its list of changes stays true."""
+    open_tools = {name for name, status in heartbeat.statuses(store.folder).items() if status.alive}
+    going = [step for step in steps if step.author is not Author.OPENED or open_tools.isdisjoint(step.tools)]
+    folded: dict[str, list[Step]] = {}
+    for step in going:
+        if step.author is not Author.UNSURE and (tool := min(open_tools & step.tools.keys(), default="")):
+            folded.setdefault(tool, []).extend(store.load([step]))
+    places = {step.id: store.remove_step(step) for step in going}
+    for tool, (first, *rest) in folded.items():
+        step = Step(Author.CALL, "calls that were pruned", time.time(), {tool: 0}, first.id, pruned=True)
+        step.delta = net_change([first, *rest])
+        store.add_step(step, places[first.id])
+    named = open_tools.union(*(step.tools for step in store.steps()))
+    for tool in [*store.tools()][:-1]:
+        if tool not in named:
+            store.set_tool(tool, None)
+    store.collect()
 
 
 def sweep() -> None:
-    """Remove the stores that nobody has used within their age. It opens none."""
-    if time.monotonic() < _next_sweep.get(stores_folder(), 0):
+    """Remove the stores whose workspace is gone, or that nobody has used within their age."""
+    if (began := time.monotonic()) < _next_sweep.get(stores_folder(), 0):
         return
-    _next_sweep[stores_folder()] = time.monotonic() + _BETWEEN_SWEEPS
     for folder in _folders():
         with contextlib.suppress(OSError):
-            if (folder / LOCK).stat().st_mtime < time.time() - _GRACE:
+            if (folder / LOCK).stat().st_mtime < time.time() - _GRACE or _is_orphan(folder):
                 remove(folder)
+    _next_sweep[stores_folder()] = began + (time.monotonic() - began) * _REST_AFTER_SWEEP
 
 
 def clean_up(settings: CheckpointsConfig) -> Iterator[str]:
@@ -81,35 +166,70 @@ def _clean_up(folder: Path, settings: CheckpointsConfig) -> str | None:
     size = _size(folder)
     try:
         with contextlib.closing(Store(folder)) as store:
-            place = next((tool.facts["workspace"] for tool in store.tools()), str(folder))
-            before = time.time() - settings.max_age_days * DAY
-            if not os.path.lexists(place):
-                before = math.inf
+            place = next((facts["workspace"] for facts in store.tools().values()), str(folder))
             with store.writing():
-                dropped = drop_tools(store, before, settings.max_store_size)
-            tidy(store)
-            is_empty = not store.tools()
+                count = len(store.steps())
+                tidy(store, settings)
+                left = len(store.steps())
+            store.shrink()
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError) or not remove(folder):
             raise
         return f"removed the damaged store {folder}"
-    if is_empty and remove(folder):
+    if not (left and os.path.lexists(place)) and remove(folder):
         return f"removed those of {place} ({format_size(size)})"
     freed = format_size(max(size - _size(folder), 0))
-    return f"pruned {dropped} earlier run{'s' * (dropped > 1)} in {place} ({freed})" if dropped else None
+    return (
+        f"pruned {count - left} old checkpoint{'s' * (count - left > 1)} in {place} ({freed})"
+        if left < count
+        else None
+    )
 
 
-def remove(folder: Path) -> bool:
-    """Unless somebody is using it."""
+def remove(folder: Path, *, spare_ids: bool = True) -> bool:
+    """Unless somebody is using it. With `spare_ids`, no later store uses its checkpoints' ids again."""
     with (folder / LOCK).open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        if spare_ids:
+            _spare_ids(folder)
         # Out of the way first, so that whoever comes next starts a whole new one.
         gone = folder.rename(folder.with_name(f"gone-{os.urandom(8).hex()}"))
         shutil.rmtree(gone)
     return True
+
+
+def _spare_ids(folder: Path) -> None:
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(folder / FILE)) as database:
+        is_version_1 = database.execute("PRAGMA user_version").fetchone() == (1,)
+        query = "SELECT max(number) FROM steps" if is_version_1 else "SELECT max(seq) FROM sqlite_sequence"
+        last = database.execute(query).fetchone()[0] or 0
+        with alone_in(folder.parent):
+            if last > last_removed_id():
+                (staged := folder / LAST_ID).touch(0o600)
+                staged.write_text(str(last))
+                staged.rename(folder.parent / LAST_ID)
+
+
+def name_workspace(folder: Path, workspace: Path) -> None:
+    """For `sweep`."""
+    nearest = next(each for each in (workspace, *workspace.parents) if each.exists())
+    (folder / WORKSPACE).touch(0o600)
+    (folder / WORKSPACE).write_bytes(b"%d %b" % (nearest.stat().st_dev, bytes(workspace)))
+
+
+def _is_orphan(folder: Path) -> bool:
+    """A workspace on a drive that is not mounted just now is not gone."""
+    device, _, name = (folder / WORKSPACE).read_bytes().partition(b" ")
+    workspace = Path(os.fsdecode(name))
+    try:
+        os.lstat(workspace)
+    except (FileNotFoundError, NotADirectoryError):
+        nearest = next(parent for parent in workspace.parents if parent.exists())
+        return device == b"%d" % nearest.stat().st_dev
+    return False
 
 
 def _folders() -> list[Path]:

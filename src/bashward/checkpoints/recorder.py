@@ -1,274 +1,264 @@
-"""One tool's checkpoints: noticing changes, and taking them back. Every method blocks."""
+"""One viewer's work on a workspace's store: noticing changes, and taking them back. Every method blocks."""
 
 import contextlib
-import sqlite3
+import dataclasses
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from bashward.checkpoints import pruning
-from bashward.checkpoints.history import Author, History, Step, checkpoint_of, folded, trails
-from bashward.checkpoints.index import Index
+from bashward.checkpoints import authors, borrowing, git_undo, heartbeat, pruning
+from bashward.checkpoints.authors import Evidence
+from bashward.checkpoints.git_state import Repositories
+from bashward.checkpoints.heartbeat import Heartbeat, ToolStatus
+from bashward.checkpoints.history import Author, History, Step, has_news, trails
 from bashward.checkpoints.restore import Plan
-from bashward.checkpoints.scan import Scan
+from bashward.checkpoints.scan import Occasion, Scan
 from bashward.checkpoints.selection import Selection
-from bashward.checkpoints.store import Slow, Store, StoredTool
-from bashward.checkpoints.values import Checkpoint, Undone
+from bashward.checkpoints.store import Store, StoreError
+from bashward.checkpoints.values import Undone
 from bashward.errors import BashwardError
-from bashward.files.entries import Delta, format_paths, same, visible
+from bashward.files.entries import Delta, Entry, format_paths, is_git_state, same, visible
 from bashward.files.tree import Tree
+from bashward.host.git import GitError
 from bashward.sandbox.protocol import SandboxSpec
 
-Blame = Callable[[Delta], list[tuple[Author, str, Delta]]]
-"""Shares out what a scan found: who made each part, and the label for it."""
+Choice = Callable[[History], Sequence[Step]]
+"""Picks the steps to show or to take back."""
 
-_OVERHEAD = 400
-"""Bytes that the store needs for a file besides its content."""
-
-
-class StoreError(BashwardError):
-    pass
-
-
-def by(author: Author, label: str = "") -> Blame:
-    return lambda delta: [(author, label, delta)]
-
-
-@contextlib.contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        is_damaged = type(error) is sqlite3.DatabaseError
-        advice = "; remove that folder to start afresh" if is_damaged else ""
-        if "I/O" in str(error):
-            advice = "; perhaps the disk is full"
-        raise StoreError(f"cannot use the checkpoints in {folder}: {error}{advice}") from None
-    except BashwardError:
-        raise
-    except OSError as error:
-        place = f" ({error.filename})" if isinstance(error.filename, str) else ""
-        raise StoreError(f"checkpoints failed: {error.strerror or error}{place}") from None
+_TICK = 20_000_000
+"""Nanoseconds by which a file's time may lag behind the clock."""
 
 
 class Recorder:
-    index: Index
-    tool: int
-
-    def __init__(self, store: Store, tree: Tree, spec: SandboxSpec, *, on_host: bool) -> None:
-        self.store, self.tree = store, tree
-        self.history = History()
-        self.selection = Selection(spec, on_host, tree.small_file)
-        self.pulse: Callable[[int, int], None] = lambda done, found: None
-        """Called often during a scan, which it may end by raising."""
-        self.from_outside: list[Step] = []
-        """Undos that another process made of this tool's calls. The owner takes them away."""
+    def __init__(
+        self,
+        store: Store,
+        tree: Tree,
+        spec: SandboxSpec,
+        files: str,
+        tool: str = "",
+        *,
+        watched: bool = False,
+    ) -> None:
+        """`files` is the sandbox's trait of that name. Without a `tool`, the viewer is the user."""
+        self.store, self.tree, self.tool = store, tree, tool
+        self.selection = Selection(spec, tree, files)
+        self.has_files_not_kept = False
+        """As of the last scan."""
         self._settings = spec.config.checkpoints
-        self._owns = False
-        self._size = 0
-        """An upper bound, as far as this process knows."""
+        self._repositories = None
+        if self.selection.on_host:
+            with_parent = spec.config.sandbox.parent_repository
+            self._repositories = Repositories(spec.workspace, watched=watched, with_parent=with_parent)
+        self._looked = 0.0
 
-    def begin(self, facts: dict[str, object], on_added: Callable[[int], None]) -> None:
-        """The first checkpoint of a new tool. It starts from the last tool's index, if that fits."""
-        store, self.tool = self.store, 0
-        with self._scanning(hurry=False):
-            fitting = [tool for tool in store.tools() if tool.facts["key"] == self.selection.key]
-            self.index = Index(store, fitting[-1].manifest if fitting else "")
-            hints = self.tree.hints(thorough=True)
-            facts = {**facts, "key": self.selection.key, "excluded": self.selection.excluded()}
-            has_new_rules = bool(fitting) and fitting[-1].facts["excluded"] != facts["excluded"]
-            scan = self._scan(hints, hurry=False, first=True, has_new_rules=has_new_rules)
-            self.index.update(scan.updates, scan.fingerprints)
-            self.tool = store.add_tool(facts, self.index.save())
-            on_added(self.tool)
-            store.add_step(self.tool, opened := Step(1, Author.MARK, "opened", time.time()))
-            dropped = pruning.drop_tools(store, time.time() - self._settings.max_age_days * pruning.DAY)
-        self.tree.seen()
-        self.history.add(opened)
-        self._owns = True
-        store.make_quick()
-        if dropped:
-            pruning.tidy(store)
+    def close(self) -> None:
+        if self._repositories:
+            self._repositories.watcher.close()
 
-    def resume(self, tool: StoredTool) -> None:
-        """Go on with the history of a tool of another process."""
-        self.tool, self.index = tool.id, Index(self.store, tool.manifest)
-        for step in self.store.steps(tool.id):
-            self._adopt(step, replay=step.number > tool.step)
+    def is_up_to_date(self) -> bool:
+        """Whether the kernel has seen no change since the last scan. This takes microseconds."""
+        now = time.time()
+        if not self._repositories or self.tree.hints(False) != {} or self._repositories.watcher.hints() != {}:
+            return False
+        self._looked = now
+        return True
 
-    def record(
-        self, blame: Blame, began: float, *, thorough: bool = False, hurry: bool = False
-    ) -> list[Step]:
-        """Note what has changed since the last look. In a `hurry`, raises Slow unless that is little."""
-        if (hints := self.tree.hints(thorough)) == {}:
-            return []
-        steps: list[Step] = []
-        with self._scanning(hurry):
-            self._catch_up()
-            scan = self._scan(hints, hurry=hurry)
-            for author, label, delta in blame(found) if (found := scan.delta()) else ():
-                if delta:
-                    steps.append(Step(self.history.last + len(steps) + 1, author, label, began, delta))
-                    self._size += self.store.add_step(self.tool, steps[-1])
-        self.index.update(scan.updates, scan.fingerprints)
-        self.tree.seen()
-        for step in steps:
-            self.history.add(step)
-        if not hurry:
-            self._make_room_for_more()
-            self.store.flush()
-        return steps
+    def open(
+        self, facts: dict[str, Any], pulse: Callable[[int, int], None] = lambda done, found: None
+    ) -> Heartbeat:
+        """Take a tool's first checkpoint. `pulse` is as for `Scan`."""
+        store, selection = self.store, self.selection
+        with contextlib.ExitStack() as failure:
+            with store.alone():
+                with self._scanning() as statuses:
+                    others = [store.tool(name) for name, status in statuses.items() if status.alive]
+                    is_new = store.note("selection") != selection.key
+                    occasion = Occasion(True, is_new, may_keep_less=is_new and not others)
+                    may_borrow = selection.guards_git and all(each.get("guards_git") for each in others)
+                    scan = self._scan(None, occasion, "borrow" if may_borrow else "return", pulse)
+                    self._write(scan, scan.delta(), statuses, Evidence())
+                    store.set_note("selection", selection.key)
+                    store.set_tool(self.tool, {**facts, "guards_git": selection.guards_git})
+                    store.add_step(Step(Author.OPENED, "opened", time.time(), {self.tool: 0}))
+                beat = failure.enter_context(contextlib.closing(Heartbeat(store.folder, self.tool)))
+                store.make_quick()
+                self.tidy()
+            failure.pop_all()
+        return beat
 
-    def mark(self, label: str, author: Author = Author.MARK) -> Checkpoint:
-        return checkpoint_of(self._append(Step(0, author, label, time.time())))
+    def record(self, evidence: Evidence, *, thorough: bool = False, ours_since: float | None = None) -> None:
+        """Note what changed since any tool looked. `ours_since`: the start of the call that ended."""
+        hints = self.tree.hints(thorough)
+        if hints == {} and (not self._repositories or self._repositories.watcher.hints() == {}):
+            return
+        occasion = Occasion(
+            not self._looked, ours_since=int(ours_since * 1e9) - _TICK if ours_since else None
+        )
+        with self._scanning() as statuses:
+            scan = self._scan(hints, occasion)
+            self._write(scan, scan.delta(), statuses, evidence)
+        self.tidy()
 
-    def delta(self, since: object) -> Delta:
-        """What the tool changed since a checkpoint, as those paths were then and as they are now."""
-        steps = self.history.since(0 if since is None else self.history.find(since), unsure=True)
-        pairs = ((path, (trail.first, self.index.get(path))) for path, trail in trails(steps).items())
+    def tidy(self) -> None:
+        if pruning.is_due(self.store, self._settings):
+            with self.store.writing():
+                pruning.tidy(self.store, self._settings)
+            self.store.shrink()
+
+    def add(self, author: Author, label: str, began: float = 0.0) -> Step:
+        """A step without changes."""
+        with self.store.writing():
+            return self.store.add_step(Step(author, label, began or time.time(), {self.tool: began}))
+
+    def history(self) -> History:
+        open_tools = [name for name, status in heartbeat.statuses(self.store.folder).items() if status.alive]
+        return History(self.store.steps(), self.tool, open_tools)
+
+    def delta(self, choose: Choice) -> Delta:
+        """The paths that some steps changed, as they were before and as they are now."""
+        with self.store.writing():
+            found = trails(self.store.load(choose(self.history())))
+            now = self._present(found)
+        pairs = ((path, (trail.first, now[path])) for path, trail in found.items())
         return {path: pair for path, pair in pairs if not same(*pair)}
 
-    def plan(self, to: object, force: bool) -> tuple[Plan, list[int]]:
-        """Also gives the steps that will not be in effect afterwards. Call `record` first, thoroughly."""
-        history = self.history
-        number = history.last + 1 if to is None else history.find(to)
-        steps = history.latest() if to is None else history.since(number, unsure=True)
-        plan = Plan(steps, self.index, self.store, force=force)
-        return plan, sorted({*history.undone_at(number), *(step.number for step in steps)})
+    def plan(self, choose: Choice, evidence: Evidence, *, force: bool) -> Plan:
+        """Raises Conflict, unless `force`."""
+        with self.store.alone():
+            self.record(evidence, thorough=True)
+            with self.store.writing():
+                steps = self.store.load(choose(history := self.history()))
+                statuses = heartbeat.statuses(self.store.folder)
+                running = {
+                    name for name, each in statuses.items() if each.call is not None and not each.call_ended
+                }
+                if any(not running.isdisjoint(step.tools) for step in steps):
+                    raise BashwardError("a call is running in this workspace; wait for it, or stop it")
+                self._present({path for step in steps for path in step.delta})
+                return Plan(steps, history, self.store, force=force, on_host=self.selection.on_host)
 
-    def undo(self, plan: Plan, undone: list[int], blame: Blame) -> Undone:
-        """`blame` is for what others change meanwhile."""
-        if not plan.delta and undone == self.history.undone_at(self.history.last + 1):
-            return Undone(notes=plan.notes)
-        # Written first, so that a second try knows the first one's work from a person's.
-        intent = self._append(Step(0, Author.INTENT, "an undo", time.time(), plan.delta))
-        try:
-            failed = self.tree.apply(plan.actions())
-        except OSError as error:
-            cause = error.strerror or error
-            raise StoreError(f"the undo stopped half way: {cause}; mend that, and undo again") from None
-        done = Step(0, Author.UNDO, "an undo", intent.time, undone=undone, replaces=intent.number)
-        with self._scanning(hurry=False):
-            self._catch_up()
-            with self.selection.hidden.after_our_changes():
-                scan = self._scan(self.tree.hints(thorough=False), hurry=False)
+    def undo(self, choose: Choice, evidence: Evidence, *, force: bool, shown: Plan | None = None) -> Undone:
+        """It does nothing but raise if the plan is no longer the one that was `shown`."""
+        with self.store.alone():
+            plan = self.plan(choose, evidence, force=force)
+            if shown and (shown.delta, shown.git) != (plan.delta, plan.git):
+                raise BashwardError("nothing was undone, because those files have changed meanwhile")
+            if not plan.changes_anything:
+                return Undone(notes=plan.notes)
+            tools = dict.fromkeys([*plan.tools, *([self.tool] if self.tool else [])], 0.0)
+            # Written first, so that a second try knows the first one's work from a person's.
+            intent = Step(
+                Author.INTENT, "an undo", time.time(), tools, has_changes=True, delta=plan.all_changes()
+            )
+            with self.store.writing():
+                self.store.add_step(intent)
+            try:
+                failed = self.tree.apply(plan.actions())
+            except OSError as error:
+                cause = error.strerror or error
+                raise StoreError(f"the undo stopped half way: {cause}; mend that, and undo again") from None
+            notes = [
+                f"not restored: {format_paths(path for path in failed if failed[path] == why)} ({why})"
+                for why in dict.fromkeys(failed.values())
+            ]
+            facts = self._restore_git(plan, notes) + plan.repairs()
+            done = self._record_undo(plan, intent, evidence)
+        return Undone(visible(done.delta), [*notes, *plan.notes], done.id, facts)
+
+    def _restore_git(self, plan: Plan, notes: list[str]) -> list[str]:
+        facts = []
+        for repository, changes in plan.git.items():
+            assert self._repositories
+            try:
+                if not (checkout := self._repositories.locate(repository)):
+                    raise GitError("it is no longer a repository")
+                git_undo.restore(checkout, changes, self._repositories.read(repository, checkout), self.store)
+                facts += git_undo.describe(repository, changes)
+            except (GitError, OSError) as error:
+                notes.append(f"not restored: git's state in {format_paths([repository])} ({error})")
+        return facts
+
+    def _record_undo(self, plan: Plan, intent: Step, evidence: Evidence) -> Step:
+        folders = {path for path, (_, then) in plan.delta.items() if then and then.is_folder}
+        occasion = Occasion(ours_since=int(intent.time * 1e9) - _TICK, restored=folders)
+        with self._scanning() as statuses:
+            scan = self._scan(self.tree.hints(False), occasion)
             found = scan.delta()
-            # The owner of an open tool may have seen a part of it first.
-            after = {path: scan.updates.get(path, self.index.get(path)) for path in plan.delta}
-            done.delta = {
-                path: (now, after[path])
-                for path, (now, _) in plan.delta.items()
-                if not same(now, after[path])
+            # Git's own files and entries follow from what the plan changed.
+            own = {
+                path: pair
+                for path, pair in found.items()
+                if path in intent.delta or same(*pair) or is_git_state(path) or self.selection.is_in_git(path)
             }
-            others = {path: pair for path, pair in found.items() if path not in plan.delta}
-            steps = [Step(0, *part[:2], intent.time, part[2]) for part in (blame(others) if others else ())]
-            for count, step in enumerate(steps := [done, *steps], 1):
-                step.number = self.history.last + count
-                self._size += self.store.add_step(self.tool, step)
-        self.index.update(scan.updates, scan.fingerprints)
-        self.tree.seen()
-        for step in steps:
-            self.history.add(step)
-        reasons = dict.fromkeys(failed.values())
-        notes = [
-            f"not restored: {format_paths(p for p in failed if failed[p] == why)} ({why})" for why in reasons
-        ]
-        return Undone(visible(done.delta), [*notes, *plan.notes], done.number)
+            self.store.remove_step(intent)
+            done = dataclasses.replace(intent, author=Author.UNDO, undone=plan.undone, left=plan.left)
+            done.delta, done.has_changes = self._with_contents(own, scan), has_news(own)
+            self.store.add_step(done)
+            self._write(scan, {path: found[path] for path in found.keys() - own.keys()}, statuses, evidence)
+        return done
 
     @contextlib.contextmanager
-    def _scanning(self, hurry: bool) -> Iterator[None]:
-        try:
-            with self.store.writing(hurry):
-                if not hurry:
-                    self._size = self.store.size()
-                yield
-        finally:
-            self.tree.rest()
+    def _scanning(self) -> Iterator[dict[str, ToolStatus]]:
+        """A transaction for one scan. It gives what the tools were doing as it began."""
+        began = time.time()
+        with self.store.alone():
+            try:
+                with self.store.writing():
+                    yield (statuses := heartbeat.statuses(self.store.folder))
+                    self.has_files_not_kept = self.store.index.has_files_not_kept()
+            finally:
+                self.tree.rest()
+            for name, status in statuses.items():
+                if not status.alive:
+                    heartbeat.forget(self.store.folder, name)
+        self._looked = began
+        self.tree.seen()
+        if self._repositories:
+            self._repositories.watcher.seen()
 
     def _scan(
-        self, hints: dict[str, bool] | None, *, hurry: bool, first: bool = False, has_new_rules: bool = False
+        self,
+        hints: Mapping[str, bool] | None,
+        occasion: Occasion,
+        loans: borrowing.Mode = "keep",
+        pulse: Callable[[int, int], None] = lambda done, found: None,
     ) -> Scan:
-        scan = Scan(
-            self.tree, self.index, self.selection, self.store, hurry=hurry, first=first, pulse=self.pulse
-        )
-        limit, is_pruned = self._settings.max_store_size, False
-
-        def make_room(size: int) -> bool:
-            nonlocal is_pruned
-            size += _OVERHEAD
-            if 0 < limit < self._size + size:
-                if hurry:
-                    raise Slow
-                self._size = self.store.size()
-                if limit < self._size + size and not is_pruned:
-                    is_pruned = True
-                    self._prune(limit // 2, {entry.digest for entry in scan.updates.values() if entry})
-                if limit < self._size + size:
-                    return False
-            self._size += size
-            return True
-
-        if has_new_rules:
-            scan.new_rules.add("")
+        if occasion.at_start:
+            hints = self.tree.hints(thorough=True)
+        scan = Scan(self.tree, self.store, self.selection, occasion, pulse)
         scan.look(hints)
-        scan.read(make_room)
+        if repositories := self._repositories:
+            changed = repositories.look(scan, self.store, repositories.watcher.hints(thorough=hints is None))
+            borrowing.renew(scan, self.store, repositories, changed, loans)
+        scan.read(pruning.Budget(self.store, self._settings.max_store_size))
         return scan
 
-    def _make_room_for_more(self) -> None:
-        """The lists of changes take room too, and a tool may stay open for longer than the age limit."""
-        steps, limit = self.history.steps, self._settings.max_store_size
-        oldest = next((step.time for step in steps[1:-1] if not step.pruned), time.time())
-        before = time.time() - self._settings.max_age_days * pruning.DAY
-        if self._owns and oldest < before:
-            with self.store.writing():
-                self._fold(sum(step.time < before for step in steps), set())
-        elif 0 < limit < self._size and self._has_old_steps():
-            with self.store.writing():
-                self._prune(limit // 2, set())
+    def _write(
+        self, scan: Scan, delta: Delta, statuses: Mapping[str, ToolStatus], evidence: Evidence
+    ) -> None:
+        doubtful = self._repositories.doubtful(delta) if self._repositories else ()
+        for step in authors.attribute(delta, statuses, self.tool, evidence, doubtful, self._looked):
+            step.delta = self._with_contents(step.delta, scan)
+            self.store.add_step(step)
+        self.store.index.update(scan.updates, scan.fingerprints)
 
-    def _prune(self, size: int, spared: set[str]) -> None:
-        """Closed tools go first, and then this one's oldest calls. The last call always stays."""
-        if self.tool and not self._owns:
-            return
-        if not self.tool:  # so far, only a closed tool holds on to what the index names
-            spared |= {self.index.save(), *self.index.digests()}
-        pruning.drop_tools(self.store, 0, size, spared)
-        while self.store.size() > size and self._has_old_steps():
-            self._fold(max(len(self.history.steps) // 2, 2 + self.history.steps[1].pruned), spared)
-        self._size = self.store.size()
+    def _with_contents(self, delta: Delta, scan: Scan) -> Delta:
+        """A step names nothing that only git has."""
+        olds, news = (
+            borrowing.copy_in(
+                {path: each for path, pair in delta.items() if (each := pair[side]) and each.is_borrowed},
+                self.store,
+            )
+            for side in (0, 1)
+        )
+        for path, entry in news.items():
+            scan.updates[path] = entry
+        return {path: (olds.get(path, old), news.get(path, new)) for path, (old, new) in delta.items()}
 
-    def _has_old_steps(self) -> bool:
-        return self._owns and any(not step.pruned for step in self.history.steps[1 : self._foldable()])
-
-    def _foldable(self) -> int:
-        steps = self.history.steps
-        calls = (at for at in reversed(range(len(steps))) if steps[at].author in (Author.CALL, Author.INTENT))
-        return min(next(calls, len(steps)), len(steps) - 1)
-
-    def _fold(self, end: int, spared: set[str]) -> None:
-        steps = self.history.steps
-        if old := steps[1 : min(end, self._foldable())]:
-            self.store.remove_steps(self.tool, old[0].number, old[-1].number)
-            self.store.add_step(self.tool, step := folded(old))
-            self.store.rebase(self.tool, self.index.save(), self.history.last)
-            self.store.collect(spared)
-            steps[1 : 1 + len(old)] = [step]
-
-    def _append(self, step: Step) -> Step:
-        with self.store.writing():
-            self._catch_up()
-            step.number = self.history.last + 1
-            self._size += self.store.add_step(self.tool, step)
-        self.history.add(step)
-        return step
-
-    def _catch_up(self) -> None:
-        for step in self.store.steps(self.tool, after=self.history.last):
-            self._adopt(step, replay=True)
-            if step.author is Author.UNDO:
-                self.from_outside.append(step)
-
-    def _adopt(self, step: Step, replay: bool) -> None:
-        self.history.add(step)
-        if replay and step.author is not Author.INTENT:
-            self.index.update({path: after for path, (_, after) in step.delta.items()}, {})
+    def _present(self, paths: Collection[str]) -> dict[str, Entry | None]:
+        """The index's entries, with their content in the store. Inside a transaction."""
+        found = {path: self.store.index.get(path) for path in paths}
+        borrowed = {path: entry for path, entry in found.items() if entry and entry.is_borrowed}
+        self.store.index.update(copied := borrowing.copy_in(borrowed, self.store), {})
+        return {**found, **copied}

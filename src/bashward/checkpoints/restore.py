@@ -1,25 +1,24 @@
 """From the steps to take back, to what must be done to the files. It reads the index and the store."""
 
-import json
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from bashward.checkpoints.authors import writing_parts
-from bashward.checkpoints.history import Author, Step, trails
-from bashward.checkpoints.index import Index
+from bashward.checkpoints import databases, git_state, git_undo
+from bashward.checkpoints.git_plan import GitPlan
+from bashward.checkpoints.history import Author, History, Step, Trail, trails
 from bashward.checkpoints.store import Store
 from bashward.errors import BashwardError
 from bashward.files.entries import (
-    FULL,
-    GIT,
     HIDDEN,
     REASONS,
     Delta,
     Entry,
     Stamp,
     format_paths,
-    is_bytecode,
+    is_cache,
+    is_git_state,
+    is_in_git,
     join,
     parents,
     same,
@@ -27,6 +26,7 @@ from bashward.files.entries import (
 )
 from bashward.files.tree import STAGING, Action
 
+_UNSURE = "it may be yours or another tool's; force takes it back too"
 _PRUNED = "pruned to keep the store small"
 
 
@@ -38,27 +38,59 @@ class Conflict(BashwardError):
 
 
 class Plan:
-    def __init__(self, steps: Sequence[Step], index: Index, store: Store, *, force: bool) -> None:
+    def __init__(
+        self, steps: Sequence[Step], history: History, store: Store, *, force: bool, on_host: bool
+    ) -> None:
         """Raises Conflict, unless `force`."""
         self.delta: Delta = {}
         """Each path as it is, and as it is to be."""
-        self.notes: list[str] = []
-        self._index, self._store, self._force = index, store, force
+        self._index, self._store, self._force = store.index, store, force
         self._moves: dict[str, str] = {}
         self._conflicts: set[str] = set()
         self._lost: dict[str, list[str]] = defaultdict(list)
         self._left: dict[str, list[str]] = defaultdict(list)
 
-        self._aim(steps)
+        passed_over = [step for step in steps if step.author is Author.UNSURE and not force]
+        taken = [step for step in steps if force or step.author is not Author.UNSURE]
+        found, unsure = trails(taken), trails(passed_over)
+        git = GitPlan(found, self._index)
+        self.git = git.changes
+        """The same for git's state: by each `.git`, and then by name."""
+        self._aim({path: trail for path, trail in found.items() if git.restores_as_file(path, trail)})
         self._find_moves()
-        self._drop_what_is_not_kept(steps)
-        self._name_unseen_changes(steps)
+        self._drop_what_is_not_kept(taken)
+        self._keep_databases_whole(taken, found, unsure, on_host)
         self._keep_occupied_folders()
         self._provide_parents()
         if self._conflicts and not force:
             raise Conflict(sorted(self._conflicts))
-        self.notes += [f"not restored: {format_paths(paths)} ({why})" for why, paths in self._lost.items()]
+        if names := _names({path: trail for path, trail in unsure.items() if path not in found}):
+            self._left[_UNSURE] = names
+        self.notes = [f"not restored: {format_paths(paths)} ({why})" for why, paths in self._lost.items()]
         self.notes += [f"left in place: {format_paths(paths)} ({why})" for why, paths in self._left.items()]
+        self.notes += git.notes
+        self.tools = [*dict.fromkeys(tool for step in steps for tool in step.tools if step.delta)]
+        self.left = [step.id for step in passed_over if step.has_changes]
+        self.undone = history.undone_after(steps)
+        self.changes_anything = bool(self.delta or self.git) or set(self.undone) != history.undone_before(
+            None
+        )
+
+    def git_facts(self) -> list[str]:
+        facts = [fact for name, changes in self.git.items() for fact in git_undo.describe(name, changes)]
+        return facts + self.repairs()
+
+    def repairs(self) -> list[str]:
+        """A fact for each git folder in which files come back."""
+        paths = (f"/{path}" for path, (now, then) in self.delta.items() if then and is_in_git(now, then))
+        folders = {path.partition("/.git/")[0].removesuffix("/.git")[1:] for path in paths if "/.git" in path}
+        return [f"files of {format_paths([join(each, '.git')])} are restored" for each in sorted(folders)]
+
+    def all_changes(self) -> Delta:
+        state = (
+            (git_state.key(name, each), pair) for name in self.git for each, pair in self.git[name].items()
+        )
+        return self.delta | dict(state)
 
     def actions(self) -> Iterator[Action]:
         moved = {*self._moves, *self._moves.values()}
@@ -89,25 +121,18 @@ class Plan:
             if then and then.is_folder:
                 yield Action("mode", path, _stamp(then))
 
-    def _aim(self, steps: Sequence[Step]) -> None:
-        unsure = {path for step in steps if step.author is Author.UNSURE for path in step.delta}
-        found = trails(step for step in steps if self._force or step.author is not Author.UNSURE)
+    def _aim(self, found: Mapping[str, Trail]) -> None:
         for path, trail in sorted(found.items()):
             now, then = self._index.get(path), trail.first
             if trail.halfway and (staged := self._index.get(staging := join(split(path)[0], STAGING))):
                 self.delta[staging] = staged, None
-            if now and then and now.omitted == then.omitted == GIT:
-                self.notes += {*_moved_branches(path, then, trail.last or now)} - {*self.notes}
-            elif now and then and now.is_closed_folder and then.is_closed_folder:
-                if not is_bytecode(path):
+            if now and then and now.is_closed_folder and then.is_closed_folder:
+                if not is_cache(path):
                     self._lost[REASONS[then.omitted]].append(f"what changed in {path}")
             elif not same(now, then):
                 self.delta[path] = now, then
-                is_foreign = trail.foreign or not trail.explains(now)
-                if is_foreign and not (now and now.is_closed_folder) and not _only_bytecode(path, now, then):
+                if not (trail.is_only_ours(now) or _is_nobodys_work(path, now, then)):
                     self._conflicts.add(path)
-        if left := sorted(path for path in unsure - found.keys() if not is_bytecode(path)):
-            self._left["a job or a person may have changed it; force takes it back too"] = left
 
     def _find_moves(self) -> None:
         """What is not kept can still be put back if it was only moved."""
@@ -129,19 +154,19 @@ class Plan:
         for path, (now, then) in [*self.delta.items()]:
             if path not in moved and then and not self._can_make(now, then):
                 self._drop(path)
-                if not is_bytecode(path):
+                if not is_cache(path):
                     self._lost[REASONS.get(then.omitted, _PRUNED)].append(path)
         # Otherwise `gzip big` would be undone by removing the only copy.
         may_be_last_copy = bool(self._lost)
         began = int(min((step.time for step in steps), default=0) * 1e9)
         for path, (now, then) in [*self.delta.items()]:
-            if path in moved or not now or not now.omitted or (is_bytecode(path) and not then):
+            if path in moved or not now or not now.omitted or (is_cache(path) and not then):
                 continue
-            if now.omitted == GIT or now.is_closed_folder or (now.omitted == HIDDEN and then):
+            if now.is_closed_folder or (now.omitted == HIDDEN and then):
                 stays = True
             elif path in self._conflicts:
                 stays = self._force  # which must not cost a person's work for good
-            elif then and then.omitted not in ("", FULL):
+            elif then and then.omitted:
                 stays = False  # only its mode is put back
             else:
                 # A file that is older than the call was moved here from where we do not look.
@@ -150,18 +175,51 @@ class Plan:
                 self._drop(path)
                 self._left[REASONS[now.omitted]].append(path)
 
-    def _name_unseen_changes(self, steps: Sequence[Step]) -> None:
-        """We do not look into an ignored folder, but a command may say that it writes there."""
-        words = {word for step in steps for word in writing_parts(step.label).split()}
-        for folder in sorted(
-            {each for word in words for each in parents(word.strip("'\">").removeprefix("./"))}
-        ):
-            entry, text = self._index.get(folder), f"what changed in {folder}"
-            if entry and entry.is_closed_folder and text not in self._lost.get(REASONS[entry.omitted], ()):
-                self._lost[REASONS[entry.omitted]].append(text)
+    def _keep_databases_whole(
+        self, steps: Sequence[Step], found: Mapping[str, Trail], unsure: Mapping[str, Trail], on_host: bool
+    ) -> None:
+        """A database and its journals all go back to the same moment, or all stay as they are."""
+        names = databases.find_databases([*found, *self._index.journals()])
+        names = {name for name in names if not self.delta.keys().isdisjoint(databases.files_of(name))}
+        in_use = databases.locked_inodes() if names and on_host else set()
+        for name in sorted(names):
+            paths = databases.files_of(name)
+            first = next(step for step in steps if not step.delta.keys().isdisjoint(paths))
+            pairs = {path: (now := self._index.get(path), _before(first, path, now)) for path in paths}
+            if any(entry and not stat.S_ISREG(entry.mode) for pair in pairs.values() for entry in pair):
+                continue
+            changing = {
+                path: pair for path, pair in pairs.items() if not same(*pair) and path not in self._moves
+            }
+            if any(now and now.inode in in_use for now, _ in pairs.values()):
+                why = f"a program has that database open; close it, and undo to checkpoint {first.id}"
+            elif any(path in unsure for path in paths if not databases.is_scratch(path)):
+                why = _UNSURE
+            elif any(then and not self._can_make(now, then) for now, then in changing.values()) or (
+                name in changing and name not in first.delta
+            ):
+                why = "a database comes back whole or not at all"
+            else:
+                expected = {path: found[path].first for path in changing if path in found}
+                self._conflicts |= {
+                    path
+                    for path, (_, then) in changing.items()
+                    if not databases.is_scratch(path)
+                    and not (path in expected and same(expected[path], then))
+                }
+                if all(
+                    path in self.delta or not (now and now.omitted) for path, (now, _) in changing.items()
+                ):
+                    self.delta |= changing
+                    continue
+                why = "a database comes back whole or not at all"
+            for path in paths:
+                if path in self.delta:
+                    self._drop(path)
+            self._lost[why].append(name)
 
     def _can_make(self, now: Entry | None, then: Entry) -> bool:
-        if then.omitted not in ("", FULL):
+        if then.omitted:
             return bool(now and stat.S_ISREG(now.mode) and then.ref and now.ref == then.ref)
         return not then.digest or self._store.has(then.digest)
 
@@ -217,9 +275,7 @@ class Plan:
             return Action("mode", path, _stamp(then))
         if then.links > 1 and (twin := twins.setdefault((then.inode, then.mode, then.ref), path)) != path:
             return Action("twin", path, other=twin)
-        if (content := self._store.get(then.digest)) is None:
-            raise BashwardError(f"the earlier content of {format_paths([path])} was pruned just now")
-        return Action("file", path, _stamp(then), content=[content])
+        return Action("file", path, _stamp(then), content=self._store.stream(then.digest))
 
 
 def _stamp(entry: Entry) -> Stamp:
@@ -230,27 +286,21 @@ def _identity(entry: Entry) -> tuple[int, ...]:
     return stat.S_IFMT(entry.mode), entry.inode, entry.size, entry.mtime
 
 
-def _only_bytecode(path: str, now: Entry | None, then: Entry | None) -> bool:
-    return is_bytecode(path) and all(entry is None or entry.omitted for entry in (now, then))
+def _is_nobodys_work(path: str, now: Entry | None, then: Entry | None) -> bool:
+    """Whether it may be replaced though someone else has changed it. Even `git status` writes git's index."""
+    if is_cache(path):
+        return all(entry is None or entry.omitted for entry in (now, then))
+    is_index = is_in_git(now, then) and path.endswith("/index")
+    return is_index or databases.is_scratch(path) or bool(now and now.is_closed_folder)
 
 
-def _moved_branches(path: str, before: Entry, after: Entry) -> list[str]:
-    old, new = json.loads(before.ref), json.loads(after.ref)
-    place = f" in {format_paths([split(path)[0]])}" if "/" in path else ""
-    facts = []
-    for name in sorted(old.keys() | new.keys()):
-        was, now = (_short(each.get(name, "")) for each in (old, new))
-        if old.get(name) == new.get(name):
-            continue
-        if name == "HEAD":
-            facts.append(f"HEAD moved from {was} to {now}")
-        elif name.startswith("refs/"):
-            how = f"moved from {was} to {now}" if was and now else f"was {'made' if now else 'deleted'}"
-            facts.append(f"the branch {_short(name)} {how}" + ("" if was and now else f" at {was or now}"))
-        else:
-            facts.append(f".git/{name} changed")
-    return [f"git's state{place} is not undone: {format_paths(facts, 3)}"] if facts else []
+def _before(step: Step, path: str, now: Entry | None) -> Entry | None:
+    """A file of a database, as it was before a step. Those of version 1 list only the files that changed."""
+    if path in step.delta:
+        return step.delta[path][0]
+    return now if now and now.mtime < step.time * 1e9 else None
 
 
-def _short(reference: str) -> str:
-    return reference.partition("refs/heads/")[2] or reference[:10]
+def _names(found: Mapping[str, Trail]) -> list[str]:
+    files = [path for path, each in found.items() if not (is_cache(path) or is_in_git(each.first, each.last))]
+    return sorted(files) + (["git's state"] if any(map(is_git_state, found)) else [])

@@ -1,27 +1,28 @@
-"""A session's checkpoints. Every method is for the holder of the session's turn."""
+"""A session's checkpoints, on the event loop. What only reads may be used while a call runs."""
 
 import asyncio
 import contextlib
+import functools
 import os
-import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from bashward.checkpoints import authors, pruning, reports
-from bashward.checkpoints.history import Author, Step
-from bashward.checkpoints.jobs import Jobs
-from bashward.checkpoints.presence import Heartbeat
-from bashward.checkpoints.recorder import Blame, Recorder, by, explained
-from bashward.checkpoints.store import Slow, Store, folder_for, opening
+from bashward.checkpoints import outside, pruning, reports
+from bashward.checkpoints.authors import Evidence, Survivors
+from bashward.checkpoints.heartbeat import Heartbeat
+from bashward.checkpoints.history import Author, History, Step, net_change
+from bashward.checkpoints.recorder import Choice, Recorder
+from bashward.checkpoints.store import explained, folder_for
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.checkpoints.waiting import Progress, aside, is_on_host, tree_of
 from bashward.errors import BashwardError
-from bashward.files.entries import Delta, format_paths, visible
+from bashward.files.entries import Delta, visible
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
-from bashward.policy import Decision
-from bashward.policy.decision import revised
+from bashward.policy import Decision, Verdict
+from bashward.policy.decision import altered, revised
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -34,12 +35,13 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 COVERED_RULE = "checkpoints: can be undone"
+NOT_COVERED_RULE = "checkpoints: cannot be undone"
+OPENING = object()
+"""In the place of a checkpoint: all that this tool did, and nothing of others."""
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 _USUAL_PATH = 160
-# A write through a hard link that is gone again by the end of the call leaves no hint.
-_MAY_LINK = re.compile(r"ln(?<!\wln) +(?!-\w*s)|cp(?<!\wcp) +-\w*l|\.link(?:Sync)?\(|hardlink")
-_CHANGES_GLOBS = re.compile("dotglob|GLOBIGNORE|nocaseglob")
+_GLOB_OPTIONS = ("dotglob", "GLOBIGNORE", "nocaseglob")
 
 
 class SessionCheckpoints(Extension):
@@ -48,192 +50,245 @@ class SessionCheckpoints(Extension):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._sandbox = session.sandbox
-        # A sandbox's own files end with it, and no other tool sees them.
-        self._is_temporary = session.sandbox.traits.files == "own"
-        workspace = session.sandbox.spec.workspace
-        self._folder = folder_for(workspace / session.log.shell if self._is_temporary else workspace)
         self._on_host = is_on_host(session.sandbox)
-        self._jobs = Jobs(session.sandbox)
+        self._survivors = Survivors(session.sandbox)
         self._held = contextlib.ExitStack()
-        self._presence: Heartbeat | None = None
+        self._using_store = asyncio.Lock()
+        self._heartbeat: Heartbeat | None = None
+        """None while nothing is recorded."""
         self._beat: asyncio.TimerHandle | None = None
-        self._command = self._label = ""
-        self._began = self._looked = time.time()
-        self._overdue: Blame | None = None
-        """For the changes of a call that could not be recorded as it ended."""
-        self._is_behind = False
+        self._decision: Decision | None = None
+        """The running call's."""
+        self._looked_for: Decision | None = None
+        """That of a call which runs at once after the last look, and so needs no other."""
+        self._label, self._began, self._unseen_before = "", 0.0, 0.0
+        self._is_overdue = False
+        """The last call's changes could not be recorded as it ended."""
+        self._last_step = 0
+        self._call_steps: list[Step] = []
+        self._changed: Delta = {}
+        """By the call that has just ended."""
         self._plain_globs = True
 
-    async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
-        """Start the sandbox, and take the first checkpoint. After a failure, too, `close` must follow."""
-        # Both at once only where that is quick, and the start changes no owners.
-        if not (self._sandbox.traits.host_programs and self._on_host and os.path.isdir(self._folder)):
-            await start_sandbox()
-            await self._begin(call)
-            return
-        beginning = asyncio.create_task(self._begin(call))
-        try:
-            await start_sandbox()
-        except BaseException:
-            await asyncio.gather(beginning, return_exceptions=True)
-            raise
-        await beginning
+    @functools.cached_property
+    def _is_temporary(self) -> bool:
+        """The files end with this tool, and so does their store."""
+        return self._session.is_temporary or not self._on_host
 
-    async def _begin(self, call: Call) -> None:
-        sandbox, config, progress = self._sandbox, self._session.config, Progress()
-        tree = self._held.enter_context(contextlib.closing(tree_of(sandbox, in_use=True)))
-        hiding = config.sandbox.model_dump(mode="json", include={"hide", "show", "hide_env_files"})
-        facts: dict[str, object] = {
-            "workspace": str(sandbox.spec.workspace),
-            "on_host": self._on_host,
-            "private": [str(path) for path in sandbox.spec.private],
-            "shell": self._session.log.shell,
-            "config": {
-                **{name: getattr(config, name).model_dump(mode="json") for name in ("checkpoints", "audit")},
-                "redaction": {"patterns": config.redaction.patterns, "keep": config.redaction.keep},
-                "env": {"secrets": config.env.secrets},
-                "sandbox": hiding,
-            },
-        }
+    @functools.cached_property
+    def _place(self) -> Path:
+        """What the store is of. A temporary one names no real folder, so it is swept after a kill."""
+        workspace = self._sandbox.spec.workspace
+        return workspace / self._session.log.shell if self._is_temporary else workspace
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        return folder_for(self._place)
+
+    async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
+        session, traits = self._session, self._sandbox.traits
+        if (session.is_temporary or traits.files == "own") and not session.config.policy.allow_undoable:
+            await start_sandbox()  # these files are nobody's work, so recording waits until it is asked for
+        elif traits.files == "mounted" and traits.host_programs and os.path.isdir(self._folder):
+            # Both at once only where that is quick, and the start changes no owners.
+            beginning = asyncio.create_task(self.begin(call))
+            try:
+                await start_sandbox()
+            except BaseException:
+                await asyncio.gather(beginning, return_exceptions=True)
+                raise
+            await beginning
+        else:
+            await start_sandbox()
+            await self.begin(call)
+
+    @property
+    def is_recording(self) -> bool:
+        return self._heartbeat is not None
+
+    async def begin(self, call: Call) -> None:
+        """Take the first checkpoint."""
+        sandbox, held, progress = self._sandbox, self._held, Progress()
+        tree = held.enter_context(contextlib.closing(tree_of(sandbox, in_use=True)))
+        # A named session goes on as the same tool.
+        tool = self._session.journal.get("checkpoints") or self._session.log.shell
 
         def pulse(done: int, found: int) -> None:
             if call.interrupted:
                 raise Interrupted
             progress.show(done, found)
 
-        def appear(tool: int) -> None:
-            self._presence = self._held.enter_context(contextlib.closing(Heartbeat(self._folder, tool)))
-
-        @opening(self._folder)
         def begin() -> None:
-            store = self._held.enter_context(contextlib.closing(Store(self._folder)))
-            store.keep_until(config.checkpoints.max_age_days)
-            self._held.callback(store.keep_until, config.checkpoints.max_age_days)
-            self._recorder = recorder = Recorder(store, tree, sandbox.spec, on_host=self._on_host)
-            quiet, recorder.pulse = recorder.pulse, pulse
-            recorder.begin(facts, appear)
-            recorder.pulse = quiet
+            store = held.enter_context(outside.opened_store(self._place, sandbox.spec.config))
+            self._recorder = Recorder(store, tree, sandbox.spec, sandbox.traits.files, tool, watched=True)
+            held.callback(self._recorder.close)
+            facts = outside.facts_of(sandbox.spec, sandbox.traits.files, self._session.log.shell)
+            self._heartbeat = held.enter_context(contextlib.closing(self._recorder.open(facts, pulse)))
+            self._last_step = store.last_id()
+            pruning.sweep()
 
         with contextlib.closing(progress):
             await self._aside(begin)
-        await self._aside(pruning.sweep)
+        self._session.journal.write({"checkpoints": tool})
 
     async def close(self) -> None:
-        """While the sandbox still stands."""
         try:
-            if self._presence and (self._jobs or self._overdue):
+            if self._heartbeat and self._on_host and (self._survivors or self._is_overdue):
                 # No thread can be started once Python has begun to exit.
                 with contextlib.suppress(BashwardError, RuntimeError):
                     await self._look()
-            if self._presence and not self._overdue and not self._beat:
-                self._presence.idle(jobs=False)
+                    if not self._beat:
+                        self._heartbeat.idle(jobs=False)
         finally:
             if self._beat:
                 self._beat.cancel()
-            self._presence = None
-            with contextlib.suppress(OSError):
-                await cleaner.run(self._held.close)
-                if self._is_temporary:
-                    await cleaner.run(lambda: pruning.remove(self._folder))
+            self._heartbeat = self._beat = None
+            async with self._using_store:
+                with contextlib.suppress(OSError):
+                    await cleaner.run(self._held.close)
+                    if self._is_temporary:
+                        await cleaner.run(lambda: pruning.remove(self._folder, spare_ids=False))
 
     async def reconsider(self, call: Call, decision: Decision) -> Decision:
-        """Allow a call whose only question is the loss of files that the checkpoint holds."""
+        """Lift a question about a loss that can be undone, or raise one about a loss that cannot."""
+        if not self._heartbeat or decision.verdict is Verdict.DENY:
+            return decision
+        if decision.verdict is Verdict.ASK and self._session.config.policy.allow_undoable:
+            decision = await self._allow_if_covered(call, decision)
+        if self._on_host and self._session.config.policy.preset != "sandbox-only":
+            with contextlib.suppress(BashwardError):  # `begin_call` tries again, and says so
+                await self._look()
+                if self._recorder.has_files_not_kept:
+                    decision = await self._ask_if_not_kept(decision)
+                self._looked_for = decision if decision.verdict is Verdict.ALLOW else None
+        return decision
+
+    async def _allow_if_covered(self, call: Call, decision: Decision) -> Decision:
         from bashward.checkpoints import coverage
 
         session = self._session
-        if not session.config.policy.allow_undoable:
-            return decision
         if (losses := await call.wait(lambda: aside(lambda: session.gate.policy.losses(decision)))) is None:
             return decision
-        plain_globs = self._plain_globs and not any(
-            _CHANGES_GLOBS.search(part.text) for part in decision.parts
-        )
+        plain_globs = self._plain_globs and not any(_may_change_globs(part.text) for part in decision.parts)
         try:
             removals, gaps = await call.wait(
                 lambda: coverage.at_risk(losses, self._sandbox, session.environment())
             )
             await self._look(thorough=True)
-            index, workspace = self._recorder.index, self._sandbox.workspace
+            index, workspace = self._recorder.store.index, self._sandbox.workspace
             gaps |= await self._aside(lambda: coverage.find_gaps(removals, index, workspace, plain_globs))
         except BashwardError as error:
             return revised(decision, f"there is no checkpoint of it: {error}")
-        if not gaps:
-            return revised(decision, "the checkpoint holds all that it could destroy", COVERED_RULE)
-        names = format_paths((f"{format_paths([path])} ({why})" for path, why in sorted(gaps.items())), 3)
-        return revised(decision, f"the checkpoint does not cover {names}")
+        if gaps:
+            return revised(decision, f"the checkpoint does not cover {reports.with_reasons(gaps)}")
+        return revised(decision, "the checkpoint holds all that it could destroy", COVERED_RULE)
+
+    async def _ask_if_not_kept(self, decision: Decision) -> Decision:
+        from bashward.checkpoints import coverage
+
+        policy, index, workspace = (
+            self._session.gate.policy,
+            self._recorder.store.index,
+            self._sandbox.workspace,
+        )
+        gaps = await self._aside(lambda: coverage.not_kept(policy.targets(decision), index, workspace))
+        if not gaps or "the checkpoint does not cover" in decision.reason:
+            return decision
+        reason = f"the checkpoint does not cover {reports.with_reasons(gaps)}"
+        if decision.verdict is Verdict.ASK:
+            return revised(decision, reason)
+        reason = f"it removes or overwrites a file for good: {reason}"
+        return altered(decision, verdict=Verdict.ASK, reason=reason, rule=NOT_COVERED_RULE)
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Why the call must not run after all, if it was allowed for a checkpoint that has now failed."""
-        self._is_behind = False
+        if not self._heartbeat:
+            return None
+        is_behind = False
         try:
-            await self._look()
+            if decision is not self._looked_for:
+                await self._look()
         except BashwardError as error:
             if decision.rule == COVERED_RULE:
                 return f"there is no checkpoint to bring the files back: {error}"
-            self._is_behind = True
+            is_behind = True
             self._session.notices.add(f"this call has no checkpoint: {error}")
         first_line = (await self._session.gate.redact(command[:2000])).strip().partition("\n")[0]
-        self._command, self._label, self._began = command, shorten(first_line, _MAX_LABEL), time.time()
-        self._plain_globs = self._plain_globs and not _CHANGES_GLOBS.search(command)
-        assert self._presence
-        self._presence.in_call(self._label, self._began)
-        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
+        self._plain_globs = self._plain_globs and not _may_change_globs(command)
+        self._enter(shorten(first_line, _MAX_LABEL), decision)
+        # After two failures in a row, the earlier call's changes count as this one's.
+        self._unseen_before = self._began if is_behind and not self._is_overdue else 0.0
         return None
 
-    async def _after_call(self) -> Delta:
-        """What the call changed. It never raises: the call has run, and must get its answer."""
-        assert self._presence
-        assert self._beat
-        self._beat.cancel()
-        self._beat = None
-        shell, label, began, ended = self._session.shell, self._label, self._began, time.time()
-        left_jobs = await self._jobs.after_call(self._command, shell.is_own, shell.has_jobs)
-
-        def by_time(delta: Delta) -> authors.Shares:
-            return authors.within(delta, label, began, ended)
-
-        # After two failures in a row, the earlier call's changes count as this one's.
-        blame = by_time if self._is_behind and not self._overdue else by(Author.CALL, label)
-        try:
-            with self._recorder.selection.hidden.after_our_changes():
-                steps = await self._record(blame, began, thorough=bool(_MAY_LINK.search(self._command)))
-            own = next((step.delta for step in steps if step.author is Author.CALL), {})
-            if left_jobs and not own:
-                await self._aside(lambda: self._recorder.mark(label, Author.CALL))
-        except BashwardError as error:
-            self._overdue = by_time
-            self._session.notices.add(f"the last call's changes are not recorded yet: {error}")
-            return {}
-        self._overdue = None
-        self._presence.idle(bool(self._jobs))
-        return own
+    async def after_command(self) -> None:
+        if self._beat:
+            self._changed = await self._leave()
+            if self._changed and (lost := reports.lost_for_good(self._changed)):
+                self._session.notices.add(f"undo cannot bring back what this call changed in {lost}")
 
     async def finish_call(self) -> tuple[tuple[Change, ...], dict[str, Any]]:
-        """What the call changed, for its result and for its record in the log."""
-        if not (delta := await self._after_call()):
-            return (), {}
-        return tuple(visible(delta)), await self._log_fields(delta)
+        """What the call changed, for its result and for its record in the log. It never raises."""
+        await self.after_command()
+        delta, self._changed = self._changed, {}
+        return (tuple(visible(delta)), await self._log_fields(delta)) if delta else ((), {})
 
-    async def _log_fields(self, delta: Delta) -> dict[str, Any]:
-        await scanner_ready()
-        redact = self._session.redactor.redact
-        size = _USUAL_PATH * len(delta)
-        return await compute(lambda: reports.log_fields(delta, lambda text: redact(text)[0]), size)
+    @contextlib.asynccontextmanager
+    async def recording(self, label: str) -> AsyncIterator[None]:
+        """In turn: what the host changes in the workspace meanwhile can be undone like a call."""
+        if not self._heartbeat:
+            yield
+            return
+        await self._look()
+        self._enter(label, None)
+        try:
+            yield
+        finally:
+            await self._leave()
+
+    def _enter(self, label: str, decision: Decision | None) -> None:
+        assert self._heartbeat
+        self._label, self._began, self._decision, self._call_steps = label, time.time(), decision, []
+        self._heartbeat.in_call(label, self._began)
+        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
+
+    async def _leave(self) -> Delta:
+        assert self._heartbeat
+        shell = self._session.shell
+        left_jobs = await self._survivors.after_call(shell.is_own, shell.has_jobs)
+        try:
+            await self._look(call_has_ended=True)
+            if left_jobs and not self._call_steps:
+                await self._aside(lambda: self._recorder.add(Author.CALL, self._label, self._began))
+        except BashwardError as error:
+            self._is_overdue = True
+            self._heartbeat.unrecorded()
+            self._session.notices.add(f"this call's changes are not recorded yet: {error}")
+            return {}
+        finally:
+            if self._beat:
+                self._beat.cancel()
+            self._beat = self._decision = None
+        self._is_overdue = False
+        self._heartbeat.idle(bool(self._survivors))
+        steps, self._call_steps = self._call_steps, []
+        return net_change(steps) if steps else {}
 
     async def checkpoint(self, label: str) -> Checkpoint:
         await self._look(thorough=True)
-        return await self._aside(lambda: self._recorder.mark(label))
+        return await self._aside(lambda: self._recorder.add(Author.MARK, label).checkpoint())
 
     async def checkpoints(self) -> list[Checkpoint]:
         await self._look()
-        return self._recorder.history.checkpoints()
+        return await self._aside(lambda: self._recorder.history().checkpoints())
 
     async def delta(self, since: object) -> Delta:
         await self._look()
-        return await self._aside(lambda: self._recorder.delta(since))
+        choose = self._since(OPENING if since is None else since)
+        return await self._aside(lambda: self._recorder.delta(choose))
 
-    async def changes(self, since: object) -> list[Change]:
-        return visible(await self.delta(since))
+    def _since(self, checkpoint: object) -> Choice:
+        tool = self._recorder.tool
+        return lambda history: history.of_tool(tool) if checkpoint is OPENING else history.since(checkpoint)
 
     async def diffs(self, since: object) -> "list[FileDiff]":
         from bashward.checkpoints.diff import file_diffs
@@ -243,58 +298,70 @@ class SessionCheckpoints(Extension):
         return await self._aside(lambda: [*file_diffs(delta, self._recorder.store, self._session.secrets)])
 
     async def undo(self, to: object, force: bool) -> Undone:
-        recorder = self._recorder
-        await self._look(thorough=True)
-        others = by(Author.UNSURE if self._jobs else Author.PERSON)
-        undone = await self._aside(lambda: recorder.undo(*recorder.plan(to, force), others))
-        if undone.redo:
-            step = recorder.history.step(undone.redo)
-            self._tell(step, undone.notes)
-            await self._log("undo", step.delta)
+        await self._look()
+        evidence = await self._evidence()
+        choose = functools.partial(History.latest, force=force) if to is None else self._since(to)
+        undone = await self._aside(lambda: self._recorder.undo(choose, evidence, force=force))
+        for step in await self._catch_up():
+            if step.id == undone.redo:
+                await self._log("undo", step.delta)
+                for note in undone.notes[:3] if step.has_changes else ():
+                    self._session.notices.add(note)
         return undone
 
-    async def _look(self, thorough: bool = False) -> None:
-        """Record what happened since the last call."""
-        loop, recorder = asyncio.get_running_loop(), self._recorder
+    async def _look(self, *, thorough: bool = False, call_has_ended: bool = False) -> None:
+        """Record what has happened since the last look."""
+        recorder = self._recorder
+        if not (thorough or self._is_overdue or self._using_store.locked()) and recorder.is_up_to_date():
+            return
+        if not (self._on_host or self._sandbox.alive):
+            raise BashwardError(self._sandbox.loss)
+        evidence, since = await self._evidence(), self._began if call_has_ended else None
+        await self._aside(lambda: recorder.record(evidence, thorough=thorough, ours_since=since))
+        if self._is_overdue and self._heartbeat and not self._beat:
+            self._is_overdue = False
+            self._heartbeat.idle(bool(self._survivors))
+        await self._catch_up()
 
-        def by_signs(delta: Delta) -> authors.Shares:
-            signs = asyncio.run_coroutine_threadsafe(self._jobs.signs(), loop).result()
-            return authors.between_calls(delta, signs, recorder.selection.ignores, recorder.tree.small_file)
+    async def _evidence(self) -> Evidence:
+        if not self._beat:
+            return Evidence(await self._survivors.open_files() if self._survivors else ())
+        policy, decision, workspace = self._session.gate.policy, self._decision, self._sandbox.workspace
 
-        blame = self._overdue or (by_signs if self._jobs else by(Author.PERSON))
-        steps = await self._record(blame, self._looked, thorough=thorough, asks_sandbox=blame is by_signs)
-        if self._overdue and self._presence:
-            self._overdue = None
-            self._presence.idle(bool(self._jobs))
-        for step in steps:
-            if step.author is not Author.PERSON:
+        @functools.cache
+        def named() -> Callable[[str], bool]:
+            from bashward.checkpoints import coverage
+
+            return coverage.covers(policy.targets(decision) if decision else (), workspace)
+
+        return Evidence(is_named=lambda path: named()(path), unseen_before=self._unseen_before)
+
+    async def _catch_up(self) -> list[Step]:
+        """Deal with the new steps that concern this tool, whoever recorded them."""
+        store, tool = self._recorder.store, self._recorder.tool
+
+        def read() -> list[Step]:
+            steps = store.steps(after=self._last_step)
+            self._last_step = max((step.id for step in steps), default=self._last_step)
+            return [*store.load([step for step in steps if tool in step.tools or step.author is Author.UNDO])]
+
+        for step in (steps := await self._aside(read)):
+            if step.author is Author.UNDO:
+                for notice in reports.told_of_undo(step.delta):
+                    with contextlib.suppress(ValueError):  # after a redo, the order says how things stand
+                        self._session.notices.waiting.remove(notice)
+                    self._session.notices.add(notice)
+            elif self._beat and step.tools[tool] == self._began:
+                self._call_steps.append(step)
+            elif step.has_changes and step.author is not Author.INTENT:
                 await self._log("changed", step.delta, by=step.author.value)
-
-    async def _record(
-        self, blame: Blame, began: float, *, thorough: bool, asks_sandbox: bool = False
-    ) -> list[Step]:
-        recorder, now = self._recorder, time.time()
-        steps = None
-        if self._on_host and not thorough:
-            # A thread would cost more than a small change does.
-            if recorder.tree.hints(False) == {}:
-                steps = []
-            elif not asks_sandbox:
-                with explained(self._folder), contextlib.suppress(Slow):
-                    steps = recorder.record(blame, began, hurry=True)
-        if steps is None:
-            if not (self._on_host or self._sandbox.alive):
-                raise BashwardError(self._sandbox.loss)
-            steps = await self._aside(lambda: recorder.record(blame, began, thorough=thorough))
-        self._looked = now
-        while recorder.from_outside:
-            self._tell(recorder.from_outside.pop(0), ())
         return steps
 
-    def _tell(self, undo: Step, notes: tuple[str, ...]) -> None:
-        if changes := visible(undo.delta):
-            for notice in (reports.told_of_undo(changes), *notes[:3]):
-                self._session.notices.add(notice)
+    async def _log_fields(self, delta: Delta) -> dict[str, Any]:
+        await scanner_ready()
+        redact = self._session.redactor.redact
+        size = _USUAL_PATH * len(delta)
+        return await compute(lambda: reports.log_fields(delta, lambda text: redact(text)[0]), size)
 
     async def _log(self, kind: Literal["changed", "undo"], delta: Delta, **more: str) -> None:
         fields = await self._log_fields(delta)
@@ -305,11 +372,16 @@ class SessionCheckpoints(Extension):
             self._session.notices.add(f"an event is missing from the audit log: {error}")
 
     async def _aside(self, work: Callable[[], _T]) -> _T:
-        with explained(self._folder):
-            return await aside(work)
+        async with self._using_store:
+            with explained(self._folder):
+                return await aside(work)
 
     def _show_life(self) -> None:
         """If the host is killed, this tells the call's changes from those made afterwards."""
-        if self._presence:
-            self._presence.touch()
+        if self._heartbeat:
+            self._heartbeat.touch()
             self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
+
+
+def _may_change_globs(text: str) -> bool:
+    return any(option in text for option in _GLOB_OPTIONS)

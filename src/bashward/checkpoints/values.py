@@ -30,9 +30,17 @@ class Checkpoint:
 class Undone(list[Change]):
     """What an undo did to the files."""
 
-    def __init__(self, changes: Iterable[Change] = (), notes: Iterable[str] = (), redo: int = 0) -> None:
+    def __init__(
+        self,
+        changes: Iterable[Change] = (),
+        notes: Iterable[str] = (),
+        redo: int = 0,
+        git: Iterable[str] = (),
+    ) -> None:
         super().__init__(changes)
         self.notes = tuple(notes)
         """What it could not or would not take back, a sentence each."""
         self.redo = redo
         """The id of the checkpoint from just before it. 0 if there was nothing to undo."""
+        self.git = tuple(git)
+        """What it put back of git's state, such as "the branch main is back at 1a2b3c4d5e"."""

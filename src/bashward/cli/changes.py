@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from bashward.checkpoints.diff import FileDiff
-from bashward.checkpoints.values import Change, ChangeKind, Checkpoint
+from bashward.checkpoints.values import Change, ChangeKind, Checkpoint, Undone
 from bashward.output import printable
 
 Row = list[tuple[str, str]]
@@ -58,18 +58,24 @@ def stat_rows(diffs: Sequence[FileDiff]) -> Iterator[Row]:
         yield [(f"{files(len(diffs))} changed, +{added:,} -{removed:,}", "")]
 
 
-def undo_rows(changes: Sequence[Change], most: int) -> Iterator[Row]:
+def undo_rows(changes: Sequence[Change], git: Sequence[str], most: int) -> Iterator[Row]:
     for change in changes[:most]:
         verb, style = _TO_DO[change.kind]
         yield [(f"{verb:<10}", style), (f" {one_line(change.path)}", "")]
     if len(changes) > most:
         yield [(f"and {len(changes) - most:,} more", "")]
+    for fact in git[:most]:
+        yield [(f"{'git':<10}", "hunk"), (f" {one_line(fact)}", "")]
 
 
 def checkpoint_rows(checkpoints: Sequence[Checkpoint]) -> Iterator[Row]:
     for each in checkpoints:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each.time))
         yield [(f"{each.id:>4}", "file"), (f"  {when}  {one_line(each.label)}".rstrip(), "")]
+
+
+def amount(undone: Undone) -> str:
+    return " and ".join([*([files(len(undone))] if undone else []), *(["git's state"] if undone.git else [])])
 
 
 def files(count: int) -> str:

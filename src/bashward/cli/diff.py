@@ -1,4 +1,4 @@
-"""`bashward diff`: what the workspace's last tool changed."""
+"""`bashward diff`: what tools changed in a workspace."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,19 +20,18 @@ def command(
         bool | None, Option("--color/--no-color", help="Default: at a terminal.", show_default=False)
     ] = None,
 ) -> None:
-    """Show what the agent changed in this workspace's last run."""
+    """Show what the agent changed in the last run that changed files here."""
     import json
     import sys
 
     from bashward.checkpoints.diff import file_diffs
-    from bashward.checkpoints.last_tool import last_tool
-    from bashward.checkpoints.reports import told_of_risks
-    from bashward.checkpoints.risky import host_may_run
+    from bashward.checkpoints.outside import checkpoints_of
+    from bashward.checkpoints.reports import host_may_run, told_of_risks
     from bashward.cli import changes
 
-    with last_tool(workspace, load_settings(config, workspace)) as tool:
+    with checkpoints_of(workspace, load_settings(config, workspace)) as tool:
         delta = tool.delta(since)
-        diffs = list(file_diffs(delta, tool.recorder.store, tool.secrets))
+        diffs = list(file_diffs(delta, tool.store, tool.secrets))
         risky = [tool.redactor.redact(changes.one_line(path))[0] for path in host_may_run(delta)]
     if as_json:
         rows = [

@@ -20,7 +20,7 @@ LARGE, IGNORED, FULL, UNREADABLE = "large", "ignored", "full", "unreadable"
 HIDDEN, GIT, SPECIAL, DEEP = "hidden", "git", "special", "deep"
 REASONS = {
     LARGE: "larger than checkpoints.max_file_size",
-    IGNORED: "ignored, so checkpoints leave it out",
+    IGNORED: "it can be built again, or checkpoints.ignore names it",
     FULL: "no room within checkpoints.max_store_size",
     UNREADABLE: "it could not be read",
     HIDDEN: "hidden, so never copied",
@@ -28,6 +28,17 @@ REASONS = {
     SPECIAL: "a socket or a device",
     DEEP: "nested too deeply",
 }
+NOT_KEPT = (LARGE, FULL, UNREADABLE)
+"""The reasons for which a file is left out though it may be somebody's only copy."""
+
+# What an entry is, besides a file of the workspace. These are stored too.
+IN_GIT, SECRET = "git", "secret"
+BORROWED = "g"
+"""It begins the `ref` of a file whose content is in a repository, before git's name for that."""
+JOURNALS = ("-wal", "-shm", "-journal")
+"""The endings of the files that SQLite keeps beside a database."""
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_SECOND = 1_000_000_000
 
 
 class Entry(NamedTuple):
@@ -43,6 +54,7 @@ class Entry(NamedTuple):
     ref: str = ""
     """A file's SHA-256, a link's target, or for what is omitted, some text that changes when it does."""
     omitted: str = ""
+    role: str = ""
 
     @property
     def is_folder(self) -> bool:
@@ -54,8 +66,18 @@ class Entry(NamedTuple):
         return stat.S_ISDIR(self.mode) and bool(self.omitted)
 
     @property
+    def is_kept(self) -> bool:
+        """A file whose content is in the store, or is borrowed from git."""
+        return stat.S_ISREG(self.mode) and not self.omitted
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.is_kept and self.ref.startswith(BORROWED)
+
+    @property
     def digest(self) -> str:
-        return self.ref if stat.S_ISREG(self.mode) and self.omitted in ("", FULL) else ""
+        """Of its content in the store. For git's index, a commit's name follows in `ref`."""
+        return self.ref.partition(" ")[0] if self.is_kept and not self.is_borrowed else ""
 
 
 Pair = tuple[Entry | None, Entry | None]
@@ -66,7 +88,22 @@ Delta = dict[str, Pair]
 def same(one: Entry | None, other: Entry | None) -> bool:
     if one is None or other is None:
         return one is other
-    return one.mode == other.mode and one.ref == other.ref
+    if one.mode != other.mode:
+        return False
+    if one.omitted == other.omitted and one.is_borrowed == other.is_borrowed:
+        return one.ref == other.ref
+    # They are kept in different ways, so only their stamps can be compared.
+    return one.inode == other.inode and (stat.S_ISDIR(one.mode) or one[1:3] == other[1:3])
+
+
+def identity(stamp: Stamp) -> str:
+    """The `ref` of what is omitted. It outlasts a move, and a change of owner."""
+    return f"{stamp[4]} {stamp[1]} {stamp[2]}"
+
+
+def is_young(changed: int, now: int) -> bool:
+    """Whether a later write could get the same time. Some file systems keep only every other second."""
+    return changed > now - (_SECOND // 40 if changed % _SECOND else 3 * _SECOND)
 
 
 def split(path: str) -> tuple[str, str]:
@@ -84,9 +121,18 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def is_bytecode(path: str) -> bool:
-    """Python writes these folders whenever it runs, and they are nobody's work."""
-    return split(path)[1] == "__pycache__"
+def is_cache(path: str) -> bool:
+    """Python and its tools write these folders whenever they run, and they are nobody's work."""
+    return split(path)[1] in _CACHES
+
+
+def is_git_state(path: str) -> bool:
+    """Whether it is no file's path, but that of a ref or the like."""
+    return path.startswith("/")
+
+
+def is_in_git(before: Entry | None, after: Entry | None) -> bool:
+    return any(entry and (entry.role == IN_GIT or entry.omitted == GIT) for entry in (before, after))
 
 
 def visible(delta: Mapping[str, Pair]) -> list[Change]:
@@ -94,15 +140,16 @@ def visible(delta: Mapping[str, Pair]) -> list[Change]:
     implied = {parent for path in delta for parent in parents(path)}
     changes = []
     for path, (before, after) in sorted(delta.items()):
-        if before and after:
-            if not (
-                before.omitted == after.omitted == GIT or before.is_closed_folder & after.is_closed_folder
-            ):
+        if is_in_git(before, after):
+            if before and not after and split(path)[1] == ".git":
+                changes.append(Change(path, ChangeKind.DELETED))
+        elif before and after:
+            if not (same(before, after) or before.is_closed_folder & after.is_closed_folder):
                 changes.append(Change(path, ChangeKind.MODIFIED))
         elif after:
-            if path not in implied and not after.is_closed_folder and after.omitted != GIT:
+            if path not in implied and not after.is_closed_folder:
                 changes.append(Change(path, ChangeKind.ADDED))
-        elif before and path not in implied and not (before.omitted and is_bytecode(path)):
+        elif before and path not in implied and not (before.omitted and is_cache(path)):
             changes.append(Change(path, ChangeKind.DELETED))
     return changes
 

@@ -1,4 +1,4 @@
-"""What a command could destroy, where that is all that the policy asks about."""
+"""What a command could destroy, and which files it plainly writes."""
 
 import posixpath
 import re
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from bashward.policy.decision import Part, Verdict
-from bashward.policy.programs.effects import Call, Effect, Removes
+from bashward.policy.paths import assume_names, within
+from bashward.policy.programs.effects import Call, Effect, Removes, Writes
 from bashward.policy.programs.options import count_globals, parse_options, specs
 from bashward.policy.review import MAX_QUOTED, Review, Span, brief
 from bashward.policy.values import MARKER, Argument, is_known
@@ -18,6 +19,10 @@ _LEAVES_FILES = frozenset(
     {"status", "diff", "log", "show", "branch", "tag", "fetch", "remote", "rev-parse", "ls-files", "grep"}
 )
 _STAGES = frozenset({"add", "commit", "mv", "rm", "reset", "restore", "stash", "clean"})
+_KEEP_CONTENT = frozenset(
+    {"touch", "mkdir", "rmdir", "mkfifo", "chmod", "chown", "chgrp", "fallocate", "zip"}
+)
+_INTO_A_FOLDER = frozenset({"cp", "mv", "ln", "install", "rsync"})
 _IGNORE_RULES = re.compile(r"\.gitignore|info/exclude|excludesfile", re.IGNORECASE)
 _PLAIN_GLOB = re.compile(r"[\w./+@,=-]*(?:\*(?!\*)[\w./+@,=-]*)+")
 _THROUGH_A_NAME = re.compile(r"(?<![^/])(?!\.\.?/)[^/]+/\.\.(?![^/])")
@@ -52,6 +57,17 @@ class GitDiscard:
 Loss = Removal | GitDiscard
 
 
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A path that a command names as one to write or remove."""
+
+    path: str
+    """Absolute. It may hold markers for what is known only at run time."""
+    destroys: bool
+    """What it holds now will be gone."""
+    recursive: bool = False
+
+
 @dataclass(slots=True)
 class Losses:
     """Filled in while a command is judged."""
@@ -59,11 +75,13 @@ class Losses:
     found: list[Loss] = field(default_factory=list)
     explained: set[Part] = field(default_factory=set)
     bounded: bool = True
+    targets: list[Target] = field(default_factory=list)
     _has_staged: bool = False
     _has_checked_out: bool = False
 
     def note(self, review: Review, call: Call, effects: Sequence[Effect], span: Span) -> None:
         """After a program's call has been judged."""
+        self._note_targets(review, call, effects)
         quoted = f"`{brief(review.text[span[0] : min(span[1], span[0] + MAX_QUOTED + 1)])}` "
         review.budget.spend(len(review.findings))
         parts = [part for part, _ in review.findings.values() if part.verdict is Verdict.ASK]
@@ -93,6 +111,31 @@ class Losses:
                 parsed.operands if parsed.has("-t", "--target-directory") else parsed.operands[:-1]
             ):
                 self._removal(review, call, operand, None)
+
+    def note_target(self, review: Review, value: str, *, destroys: bool, recursive: bool = False) -> None:
+        paths = locate(review, value, wary=True) or locate(review, assume_names(value), wary=True) or ()
+        self.targets += [Target(path, destroys, recursive) for path in paths if value]
+
+    def _note_targets(self, review: Review, call: Call, effects: Sequence[Effect]) -> None:
+        parsed = parse_options(call.arguments, call.spec)
+        keeps = call.program in _KEEP_CONTENT or (call.program == "tee" and parsed.has("-a", "--append"))
+        sources, folders = [], [each.value for each in parsed.values("-t", "--target-directory")]
+        if call.program in _INTO_A_FOLDER and parsed.operands:
+            sources = [each.value for each in (parsed.operands if folders else parsed.operands[:-1])]
+            folders = folders or [parsed.operands[-1].value]
+            for source in sources:
+                inside = f"{folders[0]}/{posixpath.basename(source.rstrip('/'))}"
+                self.note_target(review, inside, destroys=True)
+        # What is moved within the workspace can be moved back.
+        ends = locate(review, folders[0], wary=True) if sources else ()
+        leaves = not ends or not all(within(end, review.book.workspace) for end in ends)
+        for effect in effects:
+            if isinstance(effect, Removes):
+                self.note_target(review, effect.target.value, destroys=True, recursive=effect.recursive)
+            elif isinstance(effect, Writes) and effect.path in sources:
+                self.note_target(review, effect.path, destroys=leaves, recursive=True)
+            elif isinstance(effect, Writes):
+                self.note_target(review, effect.path, destroys=not keeps)
 
     def _removal(self, review: Review, call: Call, target: Argument, recursive: bool | None) -> None:
         book, value = review.book, target.value

@@ -184,6 +184,8 @@ class Walker(Commands):
             review.unseen(span, "has a target that bash expands twice; use `&>`")
         if operator != "<":
             judge_write(review, path, span)
+            if review.losses:
+                review.losses.note_target(review, path, destroys=not operator.endswith((">>", "<>")))
         elif path.startswith(("/dev/tcp/", "/dev/udp/")):
             review.concern(span, Level.DOUBT, "opens a network connection")
 

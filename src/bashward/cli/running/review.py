@@ -6,9 +6,10 @@ from pathlib import Path
 
 from bashward import BashTool
 from bashward.checkpoints import methods
-from bashward.checkpoints.last_tool import last_tool
+from bashward.checkpoints.outside import checkpoints_of
+from bashward.checkpoints.reports import host_may_run
 from bashward.checkpoints.restore import Conflict
-from bashward.checkpoints.risky import host_may_run
+from bashward.checkpoints.session_checkpoints import OPENING
 from bashward.checkpoints.values import Change
 from bashward.cli import changes
 from bashward.cli.running.json_view import JsonView
@@ -26,8 +27,8 @@ _MOST_LISTED = 20
 def undos_since_last_run(workspace: Path, config: Config) -> list[str]:
     """What the model of a resumed conversation has not heard of."""
     try:
-        with last_tool(workspace, config) as tool:
-            return tool.untold()
+        with checkpoints_of(workspace, config) as checkpoints:
+            return checkpoints.untold()
     except BashwardError:
         return []
 
@@ -108,13 +109,13 @@ class Review:
         if len(rest) > 1 or (rest and rest != ["all"] and not rest[0].isdecimal()):
             self.view.notice(_USAGE)
             return
-        runner, to = runner_of(self.bash), "1" if rest == ["all"] else next(iter(rest), None)
+        runner, to = runner_of(self.bash), OPENING if rest == ["all"] else next(iter(rest), None)
         undone = runner.perform(lambda call: methods.undo(runner.session, call, to, "force" in words))
-        self.view.rows(changes.undo_rows(undone, _MOST_LISTED))
+        self.view.rows(changes.undo_rows(undone, undone.git, _MOST_LISTED))
         for note in undone.notes:
             self.view.notice(note)
-        if undone:
+        if undone or undone.git:
             self.has_news = True
-            self.view.notice(f"took back {changes.files(len(undone))}; to redo: /undo {undone.redo}")
+            self.view.notice(f"took back {changes.amount(undone)}; to redo: /undo {undone.redo}")
         elif not undone.notes:
             self.view.notice("there is nothing to undo")

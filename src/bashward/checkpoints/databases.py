@@ -1,0 +1,58 @@
+"""SQLite databases in the workspace. One is sound only together with its journals, and as a whole."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bashward.files.entries import JOURNALS, Stamp
+from bashward.host.child import SYSTEM_PATH
+
+_USUAL_ENDINGS = (".db", ".sqlite", ".sqlite3")
+
+
+def database_of(path: str) -> str:
+    """The path itself, unless it is named like a journal."""
+    return next((path.removesuffix(each) for each in JOURNALS if path.endswith(each)), path)
+
+
+def files_of(database: str) -> list[str]:
+    return [database, *(database + each for each in JOURNALS)]
+
+
+def find_databases(paths: Iterable[str]) -> set[str]:
+    return {database_of(path) for path in paths if path.endswith((*JOURNALS, *_USUAL_ENDINGS))}
+
+
+def is_scratch(path: str) -> bool:
+    """Whoever opens a database first builds this file anew, and even readers write it."""
+    return path.endswith("-shm")
+
+
+def locked_inodes(process: int | None = None) -> set[int]:
+    """The files on which any process, or that one, holds a record lock, as on an open database with a WAL."""
+    try:
+        rows = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    except OSError:
+        return set()
+    locks = (row for row in rows if row[1] in ("POSIX", "OFDLCK"))
+    return {int(row[5].rpartition(":")[2]) for row in locks if process in (None, int(row[4]))}
+
+
+def read_in_child(path: Path, stamp: Stamp) -> Iterator[bytes]:
+    """For a file that this process has locked: closing any descriptor of it here would drop those locks."""
+    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # the one kind of descriptor that does not
+    try:
+        if (status := os.fstat(handle)).st_ino != stamp[4] or status.st_mode != stamp[0]:
+            raise FileNotFoundError(path)
+        argv, environment = ["cat", f"/proc/self/fd/{handle}"], {"PATH": SYSTEM_PATH}
+        with subprocess.Popen(
+            argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[handle], env=environment
+        ) as child:
+            assert child.stdout
+            while piece := child.stdout.read(1 << 20):
+                yield piece
+        if child.returncode:
+            raise PermissionError(path)
+    finally:
+        os.close(handle)

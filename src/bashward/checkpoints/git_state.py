@@ -1,0 +1,203 @@
+"""The refs, HEAD, index and stash of each repository, which the user's own git reads and writes for us.
+
+Each is an entry of the index, so the history treats it as it does a file. Its path is "/", the path of the
+repository's `.git`, and a name such as "HEAD" or "refs:heads:main".
+A repository that git cannot read has none.
+"""
+
+import contextlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from bashward.checkpoints.scan import Scan
+from bashward.checkpoints.store import Store
+from bashward.files.entries import IN_GIT, Delta, Entry, is_git_state, is_young, join, split
+from bashward.files.host_tree import HostTree
+from bashward.files.repository import Checkout, find_repository, git_folder_of, read_small_file
+from bashward.files.watcher import Watcher
+from bashward.host.git import Git, GitError
+
+FOLDER, HEAD, INDEX, STASH = "folder", "HEAD", "index", "stash"
+REF, FILE = "refs:", "file:"
+_NOT_UNDONE = ("refs/remotes/", "refs/prefetch/", "refs/bashward/", "refs/stash")
+"""Refs that say how another repository stands, or that are ours."""
+# The files of a merge, cherry-pick, revert, rebase or bisect that is under way.
+_UNDER_WAY = ("MERGE_", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_")
+_UNDER_WAY_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
+_READ_BY_GIT = ("HEAD", "index", "config", "commondir", "packed-refs", "logs/refs/stash")
+
+State = dict[str, str | bytes]
+"""By name. Bytes go into the store."""
+
+
+def key(repository: str, name: str) -> str:
+    return f"/{repository}/{name}"
+
+
+def by_repository(delta: Delta) -> dict[str, Delta]:
+    """The part of a delta that is git's state, by each `.git` and then by name."""
+    found: dict[str, Delta] = {}
+    for path, pair in delta.items():
+        if is_git_state(path):
+            repository, name = split(path[1:])
+            found.setdefault(repository, {})[name] = pair
+    return found
+
+
+def ref_of(name: str) -> str:
+    return name.replace(":", "/")  # which no ref's name holds
+
+
+def branch_of(head: Entry | None) -> str:
+    """The name of the entry for the branch that HEAD is on, or nothing."""
+    return head.ref.partition(" ")[0].replace("/", ":") if head else ""
+
+
+class Repositories:
+    """Those of one workspace on the host."""
+
+    def __init__(self, workspace: Path, *, watched: bool, with_parent: bool) -> None:
+        """`with_parent`: commands may use the repository that the workspace lies in."""
+        self._workspace, self._with_parent = workspace, with_parent
+        self.watcher = Watcher(watched)
+        self._elsewhere: dict[str, set[str]] = {}
+        """For a repository with several worktrees, the branches that the others are on."""
+
+    def locate(self, repository: str) -> Checkout | None:
+        """A pointer that a command could have written must not lead us out of the workspace."""
+        top = (self._workspace / repository).parent
+        if top == self._workspace and self._with_parent:
+            top = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), top)
+        if (own := git_folder_of(top)) is None or Path(os.path.realpath(top)) != top:
+            return None
+        common = Path(os.path.realpath(own / read_small_file(own / "commondir").rstrip("\n")))
+        if not (own.is_relative_to(self._workspace) and common.is_relative_to(self._workspace)):
+            found = find_repository(top if repository == ".git" else self._workspace)
+            known = {(each.own, each.common) for each in found.checkouts} if found else set()
+            if (own, common) not in known:
+                return None
+        # Git would wait for good on a pipe in the place of one of these.
+        paths = (folder / name for folder in {own, common} for name in _READ_BY_GIT)
+        return Checkout(top, own, common) if all(p.is_file() or not p.exists() for p in paths) else None
+
+    def look(self, scan: Scan, store: Store, hints: Mapping[str, bool] | None) -> list[str]:
+        """Add to the scan what has changed in them. Returns those that were read."""
+        paths = (f"/{path}/" for path in (*scan.updates, *scan.unread))
+        touched = {f"{path.partition('/.git/')[0]}/.git"[1:] for path in paths if "/.git/" in path}
+        known = {*store.index.repositories(), *touched, *([".git"] if self._with_parent else [])}
+        # Where commands write a git folder, they may have done so in place, which no folder's time shows.
+        # It may hold the repositories of submodules and worktrees too.
+        written = known if touched else set()
+        due = known if hints is None else {*hints, *written}
+        return [each for each in sorted(due) if self._look_at(each, scan, store, each in touched)]
+
+    def doubtful(self, delta: Delta) -> set[str]:
+        """Worktrees share their refs and stash, so the work of another may be among these changes.
+
+        The branches that other worktrees are on are taken out of `delta`.
+        """
+        found = set()
+        for repository, changes in by_repository(delta).items():
+            if (elsewhere := self._elsewhere.get(repository)) is None:
+                continue
+            own = {branch_of(head) for head in changes.get(HEAD, ())}
+            for name, (before, after) in changes.items():
+                if name in elsewhere - own:
+                    del delta[key(repository, name)]
+                elif name == STASH:
+                    found |= {key(repository, name)} if stashes(after).keys() - stashes(before) else set()
+                elif name.startswith(REF) and name not in own and after:
+                    found.add(key(repository, name))
+        return found
+
+    def _look_at(self, repository: str, scan: Scan, store: Store, anyway: bool) -> bool:
+        state: State = {}
+        folder, fingerprint, changed = f"/{repository}", "", 0
+        if checkout := self.locate(repository):
+            stamps = sorted(self._stamps(repository, checkout))
+            fingerprint, changed = f"{checkout.own} {hash(tuple(stamps))}", max(stamps, default=(0,))[0]
+            if fingerprint == store.index.fingerprint(folder) and not anyway:
+                return False
+            with contextlib.suppress(GitError, OSError):
+                state = self.read(repository, checkout)
+        known = store.index.entries(folder)
+        for name in known.keys() - state.keys():
+            scan.replace(key(repository, name), known[name], None)
+        for name, value in state.items():
+            entry = Entry(0, 0, changed, changed, 0, 0, 0, 0, "", role=IN_GIT)
+            if isinstance(value, str):
+                entry = entry._replace(ref=value)
+            else:
+                # An index makes sense only with its commit, so another's commit changes it too.
+                commit = f" {str(state[HEAD]).partition(' ')[2]}" if name == INDEX else ""
+                entry = entry._replace(
+                    mode=stat.S_IFREG | 0o644, size=len(value), ref=f"{store.put([value])}{commit}"
+                )
+            if name not in known or known[name].ref != entry.ref:
+                scan.replace(key(repository, name), known.get(name), entry)
+        is_firm = state and not is_young(changed, time.time_ns())
+        scan.fingerprints[folder] = fingerprint.encode(errors="replace").decode() if is_firm else ""
+        return True
+
+    def _stamps(self, repository: str, checkout: Checkout) -> Iterator[tuple[int, int]]:
+        """They change with the state, since git replaces a ref's file whole. It also watches the folders."""
+        tops = {checkout.own, checkout.common}
+        waiting = [top / name for top in tops for name in ("refs", "reftable", *_UNDER_WAY_FOLDERS)]
+        files = [checkout.common / "logs/refs/stash"]
+        self.watcher.watch(files[0].parent, repository, as_one=True)
+        while waiting or tops:
+            is_top = bool(tops)
+            folder = tops.pop() if tops else waiting.pop()
+            self.watcher.watch(folder, repository, as_one=True)
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                files += [] if is_top else [folder]
+                for entry in entries:
+                    if is_top and (entry.name in _READ_BY_GIT or entry.name.startswith(_UNDER_WAY)):
+                        files.append(Path(entry))
+                    elif not is_top and entry.is_dir(follow_symlinks=False):
+                        waiting.append(Path(entry))
+        for path in files:
+            with contextlib.suppress(OSError):
+                yield (status := path.lstat()).st_ctime_ns, status.st_ino
+
+    def read(self, repository: str, checkout: Checkout) -> State:
+        """Raises GitError."""
+        git = Git(checkout.own, checkout.tree)
+        state: State = {FOLDER: os.path.relpath(checkout.own, self._workspace)}
+        elsewhere, head = set(), ""
+        fields = "%(refname)%00%(objectname)%00%(symref)%00%(HEAD)%00%(if)%(worktreepath)%(then)x%(end)"
+        for line in git.lines("for-each-ref", f"--format={fields}"):
+            ref, commit, is_symbolic, star, is_checked_out = line.split("\0")
+            if ref == "refs/stash":
+                listed = git.lines("log", "--walk-reflogs", "--format=%H %gs", ref, "--")
+                state[STASH] = json.dumps(listed)
+            elif not (is_symbolic or ref.startswith(_NOT_UNDONE)):
+                state[name := ref.replace("/", ":")] = commit
+                head = f"{ref} {commit}" if star == "*" else head
+                elsewhere |= {name} if is_checked_out and star != "*" else set()
+        if not head:  # detached, or on a branch without commits
+            ref = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
+            head = f"{ref} " if ref else f" {git.text('rev-parse', '--verify', 'HEAD')}"
+        state[HEAD], state[INDEX] = head, git.run("ls-files", "--stage", "-v", "-z")
+        self._elsewhere.pop(repository, None)
+        if (checkout.common / "worktrees").is_dir():
+            self._elsewhere[repository] = elsewhere
+        return state | dict(_files_under_way(checkout.own))
+
+
+def stashes(entry: Entry | None) -> dict[str, None]:
+    """Each one's commit and message, the newest first."""
+    return dict.fromkeys(json.loads(entry.ref) if entry else ())
+
+
+def _files_under_way(own: Path) -> Iterator[tuple[str, bytes]]:
+    with contextlib.closing(HostTree(own)) as tree:
+        for folder in ("", *_UNDER_WAY_FOLDERS):
+            for name, stamp in zip(*tree.list(folder) or ((), ()), strict=True):
+                if stat.S_ISREG(stamp[0]) and (folder or name.startswith(_UNDER_WAY)) and ":" not in name:
+                    path = join(folder, name)
+                    yield FILE + path.replace("/", ":"), b"".join(tree.stream(path))

@@ -1,0 +1,159 @@
+"""Putting back the part of a repository's state that only the steps moved."""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+from bashward.checkpoints.git_state import FILE, HEAD, INDEX, REF, STASH, State, branch_of, ref_of, stashes
+from bashward.checkpoints.store import Store
+from bashward.files.entries import Delta, Entry, format_paths, split, stamp_of
+from bashward.files.host_tree import HostTree
+from bashward.files.repository import Checkout
+from bashward.files.tree import Action
+from bashward.host.git import Git, GitError
+
+_REASON = ("-m", "bashward undo")
+
+
+def describe_names(changes: Delta) -> list[str]:
+    return [_name(name) for name in sorted(changes) if not name.startswith(FILE) and _is_news(name, changes)]
+
+
+def describe(repository: str, changes: Delta) -> list[str]:
+    """Such as "the branch main is back at 1a2b3c4d5e"."""
+    place = f" in {format_paths([split(repository)[0]])}" if "/" in repository else ""
+    facts = []
+    for name, (_, then) in sorted(changes.items()):
+        if name.startswith(REF):
+            facts.append(f"{_name(name)}{place} is " + (f"back at {then.ref[:10]}" if then else "removed"))
+        elif name == HEAD and then and _is_news(name, changes):
+            ref, _, commit = then.ref.partition(" ")
+            facts.append(f"HEAD{place} is back at {ref.removeprefix('refs/heads/') or commit[:10]}")
+        elif name in (INDEX, STASH):
+            facts.append(f"{_name(name)}{place} is restored")
+    return facts
+
+
+def restore(checkout: Checkout, changes: Delta, state: State, store: Store) -> None:
+    """`state` is the present one. Git checks each ref's old value itself. Raises GitError or OSError."""
+    # With no files in sight, git has no reason to run one of the repository's filters.
+    with tempfile.TemporaryDirectory() as empty:
+        git = Git(checkout.own, Path(empty))
+        refs = {name: pair for name, pair in changes.items() if name.startswith(REF)}
+        # Worktrees share refs, so the undo of another may have done it.
+        refs = {
+            name: (now, then) for name, (now, then) in refs.items() if state.get(name) != (then and then.ref)
+        }
+        # Apart, since git refuses to delete "a" and make "a/b" at once.
+        deletions = [
+            f"delete {ref_of(name)} {now.ref}" for name, (now, then) in refs.items() if now and not then
+        ]
+        updates = [
+            f"update {ref_of(name)} {then.ref} {now.ref if now else '0' * len(then.ref)}"
+            for name, (now, then) in refs.items()
+            if then
+        ]
+        for lines in filter(None, (deletions, updates)):
+            git.lines("update-ref", "--no-deref", *_REASON, "--stdin", stdin=lines)
+        if (head := changes.get(HEAD, (None, None))[1]) and _is_news(HEAD, changes):
+            ref, _, commit = head.ref.partition(" ")
+            words = (
+                ("symbolic-ref", *_REASON, "HEAD", ref)
+                if ref
+                else ("update-ref", "--no-deref", *_REASON, "HEAD", commit)
+            )
+            git.run(*words)
+        if index := changes.get(INDEX, (None, None))[1]:
+            listing = state[INDEX]
+            assert isinstance(listing, bytes)
+            _restore_index(git, listing, store.get(index.digest))
+        if STASH in changes:
+            _restore_stash(git, json.loads(state.get(STASH, "[]")), *changes[STASH])
+    _restore_files(
+        checkout.own, {name: pair for name, pair in changes.items() if name.startswith(FILE)}, store
+    )
+
+
+def _restore_index(git: Git, now: bytes, then: bytes) -> None:
+    """Both are listings of "FLAG MODE OBJECT STAGE<tab>PATH". Entries that agree keep their file's stamp."""
+    present, wanted = (set(listing.split(b"\0")[:-1]) for listing in (now, then))
+    rows = {row: row.split(b"\t", 1)[1] for row in present ^ wanted}
+    paths = set(rows.values())
+    coming = sorted(row for row in wanted if row.split(b"\t", 1)[1] in paths)
+    removals = {b"0 %b\t%b\0" % (b"0" * len(row.split(b" ")[2]), path) for row, path in rows.items()}
+    if rows:
+        git.run(
+            "update-index",
+            "-z",
+            "--index-info",
+            stdin=b"".join([*removals, *(row[2:] + b"\0" for row in coming)]),
+        )
+    for option, flags in ("--skip-worktree", b"Ss"), ("--assume-unchanged", b"hs"):
+        if flagged := [row.split(b"\t", 1)[1] + b"\0" for row in coming if row[0] in flags]:
+            git.run("update-index", option, "-z", "--stdin", stdin=b"".join(flagged))
+
+
+def _restore_stash(git: Git, present: list[str], now: Entry | None, then: Entry | None) -> None:
+    """New ones go on top, so the oldest that agree stay, and the rest are stored before any is dropped."""
+    wanted = [*stashes(then)]
+    if present == wanted:
+        return
+    if [*dict.fromkeys(present)] != [*stashes(now)]:
+        raise GitError("the stash changed just now")
+    shared = 0
+    while shared < min(len(present), len(wanted)) and present[-1 - shared] == wanted[-1 - shared]:
+        shared += 1
+    adding, going = wanted[: len(wanted) - shared], present[: len(present) - shared]
+    if not wanted:
+        git.run("update-ref", "-d", "refs/stash", present[0].partition(" ")[0])
+        return
+    if adding and going and adding[-1].partition(" ")[0] == going[0].partition(" ")[0]:
+        # Git records no move of a ref to where it stands, so that one must go first.
+        _drop_stash(git, 0, is_last=len(present) == 1)
+        going = going[1:]
+    for line in reversed(adding):
+        commit, _, message = line.partition(" ")
+        git.run("update-ref", "--create-reflog", "-m", message or "restored", "refs/stash", commit)
+    for _ in going:
+        _drop_stash(git, len(adding), is_last=False)
+
+
+def _drop_stash(git: Git, number: int, *, is_last: bool) -> None:
+    if is_last:
+        git.run("update-ref", "-d", "refs/stash")
+    else:
+        git.run("reflog", "delete", "--updateref", "--rewrite", f"refs/stash@{{{number}}}")
+
+
+def _restore_files(own: Path, changes: Delta, store: Store) -> None:
+    files = {ref_of(name.removeprefix(FILE)): then for name, (_, then) in changes.items()}
+    folder = stamp_of(own.stat())
+    actions = []
+    for name in {split(path)[0] for path, then in files.items() if then} - {""}:
+        actions += [] if (own / name).is_dir() else [Action("folder", name), Action("mode", name, folder)]
+    for path, then in files.items():
+        stamp = (0o100000 | folder[0] & 0o666, *folder[1:])
+        actions.append(
+            Action("file", path, stamp, content=store.stream(then.digest)) if then else Action("remove", path)
+        )
+    with contextlib.closing(HostTree(own, in_use=True)) as tree:
+        failed = tree.apply(actions)
+        # Git takes even an empty one of these folders for work under way.
+        tree.apply(Action("remove_folder", name) for name in {split(path)[0] for path in files} - {""})
+    if failed:
+        raise OSError(0, f"{format_paths(failed)}: {next(iter(failed.values()))}")
+
+
+def _name(name: str) -> str:
+    if name.startswith(REF):
+        kind, _, rest = ref_of(name).removeprefix("refs/").partition("/")
+        known = {"heads": "the branch", "tags": "the tag"}
+        return format_paths([f"{known[kind]} {rest}" if kind in known else ref_of(name)])
+    return name if name == HEAD else f"the {name}"
+
+
+def _is_news(name: str, changes: Delta) -> bool:
+    """HEAD is none while it only follows its branch."""
+    now, then = changes[name]
+    return name != HEAD or not branch_of(then) or branch_of(now) != branch_of(then)

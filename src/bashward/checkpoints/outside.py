@@ -1,0 +1,151 @@
+"""A workspace's checkpoints, from a process that has no tool on it. Its tools may be open, closed or dead."""
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bashward.audit import AuditLog
+from bashward.checkpoints import pruning, reports
+from bashward.checkpoints.authors import Evidence
+from bashward.checkpoints.history import Author, History
+from bashward.checkpoints.recorder import Choice, Recorder
+from bashward.checkpoints.restore import Plan
+from bashward.checkpoints.store import FILE, Store, explained, folder_for
+from bashward.checkpoints.values import Checkpoint, Undone
+from bashward.config import Config, with_values
+from bashward.errors import BashwardError, BashwardWarning
+from bashward.files.entries import Delta
+from bashward.files.host_tree import HostTree
+from bashward.guards.secrets.tool_secrets import ToolSecrets
+from bashward.sandbox import SandboxSpec
+
+_SHARED_SETTINGS: dict[str, Any] = {
+    "checkpoints": True,
+    "audit": True,
+    "redaction": True,
+    "env": {"secrets"},
+    "sandbox": {"hide", "show", "hide_env_files", "protect_git", "parent_repository"},
+}
+
+
+def facts_of(spec: SandboxSpec, files: str, shell: str) -> dict[str, Any]:
+    """What another process needs in order to go on as this tool would."""
+    return {
+        "workspace": str(spec.workspace),
+        "files": files,
+        "private": [str(path) for path in spec.private],
+        "shell": shell,
+        "config": spec.config.model_dump(mode="json", include=_SHARED_SETTINGS),
+    }
+
+
+class Checkpoints:
+    def __init__(self, recorder: Recorder, spec: SandboxSpec, given: Config) -> None:
+        """`spec` is the last tool's. `given` may name more secrets."""
+        self._recorder, self._config, self.store = recorder, (config := spec.config), recorder.store
+        merged = {
+            "env.secrets": (*config.env.secrets, *given.env.secrets),
+            "env.set": given.env.set,
+            "redaction.patterns": (*config.redaction.patterns, *given.redaction.patterns),
+        }
+        self.secrets = ToolSecrets(with_values(config, merged))
+        self.secrets.open(spec, lambda notice: warnings.warn(notice, BashwardWarning, stacklevel=1))
+        self.redactor = self.secrets.redactor
+
+    def listed(self) -> list[Checkpoint]:
+        """Without the openings of tools that did nothing."""
+        self._look()
+        history = self._recorder.history()
+        active = {tool for step in history.steps if step.author is not Author.OPENED for tool in step.tools}
+        idle = {step.id for step in history.steps if active.isdisjoint(step.tools)}
+        return [each for each in history.checkpoints() if each.id not in idle]
+
+    def delta(self, since: int | None) -> Delta:
+        self._look()
+        return self._recorder.delta(History.last_run if since is None else lambda all: all.since(since))
+
+    def plan(self, choose: Choice, *, force: bool) -> Plan:
+        return self._recorder.plan(choose, Evidence(), force=force)
+
+    def undo(self, choose: Choice, plan: Plan, *, force: bool) -> Undone:
+        """Raises if `plan` is out of date."""
+        tools = self.store.tools()
+        shell = next((tools[name]["shell"] for name in reversed(plan.tools) if name in tools), "")
+        with contextlib.closing(AuditLog(self._config.audit, shell=shell, labels={})) as log:
+            log.open()
+            if done := self._recorder.undo(choose, Evidence(), force=force, shown=plan):
+                [step] = self.store.load([step for step in self.store.steps() if step.id == done.redo])
+                log.changed(
+                    "undo", reports.log_fields(step.delta, lambda text: self.redactor.redact(text)[0])
+                )
+        return done
+
+    def untold(self) -> list[str]:
+        """Notices of the undos that came after the last call."""
+        steps = self.store.steps()
+        last_call = max((at for at, step in enumerate(steps) if step.is_call), default=0)
+        undos = [step for step in steps[last_call:] if step.author is Author.UNDO]
+        return [notice for step in self.store.load(undos) for notice in reports.told_of_undo(step.delta)]
+
+    def _look(self) -> None:
+        self._recorder.record(Evidence(), thorough=True)
+
+
+@contextlib.contextmanager
+def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
+    """Of the workspace `place`, or else of the nearest one that it lies in. The last tool's settings hold."""
+    place = Path(os.path.realpath(place.expanduser()))
+    if not place.is_dir():
+        raise BashwardError(f"the workspace {place} is not a directory")
+    workspace = next((each for each in (place, *place.parents) if (folder_for(each) / FILE).exists()), None)
+    missing = BashwardError(f"there are no checkpoints of {place}: no tool has used it with them on")
+    if workspace is None:
+        raise missing
+    with explained(folder := folder_for(workspace)), contextlib.ExitStack() as held:
+        store = held.enter_context(contextlib.closing(Store(folder)))
+        if not (facts := next(reversed(store.tools().values()), None)):
+            raise missing
+        config, tree = Config(**facts["config"]), held.enter_context(contextlib.closing(HostTree(workspace)))
+        spec = SandboxSpec(config, workspace, tuple(map(Path, facts["private"])), lambda incident: None)
+        found = Checkpoints(Recorder(store, tree, spec, facts.get("files", "mounted")), spec, given)
+        held.callback(found.secrets.close)
+        yield found
+
+
+@contextlib.contextmanager
+def recording(spec: SandboxSpec, label: str) -> Iterator[None]:
+    """What the caller changes in the host's workspace meanwhile can be undone as one step. It blocks."""
+    if not (spec.config.checkpoints.enabled and spec.workspace.is_dir()):
+        yield
+        return
+    folder, tool = folder_for(spec.workspace), os.urandom(6).hex()
+    with contextlib.ExitStack() as held:
+        with explained(folder):
+            store = held.enter_context(opened_store(spec.workspace, spec.config))
+            tree = held.enter_context(contextlib.closing(HostTree(spec.workspace)))
+            recorder = Recorder(store, tree, spec, "mounted", tool)
+            beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
+        beat.in_call(label, began := time.time())
+        try:
+            yield
+        finally:
+            beat.touch()
+            with explained(folder):
+                recorder.record(Evidence(), ours_since=began)
+            beat.idle(jobs=False)
+
+
+@contextlib.contextmanager
+def opened_store(workspace: Path, config: Config) -> Iterator[Store]:
+    """For a tool, which keeps it from being swept."""
+    with contextlib.closing(Store(folder_for(workspace))) as store:
+        store.keep_until(config.checkpoints.max_age_days)
+        pruning.name_workspace(store.folder, workspace)
+        try:
+            yield store
+        finally:
+            store.keep_until(config.checkpoints.max_age_days)

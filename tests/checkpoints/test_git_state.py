@@ -1,0 +1,179 @@
+"""An undo puts back the part of git's state that only the call moved, and a history that it wrecked."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from bashward.checkpoints.store import FILE, folder_for
+from tests.support.checkpoints import (
+    git,
+    git_state,
+    listed,
+    open_tool,
+    picture,
+    ran,
+    repository,
+    undo_from_outside,
+    write,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:undo")
+BOTH = pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
+
+
+@pytest.fixture
+def project(workspace):
+    """With two branches that conflict, a tag, two stashes, and a change that is only staged."""
+    repository(workspace, {"a": "one\n", "src/b": "two\n"})
+    for words in (["tag", "v1"], ["checkout", "-qb", "other"]):
+        git(workspace, *words)
+    for branch in ("other", "main"):
+        git(workspace, "checkout", "-q", branch)
+        write(workspace, {"a": f"{branch}\n"})
+        git(workspace, "commit", "-qam", branch)
+    for text in ("first stash", "second stash", "staged"):
+        write(workspace, {"src/b": text})
+        git(workspace, *(["add", "."] if text == "staged" else ["stash", "-qm", text]))
+    write(workspace, {"src/b": "not staged"})
+    return workspace
+
+
+@BOTH
+def test_each_kind_of_change_comes_back_and_can_be_redone(project, name):
+    with open_tool(project, sandbox={"backend": name}) as tool:
+        before = git_state(project), picture(project)
+        for command in [
+            "git commit -qam more",
+            "git reset -q --hard; git stash pop -q; git reset -q --hard",
+            "git stash drop -q 'stash@{1}'",
+            "git stash clear; git tag -d v1; git branch -qD other; git branch other/inner",
+            "git stash -q; git checkout -q --detach other",
+            "git reset -q --hard; ! git merge other",
+            "git reset -q --hard; ! git rebase other",
+        ]:
+            ran(tool, command)
+            after = git_state(project), picture(project)
+            undone = tool.undo()
+            assert (git_state(project), picture(project), undone.notes) == (*before, ()), command
+            assert tool.undo(undone.redo).notes == ()
+            assert (git_state(project), picture(project)) == after, command
+            tool.undo()
+        assert "in git: HEAD is back at main" in ran(tool, "true").notices[-1]
+        assert "rebase" not in ran(tool, "git status").output
+
+
+def test_what_the_user_moved_too_stays(project):
+    with open_tool(project) as tool:
+        ran(tool, "git commit -qm agent; git tag v2; git stash drop -q")
+        git(project, "stash", "-qm", "the user's")
+        git(project, "commit", "-q", "--allow-empty", "-m", "the user's")
+        undone = tool.undo(force=True)
+    assert undone.notes == ("left in place: the index, the branch main (someone else has used git since)",)
+    assert git(project, "log", "-2", "--format=%s").split("\n") == ["the user's", "agent"]
+    assert (git(project, "tag"), git(project, "status", "-s")) == ("v1", "")
+    stashes = {line.rpartition(": ")[2] for line in git(project, "stash", "list").split("\n")}
+    assert stashes == {"first stash", "second stash", "the user's"}
+
+
+def test_another_worktrees_work_during_a_call_stays(project, tmp_path):
+    git(project, "worktree", "add", "-q", "-b", "mine", tmp_path / "tree")
+    wait = "touch .ready; until [[ -e .go ]]; do sleep 0.02; done; rm .go .ready"
+    theirs = (
+        "until [ -e ../tree/.ready ]; do sleep 0.02; done; git commit -qm theirs; git stash -q; >../tree/.go"
+    )
+    start = git(project, "rev-parse", "mine")
+    with open_tool(tmp_path / "tree") as tool, subprocess.Popen(["sh", "-c", theirs], cwd=project):
+        ran(tool, f"{wait}; git commit -q --allow-empty -m agent")
+        tool.undo()
+    assert (git(project, "rev-parse", "mine"), git(project, "log", "-1", "--format=%s")) == (start, "theirs")
+    assert git(project, "stash", "list").count("\n") == 2
+
+
+@pytest.mark.parametrize(
+    "wreck",
+    [
+        "rm -rf .git",
+        "chmod -R u+w .git/objects; find .git/objects -type f -exec truncate -s 9 {} +",
+        "sed -i s/src/source/ .git/index .git/HEAD; echo rubbish >.git/packed-refs",
+    ],
+)
+@pytest.mark.parametrize("where", ["landlock", "made by a call"])
+def test_where_commands_write_the_git_folder_the_history_comes_back(project, wreck, where):
+    git(project, "gc", "-q")
+    with open_tool(project, sandbox={"backend": "landlock"} if where == "landlock" else {}) as tool:
+        if where != "landlock":
+            ran(tool, "git clone -q --no-local . copy; cd copy")
+        before = git_state(top := project if where == "landlock" else project / "copy")
+        ran(tool, wreck)
+    assert undo_from_outside(project).notes == ()
+    assert git_state(top) == before
+    git(top, "fsck", "--no-dangling")
+
+
+def test_a_repository_that_a_call_made_goes_unless_the_user_has_used_it(project):
+    with open_tool(project) as tool:
+        assert set(listed(ran(tool, "git clone -q --no-local . copy").changes)) == {"copy/a", "copy/src/b"}
+        undone = tool.undo()
+        assert (undone.notes, (project / "copy").exists()) == ((), False)
+        tool.undo(undone.redo)
+        git(project / "copy", "commit", "-q", "--allow-empty", "-m", "mine")
+        assert tool.undo().notes == (
+            "left in place: the repository in copy (someone else has used git since)",
+        )
+    assert git(project / "copy", "log", "-1", "--format=%s") == "mine"
+
+
+def test_a_pointer_that_a_command_wrote_leads_no_undo_to_another_repository(workspace, tmp_path):
+    repository(other := tmp_path / "other", {"a": "one\n"})
+    before = git_state(other)
+    with open_tool(workspace) as tool:
+        ran(
+            tool,
+            "git init -q -b main x; git -C x -c user.name=a -c user.email=a@b commit -qm x --allow-empty",
+        )
+        ran(tool, f"rm -rf x/.git/refs; ln -s {other}/.git/refs x/.git/refs")
+        tool.undo()
+        ran(tool, f"rm -rf x/.git; echo gitdir: {other}/.git >x/.git")
+        tool.undo()
+    assert git_state(other) == before
+
+
+@pytest.fixture
+def clone(workspace):
+    files = {f"d/{number}": os.urandom(100_000) for number in range(20)}
+    repository(workspace, files | {".gitattributes": "*.txt eol=crlf\n*.up filter=up\n"})
+    git(workspace, "config", "filter.up.clean", "tr a-z A-Z")
+    write(workspace, {"ends.txt": "one\r\n", "same-size.up": "lower\n"})
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-qm", "converted")
+    return workspace
+
+
+def test_what_git_has_is_not_copied_until_a_call_changes_it(clone):
+    before = picture(clone)
+    with open_tool(clone) as tool:
+        assert (folder_for(clone) / FILE).stat().st_size < 200_000
+        assert ran(tool, "touch d/1; cp d/2 t; mv t d/2").changes == ()
+        assert len(ran(tool, "chmod +x d/3; rm -r d/1* *.txt *.up").changes) == 14
+    shutil.rmtree(clone / ".git")
+    assert (undo_from_outside(clone).notes, picture(clone)) == ((), before)
+
+
+@pytest.mark.parametrize("by", ["rm -rf .git", "a new history", "a tool on Landlock"])
+def test_once_git_may_lose_it_it_is_copied(clone, by):
+    before = picture(clone)
+    with (
+        open_tool(clone) as first,
+        open_tool(clone, sandbox={"backend": "landlock"}) if "Land" in by else first as tool,
+    ):
+        if by == "rm -rf .git":
+            shutil.rmtree(clone / ".git")
+        elif by == "a new history":
+            git(clone, "rm", "-qr", "--cached", "d")
+            git(clone, "update-ref", "HEAD", git(clone, "commit-tree", "-m", "new", git(clone, "write-tree")))
+            git(clone, "reflog", "expire", "--expire=now", "--all")
+            git(clone, "gc", "-q", "--prune=now")
+        ran(tool, "rm -rf d .git" if "Land" in by else "rm -r d")
+        assert (tool.undo().notes, picture(clone)) == ((), before)
