@@ -52,7 +52,8 @@ def test_the_images_variables_are_kept_and_upset_no_helper_and_the_engine_can_ad
     dockerfile = """WORKDIR /app
 RUN echo 'echo activated; mode=on' >/etc/start
 ENV HTTPS_PROXY=http://of-the-image LC_ALL=xx_XX.UTF-8 BASH_ENV=/etc/start"""
-    with as_built(dockerfile, checkpoints={"enabled": True}) as bash:
+    with as_built(dockerfile) as bash:
+        bash.checkpoint()
         result = bash.run("echo $mode $LC_ALL | tee f")
         assert (result.output, result.changes[0].path) == ("on xx_XX.UTF-8\n", "f")
         assert bash.run("job start 'exit 3'; job wait 1").exit_code == 3

@@ -99,8 +99,9 @@ def test_forks_of_one_state_start_from_the_same_files_while_a_job_writes(as_buil
 
 
 def test_checkpoints_cover_the_working_folder(as_built):
-    with as_built(checkpoints={"enabled": True}) as bash, as_built(checkpoints={"enabled": True}) as other:
-        other.run("echo other >settings")
+    with as_built() as bash, as_built() as other:
+        assert other.run("echo other >settings").changes == ()
+        bash.checkpoint()
         result = bash.run("echo port=2 >settings; touch new /tmp/elsewhere")
         assert {(change.path, change.kind) for change in result.changes} == {
             ("settings", "modified"),
@@ -108,6 +109,7 @@ def test_checkpoints_cover_the_working_folder(as_built):
         }
         assert "+port=2" in bash.diff()
         with bash.fork() as child:
+            child.checkpoint()
             child.run("rm settings")
             child.undo()
             assert child.run("cat settings").output == "port=2\n"

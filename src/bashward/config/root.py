@@ -31,7 +31,7 @@ _UNSET_KEYS = "_defaults"
 # The defaults that have changed since dumps listed their unset keys.
 _FORMER_DEFAULTS: dict[str, dict[str, tuple[object, ...]]] = {
     "sandbox": {"hide": ([".env"], (".env",)), "hide_env_files": (False,)},
-    "checkpoints": {"enabled": (False,)},
+    "checkpoints": {"enabled": (False,), "max_file_size": (16 << 20,)},
 }
 _PLAIN_WORDS = {
     "tuple_type": 'should be a list, such as ["a", "b"]',

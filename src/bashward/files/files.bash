@@ -131,18 +131,6 @@ read_targets() {
     done
 } 2>/dev/null
 
-# Names and texts by turns: HEAD, the packed references, each branch, each hook and the config.
-repository() {
-    local file text
-    cd -- "$1" && cd -- "$2" 2>/dev/null || return 0
-    shopt -s globstar
-    for file in HEAD packed-refs refs/heads/**; do
-        [[ -f $file && $file != *.lock ]] && { IFS= read -r -d '' -n 1000000 text <"$file" || true; } &&
-            printf '%s\0%s\0' "$file" "$text"
-    done
-    stat --printf '%n\0%f %s %.10Y\0' -- config hooks/* 2>/dev/null || true
-}
-
 ### Commits. The arguments begin with TOP, a repository's folder, and the PATH on which commands find git.
 
 use_git() { cd -- "$1" && cd -- "$2" && export PATH=$3 GIT_DIR=.git; }

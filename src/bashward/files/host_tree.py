@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bashward.files.entries import TOP, Stamp, split, stamp_of
-from bashward.files.repository import find_repository
-from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Tree, branches
+from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Tree
 from bashward.files.watcher import Watcher
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -27,7 +26,6 @@ _SET_ID = stat.S_ISUID | stat.S_ISGID
 _BLOCK = bytes(4096)
 _PASSING = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 """Opens a folder that may be entered but not listed."""
-_MOST_REFERENCES = 2000
 
 
 class HostTree(Tree):
@@ -117,22 +115,6 @@ class HostTree(Tree):
                 yield piece
                 offset += len(piece)
 
-    def small_file(self, path: str) -> bytes:
-        with _unless_gone():
-            return next(self.stream(path), b"")
-        return b""
-
-    def repository(self, path: str) -> dict[str, str]:
-        stamp = self.stat(path)
-        if stamp and stat.S_ISDIR(stamp[0]):
-            return self._records(path, path)
-        # A linked worktree keeps its branches elsewhere, where they are read without being watched.
-        if path == ".git" and (repository := find_repository(self._top)):
-            with contextlib.closing(HostTree(repository.common.parent)) as outside:
-                own = repository.checkouts[0].own.relative_to(repository.common.parent)
-                return outside._records(repository.common.name, str(own))
-        return {}
-
     def apply(self, actions: Iterable[Action]) -> dict[str, str]:
         failed = {}
         try:
@@ -153,31 +135,6 @@ class HostTree(Tree):
     def close(self) -> None:
         self.rest()
         self._watcher.close()
-
-    def _records(self, common: str, own: str) -> dict[str, str]:
-        content = self.small_file
-        found = {"HEAD": content(f"{own}/HEAD")[:300].decode(errors="replace").strip()}
-        found |= branches(content(f"{common}/packed-refs"))
-        waiting = ["hooks", "refs/heads"]
-        while waiting and len(found) < _MOST_REFERENCES:
-            folder = waiting.pop()
-            with _unless_gone():
-                descriptor = self._enter(f"{common}/{folder}")
-                self._watcher.watch(descriptor, common, as_one=True)
-                for name in os.listdir(descriptor):
-                    stamp = self.stat(f"{common}/{folder}/{name}")
-                    if not stamp or name.endswith((".sample", ".lock")):
-                        continue
-                    if folder == "hooks":
-                        found[f"hooks/{name}"] = f"{stamp[:3]}"
-                    elif stat.S_ISDIR(stamp[0]):
-                        waiting.append(f"{folder}/{name}")
-                    else:
-                        text = content(f"{common}/{folder}/{name}")[:300]
-                        found[f"{folder}/{name}"] = text.decode(errors="replace").strip()
-        if stamp := self.stat(f"{common}/config"):
-            found["config"] = f"{stamp[:3]}"
-        return found
 
     def _do(self, action: Action) -> None:
         folder, name = split(action.path)

@@ -20,7 +20,7 @@ from bashward.errors import SandboxError
 from bashward.files.entries import TOP, Stamp, join, parents, split
 from bashward.files.helper import Helper, Refused, batches
 from bashward.files.host_tree import HostTree
-from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Pulse, Tree, branches
+from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Pulse, Tree
 from bashward.sandbox import Sandbox
 
 _T = TypeVar("_T")
@@ -141,18 +141,6 @@ class SandboxTree(Tree):
                 raise PermissionError(errno.EACCES, error.reason) from None
             offset += len(piece)
             yield piece
-
-    def small_file(self, path: str) -> bytes:
-        with contextlib.suppress(PermissionError):
-            if self.stat(path) or (path.startswith(".git/") and self.stat(".git")):
-                return next(self.stream(path))
-        return b""
-
-    def repository(self, path: str) -> dict[str, str]:
-        fields = self._ask("repository", _remote(path)).decode(errors="replace").split("\0")
-        found = {name: text.strip() for name, text in zip(fields[::2], fields[1::2], strict=False)}
-        packed = branches(found.pop("packed-refs", "").encode())
-        return packed | {name: text[:300] for name, text in found.items() if not name.endswith(".sample")}
 
     def ask_git(self, verb: str, top: str, *arguments: str) -> bytes:
         """A verb about the repository in the folder `top`."""

@@ -80,14 +80,6 @@ class Tree(ABC):
         """A file of any size, in pieces of `PIECE` bytes."""
 
     @abstractmethod
-    def small_file(self, path: str) -> bytes:
-        """Its first piece, or nothing if there is no such file."""
-
-    @abstractmethod
-    def repository(self, path: str) -> dict[str, str]:
-        """For a `.git`: HEAD, each branch's commit, and a changing text for each hook and the config."""
-
-    @abstractmethod
     def apply(self, actions: Iterable[Action]) -> dict[str, str]:
         """In order. Returns why each path failed. A full disk is raised, and ends it."""
 
@@ -97,9 +89,3 @@ class Tree(ABC):
 
     def close(self) -> None:
         self.rest()
-
-
-def branches(packed: bytes) -> dict[str, str]:
-    """Those in git's file of packed references."""
-    rows = (line.split(" ", 1) for line in packed.decode(errors="replace").splitlines())
-    return {row[1]: row[0] for row in rows if len(row) == 2 and row[1].startswith("refs/heads/")}

@@ -26,7 +26,7 @@ from bashward.policy.walk import Walker
 from bashward.policy.writes import judge_write
 
 if TYPE_CHECKING:
-    from bashward.policy.losses import Loss
+    from bashward.policy.losses import Loss, Target
 
 MAX_SUGGESTIONS = 5
 _MAX_REASONS = 3
@@ -43,6 +43,8 @@ class _Sequel:
     directory: str | None
     memory: Memory | None
     lifts: list[str]
+    is_write: bool = False
+    """`command` is the path of a file that is to be written."""
 
 
 class Policy:
@@ -88,7 +90,7 @@ class Policy:
     def check(self, command: str, directory: str | None = None) -> Decision:
         """Judge `command` as run in `directory`, by default the workspace. Runs and starts nothing."""
         if self._allows_all:
-            return self._all_allowed()
+            return _noted(self._all_allowed(), _Sequel(command, directory, self._memory, []))
         return self._walk(self._review(command, directory), directory)
 
     def losses(self, decision: Decision) -> "list[Loss] | None":
@@ -110,6 +112,20 @@ class Policy:
         successor = copy(self)
         successor._memory = replace(other._memory, jobs={})
         return successor
+
+    def targets(self, decision: Decision) -> "list[Target]":
+        """The paths that the call of a decision plainly writes or removes."""
+        from bashward.policy.losses import Losses
+
+        losses = Losses()
+        if sequel := _sequel(decision):
+            review = self._review(sequel.command, sequel.directory)
+            review.losses = losses
+            if sequel.is_write:
+                losses.note_target(review, _as_path(sequel.command), destroys=True)
+            elif sequel.memory is not None:
+                self._walk(review, sequel.directory)
+        return losses.targets
 
     def moved(self, workspace: str) -> Self:
         """A copy for a copy of the shell, in another workspace."""
@@ -140,10 +156,10 @@ class Policy:
     def check_write(self, path: str, directory: str | None = None) -> Decision:
         """Judge a write to `path`, as if by a redirection."""
         if self._allows_all:
-            return self._all_allowed()
+            return _noted(self._all_allowed(), _Sequel(path, directory, None, [], is_write=True))
         review = self._review(path, directory)
         judge_write(review, _as_path(path), (0, len(path)))
-        return _decide(review, directory, None)
+        return _decide(review, directory, None, is_write=True)
 
     def check_read(self, path: str, directory: str | None = None) -> Decision:
         """Judge a read of `path`, as if by `cat`."""
@@ -222,7 +238,7 @@ def _sequel(decision: Decision) -> _Sequel | None:
     return getattr(decision, "_sequel", None)
 
 
-def _decide(review: Review, directory: str | None, memory: Memory | None) -> Decision:
+def _decide(review: Review, directory: str | None, memory: Memory | None, is_write: bool = False) -> Decision:
     parts = [part for part, _ in review.findings.values()]
     if len(parts) > 1:
         parts.sort(key=attrgetter("start"))
@@ -237,7 +253,11 @@ def _decide(review: Review, directory: str | None, memory: Memory | None) -> Dec
         decision = Decision(Verdict.ALLOW, reason, parts[0].rule, tuple(parts))
     else:
         decision = Decision(Verdict.ALLOW, "it runs no program and writes no file", "built in: no effect")
-    object.__setattr__(decision, "_sequel", _Sequel(review.command, directory, memory, lifts))
+    return _noted(decision, _Sequel(review.command, directory, memory, lifts, is_write))
+
+
+def _noted(decision: Decision, sequel: _Sequel) -> Decision:
+    object.__setattr__(decision, "_sequel", sequel)
     return decision
 
 

@@ -45,8 +45,7 @@ async def admit(
 async def _reconsidered(operation: Operation[Any], proposal: Proposal, question: Question | None) -> Proposal:
     decision = proposal.decision
     for extension in operation.session.extensions:
-        if operation.tool == "bash" and decision.verdict is Verdict.ASK:
-            decision = await extension.reconsider(operation.call, decision)
+        decision = await extension.reconsider(operation.call, decision)
     if question and decision.verdict is Verdict.ALLOW:
         # A person has been asked, and their no counts even if the policy would now let it pass.
         asked = question.request.decision

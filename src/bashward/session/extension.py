@@ -17,12 +17,15 @@ class Extension:
         await start_sandbox()
 
     async def reconsider(self, call: Call, decision: Decision) -> Decision:
-        """Before a person is asked about a command."""
+        """After the policy has judged a call, and before anybody is asked."""
         return decision
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Just before a call runs: why it must not after all, or None."""
         return None
+
+    async def after_command(self) -> None:
+        """A command has ended. A notice that is added now is in its own result."""
 
     async def finish_call(self) -> tuple[tuple[Change, ...], dict[str, Any]]:
         """After it ran: the files that it changed, and more fields for its record in the log."""

@@ -112,6 +112,8 @@ class Session:
         """In the order in which they were first used."""
         self.before_run: Callable[[str | None], None] | None = None
         """Told a call's id once it is approved, just before it runs. If this raises, the call does not."""
+        self.is_temporary = False
+        """Its workspace is removed when it closes."""
         self.after_close: Callable[[], None] | None = None
         """Blocking work for when all is closed, such as removing a fork's folder."""
 

@@ -15,6 +15,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bashward.checkpoints import outside
+from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change
 from bashward.editor.files import FileError
 from bashward.editor.locking import locked
@@ -104,19 +106,27 @@ async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
 
     owner = changes.owner
 
-    async def write() -> Applied:
+    async def write(recorded: contextlib.AbstractContextManager[None]) -> Applied:
         async with locked(changes.spec.workspace, call):
-            return await off_loop(lambda pulse: changes.write(force))
+            return await off_loop(lambda pulse: write_within(recorded))
+
+    def write_within(recorded: contextlib.AbstractContextManager[None]) -> Applied:
+        with recorded:
+            return changes.write(force)
 
     async def write_for_owner() -> Applied:
         assert owner
         await owner.prepare_sandbox(call)
-        applied = await write()
+        checkpoints = owner.find(SessionCheckpoints)
+        async with checkpoints.recording(_LABEL) if checkpoints else contextlib.nullcontext():
+            applied = await write(contextlib.nullcontext())
         if paths := [change.path for change in applied.changes]:
             owner.notices.add(f"the changes of a fork were applied to {format_paths(paths)}")
         return applied
 
-    return await (owner.in_turn(call, write_for_owner) if owner and not owner.closed else write())
+    if owner and not owner.closed:
+        return await owner.in_turn(call, write_for_owner)
+    return await write(outside.recording(changes.spec, _LABEL))
 
 
 class _Changes:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bashward.checkpoints import pruning
-from bashward.checkpoints.store import folder_for
 from bashward.config import Config, guarded_files, guarding, with_values
 from bashward.errors import BashwardError, ConfigError
 from bashward.files.copying import Copier, Version, off_loop
@@ -116,6 +114,7 @@ class Fork:
                 raise BashwardError(
                     f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
                 )
+        child.is_temporary = self._directory is None
         await file_worker.run(lambda: child.secrets.inherit(parent.secrets))
         if self._folder:
             copy = child.use(OwnCopy)
@@ -181,13 +180,7 @@ def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tupl
     if directory is None:
         owned = Folder()
         (folder := owned.path / (source.name or "workspace")).mkdir()
-
-        def remove() -> None:
-            with contextlib.suppress(OSError):
-                pruning.remove(folder_for(folder))
-            owned.remove()
-
-        return folder, remove
+        return folder, owned.remove
     try:
         folder = Path(directory).expanduser().resolve()
     except (TypeError, ValueError, RuntimeError):

@@ -145,6 +145,8 @@ class BashOperation(Operation[Result]):
             tail = own.captured.excerpt(_TAIL_CHARS).text if own.captured.size >= _SHORTEST_ERROR else ""
             session.sandbox.directory = session.directory
             await session.sandbox.after_call(is_error, tail)
+        for extension in session.extensions:
+            await extension.after_command()
         background = await session.output.take_background()
         session.shell.notices += session.take_news()
         for job in session.shell.take_ended_jobs():
