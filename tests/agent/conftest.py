@@ -28,8 +28,16 @@ class Rig:
     def __init__(self, server, workspace, stack, asynchronous):
         self.server, self.asynchronous, self._stack = server, asynchronous, stack
         self._runner = stack.enter_context(asyncio.Runner())
-        kind = AsyncBashTool if asynchronous else BashTool
-        self.bash = self._own(kind(workspace, config=Config(policy={"preset": "sandbox-only"})), "aclose")
+        self._workspace = workspace
+        self.bash = self.own_tool(config=Config(policy={"preset": "sandbox-only"}))
+
+    def own_tool(self, **options):
+        kind = AsyncBashTool if self.asynchronous else BashTool
+        return self._own(kind(self._workspace, **options), "aclose")
+
+    def wait_for(self, outcome):
+        """What a method of the tool gave, awaited if need be."""
+        return self._runner.run(outcome) if self.asynchronous else outcome
 
     def agent(self, platform="anthropic", server=None, **options):
         client = (server or self.server).client(platform, asynchronous=self.asynchronous)

@@ -213,7 +213,7 @@ async def test_cancelling_stops_the_command_and_a_second_run_cannot_overlap_it(s
     cancelled, skipped = server.requests[1].results
     assert "may have run" in cancelled["content"]
     assert skipped["content"].startswith("[not run")
-    assert server.requests[2].results[0]["content"].strip() == "kept"
+    assert server.requests[2].results[0]["content"].startswith("kept\n[an earlier call was cancelled")
 
 
 @sync_only

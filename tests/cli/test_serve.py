@@ -1,10 +1,12 @@
 """The requests of `bashward serve` beyond bash calls."""
 
 import base64
+import contextlib
 import json
 import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
 
 import pytest
 
@@ -45,14 +47,21 @@ def edit(command, path, **fields):
 
 
 @pytest.fixture
-def client(workspace, tmp_path):
+def start(workspace, tmp_path):
     (tmp_path / "config.toml").write_text('[policy]\npreset = "sandbox-only"\nask = ["touch"]')
     argv = [sys.executable, "-m", "bashward", "serve", "--checkpoints", "--config", tmp_path / "config.toml"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(argv, cwd=workspace, text=True, **pipes) as process:
-        yield Client(process)
-        process.stdin.close()
-        assert (process.stdout.read(), process.stderr.read()) == ("", "")
+    with contextlib.ExitStack() as stack:
+        yield lambda *more: Client(
+            stack.enter_context(subprocess.Popen([*argv, *more], cwd=workspace, text=True, **pipes))
+        )
+
+
+@pytest.fixture
+def client(start):
+    yield (client := start())
+    client.process.stdin.close()
+    assert (client.process.stdout.read(), client.process.stderr.read()) == ("", "")
 
 
 def test_a_client_gets_the_prompt_and_both_tools_and_no_question_unless_it_wants_them(client, workspace):
@@ -184,4 +193,101 @@ def test_a_signal_ends_it_in_order_while_it_waits_for_an_answer(client):
     client.ask(bash("touch a"))
     client.process.send_signal(signal.SIGTERM)
     assert client.process.wait() == 128 + signal.SIGTERM
+    client.process.stdout.read()  # It may have withdrawn the question.
+    assert audit_records("closed")
+
+
+def named(session, message):
+    return {**message, "session": session}
+
+
+def test_sessions_run_side_by_side_each_in_order_and_an_interrupt_keeps_to_its_own(client, workspace):
+    client.ask({"type": "initialize", "approvals": True})
+    client.send(named("a", bash("x=a; : >began; sleep 1000")), named("a", bash("echo $x", "after")))
+    question = client.ask(named("b", bash("x=b; touch b")))
+    assert (question["type"], question["session"]) == ("approval_request", "b")
+    assert client.ask(named("b", {"type": "jobs"}))["type"] == "jobs"
+    assert client.ask(bash("echo [$x]")).keys() == {"type", "tool_use_id", "content", "is_error"}
+    eventually((workspace / "began").exists)
+    assert client.ask(named("a", {"type": "pending", "at_once": True}))["question"] is None
+    assert "interrupted" in client.ask(named("a", {"type": "interrupt", "tool_use_id": "t"}))["content"]
+    assert client.read()["content"] == "a\n"
+    answer = client.ask({"type": "approval", "id": question["id"], "approved": True})
+    assert (answer["session"], answer["is_error"]) == ("b", False)
+    for name, said in [("../up", "a session's name"), (7, "must be a string"), ("fork/1", "no such fork")]:
+        assert said in client.ask(named(name, bash("true")))["error"]["message"]
+
+
+def test_a_question_outlives_a_killed_server_and_its_call_runs_once_where_it_was_shown(start, workspace):
+    first = start("--session", "s")
+    first.ask({"type": "initialize", "ask_later": True})
+    first.ask(bash("mkdir d; cd d; x=1", "one"))
+    question = first.ask(bash("touch made; echo $x >>count", "two"))["question"]
+    assert (question["tool_use_id"], question["directory"]) == ("two", f"{workspace}/d")
+    assert first.ask(bash("echo early", "three"))["type"] == "pending"
+    second = start()
+    assert f"process {first.process.pid}" in second.ask(named("s", {"type": "pending"}))["error"]["message"]
+    first.process.kill()
+    first.process.wait()
+
+    assert second.ask(named("s", {"type": "pending"}))["question"] == question
+    assert second.ask(named("s", {"type": "resolve", "question": "other"}))["type"] == "error"
+    yes = named("s", {"type": "resolve", "question": question["id"], "approved": True})
+    answer = second.ask(yes)
+    assert (answer["tool_use_id"], answer["is_error"], second.ask(yes)) == ("two", False, answer)
+    assert (workspace / "d/count").read_text() == "1\n"
+    assert second.ask(named("s", {"type": "pending"}))["question"] is None
+
+    assert second.ask(named("s", {"type": "close"}))["type"] == "closed"
+    assert second.ask(named("s", bash("echo [$x]", "four")))["content"].startswith("[1]\n")
+    second.ask(named("s", {"type": "close", "remove": True}))
+    assert second.ask(named("s", bash("echo [$x]", "five")))["content"] == "[]\n"
+
+
+def test_output_comes_live_and_a_result_has_its_details_if_asked(client, workspace):
+    client.ask({"type": "initialize", "output": True, "details": True})
+    live = client.ask(bash("echo first; until [ -e go ]; do sleep 0.02; done; exit 3"))
+    assert live == {"type": "output", "tool_use_id": "t", "text": "first\n", "cut": False}
+    (workspace / "go").touch()
+    details = client.read()["details"]
+    assert (details["status"], details["exit_code"]) == ("exited", 3)
+
+
+def test_files_jobs_verdicts_and_ports_in_a_workspace_of_the_sessions_own(client, tmp_path):
+    def ask(kind, **fields):
+        return client.ask(named("u", {"type": kind, **fields}))
+
+    (own := tmp_path / "own").mkdir()
+    (tmp_path / "page").write_text("served\n")
+    assert str(own) in ask("initialize", workspace=str(own))["system"]
+    assert "close it first" in ask("initialize", workspace=str(tmp_path))["error"]["message"]
+    assert ask("upload", source=f"{tmp_path}/page", target="in")["left_out"] == {}
+    ask("download", source="in", target=f"{tmp_path}/back")
+    assert (own / "in").read_text() == (tmp_path / "back").read_text() == "served\n"
+    assert "upload needs target" in ask("upload", source="x")["error"]["message"]
+    assert [ask("check", command=text)["verdict"] for text in ("touch a", "ls")] == ["ask", "allow"]
+
+    serving = "job start 'python3 -um http.server -b 127.0.0.1 8000'; job wait 1 --for Serving"
+    assert not client.ask(named("u", bash(serving)))["is_error"]
+    with contextlib.closing(HTTPConnection("127.0.0.1", ask("forward", port=8000)["port"])) as browser:
+        browser.request("GET", "/in")
+        assert browser.getresponse().read() == b"served\n"
+    assert [job["running"] for job in ask("jobs")["jobs"]] == [True]
+    assert not ask("kill_job", number=1)["job"]["running"]
+
+
+def test_a_fork_is_a_session_of_its_own_and_never_falls_back_to_the_workspace(client, workspace):
+    client.ask(bash("x=1; echo one >f"))
+    fork = client.ask({"type": "fork"})["fork"]
+    assert client.ask(named(fork, bash("echo $x >>f; cat f")))["content"] == "one\n1\n"
+    client.ask(named(fork, {"type": "close"}))
+    assert client.ask(named(fork, bash("echo again >>f")))["type"] == "error"
+    assert (workspace / "f").read_text() == "one\n"
+
+
+def test_it_ends_in_order_when_the_client_stops_reading(start):
+    client = start()
+    client.process.stdout.close()
+    client.send(bash("true"))
+    assert client.process.wait() != 0
     assert audit_records("closed")

@@ -14,7 +14,8 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from bashward import AsyncBashTool, AsyncTextEditorTool, BashTool, BashwardError, TextEditorTool
-from bashward.integrations.langchain import BashMiddleware, langchain_tool, pause_for_approval
+from bashward.integrations import _conversations
+from bashward.integrations.langchain import BashMiddleware, langchain_tool, pause_for_approval, thread_tool
 from tests.integrations.helpers import ASKS, Sleeper, audit_records
 from tests.support.images import image_block, png
 from tests.support.model_server import ModelServer, bash, call, edit, reply
@@ -28,27 +29,43 @@ class Rig:
     """An agent on a scripted model, called in one of the three ways."""
 
     def __init__(self, way, workspace, server, portal):
-        self.way, self.server, self.portal = way, server, portal
-        kinds = (AsyncBashTool, AsyncTextEditorTool) if way == "async" else (BashTool, TextEditorTool)
-        self.shell = kinds[0](workspace, config=ASKS, approver=pause_for_approval)
-        self.editor = kinds[1](self.shell)
-        self.models = []
+        self.way, self.workspace, self.server, self.portal = way, workspace, server, portal
+        self.models, self.saver, self.shell = [], InMemorySaver(), None
+        self.reopen()
 
-    def script(self, *turns, middleware=(), **options):
+    def reopen(self, **options):
+        """As a new process would. Only the graph's checkpoints stay."""
+        if self.shell:
+            self.close()
+        kinds = (AsyncBashTool, AsyncTextEditorTool) if self.way == "async" else (BashTool, TextEditorTool)
+        self.shell = kinds[0](self.workspace, config=ASKS, approver=pause_for_approval, **options)
+        self.editor = kinds[1](self.shell)
+
+    def close(self):
+        self.portal.call(self.shell.aclose) if self.way == "async" else self.shell.close()
+
+    def script(self, *turns, middleware=(), alone=False, **options):
         self.server.add(*turns)
         model = ChatAnthropic(
             model="claude-opus-5-6", max_tokens=1000, api_key="dummy", base_url=self.server.url
         )
         self.models.append(model)
-        ours = BashMiddleware(self.shell, langchain_tool(self.editor, max_characters=5000))
-        self.agent = create_agent(
-            model, middleware=[ours, *middleware], checkpointer=InMemorySaver(), **options
-        )
+        if alone:
+            options["tools"] = [langchain_tool(self.shell)]
+        else:
+            ours = BashMiddleware(self.shell, langchain_tool(self.editor, max_characters=5000))
+            middleware = [ours, *middleware]
+        self.agent = create_agent(model, middleware=middleware, checkpointer=self.saver, **options)
 
-    def invoke(self, input=GO):
+    def invoke(self, input=GO, thread="1"):
+        config = {"configurable": {"thread_id": thread}}
         if self.way == "sync":
-            return self.agent.invoke(input, THREAD)
-        return self.portal.call(self.agent.ainvoke, input, THREAD)
+            return self.agent.invoke(input, config)
+        return self.portal.call(self.agent.ainvoke, input, config)
+
+    def run(self, command, thread):
+        self.script(reply(bash(command)), reply("Done."))
+        return self.invoke(thread=thread)["messages"][-2].text
 
     def results(self, number=1):
         return [result["content"] for result in self.server.requests[number].results]
@@ -59,7 +76,7 @@ def rig(request, workspace):
     with ModelServer() as server, anyio.from_thread.start_blocking_portal() as portal:
         rig = Rig(request.param, workspace, server, portal)
         yield rig
-        portal.call(rig.shell.aclose) if rig.way == "async" else rig.shell.close()
+        rig.close()
         # ChatAnthropic has no `close`, and its client would close itself on some later test's loop.
         for model in rig.models:
             portal.call(model._async_client.close)
@@ -207,3 +224,80 @@ def test_an_image_reaches_the_model(rig, workspace):
     rig.script(reply(edit("view", "a.png")), reply("Done."))
     rig.invoke()
     assert rig.results()[0][1] == image_block(png())
+
+
+def test_each_conversation_has_its_own_shell_which_closes_with_the_tool(rig):
+    job = Sleeper()
+    rig.run("x=ada", "ada")
+    assert rig.run(f"echo [$x]; x=bob; {job.command} &", "bob") == "[]\n"
+    assert [rig.run("echo $x", name) for name in ("ada", "bob")] == ["ada\n", "bob\n"]
+    eventually(job.is_running)
+    rig.close()
+    eventually(job.is_gone)
+
+
+@only_sync
+def test_with_a_session_each_conversation_gets_its_own_shell_back(rig, monkeypatch):
+    monkeypatch.setattr(_conversations, "MOST_OPEN", 1)
+    rig.reopen(session="service")
+    for name in ("ada", "bob", "eve"):
+        rig.run(f"x={name}", name)
+    rig.reopen(session="service")
+    assert [rig.run("echo $x", name) for name in ("eve", "bob", "ada")] == ["eve\n", "bob\n", "ada\n"]
+    assert thread_tool(rig.shell, "eve").run("echo $x").output == "eve\n"
+
+
+@only_sync
+def test_a_conversation_whose_idle_shell_had_to_go_is_told(rig, monkeypatch):
+    monkeypatch.setattr(_conversations, "MOST_OPEN", 1)
+    for name in ("ada", "bob", "eve"):
+        rig.run(f"x={name}", name)
+    assert rig.run("echo [$x]", "bob").startswith("[]\n[the shell was closed")
+
+
+@pytest.mark.parametrize("rig", ["sync", "async"], indirect=True)
+@pytest.mark.parametrize(
+    ("before", "session", "fate"),
+    [
+        ("cd d; x=1", "s", "d/made1"),
+        ("true", None, "made"),
+        ("cd d", None, "refused"),
+        ("x=1", None, "asked again"),
+    ],
+)
+def test_a_yes_after_a_restart_counts_only_for_what_was_shown(rig, workspace, before, session, fate):
+    (workspace / "d").mkdir()
+    rig.reopen(session=session)
+    rig.script(reply(bash(before)), reply(bash("touch made$x")), reply("Done."))
+    assert rig.invoke()["__interrupt__"]
+    rig.reopen(session=session)
+    rig.script()
+    state = rig.invoke(Command(resume=True))
+    made = [str(path.relative_to(workspace)) for path in workspace.rglob("made*")]
+    assert (made, "__interrupt__" in state) == ([fate] * ("made" in fate), fate == "asked again")
+    if fate == "refused":
+        assert f"it was approved for {workspace}/d" in rig.results(2)[0]
+    elif fate == "asked again":
+        rig.invoke(Command(resume=True))
+        assert (workspace / "made").exists()
+
+
+@only_sync
+def test_without_the_middleware_a_new_process_asks_again(rig, workspace):
+    rig.script(reply(bash("touch made")), reply("Done."), alone=True)
+    rig.invoke()
+    rig.reopen()
+    rig.script(alone=True)
+    assert rig.invoke(Command(resume=True))["__interrupt__"]
+    assert not (workspace / "made").exists()
+    assert rig.invoke(Command(resume=True))["messages"][-1].text == "Done."
+    assert (workspace / "made").exists()
+
+
+@only_sync
+def test_a_question_that_nobody_answered_does_not_hold_up_the_next_call(rig, workspace):
+    rig.script(reply(bash("touch made")))
+    rig.invoke()
+    rig.saver = InMemorySaver()
+    assert rig.run("ls", "1") == "[no output]"
+    assert "without an answer" in audit_records("refused")[0]["content"]

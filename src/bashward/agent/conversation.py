@@ -15,6 +15,10 @@ MAY_HAVE_RUN = (
     "[interrupted: the run was stopped during this call, and its output is lost. "
     "It may have run in part or in full, and was not run again]"
 )
+QUESTION_LOST = (
+    "[this call was waiting for approval, and its question ended with the shell. "
+    "Unless it was approved before that, it was not run]"
+)
 
 
 class Conversation:
@@ -31,7 +35,8 @@ class Conversation:
         """What the user said while a server tool was at work. Until that ends, the API takes only results."""
         self.awaits_reply = False
         self._calls: list[str] = []
-        self._begun: set[str] = set()
+        self._if_lost: dict[str, str] = {}
+        """What to say of each call that has got somewhere, if its result never comes."""
         self._results: dict[str, Json] = {}
         self._server_calls: set[str] = set()
 
@@ -52,6 +57,24 @@ class Conversation:
         if self._calls:
             yield from self._results.values()
 
+    @property
+    def open_calls(self) -> list[Json]:
+        """The `tool_use` blocks of the last reply that have no result yet."""
+        if not self._calls:
+            return []
+        reply = next(message for message in reversed(self.messages) if message["role"] == "assistant")
+        calls = (block for block in reply["content"] if block["type"] == "tool_use")
+        return [block for block in calls if block["id"] not in self._results]
+
+    def to_store(self) -> list[Json]:
+        """The messages, and then the results so far of a turn that waits for a question."""
+        known = [self._results[key] for key in self._calls if key in self._results]
+        return [*self.messages, {"role": "user", "content": known}] if known else self.messages
+
+    def adopt(self, messages: list[Json]) -> None:
+        """Begin with what `read_history` gave."""
+        self._add({"type": "history", "messages": messages})
+
     def say(self, text: str) -> None:
         self._add({"type": "user", "text": text})
 
@@ -64,13 +87,16 @@ class Conversation:
         """Comes before the call does anything, so that after a crash we know which calls may have run."""
         self._add({"type": "call", "id": call_id})
 
+    def put_off(self, call_id: str) -> None:
+        self._add({"type": "question", "id": call_id})
+
     def answer(self, call_id: str, content: str | list[Json], *, is_error: bool) -> None:
         self._add({"type": "result", "id": call_id, "content": content, "is_error": is_error})
 
-    def settle(self) -> None:
+    def close_turn(self) -> None:
         """Give each call that is still open a result that says what is known of it."""
         for call_id in [call_id for call_id in self._calls if call_id not in self._results]:
-            self.answer(call_id, MAY_HAVE_RUN if call_id in self._begun else NOT_RUN, is_error=True)
+            self.answer(call_id, self._if_lost.get(call_id, NOT_RUN), is_error=True)
 
     def _add(self, record: Json) -> None:
         # A copy that no caller can change, and without lone surrogates, which would fail every later request.
@@ -98,13 +124,15 @@ class Conversation:
             case {"type": "reply", "content": list(content), "paused": bool(paused)} if not self._calls:
                 self._server_calls = open_server_calls(content, self._server_calls)
                 self._calls = [block["id"] for block in content if block["type"] == "tool_use"]
-                self._begun, self._results = set(), {}
+                self._if_lost, self._results = {}, {}
                 self.container = record["container"] or self.container
                 self.awaits_reply = paused or bool(self._calls) or bool(self._server_calls)
                 if content:
                     self.messages.append({"role": "assistant", "content": content})
             case {"type": "call", "id": call_id} if call_id in self._calls:
-                self._begun.add(call_id)
+                self._if_lost[call_id] = MAY_HAVE_RUN
+            case {"type": "question", "id": call_id} if call_id in self._calls:
+                self._if_lost[call_id] = QUESTION_LOST
             case {"type": "result", "id": call_id, "content": str() | list()} if call_id in self._calls:
                 self._results[call_id] = {
                     "type": "tool_result",
@@ -112,9 +140,25 @@ class Conversation:
                     "content": record["content"],
                     "is_error": record["is_error"],
                 }
+            case {"type": "history", "messages": list(messages)} if not self.messages:
+                self._fold_history(messages)
             case _:
                 raise ValueError("the record is malformed or out of place")
         self._release()
+
+    def _fold_history(self, messages: list[Json]) -> None:
+        self.messages = list(messages)
+        for message in messages:
+            self._server_calls = open_server_calls(message["content"], self._server_calls)
+        last = messages[-1]
+        results = {block["tool_use_id"]: block for block in last["content"] if block["type"] == "tool_result"}
+        reply = messages[-2] if results else last
+        calls = [block["id"] for block in reply["content"] if block["type"] == "tool_use"]
+        if results.keys() < set(calls):
+            # Messages do not tell whether a call without a result was begun.
+            self._calls, self._if_lost, self._results = calls, dict.fromkeys(calls, MAY_HAVE_RUN), results
+            del self.messages[len(messages) - bool(results) :]
+        self.awaits_reply = last["role"] == "user" or bool(calls or self._server_calls)
 
     def _release(self) -> None:
         """A turn's results go in as one message, once all are known, and the user's words after them."""

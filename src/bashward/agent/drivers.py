@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from bashward.agent.events import Event
 from bashward.agent.session import Session
-from bashward.agent.steps import Call, Exchange, Wait
+from bashward.agent.steps import Call, Exchange, Forget, Recall, Wait
 from bashward.agent.tools import Tool, returned
 from bashward.session.blocks import ToolUse
+from bashward.tool.editor import bash_of
 from bashward.tool.result import Result
 
 if TYPE_CHECKING:
@@ -34,14 +35,22 @@ class Agent(Session["BashTool"]):
 
         `on_output(call_id, text)` gets each command's output as it comes.
         """
+        if self._is_resumed and self._bash:
+            self._bash.pending()  # Opens a named session, which then tells whether the shell is the old one.
         with closing(self._begin(task)) as steps:
             for step in steps:
                 match step:
                     case Exchange():
                         yield from self._exchange(step)
                     case Call():
-                        with self._calling:
+                        with self._making(step):
                             step.result = self._call(step, on_output)
+                    case Recall():
+                        if bash := bash_of(self._tools.get(step.name)):
+                            self._recall(step, bash, bash.pending())
+                    case Forget():
+                        if self._bash:
+                            self._forget(step)
                     case Wait():
                         time.sleep(step.seconds)
                     case _:
@@ -79,6 +88,10 @@ class AsyncAgent(Session["AsyncBashTool"]):
         self, task: str | None = None, *, on_output: OnOutput | None = None
     ) -> AsyncGenerator[Event, None]:
         """As `Agent.run`, for `async for`."""
+        if self._is_resumed and self._bash:
+            await (
+                self._bash.pending()
+            )  # Opens a named session, which then tells whether the shell is the old one.
         with closing(self._begin(task)) as steps:
             for step in steps:
                 match step:
@@ -87,8 +100,14 @@ class AsyncAgent(Session["AsyncBashTool"]):
                             async for event in events:
                                 yield event
                     case Call():
-                        with self._calling:
+                        with self._making(step):
                             step.result = await self._call(step, on_output)
+                    case Recall():
+                        if bash := bash_of(self._tools.get(step.name)):
+                            self._recall(step, bash, await bash.pending())
+                    case Forget():
+                        if self._bash:
+                            await self._forget(step)
                     case Wait():
                         await asyncio.sleep(step.seconds)
                     case _:

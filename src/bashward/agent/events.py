@@ -4,6 +4,7 @@ from dataclasses import astuple, dataclass
 from enum import StrEnum
 from typing import Any
 
+from bashward.session.approval import ApprovalRequest
 from bashward.tool.result import Result
 
 
@@ -34,6 +35,7 @@ class Outcome(StrEnum):
     TRUNCATED = "truncated"
     CONTEXT_FULL = "context_full"
     STOPPED = "stopped"
+    NEEDS_APPROVAL = "needs_approval"
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,8 @@ class Finished:
     """The text of the model's last reply."""
     turns: int
     usage: Usage
+    request: ApprovalRequest | None = None
+    """With `needs_approval`: the question. Resolve it on the tool, and then `run()` again."""
 
 
 Event = (

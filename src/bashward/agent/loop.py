@@ -1,13 +1,14 @@
 """Every decision of a run. It does no I/O: it yields events to pass on, and steps for a driver to carry out.
 
 Two rules hold wherever a run ends. A call runs only if its reply came whole and stopped for `tool_use`.
-And each call in the history has its result.
+And each call in the history has its result, unless its turn waits for the answer to a question.
 """
 
 import copy
 import random
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from bashward.agent.conversation import Conversation, Json, open_server_calls
 from bashward.agent.events import (
@@ -25,8 +26,10 @@ from bashward.agent.images import within_limits
 from bashward.agent.models import most_images
 from bashward.agent.platforms import Platform
 from bashward.agent.request import ContextEdit, Requests
-from bashward.agent.steps import Call, Exchange, Step, Wait, usage_of
+from bashward.agent.steps import Call, Exchange, Forget, Recall, Step, Wait, usage_of
 from bashward.agent.tools import from_code, may_call
+from bashward.errors import BashwardError
+from bashward.session.approval import ApprovalRequest
 from bashward.tool.result import Status, model_content, not_run
 
 RETRY_DELAYS = (0.5, 2.0, 8.0)
@@ -35,6 +38,8 @@ MAX_IDLE = 20
 _PAUSES = ("pause_turn", "compaction")
 _VOID_IF_DECLINED = ("tool_use", "thinking", "redacted_thinking", "connector_text")
 _ENDS = ("end_turn", "stop_sequence", "tool_use")
+
+_NEW_TASK = "the user sent a new message first"
 
 Ending = tuple[Outcome, str]
 
@@ -56,18 +61,49 @@ class Loop:
     """Replies in a row that hit `max_tokens`."""
     _idle: int = 0
     """Replies in a row after which no call could run."""
+    _question: ApprovalRequest | None = None
+    _turn_waits: bool = False
+    """The next call's result is the tool's to give, so the turn stays open if the run ends now."""
+    _interrupted: bool = False
+    """A call of this turn was."""
 
-    def steps(self) -> Generator[Event | Step, None, None]:
-        ending = None
+    def steps(
+        self, task: str | None, notes: Callable[[], Sequence[str]]
+    ) -> Generator[Event | Step, None, None]:
+        """`notes` gives what the model must read before its next reply."""
+        conversation = self.conversation
         try:
-            while self.conversation.awaits_reply and not (ending := self._limit_reached()):
+            ending = yield from self._finish_turn(has_task=task is not None)
+            if not ending and (task or conversation.awaits_reply):
+                for text in (*notes(), *([task] if task else [])):
+                    conversation.say(text)
+            while not ending and conversation.awaits_reply and not (ending := self._limit_reached()):
                 reply = yield from self._ask()
                 ending = reply if isinstance(reply, tuple) else (yield from self._act_on(reply))
-                if ending:
-                    break
         finally:
-            self.conversation.settle()
-        yield Finished(*(ending or (Outcome.DONE, "")), self._text, self.turns, self.usage)
+            if not self._turn_waits:
+                conversation.close_turn()
+        yield Finished(*(ending or (Outcome.DONE, "")), self._text, self.turns, self.usage, self._question)
+
+    def _finish_turn(self, *, has_task: bool) -> Generator[Event | Step, None, Ending | None]:
+        """Go on with a turn that an earlier run left open, if the tool knows where it stands."""
+        calls = self.conversation.open_calls
+        self._turn_waits = bool(calls)
+        known = 0
+        for block in calls:
+            yield (recall := Recall(block["id"], block["name"], block.get("input")))
+            if recall.waits and has_task:
+                raise BashwardError("a question is open; resolve it before you give another task")
+            if not recall.known:
+                break
+            known += 1
+        ending = yield from self._run(calls[:known], "")
+        if known and not ending:
+            ending = yield from self._run(calls[known:], _NEW_TASK if has_task else "")
+        if not ending:
+            self._turn_waits = False
+            self.conversation.close_turn()
+        return ending
 
     def _limit_reached(self) -> Ending | None:
         if self.max_turns is not None and self.turns >= self.max_turns:
@@ -165,7 +201,10 @@ class Loop:
                 obstacle = "a message from the user is waiting, and follows when the server tool has ended"
             else:
                 obstacle, self._idle = "", 0
-            yield from self._run(calls, obstacle)
+            self._interrupted = False
+            yield Forget([call["id"] for call in calls])
+            if waiting := (yield from self._run(calls, obstacle)):
+                return waiting
 
         if cut_off and (more_room or (keep and calls)) and self._cut_off < MAX_CUT_OFF:
             yield Notice(f"the reply was cut off at {limit:,} tokens, so nothing ran; asking again")
@@ -176,24 +215,33 @@ class Loop:
             return Outcome.STOPPED, f"the reply had calls but stopped for {reason}, so they did not run"
         return None if keep else _ending(reason, reply.get("stop_details") or {}, self.requests.model)
 
-    def _run(self, calls: list[Json], obstacle: str) -> Iterator[Event | Step]:
+    def _run(self, calls: list[Json], obstacle: str) -> Generator[Event | Step, None, Ending | None]:
         for block in calls:
-            call = Call(block["id"], block["name"], block.get("input"))
+            call = Call(
+                block["id"], block["name"], block.get("input"), partial(self.conversation.begin, block["id"])
+            )
             yield CallStarted(call.id, call.name, copy.deepcopy(call.input))
+            if self._interrupted:
+                obstacle = "the user interrupted an earlier call of this turn"
             if reason := obstacle or self._not_ours(block):
                 call.result = not_run(Status.INVALID, f"not run: {reason}")
             else:
-                self.conversation.begin(call.id)
                 yield call
             result = call.result
             assert result is not None
+            self._turn_waits = result.status is Status.PENDING
+            if self._turn_waits:
+                self._question = result.request
+                self.conversation.put_off(call.id)
+                yield CallFinished(call.id, call.name, result)
+                return Outcome.NEEDS_APPROVAL, "a call waits for approval"
             content = model_content(result, text_only=from_code(block))
             if isinstance(content, list):
                 content = within_limits(content, self.conversation.blocks(), most_images(self.requests.model))
             self.conversation.answer(call.id, content, is_error=result.is_error)
             yield CallFinished(call.id, call.name, result)
-            if result.status is Status.INTERRUPTED:
-                obstacle = "the user interrupted an earlier call of this turn"
+            self._interrupted |= result.status is Status.INTERRUPTED
+        return None
 
     def _not_ours(self, call: Json) -> str:
         name = call["name"]

@@ -3,19 +3,26 @@
 import copy
 import inspect
 import threading
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
 from bashward.agent.conversation import Conversation, Json
 from bashward.agent.events import Event, Usage
+from bashward.agent.history import read_history
 from bashward.agent.loop import Loop
 from bashward.agent.platforms import platform_of
 from bashward.agent.request import Requests, context_edits
-from bashward.agent.steps import Step
+from bashward.agent.steps import Call, Forget, Recall, Step
 from bashward.agent.tools import Tool, runs_code
 from bashward.agent.transcript import Transcript
 from bashward.errors import BashwardError, ConfigError
+from bashward.session.approval import ApprovalRequest
+from bashward.session.call import Call as ToolCall
+from bashward.tool.base import runner_of
+from bashward.tool.editor import bash_of
+from bashward.tool.result import Status
 
 DEFAULT_MAX_TURNS = 200
 RESUMED = (
@@ -23,6 +30,14 @@ RESUMED = (
     "background jobs and the sandbox's temporary files are gone. The workspace's files remain.]"
 )
 _Bash = TypeVar("_Bash")
+
+
+class _Beginnings(dict[str | None, Callable[[], None]]):
+    """What to do just before each call runs, by its id. Several agents may share one tool."""
+
+    def __call__(self, call_id: str | None) -> None:
+        if begin := self.get(call_id):
+            begin()
 
 
 class Session(Generic[_Bash]):
@@ -40,6 +55,7 @@ class Session(Generic[_Bash]):
         token_budget: int | None = None,
         max_tokens: int | None = None,
         transcript: Transcript | None = None,
+        messages: Iterable[Any] = (),
         explicit_schema: bool = False,
         bash_options: Mapping[str, Any] | None = None,
         request_options: Mapping[str, Any] | None = None,
@@ -58,9 +74,11 @@ class Session(Generic[_Bash]):
         self._loop: Loop | None = None
         self._steps: Generator[Event | Step, None, None] | None = None
         self._calling = threading.Lock()
-        self._note = ""
+        self._is_resumed = False
+        self._new_setting = ""
 
         shell: Any = bash
+        self._bash: Any = bash_of(bash)
         definitions = [self._adopt(shell, {"explicit_schema": explicit_schema, **(bash_options or {})})]
         definitions += [self._adopt(tool, {"explicit_schema": explicit_schema}) for tool in tools]
         names = [definition["name"] for definition in definitions if "name" in definition]
@@ -76,6 +94,8 @@ class Session(Generic[_Bash]):
             "system": f"{system}\n\n{facts}".strip().encode(errors="replace").decode(),
             "tools": definitions,
         }
+        if (history := read_history(messages)) and transcript and transcript.header:
+            raise ConfigError("give messages or a transcript that holds a conversation, not both")
         if transcript and transcript.header:
             setting = self._resume(transcript.header, setting, model)
         options = dict(request_options or {})
@@ -83,6 +103,12 @@ class Session(Generic[_Bash]):
         if "context_management" not in options and not explicit_schema:
             self._requests.edits = context_edits(self.model)
         self._conversation = transcript._claim(setting) if transcript else Conversation()
+        if history:
+            self._conversation.adopt(history)
+            self._is_resumed = any(
+                block["type"] == "tool_use" for each in history for block in each["content"]
+            )
+        self._has_transcript = transcript is not None
 
     @property
     def model(self) -> str:
@@ -90,8 +116,8 @@ class Session(Generic[_Bash]):
 
     @property
     def messages(self) -> list[dict[str, Any]]:
-        """A copy of the history."""
-        return copy.deepcopy(self._conversation.messages)
+        """A copy of the history, as plain data. Another agent can go on from it."""
+        return copy.deepcopy(self._conversation.to_store())
 
     @property
     def usage(self) -> Usage:
@@ -136,9 +162,9 @@ class Session(Generic[_Bash]):
             raise ConfigError(
                 f"the conversation was begun with other tools: {', '.join(sorted(map(str, old)))}"
             )
-        self._note = RESUMED
+        self._is_resumed = True
         if then["system"] != now["system"]:
-            self._note += f"\n\n[The setting has changed. It is now as follows.]\n{now['system']}"
+            self._new_setting = f"[The setting has changed. It is now as follows.]\n{now['system']}"
         same_platform = then["platform"] == now["platform"]
         return {**then, "model": model or (then if same_platform else now)["model"]}
 
@@ -151,16 +177,62 @@ class Session(Generic[_Bash]):
             raise BashwardError("this agent is in the middle of a call; it takes one task at a time")
         if self._steps:
             self._steps.close()  # Its caller left the loop, but the generator may not have been collected.
-        self._conversation.settle()
-        if self._note and (task or self.unfinished):
-            self._conversation.say(self._note)
-            self._note = ""
-        if task:
-            self._conversation.say(task)
         self._spent = self.usage
         self._loop = Loop(self._conversation, self._requests, self._platform, self._tools, *self._limits)
-        self._steps = self._loop.steps()
+        self._steps = self._loop.steps(task, self._take_notes)
         return self._steps
+
+    def _take_notes(self) -> list[str]:
+        """Once, before the model next replies: what has changed since the conversation was stored."""
+        notes = [RESUMED if self._is_resumed and not self._has_its_shell() else "", self._new_setting]
+        self._is_resumed, self._new_setting = False, ""
+        return ["\n\n".join(filter(None, notes))] if any(notes) else []
+
+    def _has_its_shell(self) -> bool:
+        if self._bash is None:
+            return False
+        session = runner_of(self._bash).session
+        # An application that stores messages may make an agent for each request, all on one tool.
+        may_be_the_same = session.name is not None or not self._has_transcript
+        return session.reopened or (may_be_the_same and bool(session.gate.last_admitted))
+
+    @contextmanager
+    def _making(self, call: Call) -> Iterator[None]:
+        """The history notes that `call` began, but for our own tools only once it is approved."""
+        with self._calling:
+            if (bash := bash_of(self._tools[call.name])) is None:
+                call.begin()
+                yield
+                return
+            session = runner_of(bash).session
+            if not isinstance(beginnings := session.before_run, _Beginnings):
+                beginnings = session.before_run = _Beginnings()
+            beginnings[call.id] = call.begin
+            try:
+                yield
+            finally:
+                beginnings.pop(call.id, None)
+
+    def _forget(self, step: Forget) -> Any:
+        """Awaitable if the tool is."""
+        session = runner_of(self._bash).session
+
+        async def forget(call: ToolCall) -> None:
+            if session.name and not session.started:
+                await session.in_turn(call, lambda: session.start(call))
+            for call_id in step.ids:
+                session.ledger.forget(call_id)
+
+        return runner_of(self._bash).perform(forget)
+
+    @staticmethod
+    def _recall(recall: Recall, bash: Any, question: ApprovalRequest | None) -> None:
+        ledger = runner_of(bash).session.ledger
+        if ledger.knows(recall.id, recall.input):
+            outcome = ledger.recall(ledger.enter(recall.id, recall.input), may_ask=False)
+            # A turn ends with a call that was cut short.
+            recall.known = outcome is not None and outcome.status is not Status.INTERRUPTED
+        recall.waits = recall.known and question is not None and question.call_id == recall.id
 
     def _still_current(self, steps: Generator[Event | Step, None, None]) -> None:
         if steps is not self._steps:

@@ -1,5 +1,6 @@
 """What the loop asks a driver to do. The driver fills in each step before it takes the next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -18,7 +19,29 @@ class Call:
     id: str
     name: str
     input: Any
+    begin: Callable[[], None]
+    """To be called once it is approved, before it does anything."""
     result: Result | None = None
+
+
+@dataclass(slots=True)
+class Recall:
+    """What a tool knows of a call that the history has no result for."""
+
+    id: str
+    name: str
+    input: Any
+    known: bool = False
+    """Making the call again runs nothing: it gives its question, or what became of it."""
+    waits: bool = False
+    """Its question is still open."""
+
+
+@dataclass(slots=True)
+class Forget:
+    """These ids name new calls, though a server that reuses its ids may have sent them before."""
+
+    ids: list[str]
 
 
 @dataclass(slots=True)
@@ -64,7 +87,7 @@ class Exchange:
         return message
 
 
-Step = Wait | Call | Exchange
+Step = Wait | Call | Recall | Forget | Exchange
 
 
 def usage_of(reply: Json) -> Usage:

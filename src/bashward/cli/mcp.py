@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, Workspace, load_config
+from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, SessionName, Workspace, load_config
 from bashward.cli.running.loading import loading_for_good
 
 
@@ -11,6 +11,7 @@ def command(
     no_workspace: NoWorkspace = False,
     config: ConfigFile = None,
     backend: BackendName = None,
+    session: SessionName = None,
 ) -> None:
     """Serve bash and the text editor to an MCP client, on stdio.
 
@@ -22,4 +23,4 @@ def command(
         from bashward.integrations._mcp import serve
 
     settings = load_config(config, workspace, backend, no_workspace=no_workspace)
-    asyncio.run(serve(None if no_workspace else workspace, settings))
+    asyncio.run(serve(None if no_workspace else workspace, settings, session))

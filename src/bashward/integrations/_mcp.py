@@ -52,9 +52,9 @@ _FORM = {
 _Context = ServerRequestContext[Any, Any]
 
 
-async def serve(workspace: Path | None, config: Config) -> None:
+async def serve(workspace: Path | None, config: Config, session: str | None) -> None:
     """Serve on stdio until the client closes it or a signal comes."""
-    service = Service(workspace, config)
+    service = Service(workspace, config, session)
     stopping: list[asyncio.Task[None]] = []
 
     async def stop(number: int) -> None:
@@ -92,7 +92,8 @@ class _Job:
 
     def __init__(self, context: _Context, params: types.CallToolRequestParams) -> None:
         self.context = context
-        self.call_id = f"mcp-{context.request_id}"
+        # Each client counts from 1, and a session would take a repeated id for the same call.
+        self.call_id = f"mcp-{context.request_id}-{secrets.token_hex(4)}"
         self.call = params.name, params.arguments
         self.began_at = time.monotonic()
         self.latest_output = ""
@@ -112,8 +113,8 @@ class _Job:
 class Service:
     """One shell and its editor, for one client."""
 
-    def __init__(self, workspace: Path | None, config: Config) -> None:
-        self.bash = AsyncBashTool(workspace, config=config, approver=self._approve)
+    def __init__(self, workspace: Path | None, config: Config, session: str | None = None) -> None:
+        self.bash = AsyncBashTool(workspace, config=config, approver=self._approve, session=session)
         self._editor = AsyncTextEditorTool(self.bash)
         self._jobs: list[_Job] = []
         """The running call, then those that wait."""

@@ -25,7 +25,7 @@ class ForwardedPorts(Extension):
         sandbox, config = self._sandbox, self._sandbox.spec.config
         if sandbox.traits.host_programs and not sandbox.traits.confined:
             return port  # Commands use the host's own loopback.
-        if not isinstance(egress := getattr(sandbox, "egress", None), Egress):
+        if not (egress := next((each for each in sandbox.monitors if isinstance(each, Egress)), None)):
             raise BashwardError(f"the {config.sandbox.backend!r} back end cannot forward a port")
         await egress.open_way_in()
         if port not in self._host_ports:

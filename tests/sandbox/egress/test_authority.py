@@ -42,9 +42,12 @@ def test_it_can_vouch_for_its_hosts_and_no_others(entry, own, foreign):
 def test_plain_http_that_leaves_the_machine_gets_no_credential(tmp_path, way):
     with serving(tmp_path) as server, serving(tmp_path, handler=UpstreamHandler) as upstream:
         upstream.onward = server.port
-        environ = {"http_proxy": f"http://{upstream.host}", "A": "the-real-value"}
+        environ = {"http_proxy": f"http://{upstream.host}"}
         with Proxy(
-            ["site.test"], environ=environ, credentials=[{"env": "A", "hosts": ["site.test"]}]
+            ["site.test"],
+            environ=environ,
+            secrets={"A": "the-real-value"},
+            credentials=[{"env": "A", "hosts": ["site.test"]}],
         ) as proxy:
             proxy.curl(way, "-H", "X-Key: bashward-A-placeholder", "http://site.test/hello")
     assert [*upstream.seen, *server.seen][-1][1]["X-Key"] == "bashward-A-placeholder"
@@ -56,7 +59,7 @@ def test_plain_http_that_leaves_the_machine_gets_no_credential(tmp_path, way):
 def test_a_name_that_leads_to_loopback_gets_it_without_tls(tmp_path):
     with serving(tmp_path) as server:
         host = f"site.test:{server.port}"
-        settings = {"environ": {"A": "real"}, "credentials": [{"env": "A", "hosts": [host]}]}
+        settings = {"secrets": {"A": "real"}, "credentials": [{"env": "A", "hosts": [host]}]}
         with Proxy([host, server.host], names={"site.test": [ADDRESS]}, **settings) as proxy:
             for each in (host, server.host):
                 proxy.curl("-H", "X-Key: bashward-A-placeholder", f"http://{each}/hello")

@@ -11,7 +11,8 @@ from bashward.guards.network.wire import Use, Wire
 
 Handler = Callable[[Wire], Awaitable[None]]
 
-MOST_CONNECTIONS = 512
+MOST_CONNECTIONS = 256
+"""With its listeners, this must stay below the 600 sockets that a relay holds."""
 _SHARE_OF_DESCRIPTORS = 8
 _QUIET_SECONDS = 1
 _QUIET_STREAM_SECONDS = 5

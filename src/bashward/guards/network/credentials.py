@@ -42,11 +42,6 @@ def placeholder(name: str) -> str:
     return f"bashward-{name}-placeholder"
 
 
-def real_values(credentials: Iterable[Credential], environ: Mapping[str, str]) -> dict[str, str]:
-    """Raises ConfigError for one that cannot be sent."""
-    return {each.env: sendable(each.env, environ.get(each.env, "")) for each in credentials}
-
-
 def sendable(name: str, value: str) -> str:
     """`value` as a header can carry it. Raises ConfigError."""
     # A token that was read from a file often keeps its line end.

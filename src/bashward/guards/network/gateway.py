@@ -1,5 +1,6 @@
 """A sandbox's network: the proxy that is its one way out, its ports, and what commands are told of them."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from bashward.guards.network.connections import Connections
 from bashward.guards.network.credentials import Credentials, describe_scope, placeholder
 from bashward.guards.network.dial import Dialer, Resolver, cause_of, system_resolver
 from bashward.guards.network.inside import LOCALHOST, Inside, connect_inside
+from bashward.guards.network.names import local_names
 from bashward.guards.network.ports import open_port
 from bashward.guards.network.reports import Reports
 from bashward.guards.network.rules import Allowlist, Destination
@@ -38,13 +40,14 @@ class Egress:
     """With nothing set under `[network]` it opens nothing and sets no variable.
 
     To start it, `publish` its files, and then `attach` it to the sandbox's network. After `close` it
-    can be started again.
+    can be started again. A back end that `writes_hosts` puts `names` into the sandbox's /etc/hosts.
     """
 
     def __init__(
         self,
         spec: SandboxSpec,
         *,
+        writes_hosts: bool = False,
         environ: Mapping[str, str] = os.environ,
         resolver: Resolver = system_resolver,
     ) -> None:
@@ -53,12 +56,13 @@ class Egress:
         """Whether there is a proxy."""
         routes = Routes(environ if self.proxied else {})
         self._allowlist = Allowlist(settings.allow)
+        self.names = local_names(settings.allow) if writes_hosts else []
         self._trust = Trust(environ if self.proxied else {})
         self._authority: Authority | None = None
         self._bundled = False
         self._system: System | None = None
         self._reports = Reports(spec.report)
-        self._credentials = Credentials(settings.credentials, spec.secrets or environ, self._reports)
+        self._credentials = Credentials(settings.credentials, spec.secrets, self._reports)
         ask = spec.ask_host if settings.ask else None
         self._dialer = Dialer(self._allowlist, routes, self._trust, resolver, ask)
         self._outgoing = Connections(self._reports.trouble)
@@ -133,6 +137,7 @@ class Egress:
             except OSError as error:
                 raise SandboxError(f"cannot open the proxy in the sandbox: {cause_of(error)}") from None
             await self._bring_in_ports(inside)
+            await self._bring_in_names(inside)
         for port in dict.fromkeys(self._settings.forward):
             try:
                 open_port(self._incoming, self.connect, port, host_port=port)
@@ -153,7 +158,7 @@ class Egress:
 
     async def after_call(self, failed: bool, tail: str) -> None:
         if tail and self.proxied:
-            self._reports.explain(failed, tail, self._allowlist)
+            self._reports.explain(failed, tail, self._allowlist, self.names)
         self._reports.end_call(failed)
 
     async def close(self) -> None:
@@ -217,6 +222,14 @@ class Egress:
                     self._outgoing.accept_from(
                         listener, functools.partial(self._serve_client, to=destination)
                     )
+
+    async def _bring_in_names(self, inside: Inside) -> None:
+        for local in self.names:
+            for port in local.ports:
+                # Without a listener a client is refused, and then gets the notice about the proxy.
+                with contextlib.suppress(OSError):
+                    handler = functools.partial(self._serve_client, to=Destination(local.name, port))
+                    self._outgoing.accept_from(await inside.listen(local.address, port), handler)
 
 
 def _listed(entries: Iterable[str]) -> str:

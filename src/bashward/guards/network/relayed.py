@@ -39,8 +39,10 @@ class RelayedEgress(Egress):
     `install` must `publish` the files and bring them to where commands see them.
     """
 
-    def __init__(self, sandbox: ExecSandbox, install: Callable[[], Awaitable[None]]) -> None:
-        super().__init__(sandbox.spec)
+    def __init__(
+        self, sandbox: ExecSandbox, install: Callable[[], Awaitable[None]], *, writes_hosts: bool = False
+    ) -> None:
+        super().__init__(sandbox.spec, writes_hosts=writes_hosts)
         self._sandbox = sandbox
         self._install = install
         self._relay: Relay | None = None

@@ -1,20 +1,31 @@
 """What the proxy tells the log and the model: each outcome once in a call, however often a client retries."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bashward.guards.explain import OFFLINE, complaints
+from bashward.guards.network.names import LocalName
 from bashward.guards.network.rules import Allowlist, Destination
 from bashward.sandbox.protocol import Incident
 
 MOST_NOTICES = 5
 MOST_RECORDS = 200
-_NO_LISTENER = ("onnection refused", "ECONNREFUSED", "n't connect to server", "not connect to server")
+_NO_LISTENER = (
+    "onnection refused",
+    "ECONNREFUSED",
+    "n't connect to server",
+    "not connect to server",
+    "111] Connect call failed",
+)
+_PORT_TAKEN = ("ddress already in use", "EADDRINUSE")
+_FIRST_UNPRIVILEGED_PORT = 1024
 _LOOPBACK = re.compile(r"\b127(?:\.\d{1,3}){3}\b|localhost|::1")
 _IGNORED = (
-    "network: this program seems to have ignored the proxy in $https_proxy, which is the only way out, even "
-    "to an allowed host; give it that HTTP proxy, or `bashward-connect HOST PORT` as its proxy command"
+    "network: this program seems to have ignored the proxy in $https_proxy, {}; give it that HTTP proxy, or "
+    "`bashward-connect HOST PORT` as its proxy command"
 )
+_ONLY_WAY = "which is the only way out, even to a host of network.allow"
+_ONLY_NAMES = "without which it reaches only the exact names of network.allow, on their ports"
 
 
 class Reports:
@@ -49,15 +60,28 @@ class Reports:
             self._told.add(text)
             self._report(Incident("egress", f"network: {text}", {"outcome": "trouble"}))
 
-    def explain(self, failed: bool, tail: str, allowlist: Allowlist) -> None:
-        """Say so if a command's output reads as though it went around the proxy."""
+    def explain(self, failed: bool, tail: str, allowlist: Allowlist, names: Sequence[LocalName]) -> None:
+        """Say so if a command's output reads as though it went around the proxy, or met its listeners."""
         around = bool(complaints(tail, OFFLINE, failed))
         if refusals := complaints(tail, _NO_LISTENER, failed):
             # Without the proxy, an allowed address of the host's loopback is the sandbox's own.
             allowed, named = allowlist.loopback_beyond_localhost(), _LOOPBACK.findall(refusals)
             around |= bool(allowed.intersection(named) if named else allowed)
+            around |= any(each.name in refusals or str(each.address) in named for each in names)
         if around and not self._notices:
-            self._report(Incident("wall", _IGNORED, {"wall": "network"}))
+            notice = _IGNORED.format(_ONLY_NAMES if names else _ONLY_WAY)
+            self._report(Incident("wall", notice, {"wall": "network"}))
+        if clashes := complaints(tail, _PORT_TAKEN, failed):
+            # Few programs name the port, so one that any user could listen on is always a suspect.
+            ports = {port for each in names for port in each.ports}
+            if suspects := [
+                p for p in sorted(ports) if p >= _FIRST_UNPRIVILEGED_PORT or f":{p} " in f"{clashes} "
+            ]:
+                notice = (
+                    f"network: names in network.allow use port {', '.join(map(str, suspects))} here, "
+                    "so a server on such a port must listen on 127.0.0.1, not on every address"
+                )
+                self._report(Incident("wall", notice, {"wall": "network"}))
 
     def end_call(self, failed: bool) -> None:
         if failed and self._suspected:

@@ -2,12 +2,14 @@
 
 import base64
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from bashward.checkpoints.values import Change
 from bashward.integrations._lines import BadLine
 from bashward.sandbox.program import ProcessResult
 from bashward.session.approval import Approval, ApprovalRequest
+from bashward.tool.result import Result
 
 Json = dict[str, Any]
 
@@ -21,10 +23,28 @@ _KINDS = {
     list: "a list of strings",
     dict: "an object of strings",
 }
+_APPROVAL = {"approved": bool, "reason": str, "by": str, "remember": list}
+_AT_ONCE = {"at_once": bool}
 _FIELDS: dict[str, Mapping[str, type]] = {
-    "initialize": {"approvals": bool, "explicit_schema": bool, "code_execution": bool},
+    "initialize": {
+        "approvals": bool,
+        "ask_later": bool,
+        "details": bool,
+        "output": bool,
+        "explicit_schema": bool,
+        "code_execution": bool,
+        "workspace": str,
+    },
+    "close": {"remove": bool},
+    "fork": {"directory": str},
+    "interrupt": {"tool_use_id": str},
+    "approval": _APPROVAL,
+    "pending": _AT_ONCE,
+    "resolve": {"question": str, **_APPROVAL},
+    "check": {"command": str, **_AT_ONCE},
     "checkpoint": {"label": str},
-    "diff": {"since": int},
+    "checkpoints": _AT_ONCE,
+    "diff": {"since": int, **_AT_ONCE},
     "undo": {"to": int, "force": bool},
     "run_process": {
         "argv": list,
@@ -33,11 +53,31 @@ _FIELDS: dict[str, Mapping[str, type]] = {
         "env": dict,
         "user": str,
         "timeout": float,
-        "at_once": bool,
+        **_AT_ONCE,
     },
-    "interrupt": {"tool_use_id": str},
-    "approval": {"approved": bool, "reason": str, "by": str, "remember": list},
+    "upload": {"source": str, "target": str},
+    "download": {"source": str, "target": str, **_AT_ONCE},
+    "jobs": _AT_ONCE,
+    "kill_job": {"number": int, **_AT_ONCE},
+    "forward": {"port": int, **_AT_ONCE},
 }
+_REQUIRED = ("question", "command", "source", "target", "number", "port")
+LOOKS = ("pending", "check", "checkpoints", "diff", "download", "jobs", "forward")
+"""The requests that change nothing in the sandbox."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a client has asked to be sent. Without them, each request gets one line, in the API's own form."""
+
+    approvals: bool = False
+    ask_later: bool = False
+    details: bool = False
+    output: bool = False
+
+
+def options_of(fields: Json) -> Options:
+    return Options(**{name: fields[name] for name in Options.__slots__ if name in fields})
 
 
 def kind_of(message: object) -> str | None:
@@ -50,14 +90,20 @@ def fields_of(message: Json) -> Json:
     """A misspelt field is an error, since `undo` without it would take back something else."""
     kind = message["type"]
     known = _FIELDS[kind]
-    given = {key: value for key, value in message.items() if key not in ("type", "id") and value is not None}
+    given = {
+        key: value
+        for key, value in message.items()
+        if key not in ("type", "id", "session") and value is not None
+    }
     for key, value in given.items():
         if key not in known:
-            raise BadLine(f"{kind} has no field {key[:100]!r}; it has {', '.join(known)}")
+            raise BadLine(f"{kind} has no field {key[:100]!r}; it has {', '.join(known) or 'none'}")
         items = value if isinstance(value, list) else value.values() if isinstance(value, dict) else []
         found = float if type(value) is int and known[key] is float else type(value)
         if found is not known[key] or not all(isinstance(item, str) for item in items):
             raise BadLine(f"{key} must be {_KINDS[known[key]]}")
+    if missing := [key for key in _REQUIRED if key in known and key not in given]:
+        raise BadLine(f"{kind} needs {' and '.join(missing)}")
     return given
 
 
@@ -68,16 +114,28 @@ def answering(message: object, answer: Json) -> Json:
     return answer
 
 
-def error(message: str) -> Json:
-    return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+def error(message: str, kind: str = "invalid_request_error") -> Json:
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 def listed(changes: Iterable[Change]) -> list[Json]:
     return [{"path": change.path, "kind": change.kind.value} for change in changes]
 
 
-def overtakes(message: object) -> bool:
-    return isinstance(message, dict) and kind_of(message) == "run_process" and message.get("at_once") is True
+def details(result: Result) -> Json:
+    return {
+        "status": result.status.value,
+        "exit_code": result.exit_code,
+        "duration": result.duration,
+        "changes": listed(result.changes),
+    }
+
+
+def is_call(message: object, call_id: str | None) -> bool:
+    """Whether an `interrupt` for that call, or with None for every call, is meant for this request."""
+    if (kind := kind_of(message)) or not isinstance(message, dict):
+        return kind == "resolve" and call_id is None
+    return call_id in (None, message.get("id"))
 
 
 def stdin_of(text: str) -> bytes:
@@ -98,13 +156,15 @@ def process_result(done: ProcessResult) -> Json:
     }
 
 
-def question(number: int, request: ApprovalRequest) -> Json:
+def pending(request: ApprovalRequest | None) -> Json:
+    return {"type": "pending", "question": request and {"id": request.id, **question(request)}}
+
+
+def question(request: ApprovalRequest) -> Json:
     # Highlighting takes a while to import, and most clients are never asked.
     from bashward.tool.approval.view import as_plain_text
 
     return {
-        "type": "approval_request",
-        "id": number,
         "tool_use_id": request.call_id,
         "command": request.command,
         "directory": request.directory,
@@ -117,8 +177,11 @@ def question(number: int, request: ApprovalRequest) -> Json:
 
 def approval_of(message: Json) -> Approval:
     try:
-        given = fields_of(message)
+        return approval_from(fields_of(message))
     except BadLine as fault:
         return Approval(False, f"the client's answer was malformed: {fault}", by="bashward")
+
+
+def approval_from(given: Json) -> Approval:
     reason, by = given.get("reason", ""), given.get("by") or "serve client"
     return Approval(given.get("approved", False), reason, by, tuple(given.get("remember", ())))

@@ -1,119 +1,143 @@
-"""Answering a client's requests, in order."""
+"""Sorting a client's lines among its sessions. Approvals and interrupts overtake waiting requests."""
 
-import json
-import threading
-from collections.abc import Callable, Sequence
+import asyncio
+import functools
+import os
+import signal
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO
 
-from bashward.checkpoints import methods
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._lines import BadLine
 from bashward.integrations._serve import protocol
-from bashward.integrations._serve.inbox import Inbox, Request
-from bashward.integrations._serve.protocol import Json
-from bashward.session.approval import Approval, ApprovalRequest
-from bashward.session.blocks import ToolUse, read_block
-from bashward.tool.base import runner_of
-from bashward.tool.editor import TextEditorTool
-from bashward.tool.result import Status, tool_result
-from bashward.tool.sync_tool import BashTool
+from bashward.integrations._serve.client import Client, Request
+from bashward.integrations._serve.protocol import Json, Options
+from bashward.integrations._serve.served import Place, ServedSession
+from bashward.integrations._serve.streams import Outbox, read_requests
+from bashward.tool.async_tool import AsyncBashTool
+
+MOST_SESSIONS = 2000
+_FORK = "fork/"
+"""No stored session can have such a name, so a request for a lost fork never reaches the workspace."""
+
+Settings = Callable[[Path | None], Config]
+"""Gives the config for a workspace."""
 
 
-def serve(workspace: Path | None, config: Config, source: BinaryIO, sink: TextIO) -> None:
-    """Until `source` ends and all of it is answered."""
-    writing = threading.Lock()
+async def serve(
+    workspace: Path | None, settings: Settings, session: str | None, source: BinaryIO, sink: int
+) -> int:
+    """Until `source` ends and all of it is answered, or a signal comes. Returns the exit status."""
+    loop = asyncio.get_running_loop()
+    stopped: asyncio.Future[int | OSError] = loop.create_future()
 
-    def send(line: Json) -> None:
-        with writing:
-            print(json.dumps(line), file=sink, flush=True)
+    def stop(cause: int | OSError) -> None:
+        if not stopped.done():
+            stopped.set_result(cause)
 
-    with BashTool(workspace, config=config) as bash:
-        server = _Server(bash, send)
-        threading.Thread(target=server.inbox.read, args=(source,), name="bashward-input", daemon=True).start()
-        for answer in server.inbox.answers(server.answer):
-            server.send(answer)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            loop.add_signal_handler(number, stop, 128 + number)
+    server = _Server(Client(Outbox(sink, stop)), workspace, settings, session)
+    serving = asyncio.create_task(server.run(source))
+    serving.add_done_callback(lambda _: stop(0))
+    try:
+        if isinstance(cause := await stopped, OSError):
+            raise cause
+        if serving.done():
+            serving.result()
+        return cause
+    finally:
+        serving.cancel()
+        await asyncio.wait([serving])
+        await server.close()
 
 
 class _Server:
-    def __init__(self, bash: BashTool, send: Callable[[Json], None]) -> None:
-        self.send = send
-        self.inbox = Inbox(bash.interrupt, lambda request: send(self.answer(request)))
-        self._bash = bash
-        self._editor = TextEditorTool(bash)
-        self._runner = runner_of(bash)
-        self._handlers: dict[str, Callable[..., Json]] = {
-            "initialize": self._initialize,
-            "checkpoint": self._checkpoint,
-            "diff": self._diff,
-            "undo": self._undo,
-            "run_process": self._run_process,
-        }
+    def __init__(
+        self, client: Client, workspace: Path | None, settings: Settings, session: str | None
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        config = settings(workspace)
+        self._place = Place(workspace, lambda: config)
+        self._options = Options()
+        """From an `initialize` that named no session."""
+        self._sessions: dict[str | None, ServedSession] = {}
+        self._default = self._add(session)
 
-    def answer(self, request: Request) -> Json:
-        message = request.message
+    async def run(self, source: BinaryIO) -> None:
+        await self._default.tool()
+        await read_requests(source, self._take)
+        self._client.end_input()
+        for session in list(self._sessions.values()):
+            await session.finish()
+        await self._client.outbox.drain(0)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.stop() for session in self._sessions.values()))
+
+    async def _take(self, message: object, size: int) -> None:
+        request, session = Request(message, size, self._options), self._default
         try:
-            if isinstance(message, BadLine):
-                raise message
-            if isinstance(message, dict) and (kind := protocol.kind_of(message)):
-                answer = self._handlers[kind](**protocol.fields_of(message))
+            if isinstance(message, dict):
+                session = self._session_named(message.get("session"))
+                self._route(request, message, session)
             else:
-                answer = self._call(request)
-        except (BadLine, BashwardError) as error:
-            answer = protocol.error(str(error))
-        return protocol.answering(message, answer)
+                session.submit(request)
+        except (BadLine, BashwardError) as fault:
+            request.fault = str(fault)
+            session.submit(request)
+        await self._client.wait_for_room()
 
-    def _call(self, request: Request) -> Json:
-        use = read_block(request.message)
-        if request.interrupted:
-            return self._turn_away(use)
-        result: Json = (self._editor if use.name == self._editor.name else self._bash).call(request.message)
-        return result
+    def _route(self, request: Request, message: Json, session: ServedSession) -> None:
+        kind = protocol.kind_of(message)
+        if kind == "approval":
+            self._client.take_approval(message)
+            return
+        fields = protocol.fields_of(message) if kind else {}
+        if kind == "interrupt":
+            session.interrupt(fields.get("tool_use_id"))
+            return
+        if kind == "initialize":
+            self._initialize(session, fields, for_all=request.session is None)
+        request.options = session.options or self._options
+        # A client that names sessions has no older habit to keep, and needs these to decide on a question.
+        is_to_decide = request.session is not None and kind in protocol.LOOKS and session.is_asking
+        session.submit(request, at_once=fields.get("at_once", is_to_decide))
 
-    def _turn_away(self, use: ToolUse) -> Json:
-        gate, is_edit = self._runner.session.gate, use.name == self._editor.name
-        reason = "the call was interrupted"
-        result = self._runner.perform(
-            lambda call: gate.reject(call, "editor" if is_edit else "bash", Status.INTERRUPTED, reason),
-            use.id,
-        )
-        return tool_result(use.id, result)
+    def _initialize(self, session: ServedSession, fields: Json, *, for_all: bool) -> None:
+        """As the line is read, so that it holds for each request that was sent after it."""
+        options = protocol.options_of(fields)
+        if "workspace" in fields:
+            folder = Path(fields["workspace"])
+            session.move_to(Place(folder, functools.partial(self._settings, folder)))
+        if for_all:
+            self._options, session.options = options, None
+        else:
+            session.options = options
 
-    def _initialize(
-        self, approvals: bool = False, explicit_schema: bool = False, code_execution: bool = False
-    ) -> Json:
-        # Only now, since a client that has not asked for questions takes each line for an answer.
-        self._runner.approver = self._approve if approvals else None
-        return {
-            "type": "initialized",
-            "version": protocol.VERSION,
-            "system": self._bash.system_prompt(code_execution=code_execution),
-            "tools": [tool.to_dict(explicit_schema=explicit_schema) for tool in (self._bash, self._editor)],
-            "checkpoints": self._bash.config.checkpoints.enabled,
-        }
+    def _session_named(self, name: object) -> ServedSession:
+        if name is None:
+            return self._default
+        if not isinstance(name, str):
+            raise BadLine("session must be a string")
+        if name not in self._sessions and name.startswith(_FORK):
+            raise BadLine("there is no such fork; one lasts until it is closed or its server ends")
+        return self._sessions.get(name) or self._add(name)
 
-    def _checkpoint(self, label: str = "") -> Json:
-        return {"type": "checkpoint", "checkpoint": self._bash.checkpoint(label).id}
+    def _add(self, name: str | None, tool: AsyncBashTool | None = None) -> ServedSession:
+        if len(self._sessions) >= MOST_SESSIONS:
+            self._sessions = {
+                key: each for key, each in self._sessions.items() if each is self._default or each.is_in_use
+            }
+        if len(self._sessions) >= MOST_SESSIONS:
+            raise BadLine(f"one server holds {MOST_SESSIONS} sessions at most; close one")
+        session = self._sessions[name] = ServedSession(self._client, name, self._place, self._add_fork, tool)
+        return session
 
-    def _diff(self, since: int | None = None) -> Json:
-        changes = protocol.listed(self._bash.changes(since))
-        return {"type": "diff", "diff": self._bash.diff(since), "changes": changes}
-
-    def _undo(self, to: int | None = None, force: bool = False) -> Json:
-        # Not the tool's method, which would print the notes as a warning.
-        undone = self._runner.perform(lambda call: methods.undo(self._runner.session, call, to, force))
-        changes, notes = protocol.listed(undone), list(undone.notes)
-        return {"type": "undone", "changes": changes, "notes": notes, "redo": undone.redo or None}
-
-    def _run_process(
-        self, argv: Sequence[str] = (), stdin: str = "", at_once: bool = False, **options: Any
-    ) -> Json:
-        done = self._bash.run_process(list(argv), stdin=protocol.stdin_of(stdin), **options)
-        return protocol.process_result(done)
-
-    def _approve(self, request: ApprovalRequest) -> Approval:
-        return self.inbox.ask(
-            lambda number: self.send(protocol.question(number, request)),
-            lambda number: self.send({"type": "approval_withdrawn", "id": number}),
-        )
+    def _add_fork(self, tool: AsyncBashTool, options: Options) -> str:
+        self._add(name := f"{_FORK}{os.urandom(8).hex()}", tool).options = options
+        return name
