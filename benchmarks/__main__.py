@@ -20,13 +20,14 @@ PARTS = (
     "downloads",
     "idle",
     "shells",
+    "serve",
 )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measure bashward on its defaults.")
     parser.add_argument("part", nargs="?", choices=(*PARTS, "episodes"), help="default: all but the last")
-    parser.add_argument("--shells", type=int, default=300, metavar="N", help="for the part of that name")
+    parser.add_argument("--shells", type=int, default=300, metavar="N", help="for shells and serve")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a container, for idle and downloads")
     options = parser.parse_args()
     if options.part is None:
@@ -40,7 +41,12 @@ def main() -> int:
         workspace.mkdir()
         part = import_module(f"benchmarks.{options.part}")
         print(f"\n{part.__doc__}\n", flush=True)
-        extra = {"shells": [options.shells], "downloads": [options.config], "idle": [options.config]}
+        extra = {
+            "shells": [options.shells],
+            "serve": [options.shells],
+            "downloads": [options.config],
+            "idle": [options.config],
+        }
         part.measure(workspace, *extra.get(options.part, ()))
     return 0
 

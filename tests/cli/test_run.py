@@ -235,7 +235,7 @@ def test_resume_after_sigkill_repeats_nothing(server, workspace, run, on_termina
     assert not finished["is_error"]
     assert "may have run" in killed["content"]
     assert "not run" in waiting["content"]
-    assert "new shell" in server.requests[1].messages[-1]["content"][0]["text"]
+    assert "new shell" not in str(server.requests[1].messages)
     assert "setting has changed" not in str(server.requests[1].messages)
 
 

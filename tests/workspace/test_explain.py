@@ -14,6 +14,8 @@ from tests.support.backends import open_config
         ("OSError: [Errno 30] Read-only file system: '/usr/x'", True),
         ("npm error code EAI_AGAIN", True),
         ("curl: (6) Could not resolve host: example.com", True),
+        ("a.go:1:2: m@v1: dial tcp: lookup mirror.test: no answer", True),
+        ("OSError: [Errno 101] Connect call failed ('192.0.2.1', 80)", True),
         ('    if "Read-only file system" in text:', False),
         ("docs/a.md:7:curl: (6) Could not resolve host", False),
         ("A read-only file system takes no writes.", False),

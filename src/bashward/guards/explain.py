@@ -20,7 +20,7 @@ OFFLINE = (
     "not resolve host", "ailure in name resolution", "ailure resolving", "etwork is unreachable", "EAI_AGAIN",
     "ENOTFOUND", "ENETUNREACH", "unable to resolve host", "n't resolve host",
     "UnknownHostException", "UnresolvedAddressException", "dial tcp: lookup", "not translate host name",
-    "ame or service not known",
+    "ame or service not known", "101] Connect call failed",
 )  # fmt: skip
 _UNPRIVILEGED = ("sudo: ", "are you root", "must be superuser", "superuser privilege", "not permitted")
 _PRIVILEGE = re.compile(
@@ -31,8 +31,8 @@ _PRIVILEGE = re.compile(
 _SED_COPY = re.compile(r"sed: cannot rename (.*)/sed\w{6}: ")
 _QUOTED = re.compile(r"['\"`\u2018]([^'\"`\u2019\n]+)['\"\u2019]")
 _WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
-# A comment, a line of a diff, or one that grep or `cat -n` has numbered.
-_LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:\S|[^\s:]+:\d+:\s\s)")
+# A comment, a line of a diff, or one that grep or `cat -n` has numbered. Not a compiler's file:line:column.
+_LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:(?!\d+: \S)\S|[^\s:]+:\d+:\s\s)")
 _WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
 _WHY = {

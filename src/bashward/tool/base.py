@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, Unpack
 
 from bashward.audit import AuditSink
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
-from bashward.config import Config, changed_keys
+from bashward.config import Config, changed_keys, with_values
 from bashward.editor.operation import EditorOperation
 from bashward.errors import BashwardError, ConfigError
 from bashward.guards.secrets.tool_secrets import GivenSecrets
@@ -162,7 +162,7 @@ def sibling_session(session: Session, name: str | None) -> Session:
     workspace = None if session.sandbox.spec.workspace == NO_WORKSPACE else session.sandbox.spec.workspace
     return new_session(
         workspace,
-        session.config,
+        with_values(session.config, {"network.forward": ()}),  # Those ports of the host are taken.
         session.labels,
         session.audit_sink,
         session.backend,

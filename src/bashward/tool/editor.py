@@ -171,3 +171,19 @@ class AsyncTextEditorTool(_Editor[AsyncBashTool]):
             if not answers.add(use, await perform(self._work_for(use, obstacle), use.id)):
                 await perform(answers.raise_pending)
         return answers.blocks
+
+
+def bash_of(tool: object) -> Any:
+    """The bash tool on which one of our tools works, which may be that tool itself. Otherwise None."""
+    if isinstance(tool, _Editor):
+        return tool._bash
+    return tool if isinstance(tool, BashToolBase) else None
+
+
+def on_another(tool: Any, bash: BashToolBase[Any]) -> Any:
+    """A tool like `tool`, a bash tool or an editor, that works on `bash`."""
+    if not isinstance(tool, _Editor):
+        return bash
+    editor: Any = (TextEditorTool if isinstance(bash, BashTool) else AsyncTextEditorTool)(bash)  # type: ignore[arg-type]
+    editor._max_characters = tool._max_characters
+    return editor

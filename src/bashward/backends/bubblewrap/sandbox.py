@@ -59,7 +59,7 @@ class Bubblewrap(LocalSandbox):
     def __init__(self, spec: SandboxSpec) -> None:
         super().__init__(spec)
         check_workspace(spec)
-        self.limiter, self.egress = Limiter(spec), Egress(spec)
+        self.limiter, self.egress = Limiter(spec), Egress(spec, writes_hosts=True)
         self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
         self.program = ""
         self._protection: NamespaceProtection | None = None
@@ -240,7 +240,7 @@ class Bubblewrap(LocalSandbox):
         create_folders(self._view, self._owner)
         uid, gid, self._user = _GUEST if self._owner else (os.getuid(), os.getgid(), _user_name())
         binds = [*binds, *passwd_mounts(self._user, uid, gid, self._view.home, self._shared)]
-        binds += hosts_mounts(self._shared)
+        binds += hosts_mounts(self._shared, {each.name: str(each.address) for each in self.egress.names})
         with contextlib.ExitStack() as stack:
             argv = [self.program]
             if self._owner:

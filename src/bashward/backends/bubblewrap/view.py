@@ -179,9 +179,10 @@ def passwd_mounts(name: str, uid: int, gid: int, home: Path, shared: Path) -> li
     return binds
 
 
-def hosts_mounts(shared: Path) -> list[Bind]:
-    """Make the host name lead to the sandbox's loopback. On the host it may need DNS, or another address."""
-    name = socket.gethostname().lower()
+def hosts_mounts(shared: Path, allowed: Mapping[str, str]) -> list[Bind]:
+    """Make the host name lead to the sandbox's loopback, and the `allowed` names to the proxy's addresses."""
+    ours = {**allowed, socket.gethostname().lower(): "127.0.0.1"}
+    ours.pop("localhost", None)
     try:
         rows = [
             line.partition("#")[0].split()
@@ -189,11 +190,12 @@ def hosts_mounts(shared: Path) -> list[Bind]:
         ]
     except OSError:
         return []
-    if name == "localhost" or [row[0] for row in rows if name in row[1:]] == ["127.0.0.1"]:
+    if all([row[0] for row in rows if name in row[1:]] == [address] for name, address in ours.items()):
         return []
-    rows = [[word for word in row if word.lower() != name] for row in rows]
+    rows = [[word for word in row if word.lower() not in ours] for row in rows]
     lines = [" ".join(row) for row in rows if len(row) > 1]
-    publish(shared / "hosts", os.fsencode("\n".join([*lines, f"127.0.0.1 {name}", ""])))
+    lines += [f"{address} {name}" for name, address in ours.items()]
+    publish(shared / "hosts", os.fsencode("\n".join([*lines, ""])))
     return [Bind(shared / "hosts", Path(os.path.realpath("/etc/hosts")), False, "ours")]
 
 

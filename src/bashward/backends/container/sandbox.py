@@ -91,7 +91,9 @@ class ContainerSandbox(ExecSandbox):
         self._engine_was_away = False
         self._files: HostFiles | None = None
         self._counters = CgroupCounters(spec, self._show)
-        self.egress = RelayedEgress(self, self._install_proxy_files)
+        self.egress = RelayedEgress(
+            self, self._install_proxy_files, writes_hosts=not spec.config.sandbox.as_built
+        )
         self._disk = ContainerDisk(self.processes, self._end_jobs)
         self.monitors = [self._counters, self.egress, self._disk, Explainer(self, self._guards)]
 
@@ -290,7 +292,12 @@ class ContainerSandbox(ExecSandbox):
     async def _request(self, facts: EngineFacts, mounts: Sequence[Mount], init: Sequence[str]) -> Any:
         assert self._files
         labels = owner_labels(self._files.path)
-        return container_request(self.spec.config, facts, self.identity, mounts, init, labels)
+        request = container_request(self.spec.config, facts, self.identity, mounts, init, labels)
+        if names := self.egress.names:
+            request["HostConfig"]["ExtraHosts"] += [f"{each.name}:{each.address}" for each in names]
+            # The relay has no privileges, and listens on ports such as 443. Docker sets this by itself.
+            request["HostConfig"]["Sysctls"] = {"net.ipv4.ip_unprivileged_port_start": "0"}
+        return request
 
     def _make_host_files(self, facts: EngineFacts) -> None:
         if not self._files:
