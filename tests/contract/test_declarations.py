@@ -3,7 +3,7 @@
 import socket
 
 from bashward import BashTool, Config
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend
 from tests.support.container import merged
 from tests.support.sandboxes import on_host
 

@@ -10,7 +10,7 @@ import platformdirs
 import pytest
 
 from bashward import Config
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend
 from bashward.testing import BackendSuite, Subject
 from tests.support import plugin
 

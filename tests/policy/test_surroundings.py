@@ -4,7 +4,7 @@ import pytest
 
 from bashward import Config
 from bashward.policy import Policy
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend
 from tests.support.policy import WORKSPACE, assert_verdicts
 
 SERVERS = """

@@ -8,7 +8,7 @@ import pytest
 from bashward import Status
 from bashward.host import linux
 from bashward.shell import sweep
-from bashward.shell.sweep import without_obituary
+from bashward.shell.sweep import without_kill_report
 from tests.support.backends import SLEEPERS, until
 from tests.support.timeouts import time_out
 
@@ -137,7 +137,7 @@ def test_the_end_of_a_pipeline_does_not_go_on_when_signals_come_slowly(shell, mo
     ],
 )
 def test_only_bashs_word_on_our_kill_is_dropped(late, kept):
-    assert without_obituary(late) == kept
+    assert without_kill_report(late) == kept
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)

@@ -11,8 +11,7 @@ from bashward.errors import BashwardError, SandboxError
 from bashward.host.child import SYSTEM_PATH, python_command, start_child
 from bashward.host.folder import IN_MEMORY, Folder
 from bashward.host.workers import file_worker
-from bashward.sandbox.backend import Backend, bash_version, trial
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, bash_version, trial
 from bashward.sandbox.protocol import Sandbox, SandboxSpec, Traits
 from bashward.sandbox.remedies import WHAT_NONE_EXPOSES
 

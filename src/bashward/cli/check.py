@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Say whether a command would run, and why. Exits with 0 for allow, 1 for ask and 3 for deny."""
     from bashward.policy import Policy
-    from bashward.sandbox.registry import find_backend
+    from bashward.sandbox.backend import find_backend
 
     if not workspace.is_dir():
         raise BashwardError(f"the workspace {workspace} is not a folder")

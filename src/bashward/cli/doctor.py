@@ -14,7 +14,7 @@ from bashward.cli.options import ConfigFile, backends_named, load_config
 
 if TYPE_CHECKING:
     from bashward.config import Config
-    from bashward.sandbox.diagnosis import Diagnosis
+    from bashward.sandbox.backend import Diagnosis
 
 _FORMAT_VERSION = 1
 _PATIENCE_SECONDS = 120
@@ -49,8 +49,7 @@ async def _diagnose(name: str, config: "Config") -> "Diagnosis":
     import asyncio
 
     from bashward.errors import how_to_install
-    from bashward.sandbox.diagnosis import Diagnosis
-    from bashward.sandbox.registry import find_backend
+    from bashward.sandbox.backend import Diagnosis, find_backend
 
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -148,13 +148,13 @@ def _parse(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"not valid TOML: {error}{_slip(text, str(error))}") from None
+        raise ConfigError(f"not valid TOML: {error}{_hint(text, str(error))}") from None
     except ValueError:
         raise ConfigError("a number has too many digits") from None
 
 
-def _slip(text: str, complaint: str) -> str:
-    """What the parser's position does not make plain. The line itself may hold a secret."""
+def _hint(text: str, complaint: str) -> str:
+    """A hint at the likely mistake in a TOML file. It never quotes the line, which may hold a secret."""
     if not (place := re.search(r"line (\d+), column (\d+)", complaint)):
         return ""
     line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1

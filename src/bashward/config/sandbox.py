@@ -18,7 +18,7 @@ def _check_path(value: str) -> str:
 def _check_pattern(value: str) -> str:
     if set(value.split("/")) <= {"", ".", "..", "**"}:
         raise ValueError('should name something in the workspace, such as ".env" or "**/*.pem"')
-    # Such a slip would match nothing, and so hide nothing, without a word.
+    # Such a pattern would match nothing, and so silently hide nothing.
     if value != value.strip() or ", " in value:
         raise ValueError('should be one path with no blanks around it; list several as [".env", "*.pem"]')
     if odd := next((char for char in value if not char.isprintable()), None):

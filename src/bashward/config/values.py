@@ -45,13 +45,13 @@ def _parse_size(value: object) -> int:
         return value
     if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip())):
         power = _UNITS.index(match[2].upper()) + 1 if match[2] else 0
-        # Upwards, since 0 often means no limit.
+        # Rounded up, since 0 often means no limit.
         return math.ceil(float(match[1]) * (1 << 10 * power))
     raise ValueError('should be a size such as "512M" or "4G"')
 
 
 def zero_or_from(least: int, zero: str) -> AfterValidator:
-    """A size of a few bytes is a forgotten unit. `zero` says what 0 stands for."""
+    """Refuse a size below `least`, which means that the unit was forgotten. `zero` says what 0 stands for."""
 
     def check(size: int) -> int:
         if 0 < size < least:

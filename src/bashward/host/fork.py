@@ -4,7 +4,7 @@ A child has only the thread that forked. What the others held stays held for goo
 socket keeps the other end from seeing that we have closed ours.
 """
 
-import concurrent.futures.thread  # noqa: F401 (if it came during our wait, half of its fork hooks would run)
+import concurrent.futures.thread  # noqa: F401 (imported during `_before`, only half of its hooks would run)
 import contextlib
 import os
 import socket
@@ -35,7 +35,7 @@ def process_lock() -> threading.Lock:
 def private(create: Callable[[], _Opened]) -> _Opened:
     """`create()`, which must not block: a socket, a descriptor, or a tuple that holds some.
 
-    In a child they lead nowhere. Close a socket as usual, and a pipe with `close`.
+    In a forked child these descriptors lead to /dev/null. Close a socket as usual, and a pipe with `close`.
     """
     with deferred:
         opened = create()
@@ -47,7 +47,7 @@ def private(create: Callable[[], _Opened]) -> _Opened:
 
 
 def close(descriptor: int) -> None:
-    """Unlike a socket's, a file's identity is soon given to another."""
+    """Close a `private` file or pipe. Its inode is soon reused, so it must be forgotten at once."""
     with deferred:
         _private.pop(descriptor, None)
         os.close(descriptor)
@@ -81,7 +81,7 @@ def _in_child() -> None:
             lock.release()
     if not _private:
         return
-    # Not closed, since the objects that own the numbers may yet close them, after others have got them.
+    # Replaced, not closed: their owners may still close these numbers, which could by then be other files'.
     nowhere = os.open(os.devnull, os.O_RDWR)
     while _private:
         descriptor, identity = _private.popitem()

@@ -1,7 +1,7 @@
 """A few threads for the whole process, which take blocking work off the event loop.
 
-They are not an executor's, because those end before `atexit` handlers run, and a sandbox is told to die
-with the thread that started it.
+An executor would not do: its threads end before `atexit` handlers run, and the kernel kills a sandbox when
+the thread that started it ends.
 """
 
 import asyncio

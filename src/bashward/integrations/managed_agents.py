@@ -17,7 +17,7 @@ from bashward.audit import AuditSink
 from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend
 from bashward.session.approval import AsyncApprover
 from bashward.session.blocks import InvalidInput
 from bashward.tool.async_tool import AsyncBashTool

@@ -33,7 +33,7 @@ _LINE = re.compile(rb"(\d{1,10})(\.\d{1,10}) (word|more|ask|got|next) (.*)", re.
 class Request:
     words: list[str]
     tag: int
-    """Of the call or job that it says it comes from."""
+    """The tag of the call or job that the request claims to come from."""
     state_file: str
     """For `start`: where the shell has saved its state."""
 
@@ -234,7 +234,8 @@ class Channel:
         self._put(str(pid), "".join(each.replace("\0", "") + "\0" for each in fields))
 
     def _put(self, name: str, content: str) -> None:
-        # What the broker has not read waits in our memory. Only by reading it can anybody learn its receipt.
+        # Unread files wait in our memory, so their size is bounded. The receipt follows the file's text, so
+        # nobody in the sandbox can send it back without having read that text.
         if self._broker and len(self._untaken) < _MAX_UNTAKEN and sum(self._untaken.values()) < _MAX_BACKLOG:
             text, receipt = script.escape(content), os.urandom(8).hex().encode()
             self._untaken[receipt] = len(text)

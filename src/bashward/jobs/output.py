@@ -66,11 +66,11 @@ class JobOutput:
         # After a gap, the first bytes serve only to recognise a secret that goes on past them.
         resumes = store.head_size + store.dropped + min(reach, store.tail_size // 2)
         if not store.dropped or start >= resumes:
-            return await self._settle(*self._slice(start, end), is_last)
+            return await self._clean_and_mask(*self._slice(start, end), is_last)
         head = self._slice(min(start, store.head_size), min(end, store.head_size))
         tail = self._slice(resumes, max(resumes, end))
         gap = min(resumes, end) - max(start, store.head_size)
-        first, last = await self._settle(*head, False), await self._settle(*tail, is_last)
+        first, last = await self._clean_and_mask(*head, False), await self._clean_and_mask(*tail, is_last)
         line_end = "\n" if first and not first.endswith("\n") else ""
         return (
             f"{first}{line_end}[{gap} bytes of the job's output were not kept]\n{last}" if gap > 0 else first
@@ -86,10 +86,10 @@ class JobOutput:
             raw = store.last(self.size - context)[: end - context]
         return raw[: start - context], raw[start - context :]
 
-    async def _settle(self, before: bytes, raw: bytes, is_last: bool) -> str:
+    async def _clean_and_mask(self, before: bytes, raw: bytes, is_last: bool) -> str:
         if not raw:
             return ""
-        # What an edge cuts through goes with the piece that completes it.
+        # A character or an escape that an edge cuts in two belongs to the piece that completes it.
         cut = _finished_size(before)
         before, raw = before[:cut], before[cut:] + raw
         raw = raw if is_last else raw[: _finished_size(raw)]

@@ -31,7 +31,7 @@ _NO_TERMINAL = (
 @dataclass(slots=True)
 class _RunningCall:
     asking: Call
-    """For questions about typed input. The call itself must stay free to be interrupted."""
+    """A stand-in for the call, for questions about typed input, so that the call can still be interrupted."""
     approved: Collection[str]
     waits: int = 0
     last_waited: float = 0.0
@@ -49,7 +49,7 @@ class Jobs(Extension):
         self._running: _RunningCall | None = None
         self._has_failed = False
         self._is_named = False
-        """By the latest call."""
+        """Whether the latest call's text runs `job`."""
         self._may_be_used_unseen = False
         """A function or a plain background job may use `job` in a call that does not name it."""
 
@@ -98,7 +98,7 @@ class Jobs(Extension):
         self._channel.abandon(self._session.shell.tag)
 
     async def rest(self) -> None:
-        """After a call. A sandbox in which nothing else runs needs no watching, so the helper goes too."""
+        """After a call. End the helper if no job needs it, since only an idle sandbox goes unpolled."""
         if not self._needs_channel:
             await self._channel.hang_up()
         elif self._is_named:

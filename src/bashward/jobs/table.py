@@ -27,7 +27,7 @@ _TERMINATED = 143
 
 
 class JobError(BashwardError):
-    """The text is for the model."""
+    """Its message is shown to the model."""
 
 
 @dataclass(slots=True, eq=False)
@@ -38,16 +38,16 @@ class JobRecord:
     process: StartedJob | MovedText
     output: JobOutput
     is_shell: bool
-    """As far as its text shows."""
+    """Whether its command, as written, starts a shell."""
     began: float
     ended: float | None = None
     exit_code: int | None = None
     killed_for: str | None = None
-    """Why it is being killed: a phrase, or nothing if that was asked for."""
+    """Why it is being killed: a phrase for the notice, or empty if `job kill` asked for it."""
     typed: int = 0
     unfinished_line: str = ""
     last_decision: Decision | None = None
-    """Carries what the policy has learnt of it as a shell."""
+    """The decision on the last typed line, from which the policy knows this shell's variables."""
     done: asyncio.Event = field(default_factory=asyncio.Event)
     lifetime: asyncio.TimerHandle | None = None
 
@@ -158,7 +158,7 @@ class JobTable:
         self._session.log.incident(kind="job", notice=None, facts={"job": number, "event": event, **facts})
 
     async def close(self) -> None:
-        """Stop following them. The caller ends their processes, and then calls `release`."""
+        """Stop following the jobs. The caller ends their processes, and then calls `release`."""
         for job in self.jobs.values():
             if job.ended is None:
                 job.killed_for = job.killed_for or ""
@@ -171,7 +171,7 @@ class JobTable:
             await asyncio.wait(self._tasks)
 
     def release(self) -> None:
-        """Not before they are gone: a job would take the end of its input as its cue to go on."""
+        """Close the jobs' pipes, once their processes are gone: at the end of its input a job would go on."""
         for job in self.jobs.values():
             self._release(job)
 
@@ -214,7 +214,7 @@ class JobTable:
             self._session.notices.add(f"an event is missing from the audit log: {error}")
 
     async def _whole(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """It is finished even if the call that asked is stopped, so that no job is half started or killed."""
+        """The work is finished even if its call is stopped, so that no job is half started or half killed."""
         return await shielded(self._keep(work))
 
     def _keep(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:

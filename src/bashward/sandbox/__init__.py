@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from bashward.config import Config
 from bashward.config.backends import BACKENDS
 from bashward.errors import ConfigError, SandboxError
-from bashward.sandbox.backend import Backend
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, create_sandbox
 from bashward.sandbox.protocol import (
     Forks,
     Incident,
@@ -20,7 +19,6 @@ from bashward.sandbox.protocol import (
     SpawnsAsRoot,
     Traits,
 )
-from bashward.sandbox.registry import create_sandbox
 
 # Loaded on first use, since the local back ends need none of them.
 _MODULES = {"ExecSandbox": "exec", "ExecStream": "exec", "Receiver": "exec", "OneShotBackend": "oneshot"}

@@ -1,4 +1,4 @@
-"""A kind of sandbox: what it can enforce, and how to make, try and clean up after one."""
+"""A kind of sandbox: what it can enforce, and how to find, make, try and clean up after one."""
 
 import contextlib
 import os
@@ -6,13 +6,15 @@ import tempfile
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import MappingProxyType
+from typing import Literal
 
 from bashward.config import Config, changed_keys, with_values
-from bashward.config.backends import BACKENDS
+from bashward.config.backends import BACKENDS, backend_names, plugins
 from bashward.errors import BashwardError, BashwardWarning, ConfigError
-from bashward.sandbox.diagnosis import Diagnosis, Guard
 from bashward.sandbox.protocol import Sandbox, SandboxSpec
 
 _GUARDED_SECTIONS = ("sandbox", "network", "limits")
@@ -36,6 +38,27 @@ _DEFAULT_GUARDS = {
     "processes": "limits.processes",
     "disk": "limits.disk",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    name: str
+    """Such as "files", "privileges", "network", "memory", "cpu", "processes" or "disk"."""
+    strength: Literal["hard", "soft", "none"]
+    how: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """What `bashward doctor` learns about a back end."""
+
+    backend: str
+    starts: bool
+    detail: str
+    """What was started, or why it could not be."""
+    remedy: str = ""
+    guards: tuple[Guard, ...] = ()
 
 
 class Backend(ABC):
@@ -73,6 +96,32 @@ class Backend(ABC):
     async def cleanup(self, config: Config) -> list[str]:
         """For `bashward cleanup`: remove what dead hosts left behind, and return a line for each thing."""
         return []
+
+
+def find_backend(name: str) -> Backend:
+    if name in BACKENDS:
+        backend: Backend = import_module(BACKENDS[name]).backend
+        return backend
+    if (entry := plugins().get(name)) is None:
+        raise ConfigError(f"the back end should be one of {', '.join(backend_names())}, not {name!r}")
+    try:
+        offered = entry.load()
+        if isinstance(offered, type):
+            offered = offered()
+    except Exception as error:
+        raise ConfigError(
+            f"the back end {name!r} cannot be loaded from {entry.value}: {type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(offered, Backend) or getattr(offered, "name", None) != name:
+        raise ConfigError(f"{entry.value} should be a bashward.sandbox.Backend with the name {name!r}")
+    return offered
+
+
+def create_sandbox(spec: SandboxSpec, backend: Backend | None = None) -> Sandbox:
+    """A sandbox of `backend`, or else of the configured one. It is not started yet."""
+    backend = backend or find_backend(spec.config.sandbox.backend)
+    refuse_unenforced(backend, spec.config)
+    return backend.create(spec)
 
 
 def honours(backend: Backend, key: str) -> bool:

@@ -246,8 +246,8 @@ class Forks(Protocol):
 class Reconnects(Protocol):
     """For a sandbox that may come back after it was out of reach."""
 
-    async def settled(self) -> None:
-        """After it died: wait until `loss` is final."""
+    async def await_recovery(self) -> None:
+        """After it died: wait until it can be reached again, or until `loss` is final."""
 
 
 @runtime_checkable

@@ -14,7 +14,7 @@ class Began:
 
 @dataclass(frozen=True, slots=True)
 class JobEnded:
-    """Of a job that `&` started."""
+    """A job that `&` started has ended."""
 
     status: int
     command: str
@@ -44,7 +44,7 @@ class EndRecord:
 
     @property
     def directory_was_replaced(self) -> bool:
-        """Its name now belongs to another one."""
+        """The path of the working directory now leads to another directory."""
         return "n" in self.flags
 
     @property
@@ -59,7 +59,7 @@ class EndRecord:
 
     @property
     def restored_whole(self) -> bool:
-        """That state was saved as the last shell ended, not after its last call."""
+        """The restored state was saved as the old shell ended, so it includes that shell's last call."""
         return "w" in self.flags
 
     @property

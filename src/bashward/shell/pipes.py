@@ -35,7 +35,7 @@ class _Pipe:
     def __init__(self, owner: "BashPipes", first_tag: int) -> None:
         self.owner = owner
         self.origin: str | None = None
-        """The command that left jobs on it; empty if several did."""
+        """The command whose jobs write to this pipe; empty if there are several such commands."""
         self.framer = Framer()
         self.process: Process | None = None
         self.first_tag = first_tag
@@ -49,7 +49,7 @@ class BashPipes:
         self.remote = sandbox if isinstance(sandbox, Remote) else None
         self._background = background
         self._pipes: list[_Pipe] = []
-        """Oldest first, and shared with each `successor`."""
+        """All output pipes, oldest first. The list is shared with each `successor`."""
         self._newest: _Pipe | None = None
         self._last_outline: Outline | None = None
         self._bash: Process | None = None
@@ -66,17 +66,17 @@ class BashPipes:
         self.began = False
         self.report: EndRecord | None = None
         self.ended_jobs: list[JobEnded] = []
-        """The caller takes them away."""
+        """The `&` jobs whose end bash has reported. The caller empties the list."""
         self.dead = True
         self.exit_status: int | None = None
-        """Of a dead shell. None if the sandbox went with it."""
+        """The status of the dead shell; None if the whole sandbox was lost."""
 
     @property
     def answered(self) -> bool:
         return self.report is not None or self.dead
 
     def successor(self) -> "BashPipes":
-        """For a new bash, while this one goes on with its text."""
+        """The pipes for a new bash, while this bash goes on with its text as a job."""
         successor = BashPipes(self._sandbox, self._background)
         successor._pipes = self._pipes
         return successor
@@ -142,7 +142,7 @@ class BashPipes:
         self._foreground, self.sink = None, _discard
         self._expect(None)
         if self._owes_ahead and not self._ahead_timer:
-            # Bash then saves its state. Linux often wakes us on its core, so that would delay the answer.
+            # That line makes bash save its state, often on our core, which would delay this call's result.
             self._ahead_timer = asyncio.get_running_loop().call_later(_AHEAD_SECONDS, self.send, b"")
 
     async def changed(self, seconds: float | None = None) -> None:
@@ -276,7 +276,7 @@ class BashPipes:
     async def _watch(self, bash: Process) -> None:
         status = await bash.wait()
         if self._newest and self._newest.process is not bash:
-            # `wait` vouches only for the pipe that bash was started with.
+            # `wait` has drained only the pipe that bash started with, and bash has since moved to another.
             await asyncio.sleep(_QUIET_SECONDS)
         if self._foreground and (held := self._foreground.framer.flush()):
             self.sink(held)

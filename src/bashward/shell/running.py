@@ -97,7 +97,7 @@ class MovedText:
         self._stop_asked = False
 
     async def wait(self) -> int | None:
-        """Its status, or None if it was stopped or lost. Call this once: it is what drives the text."""
+        """Its status, or None if it was stopped or lost. Call this once, since it drives the text."""
         text, pipes = self._text, self._text.pipes
         try:
             if await text.ended(lambda: self._stop_asked):
@@ -109,7 +109,7 @@ class MovedText:
         finally:
             pipes.dismiss()
             self._release()
-            text.marks = replace(text.marks, shell=-1)  # Its id is free for others now.
+            text.marks = replace(text.marks, shell=-1)  # That id may be reused now.
             self._ended.set()
         return None
 

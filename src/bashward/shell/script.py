@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
-from bashward.sandbox.quoting import quote
-from bashward.sandbox.scripts import load_script
+from bashward.sandbox.scripts import load_script, quote
 from bashward.shell.outline import Outline
 
 INTERRUPT = 60

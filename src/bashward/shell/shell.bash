@@ -5,7 +5,7 @@
 # through `builtin`, has no locals (they would be saved as state), and does not depend on IFS or options.
 # Between calls stdout is the host's pipe and stderr is /dev/null. Whole-line comments are not sent.
 
-__bw_running='' __bw_status=0 __bw_unsettled='' __bw_exited='' __bw_armed='' __bw_slot=0 __bw_serial=0
+__bw_running='' __bw_status=0 __bw_needs_repair='' __bw_exited='' __bw_armed='' __bw_slot=0 __bw_serial=0
 __bw_options='' __bw_traps='' __bw_on_exit='' __bw_text='' __bw_final='' __bw_lost='' __bw_leaving=''
 __bw_saved='' __bw_unchanged='' __bw_stopped='' __bw_tag=0 __bw_tells_of_jobs=''
 __bw_interrupted='{ \__bw_on_interrupt; } >/dev/null 2>&1'
@@ -15,13 +15,13 @@ __bw_ending='{ \__bw_last_words "$?" "$@"; } >/dev/null 2>&1'
 # A builtin that is given too many arguments makes bash unwind to its top level, undoing redirections
 # and locals on the way, and read its next line. No other way there keeps a script's shell alive.
 __bw_unwind() {
-  __bw_status=$1 __bw_running='' __bw_unsettled=1 __bw_traced+=${-//[!e]/}
+  __bw_status=$1 __bw_running='' __bw_needs_repair=1 __bw_traced+=${-//[!e]/}
   builtin set +e
   builtin shift 1 2 2>/dev/null
 }
 
 __bw_on_interrupt() {
-  __bw_unsettled=1 __bw_stopped=1 __bw_signalled=1
+  __bw_needs_repair=1 __bw_stopped=1 __bw_signalled=1
   if [[ $__bw_running ]]; then __bw_unwind 130; fi
 }
 
@@ -175,13 +175,13 @@ __bw_adopt() {
   __bw_code=${OLDPWD-}
   builtin cd -- "$PWD" || builtin cd -P .
   if [[ $__bw_code ]]; then OLDPWD=$__bw_code; else builtin unset OLDPWD; fi
-  __bw_running='' __bw_unsettled='' __bw_armed='' __bw_text='' __bw_on_exit=''
+  __bw_running='' __bw_needs_repair='' __bw_armed='' __bw_text='' __bw_on_exit=''
 }
 
 # Put right what an unwind or an interrupt left wrong in bash. It waits for the next call, when the last
 # one's processes are gone: bash crashes if a child ends just as its CHLD trap is taken away.
-__bw_settle() {
-  __bw_unsettled=''
+__bw_repair_after_unwind() {
+  __bw_needs_repair=''
   builtin trap '' 60
   # A signal that came just after a `wait` would end the next one.
   builtin wait "$$"
@@ -237,7 +237,7 @@ __bw_begin() {
     fi
   done
   __bw_status=$((${__bw_header:28:3}))
-  if [[ $__bw_unsettled ]]; then __bw_settle; fi
+  if [[ $__bw_needs_repair ]]; then __bw_repair_after_unwind; fi
   # Bash reports jobs that were killed whenever it reads a line. That must not be a line of the text.
   if [[ ${!-} ]]; then builtin eval '((1))'; fi
   __bw_tag=${__bw_header:18:10}
@@ -349,6 +349,6 @@ __bw_sort_traps() {
 }
 
 builtin readonly -f __bw_unwind __bw_on_interrupt __bw_on_error __bw_return __bw_last_words __bw_save \
-  __bw_list_functions __bw_settle __bw_begin __bw_enter __bw_complain __bw_end __bw_report __bw_sort_traps \
+  __bw_list_functions __bw_repair_after_unwind __bw_begin __bw_enter __bw_complain __bw_end __bw_report __bw_sort_traps \
   __bw_move_output __bw_look_for_orphans __bw_in_exit_trap __bw_check_names __bw_print_state \
   __bw_forget_dead_jobs

@@ -22,7 +22,7 @@ from bashward.shell.vetting import Text, vet
 _BOOT_SECONDS = 30
 _RESTORE_SECONDS = 10
 _JOB_TAGS = 1 << 16
-"""How many tags come before that of the first call. The very first belongs to no call and no job."""
+"""The tags below the first call's are for jobs. The lowest marks the helper of `job`."""
 _NOT_CARRIED_OVER = (
     "but not the job table, open descriptors or ulimit settings; any jobs that outlived it still run"
 )
@@ -57,9 +57,9 @@ class Shell:
         """The first processes of jobs. Where tags cannot be read, this keeps a timeout away from them."""
         self.startup = Startup()
         self.starts = 0
-        """How many bashes there have been."""
+        """How many bash processes this shell has started."""
         self.programs_since_print: set[str] | None = None
-        """The commands that ran since `print_state`. None if more than they may have changed the state."""
+        """The commands that ran since `print_state`. None if a text may itself have changed the state."""
         self._is_pinned = False
         self._sandbox = sandbox
         self._environment = environment
@@ -71,8 +71,8 @@ class Shell:
         self._tag = self._first_tag + _JOB_TAGS
         self._jobs_tagged = 0
         self._job_control = script.JobControl()
-        self._number = 0
-        """Of this bash's state files."""
+        self._state_number = 0
+        """The number in the names of this bash's state files. A bash that runs a moved text keeps its own."""
         self._numbers_in_use: set[int] = set()
         self._pid = 0
         self._status = 0
@@ -86,8 +86,8 @@ class Shell:
         self._may_have_limits = False
         self._has_run = False
         self._told_loss: str | None = None
-        self._in_step = True
-        """False while an exchange is under way, and so after one was cancelled."""
+        self._is_idle = True
+        """False during an exchange with bash. It stays false if that exchange is cancelled."""
 
     @property
     def tag(self) -> int:
@@ -121,14 +121,14 @@ class Shell:
         self._stop_asked = self._move_asked = self._is_pinned = False
         if self._sandbox.alive:
             await self._sandbox.before_call()
-        if not self._in_step:
+        if not self._is_idle:
             await self.restart()
             self.notices.append("the shell was restarted after a call was abandoned; its state is gone")
         elif self._pipes.dead or not self._sandbox.alive:
             await self._replace(between_calls=True)
         if self._left_jobs:
             self._left_jobs = False
-            await self._part_from_jobs()
+            await self._leave_pipe_to_jobs()
 
     async def run(self, command: str, sink: Sink) -> Outcome:
         """Run `command` to its end, or until `stop`. Call `prepare` first."""
@@ -164,20 +164,19 @@ class Shell:
     async def print_state(self, limit: int) -> bytes:
         """Between calls: up to `limit` bytes for state.py to read. Nothing if bash does not answer."""
         pipes, printed, file = self._pipes, bytearray(), f"{self._sandbox.scratch}/.bashward-state"
-        if pipes.dead or not (self._in_step and self._sandbox.alive):
+        if pipes.dead or not (self._is_idle and self._sandbox.alive):
             return b""
-        self._in_step = False
+        self._is_idle = False
         marker = pipes.open(lambda data: printed.extend(data[: limit - len(printed)]))
         # Jobs may be writing to the shell's pipe, and then a process of its own has to bring the file.
         pipes.send(script.print_state(marker, file, to_pipe=not self.has_jobs))
         report = await pipes.answer(_RESTORE_SECONDS)
         pipes.finish()
-        self._in_step, self.programs_since_print = pipes.answered, set()
+        self._is_idle, self.programs_since_print = pipes.answered, set()
         if report and self.has_jobs:
             with contextlib.suppress(SandboxError):
-                return (await self._sandbox.execute(["cat", file], max_output=limit, timeout=_BOOT_SECONDS))[
-                    1
-                ]
+                _, state = await self._sandbox.execute(["cat", file], max_output=limit, timeout=_BOOT_SECONDS)
+                return state
         return bytes(printed)
 
     def stop(self, *, drains: bool = True) -> None:
@@ -192,7 +191,7 @@ class Shell:
 
     async def restart(self) -> None:
         """End every process, and start a shell with no state."""
-        self._in_step = False
+        self._is_idle = False
         if self._sandbox.alive:
             try:
                 await end_shell_processes(self._sandbox)
@@ -211,7 +210,7 @@ class Shell:
     async def _attempt(self, vetted: Text, sink: Sink) -> Outcome | None:
         pipes, command, outline = self._pipes, vetted.source, vetted.outline
         self._tag += 1
-        self._in_step = False
+        self._is_idle = False
         self._may_have_limits |= "ulimit" in outline.programs
         if outline.changes_state or outline.may_detach:
             self.programs_since_print = None
@@ -223,7 +222,7 @@ class Shell:
         while not (ended := await text.ended(lambda: self._stop_asked or self._move_asked)):
             if self._stop_asked:
                 break
-            if moved := await self._leave(text, command):
+            if moved := await self._move_to_job(text, command):
                 return Outcome(None, moved=moved)
         if text.status is None and pipes.dead and not pipes.began and pipes.exit_status is not None:
             return None
@@ -251,19 +250,19 @@ class Shell:
         self._note(report)
         return Outcome(None if stopped else text.status, stopped)
 
-    async def _leave(self, text: RunningText, command: str) -> MovedText | None:
-        """Leave `text` to its bash, and start a new one from the state before it. If not, stop it."""
+    async def _move_to_job(self, text: RunningText, command: str) -> MovedText | None:
+        """Leave `text` to its bash, and start a new bash from the earlier state. None if that fails."""
         old, self._move_asked = self._pipes, False
-        number = min(set(range(len(self._numbers_in_use) + 2)) - {self._number, *self._numbers_in_use})
+        number = min(set(range(len(self._numbers_in_use) + 2)) - {self._state_number, *self._numbers_in_use})
         new = old.successor()
         try:
-            # Until then, the state is still being saved.
+            # Until the text has begun, the old bash may still be saving the state that we need.
             async with asyncio.timeout(_RESTORE_SECONDS):
                 while not (old.began or old.dead or self._stop_asked):
                     await old.changed(0.01)
             others = await shell_processes(self._sandbox)
             old.release_unused(others)
-            report = await self._start_bash(new, number, restore=self._number)
+            report = await self._start_bash(new, number, restore=self._state_number)
         except (SandboxError, TimeoutError) as error:
             new.discard()
             self.notices.append(f"it could not go on as a job: {str(error) or 'the shell did not answer'}")
@@ -273,8 +272,8 @@ class Shell:
             new.discard()
             return None
         old.note_jobs(command)
-        left = self._pid, self._number
-        self._pipes, self._number, self._status = new, number, 0
+        left = self._pid, self._state_number
+        self._pipes, self._state_number, self._status = new, number, 0
         self._older = {each.pid for each in others}
         self.spared.add(left[0])
         self._numbers_in_use.add(left[1])
@@ -288,14 +287,14 @@ class Shell:
 
         return MovedText(self._sandbox, text, release)
 
-    async def _part_from_jobs(self) -> None:
+    async def _leave_pipe_to_jobs(self) -> None:
         if remote := self._pipes.remote:
             # Filled in place, since the answer comes only after the next text has been sent.
             self._older = set()
             remote.note_processes(self._pid, self._older.update)
             self._pipes.take_remote_pipe(self._tag + 1, remote)
             return
-        self._in_step = False
+        self._is_idle = False
         # At the process limit there is no new pipe, and the command that would make room must still run.
         with contextlib.suppress(SandboxError):
             others = [each for each in await shell_processes(self._sandbox) if each.pid != self._pid]
@@ -304,7 +303,7 @@ class Shell:
                 await self._pipes.take_new_pipe(self._tag + 1, others)
             else:
                 self._pipes.note_no_jobs()
-        self._in_step = True
+        self._is_idle = True
 
     async def _after_death(self, stopped: bool) -> Outcome:
         if not self._sandbox.alive:
@@ -312,7 +311,7 @@ class Shell:
             self._told_loss = self._sandbox.loss
             self.notices.append(f"{self._told_loss}; the shell's variables, functions and jobs are gone")
             self._pipes.close()
-            self._in_step, self._left_jobs, self._status = True, False, 130 if stopped else 0
+            self._is_idle, self._left_jobs, self._status = True, False, 130 if stopped else 0
             return Outcome(None, stopped, shell_lost=True)
         status = self._pipes.exit_status
         try:
@@ -321,13 +320,13 @@ class Shell:
             # The call is answered all the same; the next one tries again.
             self.notices.append(f"the shell is gone, and a new one did not start: {error}")
             self._pipes.close()
-            self._in_step, whole = True, False
+            self._is_idle, whole = True, False
         self._status = 130 if stopped else status or 0
         return Outcome(None if stopped else status, stopped, shell_lost=not whole)
 
     async def _replace(self, *, between_calls: bool, status: int | None = None) -> bool:
         """Start a shell with as much of the last one's state as can be had. True if that was all of it."""
-        self._in_step = False
+        self._is_idle = False
         if not self._sandbox.alive or (self._has_run and self._pipes.exit_status is None):
             await self._replace_sandbox()
             return False
@@ -372,7 +371,7 @@ class Shell:
     async def _start_sandbox(self) -> str | None:
         """What was lost with the last one, unless the model knows that already."""
         if isinstance(self._sandbox, Reconnects):
-            await self._sandbox.settled()
+            await self._sandbox.await_recovery()
         loss = self._sandbox.loss
         await self._sandbox.start()
         await write_home_files(self._sandbox, self._home_files)
@@ -392,7 +391,9 @@ class Shell:
         return None
 
     async def _boot(self, *, restore: bool = False) -> EndRecord:
-        report = await self._start_bash(self._pipes, self._number, self._number if restore else None)
+        report = await self._start_bash(
+            self._pipes, self._state_number, self._state_number if restore else None
+        )
         self._note_new_bash(report)
         return report
 
@@ -435,4 +436,4 @@ class Shell:
         if trouble and trouble != self._told_of_directory:
             self.notices.append(trouble)
         self._told_of_directory = trouble
-        self._in_step = True
+        self._is_idle = True

@@ -41,7 +41,7 @@ _FIND_PIPES_SECONDS, _FIND_REMOTE_PIPES_SECONDS = 2, 30
 _MOST_PIPED = 200
 _MAX_LATE_BYTES = 1 << 20
 # How bash reports the processes that we killed: that is our doing, not the command's output.
-_OBITUARY = re.compile(
+_KILL_REPORT = re.compile(
     rb"(?:Terminated|Killed)(?: {2,}.*)?\n\Z"
     rb"|(?:bash|main|environment): line \d+: +\d+ (?:Killed|Terminated|Done|Exit|Broken)"
     rb"|\[\d+\][-+ ] +(?:Terminated|Killed|Broken pipe|Stopped)",
@@ -125,8 +125,8 @@ async def stop_call(
             if answered and not victims:
                 break
             if victims:
-                # The shell hears first, or it would take a child's death as its cue for the next command.
-                # The signal above may have come before the text began; this one cannot have.
+                # Interrupt the shell before its children die, or it would go on to its next command. The
+                # signal above may have come before the text began; with children in sight, this one cannot.
                 if not pipes.answered:
                     await sandbox.signal([shell], script.INTERRUPT)
                 await terminator.step(victims)
@@ -173,7 +173,7 @@ def _rounds() -> Iterator[bool]:
 
 
 class _LateOutput:
-    """Holds back what is printed between our first signal and the shell's answer, to drop bash's obituary."""
+    """Holds back what is printed between our first signal and the shell's answer, to drop bash's "Killed"."""
 
     def __init__(self, pipes: BashPipes) -> None:
         self.arrived_at = 0.0
@@ -194,12 +194,12 @@ class _LateOutput:
 
     def release(self) -> None:
         self._pipes.sink, held, self._held = self._sink, bytes(self._held), bytearray()
-        self._sink(without_obituary(held))
+        self._sink(without_kill_report(held))
 
 
-def without_obituary(late: bytes) -> bytes:
-    if obituary := _OBITUARY.search(late):
-        return late[: obituary.start()]
+def without_kill_report(late: bytes) -> bytes:
+    if report := _KILL_REPORT.search(late):
+        return late[: report.start()]
     # Bash can also get in ahead of a reader that it does not wait for.
     return late.removeprefix(b"Terminated\n")
 
@@ -238,7 +238,8 @@ class _Terminator:
                 due[each.pid] = each
         if overdue:
             await self._sandbox.signal(overdue, KILL)
-        # Only the eldest are asked: one that outlives the request must not see its child end, and go on.
+        # SIGTERM goes only to the top of each tree. A parent that ignored it and saw its child end would
+        # go on to its next command.
         if eldest := [pid for pid, each in due.items() if each.parent not in due and pid not in self._asked]:
             self._asked.update(eldest)
             await self._sandbox.signal(eldest, TERM)

@@ -8,8 +8,8 @@ import pytest
 from bashward import Status
 from bashward.errors import ConfigError
 from bashward.guards.limits import limiter
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.processes import ProcessLimit
+from bashward.guards.limits.watcher import CallTracker
 
 NOTICE = "process limit of 20 reached"
 START = """

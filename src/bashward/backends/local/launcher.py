@@ -15,7 +15,7 @@ from bashward.backends.local.pipes import PipedProcess
 from bashward.errors import SandboxError
 from bashward.host import fork
 from bashward.host.child import ExitWatch, make_room_for_descriptors
-from bashward.sandbox.quoting import quote
+from bashward.sandbox.scripts import quote
 
 _READY = b"ready\n"
 _ANSWER_SECONDS = 30

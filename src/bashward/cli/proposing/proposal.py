@@ -15,8 +15,7 @@ from bashward.config.recommended import RECOMMENDED
 from bashward.errors import BashwardError
 from bashward.output.printable import printable
 from bashward.sandbox import Backend
-from bashward.sandbox.backend import honours
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend, honours
 
 # Strongest first. "none" confines nothing, so it is never proposed.
 _WITHOUT_IMAGE = ("bubblewrap", "landlock")

@@ -18,7 +18,6 @@ from bashward.agent.platforms import connect, platform_named
 from bashward.cli.options import load_config
 from bashward.cli.running.json_view import JsonView
 from bashward.cli.running.kept_shell import conversations_tool
-from bashward.cli.running.loading import loading_for_good
 from bashward.cli.running.review import Review, undos_since_last_run
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.tasks import Tasks, at_terminal, read_task
@@ -28,8 +27,7 @@ from bashward.config.layers import keys_in, usual_config_file, workspace_config_
 from bashward.config.recommended import RECOMMENDED
 from bashward.errors import BashwardError, ConfigError
 from bashward.guards.network.upstream import Routes
-from bashward.sandbox.backend import honours
-from bashward.sandbox.registry import find_backend
+from bashward.sandbox.backend import find_backend, honours
 from bashward.tool.approval.saved_rules import with_saved_rules
 from bashward.tool.approval.terminal_approver import TerminalApprover
 
@@ -127,8 +125,7 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
         _check_fit(transcript, options, workspace)
         before = transcript.header or {}
         platform = platform_named(options.platform or before.get("platform", "anthropic"))
-        with loading_for_good():
-            client = connect(platform, max_retries=_RETRIES)
+        client = connect(platform, max_retries=_RETRIES)
         if task == "-" or (task is None and not options.resume and not at_terminal()):
             task = read_task()
         editor, explicit_schema = options.editor, options.explicit_schema

@@ -33,8 +33,8 @@ class Cgroup:
         )
         self.parent_group = parent_group
         self._limits = limits
-        # The sandbox's first process is not the commands' to answer for, nor is bubblewrap, which is in
-        # the group too if it came by `quick_entry`.
+        # The limit is for the commands. The group also holds the sandbox's first process, and on
+        # version 1 bubblewrap, which joins through `quick_entry`.
         self._most_tasks = limits.processes + (2 if parent_group.kind == "v1" else 1)
         self._name = f"{_owner()}{next(_serials)}"
         self._directory = parent_group.directory / self._name
@@ -80,7 +80,7 @@ class Cgroup:
         self._write("pids.max", most)
 
     def remove(self) -> bool:
-        """Whether it is gone. It is not while processes are still on their way out."""
+        """Whether the group is gone. It cannot be removed while its processes are still exiting."""
         if self.kind != "scope":
             try:
                 self._directory.rmdir()
@@ -155,7 +155,7 @@ class Cgroup:
 
     def _count(self, name: str, key: str) -> int:
         try:
-            # After every call, so with as few system calls as can be.
+            # This runs after every call, so it makes as few system calls as it can.
             descriptor = os.open(f"{self._directory}/{name}", os.O_RDONLY)
             try:
                 words = os.read(descriptor, 4096).decode().split()

@@ -13,9 +13,8 @@ from collections.abc import Container
 from typing import Protocol
 
 from bashward.config import format_size
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.disk_meter import DiskMeter
-from bashward.guards.limits.watcher import shared_watcher
+from bashward.guards.limits.watcher import CallTracker, shared_watcher
 from bashward.sandbox.protocol import SandboxSpec
 
 _SLACK_BYTES = 1 << 20
@@ -49,11 +48,11 @@ class DiskLimit:
         self._jobs = jobs
         self._calls = CallTracker(spec.report)
         self._ceiling = self._limit
-        """The limit; or once that is passed, a little more than the last measurement."""
+        """The allowed growth: the limit, or once that is passed, a little over the last measurement."""
         self._call_within = -1
-        """The last call in which growth was known to be within the ceiling. Only that one can pass it."""
+        """The last call in which growth was known to be within the ceiling. Only that call can be blamed."""
         self._dying_until: float | None = None
-        """Something was ended. Its last writes are excused until a walk between calls, or after this time."""
+        """Ended processes may still write until this time, or until a walk between calls."""
         self._walk_began = 0.0
         self._call_at_walk = self._call_measured = -1
         """`CallTracker.sequence` when the latest walk began, and when the latest finished one did."""
@@ -128,7 +127,7 @@ class DiskLimit:
             self._call_at_walk, self._walk_began = self._calls.sequence, time.monotonic()
         if (named := meter.measure(urgent=self._in_doubt(meter.update()))) is not None:
             growth = named + self._jobs.deleted_bytes(meter.devices)
-            meter.settle(growth)
+            meter.rebase_bound(growth)
             self._enforce(growth)
             self._call_measured = self._call_at_walk
         bound = meter.update()

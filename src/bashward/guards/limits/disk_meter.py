@@ -95,8 +95,8 @@ class DiskMeter:
             growth = max(growth, _shrinkage(self._first_free, self._free()))
         return growth
 
-    def settle(self, growth: int) -> None:
-        """Take a walk's answer as the new bound, with whatever was written while it went on."""
+    def rebase_bound(self, growth: int) -> None:
+        """Make the bound a walk's `growth`, plus whatever was written during that walk."""
         bound, free = self._reading
         self._reading = (growth + bound - self._bound_at_start, free)
 

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from bashward.config import format_size
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.cgroup import ROOM, Cgroup
 from bashward.guards.limits.disk import DiskLimit
 from bashward.guards.limits.disk_meter import DiskMeter
@@ -24,8 +23,9 @@ from bashward.guards.limits.memory import MemoryLimit, shm_size
 from bashward.guards.limits.monitor import LimitMonitor
 from bashward.guards.limits.processes import ProcessLimit
 from bashward.guards.limits.procfs import LocalJobs, Procfs
+from bashward.guards.limits.watcher import CallTracker
 from bashward.host.workers import Worker
-from bashward.sandbox.diagnosis import Guard
+from bashward.sandbox.backend import Guard
 from bashward.sandbox.protocol import SandboxSpec
 
 _REMOVAL_TRIES = 100
@@ -73,8 +73,8 @@ class Limiter:
             steps.append(f"ulimit -u {_within(resource.RLIMIT_NPROC, most + ROOM)}")
             steps.append(f"ulimit -S -u {_within(resource.RLIMIT_NPROC, most)}")
         if self._monitor and self._monitor.memory:
-            # The monitor may have ranked it as a child by now, and a rank that root has set is a floor for
-            # others. The monitor corrects that itself, so this is no reason not to start.
+            # The write fails if the monitor, as root, has already given this process a child's higher rank.
+            # The monitor corrects that itself, so the failure is no reason not to start.
             rank = self._monitor.memory.shell_rank
             steps.append(f"{{ echo {rank} 2>/dev/null >/proc/self/oom_score_adj || :; }}")
         return " && ".join(steps)

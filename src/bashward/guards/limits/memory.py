@@ -4,10 +4,10 @@ import math
 from collections.abc import Container
 
 from bashward.config import format_size
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.cgroup import Cgroup
 from bashward.guards.limits.hierarchy import read_text
 from bashward.guards.limits.procfs import Procfs
+from bashward.guards.limits.watcher import CallTracker
 from bashward.host.procfs import Stat
 
 _SHELL_BYTES = 8 << 20
@@ -20,7 +20,7 @@ _SHM_FULL = ("o space left on device", "Bus error")
 
 
 def shm_size(limit: int) -> int:
-    """/dev/shm is memory that killing frees none of, so a full one must leave room to run `rm`."""
+    """Killing a process frees none of /dev/shm, so a full /dev/shm must leave memory to run `rm` in."""
     return limit // 2 or _SHM_WITHOUT_LIMIT
 
 
@@ -42,7 +42,7 @@ class MemoryLimit:
         self._calls = calls
         self._kernel_kills = 0
         self._kills = (0, 0)
-        """A phase, and how many were killed in it."""
+        """A `CallTracker.sequence`, and how many processes were killed during it."""
         self._ranked: set[int] = set()
         self._dying: set[tuple[int, int]] = set()
         # The kernel adds this many thousandths of the limit to a process's size when it picks one. One
@@ -85,13 +85,13 @@ class MemoryLimit:
                 self._calls.tell("memory", notice, bytes=self._limit, path="/dev/shm")
 
     def poll(self, pids: list[int], tasks: list[Stat]) -> float:
-        """Returns how long the next look can wait."""
+        """Returns how long the next poll can wait."""
         if self._cgroup:
             # Children inherit the shell's rank, and bash has no hook between fork and exec.
             children = {pid for pid in pids if pid not in self._spared}
             for pid in children - self._ranked:
                 self._procfs.rank_for_oom(pid, self._child_rank)
-            # A new shell can show here before the host has heard that it is one.
+            # A new shell can be listed, and ranked as a child, before the host knows its id.
             for pid in self._ranked.intersection(pids) - children:
                 self._procfs.rank_for_oom(pid, self.shell_rank)
             self._ranked = children

@@ -7,11 +7,10 @@ import time
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.memory import MemoryLimit
 from bashward.guards.limits.processes import ProcessLimit
 from bashward.guards.limits.procfs import Procfs
-from bashward.guards.limits.watcher import Watcher, shared_watcher
+from bashward.guards.limits.watcher import CallTracker, Watcher, shared_watcher
 
 _FIRST_LOOK_SECONDS = 0.01
 _SOONEST_SECONDS = 0.002
@@ -63,7 +62,7 @@ class LimitMonitor:
     async def close(self) -> None:
         self._closed = True
         self._watcher.forget(self)
-        # A descriptor closed under a look could be given out again, and name another folder.
+        # A descriptor that is closed during a poll could be reused, and the poll would read another folder.
         while not self._looking.acquire(blocking=False):
             await asyncio.sleep(0.001)
         self.procfs.close()
@@ -96,7 +95,7 @@ class LimitMonitor:
         calls = self.calls
         if calls.sequence == self._last_sequence:
             return self._next_look
-        # A run of short calls gets a look now and then, not one each.
+        # A series of short calls is polled now and then, not once for each call.
         soon = calls.changed + _FIRST_LOOK_SECONDS
         if not calls.running:
             soon = max(soon, self._last_look + _BRISK_SECONDS)
@@ -111,7 +110,7 @@ class LimitMonitor:
         crowding = self.processes.poll(pids, tasks, now)
         wait = self.memory.poll(pids, tasks) if self.memory else math.inf
         cost = time.thread_time() - started
-        # What has just begun is watched closely, since it has not yet shown what it does.
+        # A call that has just begun is polled often, since we do not know yet how fast it grows.
         wait = min(wait, (now - calls.changed) / 4, _LATEST_SECONDS)
         wait = min(max(wait, _FIRST_LOOK_SECONDS, 20 * cost), max(crowding, _SOONEST_SECONDS))
         busy = calls.running or any(pid not in self.shell_pids for pid in pids)

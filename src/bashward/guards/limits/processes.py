@@ -4,9 +4,9 @@ import contextlib
 import math
 from collections.abc import Container
 
-from bashward.guards.limits.calls import CallTracker
 from bashward.guards.limits.cgroup import ROOM, Cgroup
 from bashward.guards.limits.procfs import Procfs
+from bashward.guards.limits.watcher import CallTracker
 from bashward.host.procfs import Stat
 
 _PATIENCE_SECONDS = 0.8
@@ -45,11 +45,11 @@ class ProcessLimit:
         self._refusals = 0
         self._last_read = 0.0
         self._first_met = (-1, 0.0)
-        """The phase in which the limit was last met, and when in it that began."""
+        """The `CallTracker.sequence` in which the limit was last reached, and the time when it first was."""
         self._count = 0
         self._peak = (-1, 0)
-        self._reprieved: list[int] = []
-        """Shells that were let past the limit, so that they could be stopped."""
+        self._let_past: list[int] = []
+        """The shells whose limit was raised for a moment, so that they could be interrupted."""
 
     @property
     def needs_tasks(self) -> bool:
@@ -62,18 +62,18 @@ class ProcessLimit:
             with self._calls.lock:
                 if count > self._refusals:
                     self._refusals = count
-                    # One attempt can be two refusals (vfork, then fork), with a look between them.
+                    # One attempt can be two refusals (vfork, then fork), with a poll between them.
                     self._met(now, may_stop and self._last_read > self._first_met[1])
                 self._last_read = now
 
     def before_call(self) -> None:
-        if self._reprieved:
+        if self._let_past:
             with self._calls.lock:
                 self._make_room(False)
-                self._reprieved = []
+                self._let_past = []
 
     def poll(self, pids: list[int], tasks: list[Stat], now: float) -> float:
-        """Returns how long the next look can wait."""
+        """Returns how long the next poll can wait."""
         if self._cgroup:
             self.read_counter(now, may_stop=True)
             if self._first_met[0] == self._calls.sequence:
@@ -116,8 +116,8 @@ class ProcessLimit:
         sequence = self._calls.sequence
         stuck = [pid for pid in pids if pid in self._spared and self._procfs.waits_to_fork(pid)]
         with self._calls.lock:
-            if stuck and not self._reprieved and self._calls.running and self._calls.sequence == sequence:
-                self._reprieved = stuck
+            if stuck and not self._let_past and self._calls.running and self._calls.sequence == sequence:
+                self._let_past = stuck
                 self._make_room(True)
                 self._met(now, may_stop=True, patience=0)
 
@@ -126,7 +126,7 @@ class ProcessLimit:
             with contextlib.suppress(OSError):
                 self._cgroup.make_room(wanted)
         else:
-            for pid in self._reprieved:
+            for pid in self._let_past:
                 self._procfs.limit_forks(pid, self._limit + 1 + ROOM * wanted)
 
     def _met(self, now: float, may_stop: bool, patience: float = _PATIENCE_SECONDS) -> None:

@@ -132,7 +132,7 @@ class Walk:
 
 
 def _climb(folder: int, trail: list[tuple[str, os.stat_result, list[tuple[str, os.stat_result]]]]) -> int:
-    """Trade `folder` for the last one on the trail, and cut the trail where it has been moved away."""
+    """Close `folder` and open the last folder of `trail`. If one was moved, the trail is cut there."""
     try:
         parent = os.open("..", _FOLDER, dir_fd=folder)
     except OSError:
@@ -168,7 +168,7 @@ def _birth(folder: int | None, name: str) -> int | None:
 
 
 def _read_own_files_whatever_their_mode() -> None:
-    """A new user namespace gives that right, over the files of the user who makes it."""
+    """Gain the right to read the user's own locked folders, which a new user namespace gives."""
     import ctypes
 
     uid, gid = os.geteuid(), os.getegid()

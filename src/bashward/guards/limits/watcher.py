@@ -1,20 +1,83 @@
-"""The one thread that looks in on every sandbox of the process. It sleeps while all of them are idle."""
+"""The one thread that polls the limits of every sandbox, and what it shares with the event loop.
 
+It sleeps while all sandboxes are idle.
+"""
+
+import asyncio
+import collections
+import contextlib
 import functools
 import math
 import os
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
+
+from bashward.sandbox.protocol import Incident
 
 _REST = 2
 """After a round the thread rests this many times as long as it worked, so calls keep most of the CPU."""
 _LONGEST_REST_SECONDS = 0.5
 
 
+class CallTracker:
+    """Which call of a sandbox is running, and the incidents that wait to be reported to it."""
+
+    def __init__(self, report: Callable[[Incident], None]) -> None:
+        self.sequence = 0
+        """Goes up at each call's start and at its end, so it is odd during a call."""
+        self.changed = 0.0
+        """When `sequence` last went up."""
+        self.stopped_call = -1
+        self.lock = threading.Lock()
+        """Held briefly, around counters that both threads read."""
+        self._report = report
+        self._loop = asyncio.get_running_loop()
+        self._waiting: collections.deque[tuple[int, Incident]] = collections.deque()
+        self._told: set[tuple[str | None, bool]] = set()
+
+    @property
+    def running(self) -> bool:
+        return self.sequence % 2 == 1
+
+    def begin(self, now: float) -> None:
+        # A call that was cancelled may never have been ended.
+        self.changed = now
+        self.sequence += 2 if self.running else 1
+
+    def end(self, now: float) -> None:
+        self.deliver()
+        self._told.clear()
+        self.changed = now
+        self.sequence += self.running
+
+    def tell(self, limit: str, notice: str, *, stop_call: int = -1, **facts: str | int) -> None:
+        """From any thread. The call whose sequence is `stop_call` is stopped if it still runs."""
+        stop = stop_call > 0 and stop_call % 2 == 1 and stop_call != self.stopped_call
+        if stop:
+            self.stopped_call = stop_call
+        self._waiting.append((stop_call, Incident("limit", notice, {"limit": limit, **facts}, stop)))
+        self.soon(self.deliver)
+
+    def soon(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
+
+    def deliver(self) -> None:
+        while self._waiting:
+            sequence, incident = self._waiting.popleft()
+            if sequence != self.sequence:
+                incident = replace(incident, stop=False)
+            if (incident.notice, incident.stop) not in self._told:
+                self._told.add((incident.notice, incident.stop))
+                self._report(incident)
+
+
 class Watched(Protocol):
     def poll(self, now: float) -> float:
-        """Returns when to look again: a monotonic time, or infinity. Never raises."""
+        """Returns when to poll again: a monotonic time, or infinity. Never raises."""
 
 
 class Watcher:
@@ -26,7 +89,7 @@ class Watcher:
         self._thread: threading.Thread | None = None
 
     def ask(self, watched: Watched, when: float) -> None:
-        """Have it looked at by `when`. Cheap, unless the thread has to be woken for it."""
+        """Have `watched` polled by `when`. Cheap, unless the thread has to be woken for it."""
         with self._lock:
             if when < self._due.get(watched, math.inf):
                 self._due[watched] = when

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 
-from bashward.sandbox.quoting import quote
+from bashward.sandbox.scripts import quote
 
 BASH = ("bash", "--norc", "-p", "-c")
 """-p keeps the image's BASH_ENV and exported functions out of our scripts, yet passes them on."""

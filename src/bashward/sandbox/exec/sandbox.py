@@ -108,12 +108,12 @@ class ExecSandbox(Sandbox):
     def loss(self) -> str:
         return self._loss
 
-    async def settled(self) -> None:
+    async def await_recovery(self) -> None:
         if self._recovery:
             await asyncio.wait([self._recovery])
 
     async def start(self) -> None:
-        await self.settled()
+        await self.await_recovery()
         if self._control:
             self._started = True
             return
@@ -137,7 +137,7 @@ class ExecSandbox(Sandbox):
         return {"BASHWARD_OUTPUT": OUTPUT, **self._variables, **ours}
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
-        # A task may delete its own folder, and must still be graded.
+        # A task may delete its working directory, and the grader's programs must still start.
         directories = self.workspace, "/" if self.traits.files == "own" else self.workspace
         return await self._launch(self._pool, argv, on_output, directories)
 
@@ -147,7 +147,7 @@ class ExecSandbox(Sandbox):
         return await self._launch(self._root_pool, argv, on_output, ("/", "/"))
 
     async def _probe_image(self) -> None:
-        """The first session still stands where the engine put it."""
+        """Ask in the first session, which is still in the image's own working directory."""
         from bashward.sandbox.as_built import PROBE, Image
 
         printed = bytearray()

@@ -64,7 +64,7 @@ class OneShotBackend(Backend):
 class _OneShotSandbox(Sandbox):
     """Implements `Remote`."""
 
-    # Each 45 kB that goes in takes an exec.
+    # Each 45 kB that is sent to the sandbox takes an exec, so little output is kept.
     traits = Traits(files="own", pid_namespace=True, most_kept=256 << 10)
 
     def __init__(self, spec: SandboxSpec, link: Link, directory: str, keep_jobs: bool) -> None:
