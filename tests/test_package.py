@@ -75,4 +75,4 @@ def test_exec_imports_nothing_that_it_does_not_use(workspace):
     loaded = modules_after(command_line("exec", "true"), cwd=workspace)
     assert "bashward.backends.bubblewrap" in loaded
     assert not loaded & {"anthropic", "h11", "rich", "bashward.agent", "bashward.backends.container"}
-    assert not loaded & {"bashward.sandbox.exec"}
+    assert not loaded & {"bashward.sandbox.exec", "bashward.editor"}

@@ -1,5 +1,6 @@
 """The host side of Claude's bash tool: one persistent shell in a sandbox, guarded and audited."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -58,9 +59,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'bashward' has no attribute {name!r}")
-        from bashward.host.loading import load
-
-        value = globals()[name] = getattr(load(f"bashward.{_MODULES[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"bashward.{_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The `bashward` command. Each subcommand is a module, which loads what it needs only when it runs."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -45,6 +46,7 @@ def main() -> None:
             signal.signal(number, _exit_on_signal)
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Python would spend over a tenth of a short run on taking its modules apart.
     if asked == "exec":
         from bashward.output import preload
 

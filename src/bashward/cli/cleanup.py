@@ -30,8 +30,8 @@ def command(
     from bashward.guards.git.guard import recover
     from bashward.output.printable import printable
     from bashward.sandbox import Backend
+    from bashward.sandbox.backend import find_backend
     from bashward.sandbox.images import KeepsImages
-    from bashward.sandbox.registry import find_backend
 
     def can_leave_things(name: str) -> bool:
         try:

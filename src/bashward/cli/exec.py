@@ -1,6 +1,5 @@
 """`bashward exec`: run commands as Claude would, and print what it would read."""
 
-import gc
 import io
 import sys
 from pathlib import Path
@@ -60,7 +59,6 @@ def command(
             show(bash.resolve(request.id, ask(request)))
         for text in commands:
             show(result := bash.run(text, timeout=timeout))
-    gc.freeze()  # All is closed, and Python would spend 50 ms on taking its modules apart.
     raise typer.Exit(_exit_code(result))
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from bashward.cli.options import BackendName, ConfigFile, NoWorkspace, SessionName, Workspace, load_config
-from bashward.cli.running.loading import loading_for_good
 
 
 def command(
@@ -19,8 +18,7 @@ def command(
     """
     import asyncio
 
-    with loading_for_good():
-        from bashward.integrations._mcp import serve
+    from bashward.integrations._mcp import serve
 
     settings = load_config(config, workspace, backend, no_workspace=no_workspace)
     asyncio.run(serve(None if no_workspace else workspace, settings, session))

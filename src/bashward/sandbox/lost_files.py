@@ -13,7 +13,7 @@ from bashward.sandbox.protocol import Reconnects, Sandbox
 async def require_files(sandbox: Sandbox) -> None:
     """Raise SandboxLost if files that existed only in the sandbox are known to be gone."""
     if not sandbox.alive and isinstance(sandbox, Reconnects):
-        await sandbox.settled()
+        await sandbox.await_recovery()
     if sandbox.lost_files:
         raise SandboxLost(f"the sandbox was lost, and its files with it: {sandbox.lost_files}")
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass, field
 from bashward.errors import SandboxError, with_cause
 from bashward.sandbox.processes import PROGRAM_TAGS, kill_all, with_descendants
 from bashward.sandbox.protocol import Process, Sandbox, SpawnsAsRoot
-from bashward.sandbox.quoting import quote
-from bashward.sandbox.scripts import load_script
+from bashward.sandbox.scripts import load_script, quote
 
 MAX_OUTPUT = 128 << 20
 """Bytes that are kept of each stream."""

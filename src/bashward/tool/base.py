@@ -9,15 +9,14 @@ from typing import Any, Generic, TypeVar, Unpack
 from bashward.audit import AuditSink
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.config import Config, changed_keys, with_values
-from bashward.editor.operation import EditorOperation
 from bashward.errors import BashwardError, ConfigError
 from bashward.guards.secrets.tool_secrets import GivenSecrets
 from bashward.jobs.info import Job
 from bashward.jobs.service import Jobs
 from bashward.policy import Decision
 from bashward.sandbox import Backend
+from bashward.sandbox.backend import find_backend
 from bashward.sandbox.protocol import NO_WORKSPACE
-from bashward.sandbox.registry import find_backend
 from bashward.session import definitions
 from bashward.session.approval import ApprovalRequest
 from bashward.session.blocks import ToolUse, unknown_tool, why_nothing_runs
@@ -97,6 +96,8 @@ class BashToolBase(Generic[_Runner]):
         return session.ledger.question.request if session.ledger.question else None
 
     async def _resolve(self, call: Call, question_id: str, approval: object) -> Result:
+        from bashward.editor.operation import EditorOperation
+
         def operation_for(question: Question) -> Operation[Any]:
             kind = BashOperation if question.tool == BashOperation.tool else EditorOperation
             return kind(self._session, call, question.input, **question.options)

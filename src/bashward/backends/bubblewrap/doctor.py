@@ -4,8 +4,7 @@ from bashward.backends.bubblewrap.sandbox import Bubblewrap
 from bashward.config import Config
 from bashward.errors import BashwardError, StartError
 from bashward.host.child import run_child
-from bashward.sandbox.backend import Backend, trial
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, trial
 
 _NAME = "bubblewrap"
 # Each line prints its name if that guard holds. $1 is a file beside the workspace.

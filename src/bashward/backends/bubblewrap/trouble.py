@@ -4,8 +4,8 @@ from pathlib import Path
 
 from bashward.errors import ConfigError, StartError
 from bashward.host.linux import in_container
+from bashward.sandbox.backend import create_sandbox, find_backend
 from bashward.sandbox.protocol import SandboxSpec
-from bashward.sandbox.registry import create_sandbox, find_backend
 from bashward.sandbox.remedies import WHAT_NONE_EXPOSES, how_to_choose
 
 _INSTALL = "`sudo apt-get install bubblewrap`, or the package of that name from dnf, pacman or zypper"

@@ -17,8 +17,7 @@ from bashward.errors import BashwardError, SandboxError, StartError
 from bashward.guards.mounts.ownership import restore_abandoned_ownership
 from bashward.host.folder import Folder
 from bashward.host.workers import file_worker
-from bashward.sandbox.backend import Backend, trial
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, trial
 
 _STARTING_SECONDS = 600
 

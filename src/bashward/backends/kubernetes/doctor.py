@@ -3,8 +3,7 @@
 from bashward.backends.kubernetes.sandbox import KubernetesSandbox
 from bashward.config import Config, changed_keys, format_size
 from bashward.errors import BashwardError
-from bashward.sandbox.backend import Backend, bash_version, trial
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, bash_version, trial
 
 
 async def diagnose(backend: Backend, config: Config) -> Diagnosis:

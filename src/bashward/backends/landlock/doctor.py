@@ -8,8 +8,7 @@ from bashward.backends.landlock import ruleset
 from bashward.backends.landlock.sandbox import Landlock
 from bashward.config import Config
 from bashward.errors import BashwardError, StartError
-from bashward.sandbox.backend import Backend, trial
-from bashward.sandbox.diagnosis import Diagnosis, Guard
+from bashward.sandbox.backend import Backend, Diagnosis, Guard, trial
 
 _NAME = "landlock"
 _STRONGER = 'use the "bubblewrap" or "container" back end'

@@ -24,7 +24,7 @@ from bashward.guards.network.upstream import Routes
 from bashward.guards.network.wire import Wire
 from bashward.host.folder import publish
 from bashward.host.workers import file_worker
-from bashward.sandbox.diagnosis import Guard
+from bashward.sandbox.backend import Guard
 from bashward.sandbox.protocol import SandboxSpec
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from bashward.guards.network.trust import SYSTEM_BUNDLES, certificates_in
 from bashward.sandbox.as_built import loopback_addresses
 from bashward.sandbox.exec import ExecSandbox
 from bashward.sandbox.exec.framing import LOADER
-from bashward.sandbox.quoting import quote
+from bashward.sandbox.scripts import quote
 
 _PATIENCE_SECONDS = 60
 _MOST_ROOTS = 8 << 20

@@ -8,8 +8,8 @@ from bashward.config import Config, with_values
 from bashward.config.layers import keys_in
 from bashward.errors import ConfigError
 from bashward.integrations._unattended import unattended
+from bashward.sandbox.backend import find_backend
 from bashward.sandbox.images import KeepsImages
-from bashward.sandbox.registry import find_backend
 
 # Inspect's own Docker sandbox gives this to an image's ENTRYPOINT.
 _IDLE = ("tail", "-f", "/dev/null")

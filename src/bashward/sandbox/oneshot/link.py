@@ -23,8 +23,7 @@ from bashward.errors import BashwardWarning, SandboxError
 from bashward.sandbox.exec.framing import ReportSplitter
 from bashward.sandbox.oneshot.answers import Answer, Exec, call, read_answer, unpack
 from bashward.sandbox.processes import SCRIPTS
-from bashward.sandbox.quoting import quote
-from bashward.sandbox.scripts import load_script
+from bashward.sandbox.scripts import load_script, quote
 
 Request = Sequence[object]
 
