@@ -68,5 +68,6 @@ def test_a_resumed_run_has_its_shell_back(workspace, reopen):
             status, said = bashward(workspace, "run", *arguments, env=model.environment())
             assert status == 0, said
     assert model.requests[3].results[0]["content"] == "sub 1\nt\n"
+    assert "new shell" not in json.dumps(model.requests[3].messages)
     names = [session.name for session in stored_sessions(workspace)]
     assert names[1:] == ["mine", "run:4", "run:3", "run:2", "run:1"]

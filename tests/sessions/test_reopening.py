@@ -119,6 +119,16 @@ def test_a_state_that_is_too_large_loses_only_its_largest_part(reopen, monkeypat
     assert result.notices[0].endswith("could not be given the old one's variable huge")
 
 
+def test_reopening_does_not_renew_the_disk_limit(reopen):
+    settings = {"limits": {"disk": "20M"}}
+    with reopen(settings=settings) as bash:
+        assert bash.run("head -c 15M /dev/zero >~/first").exit_code == 0
+    with reopen(settings=settings) as bash:
+        result = bash.run("head -c 15M /dev/zero >/tmp/second; sleep 400")
+        assert "disk" in result.content
+        assert bash.run("truncate -s 0 ~/first /tmp/second").exit_code == 0
+
+
 def test_a_credential_is_not_handed_to_the_shell_that_had_its_stand_in(reopen):
     credential = {"hosts": ["api.example.test"], "env": "TOKEN"}
     settings = {"network": {"allow": ["api.example.test"], "credentials": [credential]}}
