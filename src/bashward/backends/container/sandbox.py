@@ -344,7 +344,7 @@ class ContainerSandbox(ExecSandbox):
         return trouble.unseen_files(self.engine, self.spec.config, self.spec.workspace, temporary, said)
 
     def _disk_meter(self, folders: Sequence[Path]) -> DiskMeter:
-        return DiskMeter(folders)
+        return DiskMeter(folders, self.spec.kept)
 
     async def prepare(self) -> None:
         assert self._files

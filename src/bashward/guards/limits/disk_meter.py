@@ -32,7 +32,8 @@ class DiskMeter:
 
     _walkers: ClassVar[set[subprocess.Popen[bytes]]] = set()
 
-    def __init__(self, folders: Iterable[Path]) -> None:
+    def __init__(self, folders: Iterable[Path], kept: Path | None = None) -> None:
+        self._kept = str(kept or "")
         self._argv = python_command(_SCRIPT)
         resolved = {Path(os.path.realpath(folder)) for folder in folders}
         self._roots = sorted(str(path) for path in resolved if resolved.isdisjoint(path.parents))
@@ -115,13 +116,13 @@ class DiskMeter:
         since = 0 if self.has_baseline else self._since
         if not self._large:
             with contextlib.suppress(TooMany):
-                usage = Walk(since, _MOST_ENTRIES_IN_THREAD).measure(self._roots)
+                usage = Walk(since, _MOST_ENTRIES_IN_THREAD).measure(self._roots, self._kept)
                 if not usage.closed:
                     return usage
             self._large = True
         if len(self._walkers) < (_MOST_URGENT_WALKS if urgent else _MOST_ROUTINE_WALKS):
             self._walker = subprocess.Popen(
-                [*self._argv, str(since), *self._roots],
+                [*self._argv, str(since), self._kept, *self._roots],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -122,7 +122,7 @@ class Limiter:
             if self._limits.disk and self._meter is None:
                 workspace = self._spec.workspace
                 writable = [workspace / os.path.expanduser(path) for path in self._spec.config.sandbox.write]
-                self._meter = DiskMeter([workspace, *writable, *folders])
+                self._meter = DiskMeter([workspace, *writable, *folders], self._spec.kept)
             self._monitor = self._make_monitor(Procfs(pid, namespace=self._namespaces), spawned)
         except OSError as error:
             raise SandboxError(f"cannot put the limits on the sandbox: {error}") from None

@@ -1,4 +1,4 @@
-"""How much disk some folders take. Also a script: `walk.py SINCE FOLDER...` prints a `Usage`.
+"""How much disk some folders take. Also a script: `walk.py SINCE KEPT FOLDER...` prints a `Usage`.
 
 Commands change these folders while they are walked, so no link is followed, no path is longer than one
 name, and one descriptor is held however deep the tree.
@@ -39,8 +39,10 @@ class Walk:
         self._linked: set[tuple[int, int]] = set()
         self._usage = Usage()
 
-    def measure(self, roots: Iterable[str]) -> Usage:
+    def measure(self, roots: Iterable[str], kept: str = "") -> Usage:
+        """All of a root in the folder `kept` is new, since commands of the same session have made it."""
         for root in roots:
+            total, new = self._usage.total, self._usage.new
             try:
                 status = os.lstat(root)
             except OSError:
@@ -48,6 +50,8 @@ class Walk:
             self._count(None, root, status)
             if stat.S_ISDIR(status.st_mode):
                 self._tree(root, status)
+            if kept and os.path.dirname(root) == kept:
+                self._usage.new = new + self._usage.total - total
         return self._usage
 
     def _tree(self, root: str, status: os.stat_result) -> None:
@@ -182,11 +186,11 @@ def _read_own_files_whatever_their_mode() -> None:
             return
 
 
-def _main(since: str, *roots: str) -> None:
-    usage = Walk(int(since)).measure(roots)
+def _main(since: str, kept: str, *roots: str) -> None:
+    usage = Walk(int(since)).measure(roots, kept)
     if usage.closed:
         _read_own_files_whatever_their_mode()
-        usage = Walk(int(since)).measure(roots)
+        usage = Walk(int(since)).measure(roots, kept)
     print(usage.total, usage.new, usage.closed)
 
 
