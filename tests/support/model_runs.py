@@ -3,6 +3,7 @@
 Each run still is a process of its own, with the test's environment and folder. It ends as Python does.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -15,7 +16,6 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from bashward.cli.running.loading import loading_for_good
 from tests.support.model_server import ModelServer, bash, reply
 
 
@@ -123,6 +123,6 @@ def _warm_up():
 
 
 if __name__ == "__main__":
-    with loading_for_good():
-        _warm_up()
+    _warm_up()
+    gc.freeze()  # Or each fork would search all that is loaded for garbage, and so copy its pages.
     _become(*_fork_for_each_request())
