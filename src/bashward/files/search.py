@@ -64,6 +64,8 @@ class FileSearch:
         """Our user's folders that cannot be listed. A command may have locked one, and can unlock it."""
         self.changed: set[str] = set()
         """Those of `files` and `locked` that have come, changed or gone. The caller clears it."""
+        self.activity = 0
+        """Goes up whenever anything may have happened to a path that the search `follows`."""
         self._top = top
         self._wanted = wanted
         self._finds_folders = folders
@@ -77,6 +79,7 @@ class FileSearch:
         """Blocks, unless nothing has changed. If `give_way` stops it, the next call goes on from there."""
         hints = self._watcher.hints()
         self._watcher.seen()
+        self.activity += hints != {}
         if hints is not None:
             self._hints |= {path: deep or self._hints.get(path, False) for path, deep in hints.items()}
             self._next_sweep = 0
@@ -86,12 +89,20 @@ class FileSearch:
         # Nothing tells the watcher that the top itself was replaced.
         if "" not in self._folders or _inode(self._folders[""].stamp) != _inode(self._stamp("")):
             self._unchecked.add("")
+            self.activity += 1
         while self._hints:
             give_way()
             self._note(*self._hints.popitem())
         while self._unchecked:
             give_way()
             self._check_folder(self._unchecked.pop())
+
+    def follows(self, path: str) -> bool:
+        """Whether the watcher tells of a change to it, wanted or not, and to a folder's list of names."""
+        if path in self._folders:
+            return path not in self.locked
+        parent = split(path)[0]
+        return parent in self._folders and parent not in self.locked and not os.path.isdir(self._top / path)
 
     def close(self) -> None:
         self._watcher.close()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bashward.files.repository import Checkout, Entry, tracked
 from bashward.files.secret_names import extension, listed_kind
+from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.plan import ProtectedPath
-from bashward.guards.mounts.secrets import Version, version
 
 # Every loader takes this, even `export $(cat .env)`, and a strict one passes over an empty value.
 _ENV_TEXT = b"HIDDEN_BY_THE_SANDBOX=\n"

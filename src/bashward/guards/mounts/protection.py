@@ -17,11 +17,11 @@ from typing import Protocol
 from bashward.config.sandbox import SandboxConfig
 from bashward.errors import BashwardError, ConfigError, SandboxError
 from bashward.files.repository import Checkout
+from bashward.guards.mounts.hidden_files import HiddenFiles, Moment, Version, version
 from bashward.guards.mounts.home import homes_folder
 from bashward.guards.mounts.masks import Masks
 from bashward.guards.mounts.placeholders import Placeholders
 from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, plan_protection
-from bashward.guards.mounts.secrets import Moment, Secrets, Version, version
 from bashward.host.folder import IN_MEMORY, base_folder
 from bashward.host.workers import file_worker
 from bashward.sandbox.protocol import Incident, SandboxSpec
@@ -61,10 +61,14 @@ class Protection(ABC):
         self.shares = Shares((), ())
         self.paths: list[ProtectedPath] = []
         self._git = git
-        self._secrets = Secrets(spec)
+        self._hidden_files = HiddenFiles(spec)
         self._placeholders = Placeholders()
         self._credentials: Sequence[Path] = ()
         self._watched: dict[str, Version] = {}
+        self._unfollowed: dict[str, Version] = {}
+        """Those of `_watched` that the watcher does not tell of, such as paths outside the workspace."""
+        self._checked_at: int | None = None
+        """The watcher's activity when all of `_watched` were last found unchanged."""
         self._workspace = str(spec.workspace)
         self._workspace_id: tuple[int, int] | None = None
         self.masks = Masks(shared, self.mask_text)
@@ -85,10 +89,10 @@ class Protection(ABC):
         """Plan for a new sandbox, while none runs. Blocks."""
         self.shares, self._credentials = shares, credentials
         self._workspace_id = _identity(self._workspace)
-        self._secrets.catch_up()
+        self._hidden_files.catch_up()
         self._replan("between")
         # A sandbox may be started for a call that has had its `before_call` already.
-        self._begin_call()
+        self._moment = "during"
 
     @staticmethod
     def describe(settings: SandboxConfig) -> list[str]:
@@ -111,9 +115,6 @@ class Protection(ABC):
     async def before_call(self) -> None:
         self._moment = "between"
         await self._check()
-        self._begin_call()
-
-    def _begin_call(self) -> None:
         self._moment = "during"
 
     async def after_call(self, failed: bool, tail: str) -> None:
@@ -127,7 +128,7 @@ class Protection(ABC):
 
     def close(self) -> None:
         """Leave nothing of ours in the workspace. Blocks."""
-        self._secrets.close()
+        self._hidden_files.close()
         self._placeholders.remove()
 
     async def _keep_watch(self) -> None:
@@ -138,7 +139,7 @@ class Protection(ABC):
             await self._check()
 
     async def _check(self) -> None:
-        """On every call's path, where it usually takes a few dozen `lstat` and no more."""
+        """On every call's path, where it usually takes a few `lstat` and no more."""
         if not (self._checking.locked() or self._is_due()):
             self._report()
             return
@@ -158,24 +159,26 @@ class Protection(ABC):
 
     def _is_due(self) -> bool:
         return (
-            self._plan_is_stale(self._moment)
+            self._hidden_files.may_have_changed()
+            or self._plan_is_stale(self._moment)
             or self.masks.index_has_changed()
-            or self._secrets.may_have_changed()
         )
 
     def _plan_is_stale(self, moment: Moment) -> bool:
-        for path, known in self._watched.items():
+        activity = self._hidden_files.activity
+        for path, known in (self._unfollowed if activity == self._checked_at else self._watched).items():
             # An error costs ten times as much as an answer.
             if version(path) != known if known else os.access(path, os.F_OK, follow_symlinks=False):
                 return True
-        if self._git.is_stale or (self._secrets.undecided and moment != "during"):
+        self._checked_at = activity
+        if self._git.is_stale or (self._hidden_files.undecided and moment != "during"):
             return True
         return _identity(self._workspace) != self._workspace_id
 
     def _refresh(self, moment: Moment) -> None:
         if _identity(self._workspace) != self._workspace_id:
             raise SandboxError("the workspace was replaced")
-        if self._secrets.catch_up() or self._plan_is_stale(moment):
+        if self._hidden_files.catch_up() or self._plan_is_stale(moment):
             known = set(self.paths)
             self._replan(moment)
             new = [each for each in self.paths if each.kind == "hidden" and each.reason in _KEYS]
@@ -188,13 +191,14 @@ class Protection(ABC):
         for _ in range(_ROUNDS):
             began = time.time_ns() - _CLOCK_TICK_NS
             watched: set[Path] = set()
-            hidden = self._secrets.survey(moment, watched)
+            hidden = self._hidden_files.survey(moment, watched)
             self._check_count(hidden.values())
             for_git = self._git.requests(watched)
             plan = plan_protection(self._spec, self.shares, hidden, self._credentials, for_git)
             names = set(map(str, watched | plan.watched))
             for path, shape in plan.missing.items():
                 self._placeholders.make(path, shape)
+            self._checked_at = None
             known, self._watched = self._watched, {name: version(name) for name in names}
             planned = {str(each.path) for each in plan.protected}
             # The plan holds if each path is as it was at the last look, or is older than the plan.
@@ -205,6 +209,8 @@ class Protection(ABC):
                 break
         else:
             self._watched[self._workspace] = (0, 0)  # so that the next check plans again
+        follows = self._hidden_files.follows
+        self._unfollowed = {path: known for path, known in self._watched.items() if not follows(path)}
         self.paths = self._git.arrange(plan.protected)
         self.masks.follow(self.paths, self._git.checkouts)
 

@@ -21,7 +21,7 @@ Version = tuple[int, int] | None
 _MOST_IN_A_FOLDER = 256
 
 
-class Secrets:
+class HiddenFiles:
     """No file says who wrote it, so what appears or changes while a call runs is taken for the call's.
 
     If it was the user after all, the values in that file are still masked.
@@ -50,6 +50,15 @@ class Secrets:
         has_changed = bool(self._search.changed)
         self._search.changed.clear()
         return has_changed
+
+    @property
+    def activity(self) -> int:
+        """While it stays the same, so does each path that the watcher `follows`."""
+        return self._search.activity
+
+    def follows(self, path: str) -> bool:
+        top = f"{self._workspace}/"
+        return f"{path}/".startswith(top) and self._search.follows(path[len(top) :])
 
     def close(self) -> None:
         self._search.close()
