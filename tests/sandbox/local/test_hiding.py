@@ -5,6 +5,7 @@ import pytest
 from bashward import Config
 from bashward.errors import ConfigError
 from bashward.files.hidden import HiddenPaths
+from bashward.guards.mounts import protection
 from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox import SandboxSpec
 from tests.support.sandboxes import Box, on_host
@@ -61,6 +62,19 @@ async def test_a_new_sibling_is_hidden_before_the_next_call_at_any_depth(workspa
         await box.output("echo A=mine >deep/199/er/.env")
         on_host(workspace, f"echo {SECRET} >deep/198/er/.env")
         assert await box.output("grep -h A= deep/19[89]/er/.env") == "A=mine\n"
+
+
+async def test_a_pattern_is_checked_again_only_when_the_watcher_has_news(workspace, monkeypatch):
+    on_host(workspace, "mkdir -p deep/{1..200} node_modules/a")
+    async with Box(workspace, hide=["**/*.pem"]) as box:
+        for name in ("deep/200/a.pem", "node_modules/a/b.pem"):
+            on_host(workspace, f"echo {SECRET} >{name}")
+            assert await box.output(f"cat {name}") == "# hidden by the sandbox\n"
+        await box.output("true")
+        checked, version = [], protection.version
+        monkeypatch.setattr(protection, "version", lambda path: checked.append(path) or version(path))
+        await box.output("true")
+    assert 0 < len(set(checked)) < 20
 
 
 async def test_what_a_command_made_stays_its_own_until_the_user_edits_it(workspace, either_box):

@@ -18,9 +18,9 @@ from bashward.files.repository import Repository, config_files, hook_paths, resu
 from bashward.guards.git import harmless
 from bashward.guards.git.folder import Folder
 from bashward.guards.git.harmless import FORMATS, KEY
+from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.placeholders import parent_of
 from bashward.guards.mounts.plan import inside, trace
-from bashward.guards.mounts.secrets import Version, version
 from bashward.host.git import GitError
 
 _STEPS = ("rebase-merge/git-rebase-todo", "rebase-merge/strategy", "rebase-apply/apply-opt", "sequencer/opts")

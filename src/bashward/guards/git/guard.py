@@ -29,8 +29,8 @@ from bashward.guards.git.outbound import Outbound
 from bashward.guards.git.pair import Pair, Terms
 from bashward.guards.git.private import PrivateRepository, finish
 from bashward.guards.git.settings import GitSettings, borrowed, make_folders, users_settings
+from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, inside
-from bashward.guards.mounts.secrets import Version, version
 from bashward.host.cancelling import to_the_end
 from bashward.host.folder import SHARED, remove_tree
 from bashward.host.git import GitError, find_git
