@@ -125,7 +125,9 @@ def test_the_demo_needs_no_key_and_says_that_it_is_scripted(server, monkeypatch)
 
 @pytest.mark.kubernetes
 @pytest.mark.parametrize("conflict", [False, True])
-def test_a_pods_work_is_applied_or_kept(server, workspace, tmp_path, run, kubernetes_settings, conflict):
+def test_a_pods_work_is_applied_or_kept(
+    server, workspace, tmp_path, run, launcher, kubernetes_settings, conflict
+):
     (config := tmp_path / "pod.toml").write_text(tomlkit.dumps(kubernetes_settings))
     (workspace / "a").write_text("one\n")
 
@@ -145,6 +147,9 @@ def test_a_pods_work_is_applied_or_kept(server, workspace, tmp_path, run, kubern
     assert [(place / name).read_text() for name in "ab"] == ["one\ntwo\n", "new\n"]
     if conflict:
         assert {path.name: path.read_text() for path in workspace.iterdir()} == {"a": "the user's\n"}
+    else:
+        assert launcher.run("undo", "--yes").returncode == 0
+        assert {path.name: path.read_text() for path in workspace.iterdir()} == {"a": "one\n"}
 
 
 def test_with_no_key_it_says_how_to_get_going(server, monkeypatch, run):

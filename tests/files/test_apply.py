@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 import random
 import shutil
@@ -11,6 +12,8 @@ import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
 from bashward.files.destination import NEWER
+from bashward.tool.applying import apply
+from bashward.tool.base import runner_of
 from tests.support.backends import open_config
 from tests.support.checkpoints import git, listed, open_tool, picture, ran, repository, write
 from tests.support.plugin import Namespaces, NamespaceSandbox
@@ -155,6 +158,67 @@ def test_if_both_committed_the_users_branch_stays_and_the_copys_gets_a_name(work
     assert git(workspace, "log", "--format=%s") == "ours\nfirst"
     assert git(workspace, "log", "--format=%s", str(caught[0].message).split()[-1]) == "theirs\nfirst"
     assert git(workspace, "diff", "--name-only", "HEAD") == "a"
+
+
+def test_head_follows_the_copy_when_it_leaves_a_branch_that_moved(workspace, fork_of):
+    repository(workspace, {"a": "one\n"})
+    ran(fork := fork_of(), f"echo two >a && {COMMIT} -am second && git checkout -q --detach HEAD~")
+    assert fork.apply() == []
+    assert git(workspace, "status", "-sb") == "## HEAD (no branch)"
+    assert git(workspace, "log", "--format=%s", "main") == "second\nfirst"
+
+
+def test_a_repository_made_in_the_copy_arrives_without_what_git_would_run(workspace, fork_of):
+    fork, start = fork_of(), "git init -q sub && cd sub && git remote add origin https://example.com/r"
+    ran(fork, f"{start} && echo one >a && git add a && {COMMIT} -m first")
+    with open(fork.workspace / "sub/.git/config", "a") as config:
+        config.write("[core]\npager = planted\n")
+    assert listed(fork.apply()) == {"sub/.git": "added", "sub/a": "added"}
+    settings = git(workspace / "sub", "config", "--local", "--list")
+    assert "remote.origin.url=https://example.com/r" in settings
+    assert "planted" not in settings
+    git(workspace / "sub", "status")  # which rewrites the index
+    ran(fork, f"echo two >a && {COMMIT} -am second")
+    assert listed(fork.apply()) == {"sub/a": "modified"}
+    assert git(workspace / "sub", "log", "--format=%s") == "second\nfirst"
+    assert git(workspace / "sub", "status", "-s") == ""
+
+
+def test_the_lfs_content_of_new_commits_arrives(workspace, fork_of):
+    repository(workspace, {"a": "one\n"})
+    name = hashlib.sha256(b"large\n").hexdigest()
+    stored = f".git/lfs/objects/{name[:2]}/{name[2:4]}"
+    ran(fork := fork_of(), f"mkdir -p {stored} && echo large >{stored}/{name} && {COMMIT} --allow-empty -m x")
+    fork.apply()
+    assert (workspace / stored / name).read_text() == "large\n"
+
+
+@pytest.mark.parametrize("who", ["the open parent", "a later tool"])
+def test_an_apply_can_be_undone_with_its_commits(workspace, who):
+    repository(workspace, {"a": "one\n"})
+    write(workspace, {"draft": "never committed\n"})
+    before = picture(workspace)
+    with open_tool(workspace) as tool, tool.fork() as fork:
+        ran(fork, f"echo two >a && rm draft && {COMMIT} -am second")
+        if who == "a later tool":
+            tool.close()
+        assert listed(fork.apply()) == {"a": "modified", "draft": "deleted"}
+        with open_tool(workspace) if who == "a later tool" else contextlib.nullcontext(tool) as undoer:
+            undoer.undo()
+    assert picture(workspace) == before
+    assert (git(workspace, "log", "--format=%s"), git(workspace, "status", "-s")) == ("first", "?? draft")
+
+
+def test_changes_that_conflict_can_be_kept_with_their_commits(workspace, tmp_path, fork_of):
+    repository(workspace, {"a": "one\n", "b": "one\n"})
+    ran(fork := fork_of(), f"echo fork >a && rm b && {COMMIT} -am second")
+    write(workspace, {"a": "user\n"})
+    runner, kept = runner_of(fork), tmp_path / "kept"
+    with pytest.raises(BashwardError, match="a changed too"):
+        runner.perform(lambda call: apply(runner.session, call, False, kept))
+    assert [(kept / name).read_text() for name in ("files/a", "deleted.txt")] == ["fork\n", "b\n"]
+    git(workspace, "fetch", kept / "commits.bundle", "refs/heads/*:refs/heads/*")
+    assert git(workspace, "log", "--format=%s", "--branches=bashward/*") == "second\nfirst"
 
 
 def test_a_database_that_the_user_has_open_is_not_mixed_with_the_copys(workspace, fork_of):

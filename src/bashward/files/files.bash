@@ -142,6 +142,12 @@ references() {
     printf 'stash %s\n' $(git rev-list --ignore-missing -g refs/stash --)
 }
 
+# The absolute path of each file in LFS's storage.
+list_lfs() {
+    use_git "$@" && cd -P -- "$(git rev-parse --git-common-dir)/lfs/objects" || return 0
+    printf '%s\0' "$PWD"/??/??/*
+}
+
 # The last argument has a revision on each line.
 pack_commits() {
     use_git "$@" && printf '%s\n' "$4" | git rev-list --objects --ignore-missing --stdin | git pack-objects -q --stdout

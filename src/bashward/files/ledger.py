@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Collection
 from pathlib import Path
 
-from bashward.files.commits import References
 from bashward.files.copying import Version
 from bashward.files.entries import parents
 from bashward.sandbox import Sandbox
@@ -18,7 +17,7 @@ class Ledger:
         """The host's folder of which the sandbox's workspace is a copy, if it is one."""
         self.base: dict[str, Version] = {}
         """Each path in that folder, as it was when both sides last agreed on it."""
-        self.repositories: dict[str, References] = {}
+        self.repositories: dict[str, dict[str, str]] = {}
         """In the same way, the HEAD and references of each repository in it."""
         self._others: dict[str, Version] = {}
         """By absolute path on the host."""

@@ -66,16 +66,19 @@ class Merge:
         ]
 
     def changes(self) -> list[Change]:
-        """As people want them listed: no folder that its files imply, and no bytecode."""
-        implied = {folder for path in self.steps for folder in parents(path)}
-        return [
-            Change(path, _kind(self.ours.get(path), theirs))
-            for path, theirs in sorted(self.steps.items())
-            if "__pycache__" not in path.split("/")
-            and not (
-                path in implied and all(_is_folder(each) for each in (self.ours.get(path), theirs) if each)
-            )
-        ]
+        """As people want them listed: no folder that its files imply, no bytecode, and a `.git` as one."""
+        listed = {
+            path: theirs
+            for path, theirs in self.steps.items()
+            if "/__pycache__/" not in f"/{path}/" and "/.git/" not in f"/{path}"
+        }
+        implied = {folder for path in listed for folder in parents(path)}
+        changes = []
+        for path, theirs in sorted(listed.items()):
+            ours = self.ours.get(path)
+            if path not in implied or any(each and not _is_folder(each) for each in (ours, theirs)):
+                changes.append(Change(path, _kind(ours, theirs)))
+        return changes
 
     def _spare_caches(self) -> None:
         """Both sides fill a cache just by running the tests. It is nobody's work, so the original's stays."""

@@ -133,10 +133,13 @@ class SandboxTree(Tree):
             yield from self._read_together({path: files[path] for path in batch}, slack)
 
     def stream(self, path: str) -> Iterator[bytes]:
-        offset, piece = 0, None
+        """The path may also be absolute."""
+        top, offset, piece = b"/" if path.startswith("/") else self._top, 0, None
         while piece is None or len(piece) == PIECE:
             try:
-                piece = self._ask("read_part", _remote(path), b"%d" % offset, b"%d" % PIECE)
+                piece = self._request(
+                    "read_part", top, _remote(path.lstrip("/")), b"%d" % offset, b"%d" % PIECE
+                )
             except Refused as error:
                 raise PermissionError(errno.EACCES, error.reason) from None
             offset += len(piece)
@@ -345,6 +348,10 @@ class SandboxTree(Tree):
         return self._helper
 
     def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
+        # Work falls back to the loop's own thread once Python has begun to exit, and would wait for itself.
+        if asyncio._get_running_loop() is self._loop:
+            work.close()
+            raise SandboxError("files cannot be copied, since no thread can be started")
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             while concurrent.futures.wait([future], _PULSE_SECONDS).not_done:

@@ -47,8 +47,8 @@ def fold(name: str) -> str:
     return "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
 
 
-def _key(path: Path) -> _Key:
-    return tuple(map(fold, path.parts))
+def _key(path: Path | str) -> _Key:
+    return "/", *filter(None, fold(str(path)).split("/"))
 
 
 class Rules:
@@ -94,7 +94,7 @@ class Rules:
             found = path.stat()
             self._inodes[found.st_ino, found.st_size, found.st_mtime_ns] = reason
 
-    def against_reading(self, path: Path, stamp: Stamp) -> str | None:
+    def against_reading(self, path: Path | str, stamp: Stamp) -> str | None:
         by_another_name = self._inodes.get((stamp[4], stamp[1], stamp[2]))
         return by_another_name or self._against_touching(_key(path), stat.S_ISDIR(stamp[0]))
 

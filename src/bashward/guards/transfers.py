@@ -78,7 +78,7 @@ def _upload(
         copier = Copier(tree, pulse)
         if is_folder:
             copier.walk(
-                lambda path, each: rules.against_reading(top / path, each) or against_copying(path, each)
+                lambda path, each: rules.against_reading(f"{top}/{path}", each) or against_copying(path, each)
             )
         else:
             copier.stamps[top.name] = stamp

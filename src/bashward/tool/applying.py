@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import errno
 import os
+import re
 import stat
 import warnings
 from collections.abc import AsyncIterator
@@ -18,18 +19,19 @@ from pathlib import Path
 from bashward.checkpoints import outside
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change
+from bashward.checkpoints.waiting import is_on_host
 from bashward.editor.files import FileError
 from bashward.editor.locking import locked
 from bashward.errors import BashwardError, BashwardWarning
-from bashward.files.commits import Commits
 from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.destination import Destination
-from bashward.files.entries import Stamp, format_paths, join, parents
+from bashward.files.entries import Stamp, format_paths, join, parents, split
 from bashward.files.host_tree import HostTree
 from bashward.files.merging import Merge, differing
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.guards.copy_rules import Rules
+from bashward.guards.copy_commits import Commits, References, keep_harmless_settings, references_in
+from bashward.guards.copy_rules import GIT, Rules
 from bashward.guards.mounts.ownership import BORROWER
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.git import GitError
@@ -38,10 +40,11 @@ from bashward.sandbox import SandboxSpec
 from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
-from bashward.tool.own_copy import OwnCopy, is_on_host
+from bashward.tool.own_copy import OwnCopy
 
 _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20
+_FROM_GITS_TEMPLATE = re.compile(r"(?s)(.*/)?\.git/(hooks/[^/]*\.sample|description|info/exclude)")
 
 
 class NotApplied(BashwardError):
@@ -103,7 +106,6 @@ async def _staging(changes: "_Changes", keep_in: Path | None) -> AsyncIterator[P
 
 async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
     """Once the writing has begun it goes to its end, whatever interrupts the call."""
-
     owner = changes.owner
 
     async def write(recorded: contextlib.AbstractContextManager[None]) -> Applied:
@@ -148,7 +150,9 @@ class _Changes:
         self._theirs: dict[str, Version] = {}
         self._changed: set[str] = set()
         self._refused: dict[str, str] = {}
+        """Each one's reason, which is empty if nobody would miss it."""
         self._commits: list[Commits] = []
+        self._new_repositories: dict[str, References] = {}
         self._files = Path()
 
     def fetch(self, folder: Path, pulse: Pulse) -> bool:
@@ -176,23 +180,20 @@ class _Changes:
             self._commits = [commits for commits in found if commits]
             if changed or self._commits:
                 self._stage(copier, changed & theirs.keys())
+            for number, commits in enumerate(self._commits):
+                commits.save(inside, self.spec.workspace, folder, f"commits{number or ''}.bundle")
+            for top, name in map(split, changed & theirs.keys()):
+                if name == ".git" and not os.path.lexists(self.spec.workspace / top / name):
+                    self._new_repositories[top] = references_in(inside, top)
         if unread := copier.left_out:  # or they would count as deleted
             raise BashwardError(f"nothing was applied: cannot read {_with_reasons(unread)}")
-        self._theirs = theirs = theirs | copier.copied
-        for path in changed - (theirs.keys() - copier.copied.keys()):
-            if reason := self._against(rules, path, theirs.get(path) or base.get(path)):
-                # An empty one is a placeholder of the sandbox's own.
-                is_empty = path in theirs and (stat.S_ISDIR(theirs[path].mode) or not copier.stamps[path][1])
-                self._refused[path] = "" if is_empty or base.get(path) == theirs.get(path) else reason
-            else:
-                self._changed.add(path)
         if not (changed or self._commits):
             return False
-        deleted = sorted(self._changed & base.keys() - theirs.keys())
-        if deleted:
+        self._theirs = theirs | copier.copied
+        vanished = theirs.keys() - copier.copied.keys()
+        self._sort(changed - vanished, rules, copier)
+        if deleted := sorted(self._changed & base.keys() - theirs.keys()):
             (folder / "deleted.txt").write_bytes(b"".join(os.fsencode(f"{path}\n") for path in deleted))
-        for number, commits in enumerate(self._commits):
-            (folder / f"commits{number or ''}.bundle").write_bytes(commits.bundle())
         self.is_needed = True
         return True
 
@@ -228,6 +229,7 @@ class _Changes:
                 ledger.base[path] = self._theirs[path]
         if failed:
             raise NotApplied(f"the changes were applied, except to {_with_reasons(failed)}")
+        ledger.repositories |= self._new_repositories
         refused = {path: why for path, why in self._refused.items() if why}
         notes = [f"left out: {_with_reasons(refused)}"] if refused else []
         for commits in self._commits:
@@ -248,6 +250,24 @@ class _Changes:
         ) as stage:
             if failed := stage.write(copier.actions([path for path in copier.stamps if path in wanted])):
                 raise OSError(errno.EIO, f"cannot fetch {_with_reasons(failed)}")
+
+    def _sort(self, changed: set[str], rules: Rules, copier: Copier) -> None:
+        """Into those that may go to the original, and those that are refused."""
+        new_configs = {join(top, ".git/config") for top in self._new_repositories}
+        for path in changed:
+            was, theirs = self._ledger.base.get(path), self._theirs.get(path)
+            reason = self._against(rules, path, theirs or was)
+            if reason == GIT and path in new_configs and theirs and stat.S_ISREG(theirs.mode):
+                keep_harmless_settings(self._files / path)
+                reason = None
+            # An empty one is a placeholder of the sandbox's own.
+            is_empty = theirs and (stat.S_ISDIR(theirs.mode) or not copier.stamps[path][1])
+            if not reason:
+                self._changed.add(path)
+            elif is_empty or was == theirs or _FROM_GITS_TEMPLATE.fullmatch(path):
+                self._refused[path] = ""
+            else:
+                self._refused[path] = reason
 
     def _against(self, rules: Rules, path: str, version: Version | None) -> str | None:
         place, mode = self.spec.workspace / path, version.mode if version else 0

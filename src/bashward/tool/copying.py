@@ -42,5 +42,8 @@ async def download(
 
 def _places(session: Session, host: str | os.PathLike[str], inside: str) -> tuple[Path, str]:
     """After the start, since only then is the workspace of every sandbox known."""
-    inside = posixpath.normpath(posixpath.join(session.sandbox.workspace, inside))
-    return Path(host).expanduser().absolute(), inside
+    try:
+        inside = posixpath.normpath(posixpath.join(session.sandbox.workspace, inside))
+        return Path(host).expanduser().absolute(), inside
+    except (TypeError, RuntimeError):
+        raise BashwardError(f"a copy needs two paths, not {host!r:.80} and {inside!r:.80}") from None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bashward.checkpoints.waiting import is_on_host
 from bashward.config import Config, guarded_files, guarding, with_values
 from bashward.errors import BashwardError, ConfigError
 from bashward.files.copying import Copier, Version, off_loop
@@ -27,7 +28,7 @@ from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
 from bashward.session.snapshots import ShellSnapshots
 from bashward.tool.base import new_session
-from bashward.tool.own_copy import OwnCopy, is_on_host
+from bashward.tool.own_copy import OwnCopy
 
 _ALWAYS_GIVEN = ("limits", "network", "policy", "env")
 _NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
@@ -90,7 +91,7 @@ class Fork:
         parent, sandbox = self._parent, self._parent.sandbox
         async with files_intact(sandbox):
             await parent.prepare(call)
-            if (snapshot := await parent.use(ShellSnapshots).take()) is None:
+            if (snapshot := await parent.use(ShellSnapshots).take(jobs_matter=False)) is None:
                 raise BashwardError("the shell did not give its variables, or they are too large to fork")
             state, base = _State(snapshot.texts, parent.gate.policy), {}
             if sandbox.traits.files != "own":
@@ -144,7 +145,7 @@ class Fork:
     def _copy_files(self, loop: asyncio.AbstractEventLoop, pulse: Pulse) -> dict[str, Version]:
         """All but hidden files, sockets and devices. Returns what the originals held. Blocks."""
         sandbox = self._parent.sandbox
-        inside, on_host = sandbox.workspace, is_on_host(sandbox)
+        original, inside, on_host = str(sandbox.spec.workspace), sandbox.workspace, is_on_host(sandbox)
         folder, self._remove = _make_folder(self._directory, sandbox.spec.workspace)
         self._folder, rules, links = folder, Rules(sandbox.spec), {}
 
@@ -154,12 +155,12 @@ class Fork:
                 self._repositories.append(split(path)[0])
                 if on_host:
                     return ""
-            return "" if is_special or rules.against_reading(sandbox.spec.workspace / path, stamp) else None
+            return "" if is_special or rules.against_reading(f"{original}/{path}", stamp) else None
 
         def relink(path: str, text: str) -> str:
             """A link into the workspace comes to lead into the copy."""
             links[path] = text
-            is_moved = inside == str(sandbox.spec.workspace) and f"{text}/".startswith(f"{inside}/")
+            is_moved = inside == original and f"{text}/".startswith(f"{inside}/")
             return str(folder) + text.removeprefix(inside) if is_moved else text
 
         source = HostTree(sandbox.spec.workspace) if on_host else SandboxTree(sandbox, loop, pulse=pulse)

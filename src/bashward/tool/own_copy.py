@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from bashward.files.commits import references_in
+from bashward.checkpoints.waiting import is_on_host
 from bashward.files.copying import Copier, off_loop
 from bashward.files.entries import split
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.sandbox import Sandbox
+from bashward.guards.copy_commits import references_in
 from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.session import Session
@@ -44,8 +44,3 @@ class OwnCopy(Extension):
 
         if self.parent is None or (ledger.repositories and is_on_host(self._sandbox)):
             await call.wait(lambda: off_loop(read))
-
-
-def is_on_host(sandbox: Sandbox) -> bool:
-    """Whether its commands work in the host's folder itself."""
-    return sandbox.traits.files in ("host", "mounted")

@@ -2,11 +2,13 @@
 
 import os
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from bashward import BashwardError
+from bashward import BashwardError, Status
 from bashward.files.tree import PIECE
 from tests.support.backends import BACKENDS
 from tests.support.transfer import fill, picture
@@ -67,6 +69,19 @@ def test_links_and_pipes_that_a_command_made_do_not_lead_out_of_the_target(shell
     shell.run("mkdir out; (cd out; echo kept >file; ln -s /etc root; ln -s ../.. up; mkfifo pipe)")
     assert sorted(shell.download("out", tmp_path / "back")) == ["pipe", "root", "up"]
     assert os.listdir(tmp_path / "back") == ["file"]
+
+
+def test_a_download_answers_while_a_call_runs_and_neither_notices_the_other(shell, tmp_path):
+    begun = threading.Event()
+    command = "echo text >file; echo begun; sleep 300"
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(shell.run, command, on_output=lambda text: begun.set())
+        assert begun.wait(30)
+        shell.download("file", tmp_path / "file")
+        assert ((tmp_path / "file").read_text(), call.done()) == ("text\n", False)
+        shell.interrupt()
+    assert call.result().status is Status.INTERRUPTED
+    assert shell.run("echo next").content == "next\n"
 
 
 def test_a_missing_file_is_an_error_and_the_next_call_works(shell, tmp_path):

@@ -6,13 +6,15 @@ there, and moves each reference from the value that it expects. No commit of the
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bashward.files.entries import join
 from bashward.files.repository import find_repository
 from bashward.files.sandbox_tree import SandboxTree
-from bashward.host.git import Git, GitError
+from bashward.guards.git import harmless, refs
+from bashward.guards.git.objects import store_lfs
+from bashward.host.git import Git, GitError, parse_settings
 
 References = dict[str, str]
 """Each branch's, tag's and note's object. HEAD has a commit or a branch's name, and "stash X" has X."""
@@ -33,6 +35,13 @@ def references_in(tree: SandboxTree, top: str) -> References:
     }
 
 
+def keep_harmless_settings(config: Path) -> None:
+    """In the fetched config file of a repository that was made in the copy. Raises GitError."""
+    settings = harmless.by_key(parse_settings(config.read_bytes()))
+    unsafe = [key for key, values in settings.items() if not harmless.is_harmless(key, values)]
+    harmless.change_settings(config, {key: [] for key in unsafe if key not in harmless.FORMATS})
+
+
 @dataclass(frozen=True, slots=True)
 class Commits:
     """What is new in the copy of one repository. Every method blocks."""
@@ -41,6 +50,7 @@ class Commits:
     base: References
     theirs: References
     pack: bytes
+    lfs_files: list[Path] = field(default_factory=list)
 
     @classmethod
     def fetch(cls, tree: SandboxTree, top: str, base: References) -> "Commits | None":
@@ -50,15 +60,22 @@ class Commits:
         revisions = [*_objects(theirs), *(f"^{each}" for each in _objects(base))]
         return cls(top, base, theirs, tree.ask_git("pack_commits", top, "\n".join(revisions)))
 
-    def bundle(self) -> bytes:
-        """A file from which `git fetch` in the original can take them."""
-        tips = {
-            self._aside(name): value for name, value in self._new().items() if value in _objects(self.theirs)
-        }
+    def save(self, tree: SandboxTree, workspace: Path, folder: Path, name: str) -> None:
+        """Write a bundle to `folder`, for `git fetch`, and the LFS content that the original lacks."""
+        new = self._new().items()
+        tips = {self._aside(ref): value for ref, value in new if not value.startswith("refs/")}
         is_sha256 = any(len(value) == 64 for value in tips.values())
         lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
-        lines += [f"{value} {name}" for name, value in tips.items()]
-        return os.fsencode("\n".join([*lines, "", ""])) + self.pack
+        lines += [f"{value} {ref}" for ref, value in tips.items()]
+        (folder / name).write_bytes(os.fsencode("\n".join([*lines, "", ""])) + self.pack)
+        repository = find_repository(workspace / self.top)
+        for path in os.fsdecode(tree.ask_git("list_lfs", self.top)).split("\0"):
+            found = re.search(r"(?a)/(\w\w/\w\w/([0-9a-f]{64}))\Z", path)
+            if found and not (repository and (repository.common / "lfs/objects" / found[1]).exists()):
+                (file := folder / "lfs" / found[2]).parent.mkdir(exist_ok=True)
+                with file.open("wb") as content:
+                    content.writelines(tree.stream(path))
+                self.lfs_files.append(file)
 
     def bring_to(self, workspace: Path) -> list[str]:
         """Returns a sentence for each reference whose commits had to go on a new branch. Raises GitError."""
@@ -67,6 +84,9 @@ class Commits:
         git = Git(repository.checkouts[0].own, workspace / self.top)
         if self.pack[8:12] != bytes(4):  # the number of objects
             git.run("index-pack", "--stdin", "--strict", stdin=self.pack)
+        for file in self.lfs_files:
+            with file.open("rb") as content:
+                store_lfs(content, file.name, repository.common / "lfs")
         ours, checked_out = _references_of(git)
         new = {name: value for name, value in self._new().items() if ours.get(name) != value}
         stashes = [new.pop(name) for name in [*new] if name.startswith("stash ")]
@@ -81,22 +101,17 @@ class Commits:
             held += [name for name in new if name in movable and name not in held]
         if head and not switch and not head.startswith("refs/"):
             new["HEAD"], held = head, [*held, "HEAD"]
-        updates = [f"update {self._aside(name)} {new[name]}" for name in held]
-        updates += [
-            f"update {name} {value} {ours.get(name, '0' * len(value))}"
-            for name, value in new.items()
-            if name not in held
-        ]
-        git.lines("update-ref", "-m", _REASON, "--stdin", stdin=updates)
+        moves = {name: (ours.get(name, ""), value) for name, value in new.items() if name not in held}
+        moves |= {self._aside(name): (ours.get(self._aside(name), ""), new[name]) for name in held}
+        refs.move(git, moves, _REASON)
         if switch:
             git.run("read-tree", "-m", "-i", *switch)
-            if head and head.startswith("refs/"):
-                git.run("symbolic-ref", "-m", _REASON, "HEAD", head)
-            elif head:
-                git.run("update-ref", "-m", _REASON, "--no-deref", "HEAD", head)
+        if switch and head:  # No transaction can move both HEAD and the branch that it names.
+            target = refs.SYMBOLIC + head if head.startswith("refs/") else head
+            refs.move(git, {"HEAD": (refs.SYMBOLIC, target)}, _REASON)
         for stash in reversed(stashes):
             subject = git.text("rev-list", "-1", "--format=%s", stash).partition("\n")[2]
-            git.run("update-ref", "--create-reflog", "-m", subject or _REASON, "refs/stash", stash)
+            refs.add_stash(git, (stash, subject))
         place = f" of {self.top}" if self.top else ""
         return [
             f"{_short(name)}{place} has changed or is in use in the original, so the copy's commits are "
