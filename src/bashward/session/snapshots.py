@@ -40,9 +40,13 @@ class ShellSnapshots(Extension):
         self._references = session.references
         self._hidden: dict[str, str] = {}
 
-    async def take(self) -> Snapshot | None:
+    async def take(self, *, jobs_matter: bool = True) -> Snapshot | None:
         """None if the shell does not answer. After a text that cannot change its state, it is not asked."""
-        if self._latest is None or self._may_have_changed(self._latest):
+        if (
+            self._latest is None
+            or self._may_have_changed(self._latest)
+            or (jobs_matter and self._latest.jobs)
+        ):
             self._latest = None
             printed = await self._session.shell.print_state(4 * MAX_STATE_BYTES)
             if printed:
@@ -91,7 +95,7 @@ class ShellSnapshots(Extension):
 
     def _may_have_changed(self, snapshot: Snapshot) -> bool:
         programs, texts = self._session.shell.programs_since_print, snapshot.texts
-        if programs is None or snapshot.jobs or "traps" in texts:
+        if programs is None or "traps" in texts:
             return True
         return any(f"function {name}" in texts or f"alias {name}" in texts for name in programs)
 
