@@ -11,6 +11,7 @@ import sqlite3
 import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
+from bashward.files import helper
 from bashward.files.destination import NEWER
 from bashward.tool.applying import apply
 from bashward.tool.base import runner_of
@@ -118,6 +119,30 @@ def test_the_same_change_and_caches_are_no_conflict(workspace, fork_of):
     write(workspace, {"a": "x\n", "__pycache__/m.pyc": "mine", ".c/v": "mine"})
     assert listed(fork.apply()) == {"b": "added"}
     assert (workspace / ".c/v").read_text() == "mine"
+
+
+def test_a_secret_file_that_the_copy_made_is_its_own_until_the_user_edits_it(workspace, fork_of):
+    fork = fork_of()
+    for text in ("A=1", "A=2"):
+        ran(fork, f"echo {text} >.env")
+        assert [*listed(fork.apply())] == [".env"]
+    write(workspace, {".env": "A=the user's"})
+    ran(fork, "echo A=3 >.env")
+    with pytest.warns(BashwardWarning, match=r"left out: \.env"):
+        assert fork.apply(force=True) == []
+    assert (workspace / ".env").read_text() == "A=the user's"
+
+
+def test_commits_that_cannot_be_fetched_do_not_cost_the_files(workspace, fork_of, monkeypatch):
+    repository(workspace, {"a": "one\n"})
+    ran(fork := fork_of(), f"head -c 300000 /dev/urandom >a && {COMMIT} -am second")
+    with monkeypatch.context() as patch:
+        patch.setattr(helper, "_MAX_ANSWER", 100_000)
+        with pytest.raises(BashwardError, match=r"not the commits: .* longer than"):
+            fork.apply()
+    assert (workspace / "a").stat().st_size == 300_000
+    fork.apply()
+    assert (git(workspace, "log", "--format=%s"), git(workspace, "status", "-s")) == ("second\nfirst", "")
 
 
 def test_hidden_files_stay_and_links_lead_into_the_original(workspace, fork_of):

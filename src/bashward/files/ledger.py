@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bashward.files.copying import Version
-from bashward.files.entries import parents
+from bashward.files.entries import Stamp, parents
 from bashward.sandbox import Sandbox
 
 _ledgers: "weakref.WeakKeyDictionary[Sandbox, Ledger]" = weakref.WeakKeyDictionary()
@@ -19,6 +19,8 @@ class Ledger:
         """Each path in that folder, as it was when both sides last agreed on it."""
         self.repositories: dict[str, dict[str, str]] = {}
         """In the same way, the HEAD and references of each repository in it."""
+        self.secret_files: dict[str, Stamp] = {}
+        """Those that the copy made under a hidden name, such as `.env`, as an apply left them."""
         self._others: dict[str, Version] = {}
         """By absolute path on the host."""
 

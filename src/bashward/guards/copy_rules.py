@@ -106,6 +106,18 @@ class Rules:
             return self._ways[key]
         return GIT if self._protect_git and self._steers_git(key, folder) else None
 
+    def is_hidden_only_by_its_name(self, path: Path) -> bool:
+        """Whether the built-in list is all that speaks against writing this file in the workspace."""
+        key = _key(path)
+        name = "/".join(key[len(self._workspace) :])
+        return (
+            self._hidden.is_built_in(name)
+            and not self._hidden.is_listed(name)
+            and self._secret.get(key) != PRIVATE
+            and not (_covering(key[:-1], self._secret) or _covering(key, self._git_sources))
+            and not self._steers_git(key, folder=False)
+        )
+
     def against_linking(self, path: Path, end: Path) -> str | None:
         if self._against_touching(_key(end), end.is_dir()):
             return "it is a link to a hidden file"

@@ -7,7 +7,6 @@ nothing, and changes that conflict can be kept.
 import asyncio
 import contextlib
 import dataclasses
-import errno
 import os
 import re
 import stat
@@ -22,16 +21,16 @@ from bashward.checkpoints.values import Change
 from bashward.checkpoints.waiting import is_on_host
 from bashward.editor.files import FileError
 from bashward.editor.locking import locked
-from bashward.errors import BashwardError, BashwardWarning
+from bashward.errors import BashwardError, BashwardWarning, SandboxError
 from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.destination import Destination
-from bashward.files.entries import Stamp, format_paths, join, parents, split
+from bashward.files.entries import Stamp, format_paths, join, parents, split, stamp_of
 from bashward.files.host_tree import HostTree
 from bashward.files.merging import Merge, differing
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
 from bashward.guards.copy_commits import Commits, References, keep_harmless_settings, references_in
-from bashward.guards.copy_rules import GIT, Rules
+from bashward.guards.copy_rules import GIT, HIDDEN, Rules
 from bashward.guards.mounts.ownership import BORROWER
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.git import GitError
@@ -45,10 +44,6 @@ from bashward.tool.own_copy import OwnCopy
 _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20
 _FROM_GITS_TEMPLATE = re.compile(r"(?s)(.*/)?\.git/(hooks/[^/]*\.sample|description|info/exclude)")
-
-
-class NotApplied(BashwardError):
-    """The changes were fetched, but did not reach the original, or not all of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +147,9 @@ class _Changes:
         self._refused: dict[str, str] = {}
         """Each one's reason, which is empty if nobody would miss it."""
         self._commits: list[Commits] = []
+        self._trouble = ""
+        """Why the commits could not be fetched."""
+        self._own_secrets: set[str] = set()
         self._new_repositories: dict[str, References] = {}
         self._files = Path()
 
@@ -176,18 +174,15 @@ class _Changes:
             copier.walk(refuse, lambda path, names: rules.notice_folder(self.spec.workspace / path, names))
             theirs = copier.versions(copier.stamps)
             changed = differing(base, theirs)
-            found = (Commits.fetch(inside, top, then) for top, then in ledger.repositories.items() if then)
-            self._commits = [commits for commits in found if commits]
-            if changed or self._commits:
-                self._stage(copier, changed & theirs.keys())
-            for number, commits in enumerate(self._commits):
-                commits.save(inside, self.spec.workspace, folder, f"commits{number or ''}.bundle")
-            for top, name in map(split, changed & theirs.keys()):
-                if name == ".git" and not os.path.lexists(self.spec.workspace / top / name):
-                    self._new_repositories[top] = references_in(inside, top)
-        if unread := copier.left_out:  # or they would count as deleted
+            unread = self._stage(copier, changed & theirs.keys()) | copier.left_out
+            self.is_needed = bool(changed)
+            try:
+                self._fetch_commits(inside, folder, changed & theirs.keys())
+            except SandboxError as error:  # The files matter more, and can go without them.
+                self._commits, self._trouble = [], str(error)
+        if unread:  # or they would count as deleted
             raise BashwardError(f"nothing was applied: cannot read {_with_reasons(unread)}")
-        if not (changed or self._commits):
+        if not (changed or self._commits or self._trouble):
             return False
         self._theirs = theirs | copier.copied
         vanished = theirs.keys() - copier.copied.keys()
@@ -200,7 +195,7 @@ class _Changes:
     def write(self, force: bool) -> Applied:
         workspace, ledger = self.spec.workspace, self._ledger
         if not workspace.is_dir():
-            raise NotApplied(f"nothing was applied: the original workspace, {workspace}, is gone")
+            raise BashwardError(f"nothing was applied: the original workspace, {workspace}, is gone")
         with (
             contextlib.closing(Destination(workspace, lambda: None, borrower=BORROWER, strict=False)) as host,
             contextlib.closing(HostTree(self._files)) as fetched,
@@ -211,7 +206,7 @@ class _Changes:
                 paths = format_paths(
                     sorted(merge.blocked | (set() if force else merge.conflicts)), _MOST_NAMED
                 )
-                raise NotApplied(f"nothing was applied, because the original's {paths} changed too")
+                raise BashwardError(f"nothing was applied, because the original's {paths} changed too")
             copier = Copier(fetched, lambda: None)
             copier.walk(lambda path, stamp: None)
             try:
@@ -221,14 +216,17 @@ class _Changes:
                 )
             except OSError as error:
                 cause = f"{error.strerror}; mend that, and apply again"
-                raise NotApplied(f"the changes were applied only in part: {cause}") from None
+                raise BashwardError(f"the changes were applied only in part: {cause}") from None
         failed |= copier.left_out
         for path in self._changed - failed.keys() | self._refused.keys():
             ledger.base.pop(path, None)
             if path in self._theirs:
                 ledger.base[path] = self._theirs[path]
+        for path in self._own_secrets - failed.keys():
+            with contextlib.suppress(OSError):
+                ledger.secret_files[path] = stamp_of(os.lstat(workspace / path))
         if failed:
-            raise NotApplied(f"the changes were applied, except to {_with_reasons(failed)}")
+            raise BashwardError(f"the changes were applied, except to {_with_reasons(failed)}")
         ledger.repositories |= self._new_repositories
         refused = {path: why for path, why in self._refused.items() if why}
         notes = [f"left out: {_with_reasons(refused)}"] if refused else []
@@ -236,20 +234,31 @@ class _Changes:
             try:
                 notes += commits.bring_to(workspace)
             except GitError as error:
-                raise NotApplied(f"the files were applied, but not the commits: {error}") from None
+                raise BashwardError(f"the files were applied, but not the commits: {error}") from None
             ledger.repositories[commits.top] = commits.theirs
+        if self._trouble:
+            raise BashwardError(f"the files were applied, but not the commits: {self._trouble}")
         self.is_needed = bool(refused)
         return Applied(merge.changes(), notes)
 
-    def _stage(self, copier: Copier, paths: set[str]) -> None:
+    def _stage(self, copier: Copier, paths: set[str]) -> dict[str, str]:
+        """Returns why each path failed."""
         self._files.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._files.mkdir()
         wanted = _with_parents(paths)
-        with contextlib.closing(
-            Destination(self._files, lambda: None, borrower=BORROWER, strict=False)
-        ) as stage:
-            if failed := stage.write(copier.actions([path for path in copier.stamps if path in wanted])):
-                raise OSError(errno.EIO, f"cannot fetch {_with_reasons(failed)}")
+        stage = Destination(self._files, lambda: None, borrower=BORROWER, strict=False)
+        with contextlib.closing(stage):
+            return stage.write(copier.actions([path for path in copier.stamps if path in wanted]))
+
+    def _fetch_commits(self, inside: SandboxTree, folder: Path, written: set[str]) -> None:
+        workspace = self.spec.workspace
+        for top, name in map(split, written):
+            if name == ".git" and not os.path.lexists(workspace / top / name):
+                self._new_repositories[top] = references_in(inside, top)
+        for top, then in self._ledger.repositories.items():
+            if then and (commits := Commits.fetch(inside, top, then)):
+                commits.save(inside, workspace, folder, f"commits{len(self._commits) or ''}.bundle")
+                self._commits.append(commits)
 
     def _sort(self, changed: set[str], rules: Rules, copier: Copier) -> None:
         """Into those that may go to the original, and those that are refused."""
@@ -258,7 +267,11 @@ class _Changes:
             was, theirs = self._ledger.base.get(path), self._theirs.get(path)
             reason = self._against(rules, path, theirs or was)
             if reason == GIT and path in new_configs and theirs and stat.S_ISREG(theirs.mode):
-                keep_harmless_settings(self._files / path)
+                with contextlib.suppress(GitError):
+                    keep_harmless_settings(self._files / path)
+                    reason = None
+            elif reason == HIDDEN and self._is_own_secret(rules, path, theirs or was):
+                self._own_secrets.add(path)
                 reason = None
             # An empty one is a placeholder of the sandbox's own.
             is_empty = theirs and (stat.S_ISDIR(theirs.mode) or not copier.stamps[path][1])
@@ -268,6 +281,15 @@ class _Changes:
                 self._refused[path] = ""
             else:
                 self._refused[path] = reason
+
+    def _is_own_secret(self, rules: Rules, path: str, version: Version | None) -> bool:
+        """A command may make a `.env` where there is none. It is the copy's until the user edits it."""
+        place, written = self.spec.workspace / path, self._ledger.secret_files.get(path)
+        if not (version and stat.S_ISREG(version.mode) and rules.is_hidden_only_by_its_name(place)):
+            return False
+        if not os.path.lexists(place):
+            return True
+        return written is not None and stamp_of(os.lstat(place))[:3] == written[:3]
 
     def _against(self, rules: Rules, path: str, version: Version | None) -> str | None:
         place, mode = self.spec.workspace / path, version.mode if version else 0
