@@ -290,6 +290,8 @@ QUESTIONS = {
     """,
     "": r"""
         git clean -fdx
+        git sparse-checkout clean -f
+        git sparse-checkout set docs
         git clean -f -e -n
         git clean -f -enode
         git branch -D a

@@ -8,7 +8,7 @@ import pytest
 
 from bashward import BashTool, Config
 from bashward.errors import BashwardWarning
-from bashward.guards.git import guard, refs
+from bashward.guards.git import refs, storage
 from bashward.host.git import GitError
 from tests.support.sandboxes import Box, on_host, until
 
@@ -235,7 +235,7 @@ async def test_what_a_full_disk_holds_up_waits_for_the_next_start(workspace, mon
         assert "No space left" in box.incidents[0].notice
         with pytest.warns(BashwardWarning, match="for the next start"):
             await box.sandbox.close()
-    assert len(guard.recover()) == 1
+    assert list(storage.recover()) == [workspace / ".git"]
     assert on_host(workspace, "git log --all --format=%s") == "two\none\n"
 
 

@@ -77,7 +77,7 @@ class NamespaceProtection(Protection):
         fields: list[str | Path] = []
         for each in needed:
             source = self.masks.get(each) if each.kind == "hidden" else each.source
-            for ours, seen_at in (self._shared, SHARED), (self._git_guard.folder, COPIES):
+            for ours, seen_at in (self._shared, SHARED), (self._git_guard.folders[0], COPIES):
                 if source and source.is_relative_to(ours):
                     source = seen_at / source.relative_to(ours)
             fields += each.kind, each.path, source or ""
@@ -99,7 +99,11 @@ class NamespaceProtection(Protection):
             # What is borrowed from a folder must be mounted again along with the copy that covers it.
             if old == each and not str(each.path).startswith(covered) and each.source not in replaced:
                 continue
-            if old and old != each and old.kind == "mirrored":  # the host's own is out of reach under it
+            # The host's own folder is out of reach under an older copy, which moves along if it is renamed.
+            is_covered = (
+                old.kind == "mirrored" if old else bytes(each.path) in points and bool(self._standing)
+            )
+            if each.kind == "mirrored" and old != each and is_covered:
                 raise SandboxError(f"{each.path} was replaced")
             fallen.append(each)
             covered += (f"{each.path}/",) if each.source else ()

@@ -170,7 +170,7 @@ class Bubblewrap(LocalSandbox):
         self._proc_device = os.stat(f"/proc/{self._init}/root/proc").st_dev
         mounts = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
         folders = [bind.source for bind in view.binds if bind.origin == "ours" and bind.writable]
-        folders.append(git.folder)
+        folders += git.folders
         await _together(
             self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
             self._open_proxy(),
@@ -207,7 +207,7 @@ class Bubblewrap(LocalSandbox):
         if git.is_stale:  # a repository could not be given a private one
             protection.prepare(view.shares, view.credentials)
         (self._shared / COPIES.name).mkdir(exist_ok=True)
-        binds = [*view.binds, Bind(git.folder, COPIES, False, "ours")]
+        binds = [*view.binds, Bind(git.folders[0], COPIES, False, "ours")]
         return with_protection(binds, protection.for_bubblewrap(), protection.masks.get)
 
     async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:

@@ -11,12 +11,12 @@ from dataclasses import replace
 
 from bashward.files.entries import format_paths
 from bashward.guards.git import harmless, index, refs
-from bashward.guards.git.folder import Folder
+from bashward.guards.git.folder import Folder, Store
 from bashward.guards.git.harmless import KEY
-from bashward.guards.git.layout import Place, Role, locate
+from bashward.guards.git.layout import Place, Role
 from bashward.guards.git.objects import Shipment, missing
 from bashward.guards.git.pair import EXCLUDED_FROM, EXCLUDED_TO, Damaged, Pair, recorded_name
-from bashward.guards.git.refs import Moves, State
+from bashward.guards.git.refs import Moves, Refs, State
 from bashward.host.folder import remove_tree
 from bashward.host.git import Git
 
@@ -43,7 +43,7 @@ class Crossing:
         """Files that are now as they should be on both sides, though perhaps not the same."""
         self.made_commit = False
 
-    def run(self, shipment: Shipment, repositories: set[str], patience: float) -> None:
+    def run(self, shipment: Shipment, patience: float) -> None:
         pair, old, new = self._pair, self._old, self._new
         worktrees = self._touched_worktrees()
         needed = refs.ids(value for _, value in self._moves.values()) | (new.tips() - old.tips())
@@ -59,15 +59,15 @@ class Crossing:
             refs.move(self._git(pair.user, worktree), head, "bashward: made by a command")
             pair.user.changed.add(self._name(worktree, "HEAD"))
         for stash in reversed([stash for stash in new.stashes if stash not in old.stashes]):
-            if stash not in self._users_state(repositories).stashes:
+            if stash not in self._users_state().stashes:
                 refs.add_stash(self._user, stash)
         with contextlib.ExitStack() as locks:
             # While we hold this lock, the user's git starts nothing that changes the worktree.
             for worktree in worktrees:
                 if (self._user.folder / worktree / "HEAD").exists():
                     locks.enter_context(pair.user.locked(self._name(worktree, "index"), patience))
-            theirs = self._users_state(repositories)
-            self._move_refs_and_worktrees(worktrees, theirs, shipment, repositories)
+            theirs = self._users_state()
+            self._move_refs_and_worktrees(worktrees, theirs, shipment)
         self.made_commit = any(new.commit(worktree) in shipment.commits for worktree in worktrees)
         # A gc that began before the refs moved does not know that it must spare the objects.
         pair.user.refresh()
@@ -75,72 +75,62 @@ class Crossing:
         if self._name("", "gc.pid") in pair.user.files or any(pruned):
             shipment.send_history(needed | shipment.commits, theirs.tips() - needed)
 
-    def _move_refs_and_worktrees(
-        self, touched: list[str], theirs: State, shipment: Shipment, repositories: set[str]
-    ) -> None:
-        old, new = self._old, self._new
-        own = {worktree: self._own_moves(worktree, theirs, repositories) for worktree in touched}
+    def _move_refs_and_worktrees(self, touched: list[str], theirs: State, shipment: Shipment) -> None:
+        own = {worktree: self._own_moves(worktree, theirs) for worktree in touched}
         crossing = {worktree: moves for worktree, moves in own.items() if moves is not None}
-        removed = [worktree for worktree in old.worktrees if self._was_removed(worktree)]
-        # A branch moves only together with the index of the worktree that has it checked out.
-        stays = {theirs.branch(each) for each in theirs.worktrees if each not in (*crossing, *removed)}
-        wanted = {name: move for name, move in self._moves.items() if theirs.refs.get(name, "") != move[1]}
-        refused = {
-            name for name, move in wanted.items() if name in stays or theirs.refs.get(name, "") != move[0]
-        }
-        going = {name for name in wanted.keys() - refused if not wanted[name][1]}
-        made = {name for name, (was, _) in wanted.items() if not was}
-        refused |= refs.clashes(made, theirs.refs.keys() - going) if made else set()
-        accepted = {name: move for name, move in wanted.items() if name not in refused}
-
-        overruled = {name: wanted[name][1] for name in sorted(refused)}
+        removed = [worktree for worktree in self._old.worktrees if self._was_removed(worktree)]
+        accepted, overruled = _judge(self._moves, theirs, {*crossing, *removed})
         for worktree in own.keys() - crossing.keys():
-            if (head := new.worktrees[worktree]["HEAD"]) != old.worktrees.get(worktree, {}).get("HEAD"):
-                overruled[f"{worktree}HEAD"] = head
-            elif new.branch(worktree) not in refused and self._has_staged(worktree):
-                overruled[f"{worktree}index"] = ""
+            overruled |= self._left_behind(worktree, overruled)
+        dropped = [stash for stash in self._old.stashes if stash not in self._new.stashes]
+
+        # Whatever the steps below let go of gets a ref first.
         kept = refs.keep(self._user, refs.ids(overruled.values()), expires=False)
-        dropped = [stash for stash in old.stashes if stash not in new.stashes]
+        worktrees = theirs.worktrees | {name: self._new.worktrees[name] for name in crossing}
         after = State(
             theirs.refs | {name: value for name, (_, value) in accepted.items()},
-            {
-                name: (new if name in crossing else theirs).worktrees[name]
-                for name in theirs.worktrees.keys() - removed
-            },
+            {name: worktrees[name] for name in worktrees.keys() - removed},
             tuple(stash for stash in theirs.stashes if stash not in dropped),
         )
-        at_risk = (shipment.commits | theirs.tips()) - (tips := after.tips() | refs.ids(overruled.values()))
+        before, tips = theirs.tips(), after.tips() | refs.ids(overruled.values())
         # Asking against every ref is slow, and the refs that moved usually lead to all that they left.
-        at_risk = refs.unreachable(self._user, at_risk, tips - theirs.tips() or refs.ids([after.commit("")]))
+        at_risk = refs.unreachable(self._user, (shipment.commits | before) - tips, tips - before or tips)
         refs.keep(self._user, refs.unreachable(self._user, at_risk, tips))
 
-        sizes = {name: stamp.size for name in self._log_names() if (stamp := self._pair.user.files.get(name))}
+        files = self._pair.user.files
+        sizes = {place.name: files[place.name].size for place in self._places if place.name in files}
         with self._installing_indexes(list(crossing)):
             refs.move(self._user, accepted, "bashward: moved by a command")
         for worktree, moves in crossing.items():
-            places = [
-                each.branch(worktree).removeprefix("refs/heads/") or each.commit(worktree)
-                for each in (old, new)
-            ]
-            # In these words, so that `git switch -` finds its way back.
-            refs.move(
-                refs.in_worktree(self._user, worktree),
-                moves,
-                "checkout: moving from {} to {}".format(*places),
-            )
+            # In git's own words, so that `git switch -` finds its way back.
+            message = f"checkout: moving from {self._old.place(worktree)} to {self._new.place(worktree)}"
+            refs.move(self._git(self._pair.user, worktree), moves, message)
         for stash in dropped:
             refs.drop_stash(self._user, stash)
         for worktree in removed:
             remove_tree(self._user.folder / worktree)
             with contextlib.suppress(OSError):
                 (self._user.folder / "worktrees").rmdir()
-        self._carry_files(list(crossing), refused, sizes, shipment)
+        self._carry_files(list(crossing), set(overruled), sizes, shipment)
         if overruled:
-            notice = f"git's {format_paths(overruled)} in {self._user.folder} stayed as the user has it, who"
-            notice += " changed it at the same time or has it checked out. Your files are as you left them"
             self.news.append(
-                notice + (f", and your commits are kept as {format_paths(kept)}" if kept else "")
+                f"git's {format_paths(overruled)} in {self._user.folder} stayed as the user has it, who "
+                "changed it at the same time or has it checked out. Your files are as you left them"
+                + (f", and your commits are kept as {format_paths(kept)}" if kept else "")
             )
+
+    def _left_behind(self, worktree: str, overruled: Refs) -> Refs:
+        """What to name of a worktree that does not cross, besides its branch."""
+        head = self._new.worktrees[worktree]["HEAD"]
+        if head != self._old.worktrees.get(worktree, {}).get("HEAD"):
+            return {f"{worktree}HEAD": head}
+        pair, places = self._pair, self._changed(worktree, *_OF_A_WORKTREE)
+        # To refresh an index, or to delete it, is no work that could be missed.
+        if self._new.branch(worktree) not in overruled and any(
+            self._content(pair.latest, each) not in (b"", self._content(pair.base, each)) for each in places
+        ):
+            return {f"{worktree}index": ""}
+        return {}
 
     def _touched_worktrees(self) -> list[str]:
         old, new = self._old, self._new
@@ -156,20 +146,20 @@ class Crossing:
             )
         ]
 
-    def _own_moves(self, worktree: str, theirs: State, repositories: set[str]) -> Moves | None:
+    def _own_moves(self, worktree: str, theirs: State) -> Moves | None:
         """How to move a worktree's own refs. None if the user has changed it too, so that it cannot cross."""
         pair, states = self._pair, (self._old, self._new)
         if (users := theirs.worktrees.get(worktree)) is None:
             return None
         old, new = (state.worktrees.get(worktree, {}) for state in states)
         name = self._name(worktree, "index")
-        if (pair.base.path / name).exists() and not (pair.latest.path / name).exists():
+        if pair.base.has(name) and not pair.latest.has(name):
             return None
         for name in users.keys() | old.keys():
             if name not in _NO_STATE and users.get(name) not in (old.get(name), new.get(name)):
                 return None
-        for place in (locate(name, repositories) for name in pair.user.changed if "objects/" not in name):
-            if place[:2] == (self._repository, worktree) and place.role in _OF_A_WORKTREE:
+        for place in self._users_changes():
+            if place.worktree == worktree and place.role in _OF_A_WORKTREE:
                 ours = (self._content(side, place) for side in (pair.base, pair.latest))
                 if self._content(pair.user, place) not in ours:
                     return None
@@ -177,26 +167,17 @@ class Crossing:
             if theirs.refs.get(branch) not in (state.refs.get(branch) for state in states):
                 if old or not self._new.commit(worktree):
                     return None
-                new = new | {
-                    "HEAD": self._new.commit(worktree)
-                }  # a new worktree has no state to fall back on
+                # A new worktree has no earlier state to stay in, so it crosses without its branch.
+                new = new | {"HEAD": self._new.commit(worktree)}
         names = {name for name, _ in old.items() ^ new.items()}
         return {name: move for name, move in refs.moves(users, new).items() if name in names}
 
-    def _content(self, side: Folder, place: Place) -> bytes | None:
+    def _content(self, side: Folder | Store, place: Place) -> bytes | None:
         if place.role is Role.INDEX:
             exists = (side.path / place.name).exists()
             return index.entries(self._git(side, place.worktree)) if exists else b""
         is_made_up = place.rest == "commondir" or (self._pair.part_of(place) and "sparse" in place.rest)
         return None if is_made_up else side.read(place.name)
-
-    def _has_staged(self, worktree: str) -> bool:
-        """Whether commands did more to a worktree than refresh its index, or delete it."""
-        pair, places = self._pair, self._changed(worktree, *_OF_A_WORKTREE)
-        return any(
-            self._content(pair.latest, place) not in (b"", self._content(pair.base, place))
-            for place in places
-        )
 
     def _was_removed(self, worktree: str) -> bool:
         """Its record goes only if its files have gone."""
@@ -238,7 +219,7 @@ class Crossing:
         with contextlib.ExitStack() as opened, contextlib.ExitStack() as on_failure:
             for place in self._places:
                 if place.rest.startswith("sharedindex.") and (data := pair.latest.read(place.name)):
-                    if (pair.base.path / place.name).exists():
+                    if pair.base.has(place.name):
                         raise Damaged("its index is corrupt")
                     self._write(place.name, data)
             for place in (place for worktree in worktrees for place in self._changed(worktree, Role.INDEX)):
@@ -332,7 +313,7 @@ class Crossing:
         """New history may end early, and old may grow deeper. What the user has is never cut short."""
         pair, name = self._pair, self._name("", "shallow")
 
-        def ends(side: Folder) -> set[str]:
+        def ends(side: Folder | Store) -> set[str]:
             return set(re.findall("[0-9a-f]{40,64}", os.fsdecode(side.read(name) or b"")))
 
         def change(added: set[str], removed: set[str]) -> None:
@@ -368,24 +349,19 @@ class Crossing:
         self.written -= {f"{record}HEAD", f"{record}{_TABLES}"}
         return True
 
-    def _users_state(self, repositories: set[str]) -> State:
+    def _users_state(self) -> State:
         self._pair.user.refresh()
-        places = (
-            locate(name, repositories)
-            for name in self._pair.user.changed
-            if "objects/" not in name or "refs/" in name
-        )
-        return refs.read_state(
-            self._user, self._old, (each for each in places if each.repository == self._repository)
-        )
+        return refs.read_state(self._user, self._old, self._users_changes())
 
-    def _log_names(self) -> list[str]:
-        return [place.name for place in self._places if place.role is Role.LOG]
+    def _users_changes(self) -> list[Place]:
+        return [
+            each for each in self._pair.places(self._pair.user.changed) if each.repository == self._repository
+        ]
 
     def _changed(self, worktree: str, *roles: Role) -> list[Place]:
         return [place for place in self._places if place.worktree == worktree and place.role in roles]
 
-    def _git(self, side: Folder, worktree: str) -> Git:
+    def _git(self, side: Folder | Store, worktree: str) -> Git:
         return refs.in_worktree(self._pair.git(side, self._repository), worktree)
 
     def _name(self, worktree: str, rest: str) -> str:
@@ -395,3 +371,16 @@ class Crossing:
         """With the mode that the user's git gave its own files, as in a repository that a group shares."""
         self._pair.user.write(name, data, (self._pair.common / "HEAD").stat().st_mode & 0o666, modified)
         self.written.add(name)
+
+
+def _judge(moves: Moves, theirs: State, crossing: set[str]) -> tuple[Moves, Refs]:
+    """The moves that the user's refs can take, and the values that are overruled. Pure."""
+    # A branch moves only together with the index of the worktree that has it checked out.
+    stays = {theirs.branch(worktree) for worktree in theirs.worktrees.keys() - crossing}
+    wanted = {name: move for name, move in moves.items() if theirs.refs.get(name, "") != move[1]}
+    refused = {name for name, (old, _) in wanted.items() if name in stays or theirs.refs.get(name, "") != old}
+    if made := {name for name, (old, _) in wanted.items() if not old}:
+        going = {name for name in wanted.keys() - refused if not wanted[name][1]}
+        refused |= refs.clashes(made, theirs.refs.keys() - going)
+    accepted = {name: move for name, move in wanted.items() if name not in refused}
+    return accepted, {name: wanted[name][1] for name in sorted(refused)}

@@ -18,6 +18,8 @@ from bashward.files.repository import Repository, config_files, hook_paths, resu
 from bashward.guards.git import harmless
 from bashward.guards.git.folder import Folder
 from bashward.guards.git.harmless import FORMATS, KEY
+from bashward.guards.git.objects import dissociate, store_lfs
+from bashward.guards.git.settings import UNSIGNED, requires_signing, users_settings
 from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.placeholders import parent_of
 from bashward.guards.mounts.plan import inside, trace
@@ -36,24 +38,49 @@ class _File(NamedTuple):
 class ExposedRepository:
     """`has_changed` is quick, and the other methods block."""
 
-    def __init__(self, repository: Repository, writable: Sequence[Path]) -> None:
-        """Until `accept`, all that it has is taken for a command's."""
+    def __init__(self, repository: Repository, writable: Sequence[Path], *, is_users: bool) -> None:
+        """Unless it `is_users`, all that it has is taken for a command's."""
         self.repository = repository
-        self.is_unfinished = False
-        """Whether a change that `restore` was to undo may still be there."""
+        self._is_unfinished = False
+        """Whether a change that `_restore` was to undo may still be there."""
         self._writable = writable
         self._accepted: dict[Path, _File | None] = {}
         self._configs: set[Path] = set()
         self._hook_folders: set[Path] = set()
         self._stamps: dict[str, Version] = {"": (0, 0)}
+        self._message = repository.checkouts[0].own / "COMMIT_EDITMSG"
+        self._last_commit = version(self._message) if is_users else None
+        if is_users:
+            self._accept()
 
     def has_changed(self) -> bool:
-        return any(version(path) != stamp for path, stamp in self._stamps.items())
+        stamps = [*self._stamps.items(), (str(self._message), self._last_commit)]
+        return any(version(path) != stamp for path, stamp in stamps)
+
+    def check(self, *, by_command: bool) -> list[str]:
+        """Returns notices. Unless a command may have run, a change is the user's own."""
+        notices, common = [], self.repository.common
+        if by_command or self._is_unfinished:
+            notices = self._restore()
+        else:
+            self._accept()
+        before, self._last_commit = self._last_commit, version(self._message)
+        has_committed = by_command and self._last_commit not in (before, None)
+        with contextlib.suppress(OSError), contextlib.closing(self._root(common)) as root:
+            # A clone of a private repository borrows from a place that only the sandbox has.
+            for folder in {checkout.common for checkout in self.repository.checkouts} - {root.path}:
+                dissociate(root, f"{folder.relative_to(root.path)}/", self._writable)
+            # Commands know nothing of the user's global LFS storage.
+            if has_committed and (storage := users_settings(common, ("global",)).get("lfs.storage")):
+                for path in common.glob("lfs/objects/*/*/*"):
+                    with root.open(str(path.relative_to(root.path))) as content:
+                        store_lfs(content, path.name, common / storage)
+        return notices + [UNSIGNED] * (has_committed and requires_signing(self._message.parent))
 
     def look_again(self) -> None:
         self._stamps[""] = (0, 0)
 
-    def accept(self) -> None:
+    def _accept(self) -> None:
         """Take what is there now for the user's own."""
         self.repository, self._accepted, paths = resurvey(self.repository), {}, set[Path]()
         for checkout in self.repository.checkouts:
@@ -66,9 +93,9 @@ class ExposedRepository:
                     self._hook_folders.add(end)
         self._accepted = {path: self._read(path) for path in self._survey(paths)}
 
-    def restore(self) -> list[str]:
+    def _restore(self) -> list[str]:
         """Undo what is unsafe, and return notices. It is renamed, since it may have been the user's doing."""
-        self.repository, notices, self.is_unfinished = resurvey(self.repository), [], False
+        self.repository, notices, self._is_unfinished = resurvey(self.repository), [], False
         if not os.path.isdir(self.repository.common):
             self._survey(set())
             return []
@@ -98,7 +125,7 @@ class ExposedRepository:
             self._read(path) != self._accepted.get(path) for path in changed if os.path.isdir(path.parent)
         ):
             self.look_again()
-            self.is_unfinished = True
+            self._is_unfinished = True
         return notices
 
     def _survey(self, paths: set[Path]) -> list[Path]:
@@ -130,7 +157,7 @@ class ExposedRepository:
             if stat.S_ISLNK(mode):
                 return _File(os.readlink(path.name, dir_fd=folder), 0)
             if stat.S_ISREG(mode):
-                with contextlib.suppress(OSError), contextlib.closing(self.root(path)) as root:
+                with contextlib.suppress(OSError), contextlib.closing(self._root(path)) as root:
                     return _File(root.read(str(path.relative_to(root.path))) or b"", mode & 0o777)
                 return _File("it cannot be read", 0)
         return None
@@ -181,7 +208,7 @@ class ExposedRepository:
             os.rename(path.name, kept, src_dir_fd=folder, dst_dir_fd=folder)
             outcome = f" and kept as {kept}"
         if wanted:
-            with contextlib.closing(self.root(path)) as root:
+            with contextlib.closing(self._root(path)) as root:
                 name, status = str(path.relative_to(root.path)), self.repository.common.stat()
                 root.owner = (status.st_uid, status.st_gid) if os.geteuid() == 0 else None
                 if isinstance(wanted.content, str):
@@ -190,6 +217,6 @@ class ExposedRepository:
                     root.write(name, wanted.content, wanted.mode)
         return outcome
 
-    def root(self, path: Path) -> Folder:
+    def _root(self, path: Path) -> Folder:
         """The shared folder that holds `path`, from which it is reached without following a link."""
         return Folder(next(top for top in self._writable if inside(path, [top])))

@@ -1,22 +1,21 @@
-"""The repositories that a sandbox shares, and what their settings name outside their git folders."""
+"""The repositories that a sandbox shares."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from bashward.files.repository import (
     Repository,
-    config_files,
     find_repository,
     git_folder_of,
-    hook_paths,
     is_git_folder,
     read_small_file,
     repository_at,
-    tracked,
 )
 from bashward.files.secret_names import SKIPPED_FOLDERS
-from bashward.guards.mounts.plan import Request, Shares, inside, trace
+from bashward.guards.git.layout import ALTERNATES
+from bashward.guards.mounts.plan import Shares, inside
 from bashward.sandbox.protocol import SandboxSpec
 
 # Builds clone into these and remove them again, which a mount would stop.
@@ -46,6 +45,17 @@ def places_beside(shares: Shares) -> list[Path]:
     return [*shares.writable[1:], *below[:_MOST_BELOW]]
 
 
+def may_be_repository(path: str) -> bool:
+    """For a search of the workspace. The second ending finds a bare clone, whatever its name."""
+    return path.endswith((".git", f"/{ALTERNATES}"))
+
+
+def places_found(workspace: Path, paths: Iterable[str]) -> list[Path]:
+    """From what that search found. A main worktree comes before those that are linked to it."""
+    places = {workspace / re.sub(rf"(^|/)(\.git|{ALTERNATES})$", "", path) for path in paths}
+    return sorted(places, key=lambda place: (os.path.isfile(place / ".git"), place))
+
+
 def repository_in(place: Path, shares: Shares) -> Repository | None:
     """`place` is the top of a checkout, or a git folder."""
     if os.path.lexists(place / ".git"):
@@ -70,36 +80,9 @@ def unseen_part(repository: Repository, shares: Shares) -> str:
     return str(workspace.relative_to(top))
 
 
-def ways_around(repository: Repository, source: set[Path], watched: set[Path]) -> Iterator[Request]:
-    """What a private repository leaves open: the way to it, and the hooks and settings that lie elsewhere.
-
-    `source` are the hooks that git has tracked at some time, and gains those that it tracks now.
-    """
-    common, top = repository.common, repository.checkouts[0].tree
-    yield Request(common, "pinned")
-    if top and os.path.lexists(entry := top / ".git"):
-        yield Request(entry, "pinned" if os.path.isdir(entry) else "read-only")
-    for checkout in repository.checkouts:
-        usual = (checkout.common / "config", checkout.own / "config.worktree", checkout.common / "hooks")
-        watched.update(usual[::2] if checkout.common == common else ())
-        files, hooks = config_files(checkout), hook_paths(checkout)
-        ends = {
-            path: trace(path)[1] for path in (*files, *hooks) if path not in usual or os.path.islink(path)
-        }
-        ends = {path: end for path, end in ends.items() if not inside(end, [common])}
-        source.update(tracked({ends[path] for path in hooks if path in ends} - source))
-        # A mount in a submodule or another worktree would keep git from removing it.
-        removable = [checkout.tree] if checkout.tree and checkout.tree != top else []
-        for path, end in ends.items():
-            if path in files or (os.path.isfile(end) and end not in source):
-                yield Request(path, "read-only")
-            elif end not in source and not inside(end, removable):
-                yield Request(path, "mirrored", None if os.path.islink(path) else "folder")
-
-
 def alternates_of(common: Path) -> list[Path]:
     """The folders of objects that a repository borrows."""
-    lines = read_small_file(common / "objects/info/alternates").split("\n")
+    lines = read_small_file(common / ALTERNATES).split("\n")
     return [Path(os.path.normpath(common / "objects" / line)) for line in lines if line and line[0] != "#"]
 
 

@@ -1,4 +1,4 @@
-"""A folder that others change meanwhile: its files, and which have changed. No step follows a link."""
+"""Files by name: in a folder that others change meanwhile, and in one that only we write."""
 
 import contextlib
 import errno
@@ -38,7 +38,10 @@ class Stamp(NamedTuple):
 
 
 class Folder:
-    """Names are relative, with slashes. Every method but `may_have_changed` blocks, and raises OSError."""
+    """Others change it, so it knows which files have changed, and no step follows a link.
+
+    Names are relative, with slashes. Every method but `may_have_changed` blocks, and raises OSError.
+    """
 
     def __init__(
         self, path: Path, owner: Owner | None = None, skips: Callable[[str], bool] = lambda name: False
@@ -76,12 +79,14 @@ class Folder:
         """Bring `files` up to date. Returns the names that this adds to `changed`."""
         hints = self._watcher.hints(thorough)
         found: dict[str, Stamp] = {}
+        if hints == {}:
+            return set()
         if hints is None:
             self._folders.clear()
             self._list(self._root, ".", "", found)
             looked_at = set(self.files)
         else:
-            looked_at = set(hints) - {TOP}
+            looked_at = {name for name in hints if name != TOP and not name.endswith(self.scrap)}
             # A folder that is known has hints of its own, unless another has taken its place.
             replaced = {name for name in looked_at if hints[name] or not self._look(name, found)}
             if prefixes := tuple(f"{name}/" for name in replaced & self._folders):
@@ -128,29 +133,26 @@ class Folder:
         with self._replacing(name) as (folder, part):
             os.symlink(target, part, dir_fd=folder)
 
-    def link_into(self, other: "Folder", name: str, *, or_copy: bool = True) -> None:
-        """Make `name` in `other` the same as here, which may be absent. Only we write in `other`."""
-        with _unless_gone(), self._parent(name) as (folder, last), self.open(name) as file:
-            status = os.fstat(file.fileno())
+    def link_into(self, store: "Store", name: str, *, or_copy: bool = True) -> None:
+        """Give `store` a file whose content never changes, unless it has gone."""
+        with _unless_gone(), self._parent(name) as (folder, last):
             try:
-                with other._replacing(name) as (target, part):
-                    os.link(last, part, src_dir_fd=folder, dst_dir_fd=target, follow_symlinks=False)
-                    if not os.path.samestat(os.lstat(part, dir_fd=target), status):
-                        raise OSError(errno.ESTALE, "it was replaced")
-            except OSError:
-                if not or_copy:
-                    raise
-                other.write(name, file, modified=status.st_mtime_ns)
-            return
-        other.remove(name)
+                store.create(name, lambda path: os.link(last, path, src_dir_fd=folder, follow_symlinks=False))
+            except OSError as error:
+                if or_copy and error.errno not in _GONE:
+                    with self.open(name) as file:
+                        store.write(name, file)
+            else:
+                if not stat.S_ISREG(os.lstat(f"{store.path}/{name}").st_mode):
+                    store.remove(name)
 
-    def remove(self, name: str, *, up_to: Callable[[str], bool] = is_always_there) -> None:
-        """Remove a file, and the folders that this leaves empty, but for one that `up_to` names."""
+    def remove(self, name: str) -> None:
+        """Remove a file, and the folders that this leaves empty."""
         with _unless_gone(), contextlib.suppress(IsADirectoryError), self._parent(name) as (folder, last):
             os.unlink(last, dir_fd=folder)
         self.files.pop(name, None)
         with contextlib.suppress(OSError):
-            while (name := name.rpartition("/")[0]) and not up_to(name):
+            while (name := name.rpartition("/")[0]) and not is_always_there(name):
                 with self._parent(name) as (folder, last):
                     os.rmdir(last, dir_fd=folder)
 
@@ -246,15 +248,16 @@ class Folder:
                             os.rmdir(each, dir_fd=above)
                     os.rmdir(last, dir_fd=folder)
                     os.rename(part, last, src_dir_fd=folder, dst_dir_fd=folder)
-            finally:  # renaming one link onto another of the same file leaves both
+            except BaseException:
                 with contextlib.suppress(OSError):
                     os.unlink(part, dir_fd=folder)
+                raise
         self.files[name] = stamp
 
     @contextlib.contextmanager
     def _parent(self, name: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
         *steps, last = name.split("/")
-        folder = os.dup(self._root)
+        folder = self._root
         try:
             for step in steps:
                 try:
@@ -266,11 +269,13 @@ class Folder:
                         os.mkdir(step, dir_fd=folder)
                     inner = os.open(step, _FOLDER, dir_fd=folder)
                     self._hand_over(inner, stat.S_IMODE(os.fstat(folder).st_mode) | 0o700)
-                os.close(folder)
-                folder = inner
+                above, folder = folder, inner
+                if above != self._root:
+                    os.close(above)
             yield folder, last
         finally:
-            os.close(folder)
+            if folder != self._root:
+                os.close(folder)
 
     def _hand_over(self, made: int, mode: int) -> None:
         if self.owner and os.geteuid() == 0:
@@ -278,6 +283,68 @@ class Folder:
         elif self.owner:  # open to all, which is safe since the folders above are ours alone
             mode |= (mode >> 6 & 7) * 0o11
         os.fchmod(made, mode)
+
+
+class Store:
+    """Only we write it, so it needs none of a `Folder`'s care. Every method blocks, and raises OSError."""
+
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        self.path = path
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(f"{self.path}/{name}")
+
+    def names(self) -> list[str]:
+        return [str(path.relative_to(self.path)) for path in self.path.rglob("*") if path.is_file()]
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open(f"{self.path}/{name}", "rb", buffering=0) as file:
+                return file.readall()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    def write(self, name: str, data: bytes | IO[bytes] | None, modified: int = 0) -> None:
+        """None removes the file."""
+
+        def fill(path: str) -> None:
+            with open(path, "xb") as file:
+                file.write(data) if isinstance(data, bytes) else shutil.copyfileobj(data or file, file)
+            if modified:
+                os.utime(path, ns=(modified, modified))
+
+        self.remove(name) if data is None else self.create(name, fill)
+
+    def take(self, other: "Store", name: str) -> None:
+        """Make a file the same as in `other`, which may not have it."""
+        if not other.has(name):
+            return self.remove(name)
+        try:
+            self.create(name, lambda path: os.link(f"{other.path}/{name}", path))
+        except PermissionError:  # this file system has no links
+            self.create(name, lambda path: shutil.copy2(f"{other.path}/{name}", path))
+
+    def create(self, name: str, make: Callable[[str], object]) -> None:
+        """Have `make` create a file at the path that it is given, in place of what is there."""
+        path = f"{self.path}/{name}"
+        try:
+            os.unlink(path)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        except IsADirectoryError:
+            shutil.rmtree(path)
+        make(path)
+
+    def remove(self, name: str) -> None:
+        """As `Folder.remove`."""
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self.path}/{name}")
+            while (name := name.rpartition("/")[0]) and not is_always_there(name):
+                os.rmdir(f"{self.path}/{name}")
+
+    def make_folder(self, name: str) -> None:
+        os.makedirs(f"{self.path}/{name}", exist_ok=True)
 
 
 @contextlib.contextmanager

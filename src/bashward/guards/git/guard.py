@@ -2,11 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
-import json
-import os
-import re
-import secrets
+import functools
 import threading
 import time
 import warnings
@@ -14,36 +10,30 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from bashward.config import state_directory
 from bashward.errors import BashwardWarning, SandboxError
-from bashward.files.records import Fields, Record
 from bashward.files.repository import Checkout, Repository, is_git_folder, resurvey
 from bashward.files.search import FileSearch
-from bashward.guards.git import finding, settings
+from bashward.guards.git import finding, mounting, settings
 from bashward.guards.git.exposed import ExposedRepository
 from bashward.guards.git.folder import Owner
 from bashward.guards.git.harmless import KEY
 from bashward.guards.git.hooks import HookCopy
-from bashward.guards.git.objects import dissociate, store_lfs
-from bashward.guards.git.outbound import Outbound
 from bashward.guards.git.pair import Pair, Terms
-from bashward.guards.git.private import PrivateRepository, finish
-from bashward.guards.git.settings import GitSettings, borrowed, make_folders, users_settings
-from bashward.guards.mounts.hidden_files import Version, version
+from bashward.guards.git.private import PrivateRepository
+from bashward.guards.git.settings import GitSettings, users_settings
+from bashward.guards.git.storage import Storage, recover
+from bashward.guards.mounts.hidden_files import version
 from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, inside
 from bashward.host.cancelling import to_the_end
-from bashward.host.folder import SHARED, remove_tree
+from bashward.host.folder import SHARED
 from bashward.host.git import GitError, find_git
 from bashward.host.pacing import Stopped, briefly
 from bashward.host.threads import on_thread
 from bashward.sandbox.protocol import Incident, SandboxSpec
 
-_KIND, _FOLDERS = "repositories", "git"
 _POLL_SECONDS = 1.0
+_OVERRIDES = {"core.fsmonitor": "", "core.sharedrepository": "umask"}
 _CANNOT_FIND = ("not a git repository", "alternate", "bad object")
-_UNSIGNED = (
-    "the user's git requires signed commits, and the sandbox has no key: commits made here are unsigned"
-)
 
 
 class GitGuard:
@@ -70,12 +60,11 @@ class GitGuard:
         self._shares = Shares((), ())
         self._owner: Owner | None = None
         self._seen_as: Owner | None = None
-        self._home: Path | None = None
-        self._record: Record | None = None
-        self._numbers = itertools.count()
+        self._storage: Storage | None = None
+        self._overrides = ""
         self._search: FileSearch | None = None
-        self._places: dict[Path, Version] = {}
-        """Where a repository may appear outside the workspace, each with the inode of its `.git`."""
+        self._places: dict[Path, int | None] = {}
+        """The workspace and the other shared places, each with the inode of its `.git`."""
         self._repositories: dict[Path, Repository] = {}
         self._private: dict[Path, PrivateRepository] = {}
         self._exposed: dict[Path, ExposedRepository] = {}
@@ -85,29 +74,15 @@ class GitGuard:
         self._tracked_hooks: set[Path] = set()
         """They stay source while another branch, which lacks them, is checked out."""
         self._protected: tuple[list[Path], list[Path]] = ([], [])
-        self._messages: dict[Path, Version] = {}
         self._news: list[str] = []
         self._in_call = self._jobs_remain = False
         self._lock = threading.Lock()
         self._timer: asyncio.Task[None] | None = None
 
     @property
-    def folder(self) -> Path:
-        """Holds all that commands write through us, so it counts toward their disk limit. Blocks."""
-        if self._home is None:
-            try:
-                self._record = Record(_KIND, name := secrets.token_hex(6), dict)
-                (home := state_directory() / _FOLDERS / name).mkdir(0o700, parents=True)
-            except OSError:  # only a host that is killed needs it to be there
-                (home := self._shared.with_name(f"git{secrets.token_hex(4)}")).mkdir(0o700)
-            make_folders(home, Path("private"))
-            self._home = home
-        return self._home / "private"
-
-    @property
     def folders(self) -> list[Path]:
-        """`folder`, if it has been needed."""
-        return [self.folder] if self._home else []
+        """The one that holds all that commands write through us, if there is one yet."""
+        return [self._storage.private] if self._storage else []
 
     @property
     def brought_in(self) -> int:
@@ -116,12 +91,7 @@ class GitGuard:
 
     def environment(self) -> dict[str, str]:
         variables = settings.environment(self._shared if self._mounts == "never" else SHARED)
-        # Commands read the user's own config here, but can neither reach a file monitor nor set setgid.
-        overrides = {"core.fsmonitor": "", "core.sharedrepository": "umask"}
-        named = {key for common in self._repositories.keys() - self._private.keys() for key in _keys(common)}
-        if words := " ".join(f"'{key}={value}'" for key, value in overrides.items() if key in named):
-            variables["GIT_CONFIG_PARAMETERS"] = words
-        return variables
+        return variables | ({"GIT_CONFIG_PARAMETERS": self._overrides} if self._overrides else {})
 
     async def prepare(self, shares: Shares, owner: Owner | None = None, seen_as: Owner | None = None) -> None:
         """For a new sandbox, while none runs, and before its mounts are planned.
@@ -133,21 +103,28 @@ class GitGuard:
 
         def work() -> None:
             find_git(shares.writable)
+            problems = recover() if is_first else {}
             self.settings.visible = [*shares.writable, *shares.readable]
             if is_first:
-                self._news += [
-                    line for line in recover() if "did not" in line and str(self._spec.workspace) in line
-                ]
                 self._places = dict.fromkeys([self._spec.workspace, *finding.places_beside(shares)])
                 if self._is_on:
-                    self._search = FileSearch(self._spec.workspace, _may_be_repository, folders=True)
+                    self._search = FileSearch(self._spec.workspace, finding.may_be_repository, folders=True)
             self.hand_over(owner)
             for each in self._private.values():
                 each.restart()
             self._discover(by_command=False, starting=True)
             if self._mounts == "any time":
-                _ = self.folder  # what is mounted later must be in view from the start
-            self._check_exposed(by_command=False)
+                self._stored()  # what is mounted later must be in view from the start
+            self._news += [problems[common] for common in self._repositories if problems.get(common)]
+            # Where commands read the user's own config, they can neither reach a file monitor nor set setgid.
+            named = {
+                key
+                for each in self._repositories.keys() - self._private.keys()
+                for key in users_settings(each, ("local",))
+            }
+            self._overrides = " ".join(
+                f"'{key}={value}'" for key, value in _OVERRIDES.items() if key in named
+            )
 
         await self._work(work)
         # A sandbox is started again for a call that may have had its `before_call`.
@@ -191,7 +168,7 @@ class GitGuard:
             await asyncio.wait([timer])
             if self._in_call or self._jobs_remain:
                 with contextlib.suppress(SandboxError):
-                    await self._work(self._disarm)
+                    await self._work(lambda: self._catch_up(by_command=True))
             self._in_call = self._jobs_remain = False
 
     async def close(self) -> None:
@@ -209,17 +186,12 @@ class GitGuard:
         wanted, guarded = [Request(common, "read-only") for common in list(self._refused)], []
         for each in repositories:
             if each.common in self._private:
-                wanted += finding.ways_around(each, self._tracked_hooks, watched)
+                wanted += mounting.ways_around(each, self._tracked_hooks, watched)
                 continue
             if each.common == self._spec.workspace and self._is_on:  # nothing can be mounted in its place
                 wanted += [Request(each.common / "hooks", "read-only", "folder")]
-            # Git prunes the record of a worktree that it cannot see.
             watched.add(each.common / "worktrees")
-            if unseen := [
-                record
-                for record, tree in each.other_worktrees
-                if not (tree and inside(tree, self.settings.visible))
-            ]:
+            if unseen := mounting.unseen_records(each, self.settings.visible):
                 wanted += [Request(record, "read-only") for record in unseen]
                 guarded.append(each.common)
         private = [each.pair for each in list(self._private.values())]
@@ -239,54 +211,32 @@ class GitGuard:
             with self._lock:
                 self._protected = hidden, unchangeable
                 for path in new:
-                    self._hooks[path] = HookCopy(path, self.folder / str(next(self._numbers)), self._owner)
+                    self._hooks[path] = HookCopy(path, self._stored().new_place()[0], self._owner)
                 if self._timer:
                     self._sync()
-        pairs = {path: each.pair for path, each in list(self._private.items())}
         copies = {
             path: each
             for path, each in self._copies().items()
             if each.user.in_place() and not inside(path, hidden)
         }
-        shares = [*self._shares.writable, *self._shares.readable]
-
-        def is_in_a_copy(path: Path) -> bool:
-            return max((top for top in (*shares, *copies) if top in path.parents), default=None) in copies
-
-        mounts = {each.path: each for each in planned if not is_in_a_copy(each.path)}
-        for path, copy in copies.items():
-            mounts[path] = ProtectedPath(path, "mirrored", "folder", "git", copy.private.path)
-        for common in pairs.keys() & copies.keys():
-            mounts |= {each.path: each for each in self._borrowing(pairs[common], planned)}
-        return [mounts[path] for path in sorted(mounts, key=lambda path: path.parts)]
+        mounts = mounting.with_copies(
+            planned, {path: copies[path].private.path for path in copies}, self._shares
+        )
+        own = finding.own_repository(self._spec)
+        for pair in (each for each in copies.values() if isinstance(each, Pair)):
+            mounts += mounting.borrowing(pair, planned, self._shared)
+            # Nothing has cause to give hooks to a repository that is only shared.
+            is_beside = not inside(pair.common, [self._spec.workspace, *([own.common] if own else [])])
+            if is_beside and (hooks := pair.common / "hooks").is_dir() and not hooks.is_symlink():
+                mounts.append(ProtectedPath(hooks, "read-only", "folder", "git"))
+        return sorted(set(mounts), key=lambda each: each.path.parts)
 
     def _copies(self) -> dict[Path, Pair | HookCopy]:
         return {**{path: each.pair for path, each in list(self._private.items())}, **self._hooks}
 
-    def _borrowing(self, pair: Pair, planned: Sequence[ProtectedPath]) -> list[ProtectedPath]:
-        """The mounts through which a private repository reads the user's."""
-        common, storage, found = pair.common, pair.lfs_storage(""), []
-        for source in (common, *([storage] if storage.is_dir() and not inside(storage, [common]) else [])):
-            make_folders(self._shared, borrowed(source).relative_to(SHARED))
-            found.append(ProtectedPath(borrowed(source), "read-only", "folder", "git", source))
-        # An alternate that the user's repository names by a relative path is looked for here.
-        for store in finding.alternates_of(common):
-            if not (link := self._shared / borrowed(store).relative_to(SHARED)).is_symlink():
-                with contextlib.suppress(OSError):
-                    make_folders(self._shared, link.parent.relative_to(self._shared))
-                    link.symlink_to(store)
-        checkouts = [entry for entry in common.iterdir() if os.path.lexists(entry / ".git")]
-        found += [ProtectedPath(borrowed(path), "hidden", "folder", "git") for path in checkouts]
-        for each in planned:
-            if each.kind == "hidden" and common in each.path.parents and not inside(each.path, checkouts):
-                found.append(ProtectedPath(borrowed(each.path), "hidden", each.shape, "git"))
-        # Nothing has cause to give hooks to a repository that is only shared.
-        is_own = (own := finding.own_repository(self._spec)) and own.common == common
-        if not (is_own or inside(common, [self._spec.workspace])) and not (common / "hooks").is_symlink():
-            found += [ProtectedPath(common / "hooks", "read-only", "folder", "git")] * (
-                common / "hooks"
-            ).is_dir()
-        return found
+    def _stored(self) -> Storage:
+        self._storage = self._storage or Storage(self._shared.parent)
+        return self._storage
 
     async def _work(self, work: Callable[[], None]) -> None:
         def locked() -> None:
@@ -300,15 +250,9 @@ class GitGuard:
 
     async def _check(self, *, by_command: bool) -> None:
         """On every call's path, where it usually takes a few system calls."""
-
-        def work() -> None:
-            self._sync()
-            self._discover(by_command=by_command)
-            self._check_exposed(by_command=by_command)
-
         if self._is_due():
             try:
-                await self._work(work)
+                await self._work(lambda: self._catch_up(by_command=by_command))
             except SandboxError as error:
                 self._news.append(str(error))
 
@@ -323,7 +267,6 @@ class GitGuard:
                 or any(each.may_have_changed() for each in self._private.values())
                 or any(each.may_have_changed() for each in self._hooks.values())
                 or any(each.has_changed() for each in self._exposed.values())
-                or any(version(path) != known for path, known in self._messages.items())
                 or any(_inode_of_git(place) != known for place, known in self._places.items())
             )
         except (Stopped, OSError):
@@ -341,13 +284,26 @@ class GitGuard:
         while True:
             await asyncio.sleep(_POLL_SECONDS - time.monotonic() % _POLL_SECONDS)
             pairs = [each.pair for each in list(self._private.values())]
+            # A mount falls away with a folder that the user replaces, which cannot wait for the call's end.
+            if not all(pair.user.in_place() for pair in pairs):
+                work = functools.partial(self._discover, by_command=self._in_call or self._jobs_remain)
+            elif (
+                self._in_call
+                or self._lock.locked()
+                or not any(pair.private.may_have_changed() for pair in pairs)
+            ):
+                continue
+            else:
+                work = functools.partial(self._sync)
             with contextlib.suppress(SandboxError):
-                if not all(pair.user.in_place() for pair in pairs):
-                    await self._work(lambda: self._discover(by_command=True))
-                elif not (self._in_call or self._lock.locked()) and any(
-                    pair.private.may_have_changed() for pair in pairs
-                ):
-                    await self._work(self._sync)
+                await self._work(work)
+
+    def _catch_up(self, *, by_command: bool) -> None:
+        self._sync()
+        self._discover(by_command=by_command)
+        for each in self._exposed.values():
+            if each.has_changed():
+                self._news += each.check(by_command=by_command)
 
     def _sync(self) -> None:
         for common, each in list(self._private.items()):
@@ -361,7 +317,7 @@ class GitGuard:
                 self._news += hooks.sync()
 
     def _sync_one(self, common: Path, private: PrivateRepository) -> None:
-        outbound, was_filled = private.outbound, private.is_filled
+        was_filled = private.is_filled
         try:
             private.overlook(*self._protected)
             if private.may_have_changed():
@@ -374,11 +330,8 @@ class GitGuard:
                 self._private.pop(common).close()
                 self._refused.add(common)
                 self.is_stale = True
-        self._news += outbound.news
-        outbound.news.clear()
-        if outbound.made_commit and _signs(common / private.pair.terms.worktree):
-            self._news.append(_UNSIGNED)
-        outbound.made_commit = False
+        self._news += private.pair.news
+        private.pair.news.clear()
 
     def _discover(self, *, by_command: bool, starting: bool = False) -> None:
         """Give up the repositories that are gone, and take on those that are new."""
@@ -393,21 +346,20 @@ class GitGuard:
         if not (starting or replaced or places != self._places or (search and search.changed)):
             return
         self._places, self.is_stale = places, True
-        names = sorted(search.files) if search else []
+        tops = finding.places_found(spec.workspace, search.files if search else ())
         if search:
             search.changed.clear()
-        tops = [spec.workspace / re.sub(r"(^|/)(\.git|objects/info/alternates)$", "", name) for name in names]
         found = [(spec.workspace, finding.own_repository(spec))]
         found += [(place, finding.repository_in(place, shares)) for place in dict.fromkeys([*places, *tops])]
         for place, repository in found:
             if repository and not inside(repository.common, self._repositories):
                 is_users = not by_command or repository.common in self._ever_private
                 may_mount = self._mounts != "never" and is_users and repository.common != spec.workspace
-                if place not in places:  # a bare one in the workspace may be a test's data
-                    may_mount &= (starting or self._mounts == "any time") and bool(
-                        repository.checkouts[0].tree
-                    )
-                    may_mount &= not finding.is_unmounted(str(place.relative_to(spec.workspace) / ".git"))
+                if place not in places:
+                    # A bare one may be a test's data. A new one is not worth replacing a container for.
+                    may_mount &= repository.checkouts[0].tree is not None
+                    may_mount &= starting or self._mounts == "any time"
+                    may_mount &= not finding.is_unmounted(f"{place.relative_to(spec.workspace)}/.git")
                 self._take_on(repository, may_mount=may_mount, is_users=is_users)
         for each in self._exposed.values():
             each.look_again()
@@ -421,12 +373,7 @@ class GitGuard:
         if not ((self._is_on or part) and finding.is_writable(common, self._shares)):
             return
         if not (may_mount and is_git_folder(common) and find_git()):
-            self._exposed[common] = exposed = ExposedRepository(repository, self._shares.writable)
-            self._messages[first.own / "COMMIT_EDITMSG"] = (
-                version(first.own / "COMMIT_EDITMSG") if is_users else None
-            )
-            if is_users:
-                exposed.accept()
+            self._exposed[common] = ExposedRepository(repository, self._shares.writable, is_users=is_users)
             return
         terms = Terms(
             common=str(common),
@@ -438,104 +385,30 @@ class GitGuard:
             lfs_storage=users_settings(first.own, ("global",)).get("lfs.storage", ""),
             keep_days=self._spec.config.checkpoints.max_age_days,
         )
-        name = str(next(self._numbers))
-        make_folders(self.folder, Path(name))
-        pair = Pair(self.folder / name, self.folder.with_name(name), terms)
+        pair = Pair(*self._stored().new_place(), terms)
         pair.private.give_to(self._owner)
         self._private[common] = PrivateRepository(pair, self.settings, recover)
         self._ever_private.add(common)
-
-    def _check_exposed(self, *, by_command: bool) -> None:
-        for common, each in self._exposed.items():
-            if not each.has_changed():
-                continue
-            if by_command or each.is_unfinished:
-                self._news += each.restore()
-            else:
-                each.accept()
-            # A clone of a private repository borrows from a place that only the sandbox has.
-            with contextlib.suppress(OSError), contextlib.closing(each.root(common)) as root:
-                for checkout in each.repository.checkouts:
-                    dissociate(root, f"{checkout.common.relative_to(root.path)}/", self._shares.writable)
-        for message, known in list(self._messages.items()):
-            self._messages[message] = now = version(message)
-            if by_command and now not in (known, None):
-                self._after_exposed_commit(message.parent)
-
-    def _after_exposed_commit(self, own: Path) -> None:
-        if _signs(own):
-            self._news.append(_UNSIGNED)
-        # Commands know nothing of the user's global LFS storage.
-        if storage := users_settings(own, ("global",)).get("lfs.storage"):
-            common = own.parent.parent if own.parent.name == "worktrees" else own
-            with contextlib.closing(self._exposed[common].root(common)) as root:
-                for path in common.glob("lfs/objects/*/*/*"):
-                    with contextlib.suppress(OSError), root.open(str(path.relative_to(root.path))) as content:
-                        store_lfs(content, path.name, common / storage)
-
-    def _disarm(self) -> None:
-        self._discover(by_command=True)
-        self._check_exposed(by_command=True)
 
     def _close(self) -> None:
         is_done = True
         for common, each in self._private.items():
             try:
-                self._news += filter(
-                    None, [each.close(), *(n for n in each.outbound.news if "refs/bashward" in n)]
-                )
+                self._news += filter(None, [each.close(), *each.pair.news])
             except (OSError, GitError) as error:
                 is_done = False
-                notice = f"the sandbox's last changes to {common} wait in {self._home}, for the next start"
+                notice = f"the sandbox's last changes to {common} are kept for the next start"
                 self._news.append(f"{notice} or `bashward cleanup`: {error}")
         for hooks in self._hooks.values():
             with contextlib.suppress(OSError), contextlib.closing(hooks):
                 hooks.sync()
         if self._search:
             self._search.close()
-        if self._home and is_done:
-            remove_tree(self._home)
-        if self._record:
-            self._record.leave(lambda name, fields: is_done)
+        if self._storage:
+            self._storage.close(is_done=is_done)
         self._private, self._hooks, self._exposed, self._repositories = {}, {}, {}, {}
-        self._search = self._home = self._record = None
+        self._search = self._storage = None
 
 
-def recover() -> list[str]:
-    """Carry back what the commands of dead hosts did in git. Returns a line for each repository. Blocks."""
-    lines = []
-
-    def clean_up(name: str, fields: Fields) -> bool:
-        home = state_directory() / _FOLDERS / name
-        for records in (terms.parent for terms in home.glob("*/terms.json")):
-            try:
-                pair = Pair(home / "private" / records.name, records)
-            except (FileNotFoundError, json.JSONDecodeError):  # the user's is gone, or ours was never made
-                continue
-            (outbound := Outbound(pair)).take_over()
-            try:
-                problem = finish(outbound)
-            except GitError:
-                return False
-            lines.append(problem or f"finished carrying a killed host's changes to {pair.common}")
-        remove_tree(home)
-        return True
-
-    Record.recover(_KIND, clean_up)
-    return lines
-
-
-def _may_be_repository(path: str) -> bool:
-    return path.endswith((".git", "/objects/info/alternates"))
-
-
-def _inode_of_git(place: Path) -> Version:
-    return (found[0], 0) if (found := version(f"{place}/.git")) else None
-
-
-def _keys(common: Path) -> set[str]:
-    return set(users_settings(common, ("local",)))
-
-
-def _signs(own: Path) -> bool:
-    return users_settings(own).get("commit.gpgsign", "").lower() not in ("", "false", "no", "off", "0")
+def _inode_of_git(place: Path) -> int | None:
+    return found[0] if (found := version(f"{place}/.git")) else None

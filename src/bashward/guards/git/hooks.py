@@ -13,8 +13,6 @@ class HookCopy:
     """What git comes to track in it is source, and goes to the host. The rest stays in the sandbox."""
 
     def __init__(self, original: Path, copy: Path, owner: Owner | None) -> None:
-        copy.mkdir()
-        copy.chmod(0o755)
         self.user, self.private = Folder(original), Folder(copy)
         self.private.give_to(owner)
         self._source: set[str] = set()

@@ -26,6 +26,7 @@ class Role(enum.Enum):
     """Hooks, and other programs' files. They go in, and never come out."""
 
 
+ALTERNATES = "objects/info/alternates"
 RECORDED = (Role.REF, Role.LOG, Role.INDEX, Role.OPERATION, Role.CONFIG, Role.NOTE, Role.POINTER)
 """The roles of files that may cross both ways, and whose last common version is therefore kept."""
 
@@ -66,6 +67,11 @@ class Place(NamedTuple):
     @property
     def name(self) -> str:
         return self.repository + self.worktree + self.rest
+
+    @property
+    def record(self) -> str:
+        """The folder with the HEAD of its worktree."""
+        return self.repository + self.worktree
 
     @property
     def is_of_a_worktree(self) -> bool:

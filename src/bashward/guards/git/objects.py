@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from bashward.guards.git.folder import Folder
-from bashward.guards.git.layout import Role, locate
+from bashward.guards.git.layout import ALTERNATES, Role, locate
 from bashward.guards.git.settings import BORROWED, quoted
 from bashward.guards.mounts.plan import inside
 from bashward.host.git import Git, GitError
@@ -25,9 +25,9 @@ zeroPaddedFilemode"""
 _STRICT = "--strict=" + ",".join(f"{fault}=ignore" for fault in _TOLERATED.split())
 
 
-def borrowing(git: Git, *folders: Path) -> Git:
+def borrowing(git: Git, *folders: Path | str) -> Git:
     """`git`, able to read more folders of objects."""
-    listed = ":".join(quoted(str(folder)) for folder in folders if folder.is_dir())
+    listed = ":".join(quoted(str(folder)) for folder in folders if os.path.isdir(folder))
     return replace(git, variables={**git.variables, "GIT_ALTERNATE_OBJECT_DIRECTORIES": listed})
 
 
@@ -61,12 +61,13 @@ class Shipment:
     def send(self, needed: Collection[str]) -> None:
         """Send them all, and see to it that the user's repository has the objects `needed`."""
         with contextlib.suppress(GitError):
-            if self._types:
-                small = len(self._types) <= _MOST_LOOSE and not self._promised
-                with self._pack(self._alone, self._types, *(["--window=0"] if small else [])) as pack:
-                    self._user.run("unpack-objects", "-q", *self._checks, stdin=pack) if small else self._add(
-                        pack
-                    )
+            if len(self._types) > _MOST_LOOSE or self._promised:
+                with self._pack(self._alone, self._types) as pack:
+                    self._add(pack)
+            elif self._types:
+                with self._pack(self._alone, self._types, "--window=0") as pack:
+                    self._user.run("unpack-objects", "-q", *self._checks, stdin=pack)
+            # A partial clone need not have the blobs of its index. Git checks a ref's commit as it moves.
             if not (self._checks and missing(self._user, set(needed) - self._types.keys())):
                 return
         # Either there is rubbish among them, or the user's gc has removed what they build on.
@@ -110,7 +111,7 @@ def dissociate(clone: Folder, repository: str, writable: Sequence[Path]) -> None
 
     They are copies, since commands could write through a hard link.
     """
-    lines = os.fsdecode(clone.read(name := f"{repository}objects/info/alternates") or b"").splitlines()
+    lines = os.fsdecode(clone.read(name := repository + ALTERNATES) or b"").splitlines()
     if not (ours := [line for line in lines if line.startswith(f"{BORROWED}/")]):
         return
     for store in (Path(os.path.normpath(line.removeprefix(str(BORROWED)))) for line in ours):

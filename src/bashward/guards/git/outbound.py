@@ -9,17 +9,18 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bashward.files.entries import format_paths
 from bashward.guards.git import refs
 from bashward.guards.git.crossing import Crossing
-from bashward.guards.git.harmless import KEY, by_key
-from bashward.guards.git.layout import RECORDED, Place, Role, find_repositories, locate
+from bashward.guards.git.harmless import KEY, Settings, by_key
+from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories
 from bashward.guards.git.objects import Shipment, dissociate, store_lfs
-from bashward.guards.git.pair import Damaged, Pair, formats_of, lay_out, recorded_name
+from bashward.guards.git.pair import UNFINISHED, Damaged, Pair, formats_of, lay_out, recorded_name
 from bashward.guards.git.refs import State
+from bashward.guards.git.settings import UNSIGNED, requires_signing
 from bashward.host import fork
 from bashward.host.child import SYSTEM_PATH
 from bashward.host.folder import remove_tree
@@ -39,44 +40,28 @@ class Outbound:
     def __init__(self, pair: Pair, on_lock: Callable[[], object] = lambda: None) -> None:
         """`on_lock` is called when the user's repository is locked, since a dead host may have left that."""
         self.pair = pair
-        self.news: list[str] = []
-        self.repositories = {""}
-        self.passing: set[str] = set()
-        """The records of worktrees whose files are only in the sandbox."""
-        self.unread: set[str] = set()
-        """Files of `base` that have changed since git was asked about them."""
-        self.made_commit = self.has_crossed = False
+        self.has_crossed = False
         self._on_lock = on_lock
         self._states: dict[str, State] = {}
         self._waits_for = ""
-        self._told: set[object] = set()
-
-    def tell_once(self, notice: str, version: object = None) -> None:
-        if (notice, version) not in self._told:
-            self._told.add((notice, version))
-            self.news.append(notice)
 
     def take_over(self) -> None:
         """After a host died: find what had not crossed, by comparing all of it."""
         pair = self.pair
-        for folder in (pair.user, pair.private, pair.base, pair.latest):
-            folder.refresh()
+        pair.user.refresh()
         pair.user.remove_scraps()
-        recorded = {name.removesuffix(".recorded") for name in pair.base.files}
-        self.repositories = find_repositories(recorded)
-        self.unread |= recorded
+        recorded = {name.removesuffix(".recorded") for name in pair.base.names()}
+        pair.repositories = find_repositories(recorded)
+        pair.unread |= recorded
         pair.private.changed |= recorded
         pair.user.changed |= recorded
-        for place in self.places(pair.user.files):
+        for place in pair.places(pair.user.files):
             if place.rest == "HEAD" and pair.is_unseen(place):
                 pair.unseen.add(place.repository + place.worktree)
 
-    def places(self, names: Iterable[str]) -> list[Place]:
-        return [locate(name, self.repositories) for name in names]
-
     def forget(self) -> None:
         """`base` is about to be made anew."""
-        self.repositories, self.passing, self.unread, self._states = {""}, set(), set(), {}
+        self._states.clear()
 
     def carry(self, *, last: bool = False) -> bool:
         """Whether all has crossed. Raises Damaged, once all that was sound is kept in the user's repository.
@@ -84,6 +69,7 @@ class Outbound:
         With `last` there is no later chance, so what cannot cross counts as damage. Raises OSError or
         GitError if not even the commits can be kept.
         """
+        pair = self.pair
         try:
             for attempt in range(_ATTEMPTS):
                 try:
@@ -102,65 +88,59 @@ class Outbound:
         finally:
             self._hand_back()
         if problem != self._waits_for:
-            self.news.append(f"your git changes have yet to reach the user's repository: {problem}")
+            pair.news.append(f"your git changes have yet to reach the user's repository: {problem}")
         self._waits_for = problem
         return False
 
     def _carry_once(self, patience: float) -> None:
         pair = self.pair
-        if (pair.records / "unfinished").exists():
+        if os.path.exists(f"{pair.records}/{UNFINISHED}"):
             raise Damaged("the host was stopped while it wrote there")
-        places, states = self._stage(), {}
-        failure: Exception | None = None
+        places, failures = self._stage(), list[Exception]()
         for repository in sorted({place.repository for place in places}, reverse=True):
             own = [place for place in places if place.repository == repository]
-            if any(place.role is not Role.LFS for place in own):
-                try:
-                    with _one_tool_at_a_time(pair.common / repository):
-                        states[repository] = self._cross(repository, own, patience)
-                except (OSError, GitError, Damaged) as error:  # one submodule does not hold up the rest
-                    failure = failure or error
-        if failure:
-            raise failure
-        with self.unfinished():
-            self._states |= states
-            for place in sorted(places, key=lambda each: each.name in pair.private.files):
-                if place.role is Role.OBJECT:
-                    pair.latest.remove(place.name)
-                    if (pair.base.path / place.repository / "objects/info/alternates.recorded").exists():
-                        with contextlib.suppress(OSError):  # it is borrowed from now on
-                            pair.private.remove(place.name)
-                elif place.role in RECORDED:
-                    pair.latest.link_into(pair.base, recorded_name(place))
+            try:
+                with _one_tool_at_a_time(pair.common / repository):
+                    state = self._cross(repository, own, patience)
+            except (OSError, GitError, Damaged) as error:  # one submodule does not hold up the rest
+                failures.append(error)
+            else:
+                self._advance(own)
+                self._states[repository] = state
+        if failures:
+            raise failures[0]
         pair.private.changed.clear()
 
-    @contextlib.contextmanager
-    def unfinished(self) -> Iterator[None]:
-        """While `base` is written. If the host dies, it no longer tells what commands have changed."""
-        (mark := self.pair.records / "unfinished").touch()
-        yield
-        mark.unlink()
+    def _advance(self, places: list[Place]) -> None:
+        """What has crossed is the base of the next change, and its objects are borrowed from now on."""
+        pair = self.pair
+        borrows = pair.base.has(f"{places[0].repository}{ALTERNATES}.recorded")
+        with pair.unfinished():
+            for place in sorted(places, key=lambda each: each.name in pair.private.files):
+                if place.role is not Role.OBJECT:
+                    pair.base.take(pair.latest, recorded_name(place))
+                    continue
+                pair.latest.remove(place.name)
+                with contextlib.suppress(OSError):
+                    if borrows:
+                        pair.private.remove(place.name)
 
     def _stage(self) -> list[Place]:
         """Make `latest` what the private repository was at one moment. Returns what differs from `base`."""
-        pair = self.pair
-        differing: dict[Place, bool] = {}
+        pair, differing = self.pair, dict[Place, bool]()
         try:
-            if (mode := pair.private.path.stat().st_mode & 0o777) & 0o700 != 0o700:
+            if (mode := os.stat(pair.private.path).st_mode & 0o777) & 0o700 != 0o700:
                 pair.private.path.chmod(mode | 0o700)
             pair.private.refresh()
             names = set(pair.private.changed)
             for _ in range(_ROUNDS):
+                if not names:
+                    return [place for place, differs in differing.items() if differs]
                 names |= self._survey(names)
                 # What has gone comes first, since the branch `a` is in the way of `a/b`.
-                for place in self.places(sorted(names, key=pair.private.files.__contains__)):
+                for place in pair.places(sorted(names, key=pair.private.files.__contains__)):
                     differing[place] = self._stage_file(place)
-                if not (
-                    names := {
-                        p.name for p in self.places(pair.private.refresh()) if p.role is not Role.PASSING
-                    }
-                ):
-                    return [place for place, differs in differing.items() if differs]
+                names = pair.refresh(pair.private)
         except OSError as error:
             if error.errno in _NO_ROOM:
                 raise
@@ -169,125 +149,115 @@ class Outbound:
 
     def _survey(self, names: set[str]) -> set[str]:
         """Notice new submodules and worktrees. Returns all their files, some of which were passed over."""
-        pair, known = self.pair, self.repositories
+        pair, known = self.pair, self.pair.repositories
         found = find_repositories((name for name in names if name in pair.private.files), known)
         # What lies in the user's folder already is no new submodule's to claim.
         new = {each for each in found - known if not any(name.startswith(each) for name in pair.user.files)}
-        self.repositories = known | new
-        for place in self.places(names):
-            record = place.repository + place.worktree
-            is_known = (pair.base.path / record / "HEAD").exists() and place.rest != "gitdir"
-            if place.worktree and record not in (*pair.unseen, *new) and not is_known:
-                new.add(record)
-                checkout = pair.checkout_of(record, pair.private)
-                lasts = checkout and pair.lasts(checkout) and os.path.isfile(checkout / ".git")
-                (self.passing.discard if lasts else self.passing.add)(record)
-                if checkout and not pair.lasts(checkout):
-                    notice = f"the worktree {checkout} is only in the sandbox, and its files will not last"
-                    self.tell_once(
-                        f"{notice}: commit to a branch, or move it into the workspace (sandbox.write)"
-                    )
-        for repository in self.repositories:
-            if (
-                f"{repository}objects/info/alternates" in names
-                and not (pair.base.path / repository / "HEAD").exists()
-            ):
-                dissociate(pair.private, repository, list(map(Path, pair.terms.writable)))
-                new.add(repository)
+        pair.repositories = known | new
+        for place in pair.places(names):
+            is_known = place.rest != "gitdir" and pair.base.has(f"{place.record}HEAD")
+            if place.rest == ALTERNATES and not is_known:
+                dissociate(pair.private, place.repository, list(map(Path, pair.terms.writable)))
+                new.add(place.repository)
+            elif place.worktree and not is_known and place.record not in pair.unseen | new:
+                self._see_whether_it_lasts(place.record)
+                new.add(place.record)
         inside = {name for name in pair.private.files if name.startswith((*new,))} if new else set()
         pair.private.changed |= inside
         return inside
 
+    def _see_whether_it_lasts(self, record: str) -> None:
+        pair, checkout = self.pair, self.pair.checkout_of(record, self.pair.private)
+        lasts = checkout and pair.lasts(checkout) and os.path.isfile(checkout / ".git")
+        (pair.passing.discard if lasts else pair.passing.add)(record)
+        if checkout and not pair.lasts(checkout):
+            notice = f"the worktree {checkout} is only in the sandbox, and its files will not last"
+            pair.tell_once(f"{notice}: commit to a branch, or move it into the workspace (sandbox.write)")
+
     def _stage_file(self, place: Place) -> bool:
-        pair, name, record = self.pair, place.name, place.repository + place.worktree
-        stamp = pair.private.files.get(name)
+        """Whether it has yet to cross."""
+        pair, name, stamp = self.pair, place.name, self.pair.private.files.get(place.name)
         if place.role is Role.OBJECT:
             # A pack is whole once it has an index.
-            is_whole = "/pack/" not in name or f"{name.rpartition('.')[0]}.idx" in pair.private.files
-            for each in (
-                name,
-                *(name.removesuffix("idx") + end for end in ("pack", "promisor") if name.endswith(".idx")),
-            ):
-                if stamp and is_whole:
+            pack = name.rpartition(".")[0] if "/pack/" in name else ""
+            if stamp and (not pack or f"{pack}.idx" in pair.private.files):
+                for each in {name, *(f"{pack}.{end}" for end in ("pack", "promisor") if pack)}:
                     pair.private.link_into(pair.latest, each)
-            return bool(stamp and is_whole) or (pair.latest.path / name).exists()
+            return pair.latest.has(name)
         if place.role is Role.LFS:
             with contextlib.suppress(FileNotFoundError), pair.private.open(name) as content:
                 store_lfs(content, name.rpartition("/")[2], pair.lfs_storage(place.repository))
-            return True
-        if place.role is Role.OTHER and stamp and re.fullmatch(r"hooks(/.*(?<!\.sample))?", place.rest):
+        elif place.role is Role.OTHER and stamp and re.fullmatch(r"hooks(/.*(?<!\.sample))?", place.rest):
             notice = f"{pair.common / name} holds in the sandbox alone: the host's git will not see it {KEY}"
-            self.tell_once(notice, stamp.modified)
+            pair.tell_once(notice, stamp.modified)
         if place.role not in RECORDED:
             return False
-        if record in pair.unseen and place.is_of_a_worktree:
+        if place.record in pair.unseen and place.is_of_a_worktree:
             pair.user.changed.add(name)
             return False
-        data = None if record in self.passing else pair.private.read(name)
+        data = None if place.record in pair.passing else pair.private.read(name)
         if data == pair.base.read(recorded := recorded_name(place)):
-            pair.base.link_into(pair.latest, recorded)
+            pair.latest.take(pair.base, recorded)
             return False
-        if data is None:
-            pair.latest.remove(recorded)
-        elif place.rest == "commondir":  # git would look there for its config
+        if data is not None and place.rest == "commondir":  # git would look there for its config
             if not place.worktree:
                 raise Damaged("it has a commondir file")
-            pair.latest.write(recorded, b"../..\n")
-        elif place.rest == "reftable/tables.list" and not re.fullmatch(_TABLES, data):
+            data = b"../..\n"
+        if place.rest == "reftable/tables.list" and not re.fullmatch(_TABLES, data or b""):
             raise Damaged("its list of reftables is corrupt")
-        else:
-            pair.latest.write(recorded, data, modified=stamp.modified if stamp else 0)
+        pair.latest.write(recorded, data, stamp.modified if stamp else 0)
         return True
 
     def _cross(self, repository: str, places: list[Place], patience: float) -> State:
         """Returns the state that `latest` has."""
-        pair, changed = self.pair, {place.rest for place in places if not place.worktree}
-        ours = pair.latest.path / repository
-        is_new = not (pair.base.path / repository / "HEAD").exists()
-        if repository and not (ours / "HEAD").exists() and self._put_module_away(repository):
+        pair = self.pair
+        if repository and not pair.latest.has(f"{repository}HEAD") and self._put_module_away(repository):
             return State()
-        needed = ["HEAD", "config.recorded", *(changed & {"packed-refs"})]
-        if is_new and not all((ours / name).exists() for name in needed):
-            raise BlockingIOError(errno.EAGAIN, f"{repository} is only half made")
-        if lost := [name.removesuffix(".recorded") for name in needed if not (ours / name).exists()]:
-            raise Damaged(f"its {format_paths(lost)} had been removed")
-        if (
-            "objects/info/alternates" in changed
-            and (pair.base.path / repository / "objects/info/alternates.recorded").exists()
-        ):
-            raise Damaged("its objects had been removed, or its list of alternates changed")
-        formats = formats_of(pair.settings(f"{repository}config"))
-        if "config" in changed:
-            settings = by_key(parse_settings(pair.latest.read(f"{repository}config.recorded") or b""))
-            if is_new:
-                formats = formats_of(settings)
-                for folder in (
-                    pair.base,
-                    pair.latest,
-                    *(() if (pair.common / repository / "config").exists() else (pair.user,)),
-                ):
-                    lay_out(folder, repository, formats)
-            elif formats_of(settings) != formats:
-                raise Damaged("its format had been changed, which only the user can do")
-        unread = [place for place in self.places(self.unread) if place.repository == repository]
+        self._check_shape(repository, {place.rest for place in places if not place.worktree})
+        unread = [place for place in pair.places(pair.unread) if place.repository == repository]
         old = refs.read_state(pair.git(pair.base, repository), self._states.get(repository, State()), unread)
         self._states[repository] = old
-        self.unread -= {place.name for place in unread}
+        pair.unread -= {place.name for place in unread}
         new = refs.read_state(pair.git(pair.latest, repository), old, places)
         crossing = Crossing(pair, repository, places, old, new)
-        # An attempt that fails halfway leaves files that the next one must look at.
         try:
-            crossing.run(self._shipment(repository), self.repositories, patience)
-        except BaseException:
+            crossing.run(self._shipment(repository), patience)
+        except BaseException:  # the next attempt must look at what this one has left
             pair.user.changed |= crossing.written
             raise
         # What the user's side has differently, for whatever reason, comes back in.
         pair.user.changed |= {place.name for place in places if place.role in RECORDED} - crossing.written
-        pair.user.changed |= {f"{repository}objects/info/alternates"} if is_new else set()
-        self.news += crossing.news
-        self.made_commit |= crossing.made_commit
+        pair.news += crossing.news
+        if crossing.made_commit and requires_signing(pair.common / (repository or pair.terms.worktree)):
+            pair.news.append(UNSIGNED)
         self.has_crossed = True
         return new
+
+    def _check_shape(self, repository: str, changed: set[str]) -> None:
+        """Raise Damaged for what git never does to its folder. Lay out that of a new submodule."""
+        pair = self.pair
+        needed = ["HEAD", "config.recorded", *(changed & {"packed-refs"})]
+        lost = [name.removesuffix(".recorded") for name in needed if not pair.latest.has(repository + name)]
+        is_new = not pair.base.has(f"{repository}HEAD")
+        if lost and is_new and repository:
+            raise BlockingIOError(errno.EAGAIN, f"{repository} is only half made")
+        if lost:
+            raise Damaged(f"its {format_paths(lost)} had been removed")
+        if ALTERNATES in changed and pair.base.has(f"{repository}{ALTERNATES}.recorded"):
+            raise Damaged("its objects had been removed, or its list of alternates changed")
+        if "config" not in changed:
+            return
+        formats = formats_of(self._commands_settings(repository))
+        if is_new:
+            lay_out(pair.base, repository, formats)
+            lay_out(pair.latest, repository, formats)
+            if pair.user.read(f"{repository}config") is None:
+                lay_out(pair.user, repository, formats)
+        elif formats != formats_of(pair.settings(f"{repository}config")):
+            raise Damaged("its format had been changed, which only the user can do")
+
+    def _commands_settings(self, repository: str) -> Settings:
+        return by_key(parse_settings(self.pair.latest.read(f"{repository}config.recorded") or b""))
 
     def _put_module_away(self, repository: str) -> bool:
         """A submodule that commands have removed, checkout and all, leaves its history in another place."""
@@ -299,14 +269,12 @@ class Outbound:
         if folder.exists():
             place = _spare_place(pair.common, f"removed-{folder.name}")
             folder.rename(place)
-            self.news.append(f"the history of the submodule that was removed is kept in {place}")
+            pair.news.append(f"the history of the submodule that was removed is kept in {place}")
         return True
 
     def _shipment(self, repository: str) -> Shipment:
         pair = self.pair
-        settings = pair.settings(f"{repository}config").keys() | dict(
-            parse_settings(pair.latest.read(f"{repository}config.recorded") or b"")
-        )
+        settings = pair.settings(f"{repository}config") | self._commands_settings(repository)
         return Shipment(
             pair.git(pair.latest, repository),
             pair.git(pair.user, repository),
@@ -319,11 +287,11 @@ class Outbound:
         pair, kept = self.pair, []
         with contextlib.suppress(OSError):
             pair.private.refresh()
-        for place in self.places(pair.private.files):
+        for place in pair.places(pair.private.files):
             with contextlib.suppress(OSError):
                 if place.role in (Role.OBJECT, Role.LFS):
                     self._stage_file(place)
-        for repository in self.repositories:
+        for repository in pair.repositories:
             ours, user = pair.latest.path / repository, pair.git(pair.user, repository)
             if not any(path.is_file() for path in ours.glob("objects/*/*")):
                 continue
@@ -349,8 +317,7 @@ class Outbound:
 
     def _hand_back(self) -> None:
         """What root's git has written in another user's repository is that user's."""
-        user, _ = self.pair.owners
-        if os.geteuid() == 0 and user[0] and self.pair.user.may_have_changed():
+        if os.geteuid() == 0 and (user := self.pair.owners[0])[0] and self.pair.user.may_have_changed():
             argv = ["chown", "-hR", "--from=0", "{}:{}".format(*user), "--", str(self.pair.common)]
             subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)
 

@@ -4,14 +4,15 @@ import contextlib
 import functools
 import json
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bashward.files.repository import read_file
 from bashward.guards.git import objects
-from bashward.guards.git.folder import Folder, Owner
+from bashward.guards.git.folder import Folder, Owner, Store
 from bashward.guards.git.harmless import FORMATS, Settings, by_key
-from bashward.guards.git.layout import Place, Role
+from bashward.guards.git.layout import ALTERNATES, Place, Role, locate
 from bashward.guards.git.settings import config_text
 from bashward.guards.mounts.plan import inside
 from bashward.host.folder import remove_tree
@@ -19,6 +20,8 @@ from bashward.host.git import Git, parse_settings
 
 EXCLUDED_FROM, EXCLUDED_TO = b"# protected in the sandbox\n", b"# end of what is protected\n"
 """Around the lines that only the private `info/exclude` has."""
+
+UNFINISHED = "unfinished"
 
 _MAX_CONFIG_BYTES = 1 << 24
 _VERSION = 1
@@ -70,39 +73,59 @@ class Pair:
         tag = f"{records.parent.name}{records.name}"
         same_disk = records.stat().st_dev == self.common.stat().st_dev
         held = records / "held" if same_disk else self.common / "bashward" / f"held-{tag}"
-        with contextlib.ExitStack() as stack:
-
-            def opened(folder: Folder) -> Folder:
-                return stack.enter_context(contextlib.closing(folder))
-
-            for path in (private, records / "base", records / "latest", held):
-                path.mkdir(0o755, parents=True, exist_ok=True)
-            self.user = opened(Folder(self.common, skips=self._is_not_gits))
-            self.user.scrap = f".bashward-{tag}"
-            self.private = opened(Folder(private, skips=functools.partial(is_checkout, self.common)))
-            self.base, self.latest = opened(Folder(records / "base")), opened(Folder(records / "latest"))
-            self.held = opened(Folder(held))
-            self._opened = stack.pop_all()
+        self.base, self.latest, self.held = Store(records / "base"), Store(records / "latest"), Store(held)
+        self.private = Folder(private, skips=functools.partial(is_checkout, self.common))
+        try:
+            self.user = Folder(self.common, skips=self._is_not_gits)
+        except OSError:
+            self.private.close()
+            raise
+        self.user.scrap = f".bashward-{tag}"
+        self.repositories = {""}
+        """The top, and the git folder of each submodule."""
+        self.passing: set[str] = set()
+        """The records of worktrees whose files are only in the sandbox."""
+        self.unread: set[str] = set()
+        """Files of `base` that have changed since git was asked about them."""
+        self.news: list[str] = []
+        self._told: set[object] = set()
         self.unseen: set[str] = set()
         """The worktrees that commands cannot see, each as its repository and its record."""
         self.private_settings: dict[str, Settings] = {}
         """By config file: what commands have set, and the user's git must not see."""
 
     def close(self, *, remove: bool) -> None:
-        self._opened.close()
+        self.private.close()
+        self.user.close()
         for path in (self.held.path, self.private.path, self.records) if remove else ():
             remove_tree(path)
         with contextlib.suppress(OSError):
             (self.common / "bashward").rmdir()
 
-    def git(self, folder: Folder, repository: str) -> Git:
-        """For any folder but `private`."""
-        git = Git(folder.path / repository)
-        if folder is self.user:
-            return git
-        return objects.borrowing(
-            git, *(top / repository / "objects" for top in (self.common, self.held.path))
-        )
+    def tell_once(self, notice: str, version: object = None) -> None:
+        if (notice, version) not in self._told:
+            self._told.add((notice, version))
+            self.news.append(notice)
+
+    def places(self, names: Iterable[str]) -> list[Place]:
+        return [locate(name, self.repositories) for name in names]
+
+    def refresh(self, side: Folder) -> set[str]:
+        """The files that have changed since the last time, but for locks and scraps."""
+        return {place.name for place in self.places(side.refresh()) if place.role is not Role.PASSING}
+
+    @contextlib.contextmanager
+    def unfinished(self) -> Iterator[None]:
+        """While `base` is written. If the host dies, it no longer tells what commands have changed."""
+        os.makedirs(mark := f"{self.records}/{UNFINISHED}", exist_ok=True)
+        yield
+        os.rmdir(mark)
+
+    def git(self, side: Folder | Store, repository: str) -> Git:
+        """For any side but `private`."""
+        git = Git(side.path / repository)
+        stores = (f"{top}/{repository}objects" for top in (self.common, self.held.path))
+        return git if side is self.user else objects.borrowing(git, *stores)
 
     def settings(self, name: str) -> Settings:
         """What one of the user's config files says."""
@@ -129,9 +152,9 @@ class Pair:
     def checkout_of(self, record: str, folder: Folder) -> Path | None:
         """Where a linked worktree's files are, by the `gitdir` in `folder`."""
         text = os.fsdecode(folder.read(f"{record}gitdir") or b"").rstrip("\r\n")
-        return (
-            Path(os.path.realpath(self.common / record / text)).parent if text and "\0" not in text else None
-        )
+        if not text or "\0" in text:
+            return None
+        return Path(os.path.realpath(self.common / record / text)).parent
 
     def is_unseen(self, place: Place) -> bool:
         """Whether commands cannot see the checkout that `place` belongs to."""
@@ -157,7 +180,7 @@ def is_checkout(common: Path, name: str) -> bool:
 
 def recorded_name(place: Place) -> str:
     """Its name in `base` and `latest`, where git must not obey a command's config or alternates."""
-    steers = place.role is Role.CONFIG or place.rest == "objects/info/alternates"
+    steers = place.role is Role.CONFIG or place.rest == ALTERNATES
     return f"{place.name}.recorded" if steers else place.name
 
 
@@ -166,7 +189,7 @@ def formats_of(settings: Settings) -> Settings:
     return {key: settings[key][-1:] for key in FORMATS if settings.get(key, usual)[-1] not in usual}
 
 
-def lay_out(folder: Folder, repository: str, formats: Settings) -> None:
+def lay_out(folder: Folder | Store, repository: str, formats: Settings) -> None:
     """Make all that git needs of a git folder, but for HEAD."""
     version = {"core.repositoryformatversion": ["1" if formats else "0"]}
     for name in ("objects", "refs"):

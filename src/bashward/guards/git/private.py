@@ -13,7 +13,7 @@ from pathlib import Path
 from bashward.files.repository import as_pattern, read_file
 from bashward.guards.git import index, refs
 from bashward.guards.git.harmless import KEY
-from bashward.guards.git.layout import RECORDED, Place, Role, find_repositories
+from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories
 from bashward.guards.git.outbound import Outbound
 from bashward.guards.git.pair import (
     EXCLUDED_FROM,
@@ -27,12 +27,11 @@ from bashward.guards.git.pair import (
 from bashward.guards.git.settings import GitSettings, borrowed
 from bashward.guards.mounts.plan import inside
 from bashward.host.folder import remove_tree
-from bashward.host.git import GitError
+from bashward.host.git import Git, GitError
 
 _ROUNDS = 20
 _MAX_BYTES = 1 << 30
 _MAX_OTHER_BYTES = 1 << 24
-_ALTERNATES = "objects/info/alternates"
 # Git prunes a worktree that it cannot see, unless it is locked.
 _LOCKED = b"it lies outside the sandbox\n"
 
@@ -84,6 +83,7 @@ class PrivateRepository:
 
     def sync(self) -> None:
         """Raises OSError or GitError if commands cannot be given a sound repository."""
+        pair = self.pair
         try:
             if not self.is_filled:
                 self._fill()
@@ -91,9 +91,11 @@ class PrivateRepository:
                 self._bring_in()
         except Damaged as damage:
             notice = f"{self.pair.common} was made anew from the user's repository, which is unharmed {KEY}"
-            self.outbound.news.append(f"{notice}. The call's changes to it are gone, since {damage}")
+            pair.news.append(f"{notice}. The call's changes to it are gone, since {damage}")
             self.is_filled = False
             self._fill()
+        # What we wrote ourselves must not make the next call look again.
+        pair.private.refresh()
 
     def restart(self) -> None:
         """No command runs, so each lock is one that a killed git left."""
@@ -115,16 +117,16 @@ class PrivateRepository:
         for name in ("HEAD", "objects", "refs"):
             if (pair.common / name).is_symlink():
                 raise GitError(f"its {name} is a link")
-        with self.outbound.unfinished():
-            for folder in (pair.private, pair.base, pair.latest):
-                folder.path.chmod(stat.S_IMODE(folder.path.stat().st_mode) | 0o700)
+        with pair.unfinished():
+            for top in (pair.private.path, pair.base.path, pair.latest.path):
                 # A checkout inside a bare repository is mounted on a folder here, which must stay.
-                for path in folder.path.iterdir():
-                    if not any(inside(Path(top), [pair.common / path.name]) for top in pair.terms.writable):
+                for path in top.iterdir():
+                    if not any(inside(Path(each), [pair.common / path.name]) for each in pair.terms.writable):
                         remove_tree(path)
             pair.private.refresh(thorough=True)
             pair.private.changed.clear()
             pair.private_settings.clear()
+            pair.repositories, pair.passing, pair.unread = {""}, set(), set()
             self.outbound.forget()
             pair.user.refresh()
             pair.user.changed |= pair.user.files.keys()
@@ -134,18 +136,17 @@ class PrivateRepository:
 
     def _bring_in(self) -> bool:
         """Whether the private repository now has all that the user's has. A job's git can hold that up."""
-        pair, outbound = self.pair, self.outbound
+        pair = self.pair
         pair.user.refresh()
         names, wanted = set(pair.user.changed), dict[Place, Content]()
         # A ref can move from one file to another, so all must be read while none changes.
         for _ in range(_ROUNDS):
-            for place in outbound.places(names | self._survey(names)):
+            for place in pair.places(names | self._survey(names)):
                 if place.role is Role.OBJECT and place.name in pair.user.files:
-                    with contextlib.suppress(OSError):
-                        pair.user.link_into(pair.held, place.name, or_copy=False)
+                    pair.user.link_into(pair.held, place.name, or_copy=False)
                 elif place.role not in (Role.OBJECT, Role.PASSING) and not self._is_passing(place):
                     wanted[place] = self._for_commands(place)
-            names = {p.name for p in outbound.places(pair.user.refresh()) if p.role is not Role.PASSING}
+            names = pair.refresh(pair.user)
             if not names:
                 break
         else:
@@ -154,15 +155,12 @@ class PrivateRepository:
             if not self._write(wanted):
                 return False
         except FileExistsError as error:
-            outbound.tell_once(
-                f"the user's git changes cannot come in, since {error.strerror}".replace(
-                    str(pair.private.path), str(pair.common)
-                )
-            )
+            lock = str(error.strerror).replace(str(pair.private.path), str(pair.common))
+            pair.tell_once(f"the user's git changes cannot come in, since {lock}")
             return False
         except (NotADirectoryError, IsADirectoryError, PermissionError) as error:
             raise Damaged(f"it cannot be written: {error.strerror}") from None
-        for name in pair.user.changed - pair.user.files.keys():
+        for name in [name for name in pair.user.changed if name not in pair.user.files]:
             pair.held.remove(name)
         self.brought_in += bool(pair.user.changed)
         pair.user.changed.clear()
@@ -182,19 +180,12 @@ class PrivateRepository:
         with contextlib.ExitStack() as stack:
             if self.is_filled:
                 for place in differing:
-                    is_locked = place.role in (Role.REF, Role.INDEX, Role.CONFIG) and not place.rest.endswith(
-                        (".ref", ".log")
-                    )
-                    if (
-                        is_locked
-                        and place.name in private.files
-                        and (wanted[place] is not None or "refs/" not in place.name)
-                    ):
+                    if place.name in private.files and _takes_a_lock(place, wanted[place]):
                         stack.enter_context(private.locked(place.name))
                 private.refresh()
-                if any(place.role in RECORDED for place in self.outbound.places(private.changed)):
+                if any(place.role in RECORDED for place in pair.places(private.changed)):
                     return False
-                stack.enter_context(self.outbound.unfinished())
+                stack.enter_context(pair.unfinished())
             # For a job that reads meanwhile, a ref is in its new file before it leaves the old. But the
             # branch `a` goes before `a/b` comes.
             for place in sorted(differing, key=lambda each: _rank(each, wanted[each])):
@@ -219,39 +210,36 @@ class PrivateRepository:
             mode = 0o444 if place.role is Role.CONFIG else 0o644 | (stamp.mode & 0o111 if stamp else 0)
             pair.private.write(name, data, mode, modified)
         if place.role in RECORDED:
-            pair.latest.write(recorded, data, modified=modified) if isinstance(
-                data, bytes
-            ) else pair.latest.remove(recorded)
-            pair.latest.link_into(pair.base, recorded)
-            self.outbound.unread.add(name)
+            pair.latest.write(recorded, data if isinstance(data, bytes) else None, modified)
+            pair.base.take(pair.latest, recorded)
+            pair.unread.add(name)
         if place.rest == "config" and data is not None:
-            formats = formats_of(pair.settings(name))
-            for side in (pair.base, pair.latest):
-                lay_out(side, place.repository, formats)
-            for folder in (
-                "objects/pack",
-                "info",
-                "hooks",
-                *(() if "extensions.refstorage" in formats else ("refs/heads", "refs/tags")),
-            ):
-                if not (pair.common / place.repository / folder).is_symlink():
-                    pair.private.make_folder(place.repository + folder)
-            if (annex := pair.common / place.repository / "annex").is_dir():
-                pair.private.symlink(f"{place.repository}annex", str(borrowed(annex)))
+            self._lay_out(place.repository)
+
+    def _lay_out(self, repository: str) -> None:
+        """Make what a git folder has besides its files."""
+        pair, formats = self.pair, formats_of(self.pair.settings(f"{repository}config"))
+        lay_out(pair.base, repository, formats)
+        lay_out(pair.latest, repository, formats)
+        for_refs = () if "extensions.refstorage" in formats else ("refs/heads", "refs/tags")
+        for name in ("objects/pack", "info", "hooks", *for_refs):
+            if not (pair.common / repository / name).is_symlink():
+                pair.private.make_folder(repository + name)
+        if (annex := pair.common / repository / "annex").is_dir():
+            pair.private.symlink(f"{repository}annex", str(borrowed(annex)))
 
     def _survey(self, names: set[str]) -> set[str]:
         """Notice submodules and worktrees that have come, gone or moved. Returns all their files."""
-        pair, outbound, more = self.pair, self.outbound, set()
-        known = outbound.repositories
-        outbound.repositories = find_repositories((name for name in names if name in pair.user.files), known)
-        anew = outbound.repositories - known
-        for place in outbound.places(name for name in names if name.endswith(("HEAD", "gitdir", "config"))):
-            record = place.repository + place.worktree
+        pair, more = self.pair, set()
+        known = pair.repositories
+        pair.repositories = find_repositories((name for name in names if name in pair.user.files), known)
+        anew = pair.repositories - known
+        for place in pair.places(name for name in names if name.endswith(("HEAD", "gitdir", "config"))):
+            record = place.record
             if place.rest in ("HEAD", "config") and not place.worktree:
-                more |= {f"{record}config", record + _ALTERNATES}
-            if place.rest == ("gitdir" if place.worktree else "HEAD") and pair.is_unseen(place) != (
-                record in pair.unseen
-            ):
+                more |= {f"{record}config", record + ALTERNATES}
+            says_where = place.rest == ("gitdir" if place.worktree else "HEAD")
+            if says_where and pair.is_unseen(place) != (record in pair.unseen):
                 pair.unseen ^= {record}
                 anew.add(record)
                 more |= {f"{record}locked"} if place.worktree else set()
@@ -263,20 +251,20 @@ class PrivateRepository:
 
     def _is_passing(self, place: Place) -> bool:
         """If the user has a worktree of the same name, theirs takes its place."""
-        record = place.repository + place.worktree
-        if record in self.outbound.passing and f"{record}gitdir" in self.pair.user.files:
-            self.outbound.passing.remove(record)
-        return record in self.outbound.passing
+        pair, record = self.pair, place.record
+        if record in pair.passing and f"{record}gitdir" in pair.user.files:
+            pair.passing.remove(record)
+        return record in pair.passing
 
     def _for_commands(self, place: Place) -> Content:
         pair, name = self.pair, place.name
         stamp, path = pair.user.files.get(name), pair.common / name
         if f"{name}/".startswith(self._hidden) and place.role is not Role.CONFIG:
             return None
-        is_unseen = place.repository + place.worktree in pair.unseen and place.is_of_a_worktree
+        is_unseen = place.record in pair.unseen and place.is_of_a_worktree
         if is_unseen and place.role not in (Role.REF, Role.POINTER):
             return _LOCKED if place.rest == "locked" else None
-        if place.rest == _ALTERNATES:
+        if place.rest == ALTERNATES:
             return (
                 self._alternates(place.repository) if f"{place.repository}HEAD" in pair.user.files else None
             )
@@ -295,13 +283,8 @@ class PrivateRepository:
             return os.readlink(path) if stat.S_ISLNK(stamp.mode) else str(borrowed(path))
         data = read_file(path, _MAX_BYTES) if stat.S_ISLNK(stamp.mode) else pair.user.read(name)
         if place.role is Role.INDEX and data:
-            data = (
-                index.skipping(
-                    refs.in_worktree(pair.git(pair.user, ""), place.worktree), data, part, pair.records
-                )
-                if part
-                else data
-            )
+            if part:
+                data = index.skipping(Git(pair.common / place.worktree), data, part, pair.records)
             return index.with_owner(data, pair.algorithm(place.repository), *pair.owners)
         return data
 
@@ -311,6 +294,13 @@ class PrivateRepository:
         if (storage := self.pair.lfs_storage(repository)) != self.pair.common / repository / "lfs":
             folders += self._settings.lfs_reference(storage)
         return os.fsencode("".join(f"{folder}\n" for folder in folders))
+
+
+def _takes_a_lock(place: Place, data: Content) -> bool:
+    """As git would. But a lock on the branch `a/b`, while that goes, would be in the way of `a`."""
+    if place.rest.endswith((".ref", ".log")) or (data is None and place.rest.startswith("refs/")):
+        return False
+    return place.role in (Role.REF, Role.INDEX, Role.CONFIG)
 
 
 def _rank(place: Place, data: Content) -> int:
@@ -338,7 +328,7 @@ def finish(outbound: Outbound) -> str:
         except Damaged as damage:
             problem = f"the sandbox's last changes to {pair.common} did not reach it, since {damage}"
         is_done = True
-        for repository in outbound.repositories if outbound.has_crossed else ():
+        for repository in pair.repositories if outbound.has_crossed else ():
             with contextlib.suppress(GitError):
                 refs.expire(pair.git(pair.user, repository), pair.terms.keep_days)
     finally:

@@ -43,6 +43,10 @@ class State:
         value = self.refs.get(branch, "") if branch else self.worktrees.get(worktree, {}).get("HEAD", "")
         return "" if value.startswith(SYMBOLIC) else value
 
+    def place(self, worktree: str) -> str:
+        """Where a worktree stands, as a log names it."""
+        return self.branch(worktree).removeprefix("refs/heads/") or self.commit(worktree)
+
     def tips(self) -> set[str]:
         """All that keeps commits for good."""
         heads = (refs.get("HEAD", "") for refs in self.worktrees.values())

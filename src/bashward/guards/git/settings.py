@@ -1,6 +1,7 @@
 """The settings that git finds in the sandbox: the user's own, and that protected paths are not changes."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -17,6 +18,9 @@ from bashward.host.git import Git, GitError, Setting, find_git, parse_settings
 
 BORROWED = SHARED / "git"
 """Below this, at its own path, commands can read a git folder of the user's."""
+UNSIGNED = (
+    "the user's git requires signed commits, and the sandbox has no key: commits made here are unsigned"
+)
 
 # Sections that say how git should behave. The others hold credentials, or say how to sign or to connect.
 _CARRIED = re.compile(
@@ -90,7 +94,12 @@ class GitSettings:
     def carry_over(self, writable: Sequence[Path]) -> None:
         """Copy the user's global settings, without their credentials."""
         find_git(writable)
-        text = "[include]\npath = /etc/gitconfig\n" + "".join(map(self._carried, _global_files()))
+        text = (
+            ""
+            if _is_true(os.environ.get("GIT_CONFIG_NOSYSTEM", ""))
+            else "[include]\npath = /etc/gitconfig\n"
+        )
+        text += "".join(map(self._carried, _global_files()))
         # The repository's own values are in reach already, and a command may have chosen them.
         named = users_settings(git_folder_of(self._workspace), scopes=("global",))
         for key, kind in _FILES.items():
@@ -228,6 +237,11 @@ def users_settings(
     return found
 
 
+def requires_signing(folder: Path) -> bool:
+    """Blocks."""
+    return _is_true(users_settings(folder).get("commit.gpgsign", ""))
+
+
 def is_git_old() -> bool:
     """Whether the host's git needs `GitSettings.include_in`. Blocks."""
     return _is_old(find_git())
@@ -240,6 +254,8 @@ def borrowed(path: Path) -> Path:
 def make_folders(top: Path, path: Path) -> None:
     """Folders in `top` that commands can enter, whatever the host's umask."""
     for step in (*reversed(path.parents[:-1]), path):
+        if os.path.islink(top / step):
+            raise NotADirectoryError(errno.ENOTDIR, "it is a link", str(top / step))
         if not os.path.lexists(top / step):
             (top / step).mkdir()
             (top / step).chmod(0o755)
@@ -266,6 +282,10 @@ def _is_old(program: str | None) -> bool:
     with contextlib.suppress(GitError):
         return tuple(map(int, re.findall(r"\d+", Git(Path(os.devnull)).text("version"))[:2])) < (2, 32)
     return False
+
+
+def _is_true(value: str) -> bool:
+    return value.lower() not in ("", "false", "no", "off", "0")
 
 
 def _usual_folder() -> Path:
