@@ -27,7 +27,7 @@ def command(
 
     from bashward.checkpoints.pruning import clean_up
     from bashward.errors import BashwardError
-    from bashward.guards.git.guard import recover
+    from bashward.guards.git.storage import recover
     from bashward.output.printable import printable
     from bashward.sandbox import Backend
     from bashward.sandbox.backend import find_backend
@@ -47,8 +47,8 @@ def command(
         for line in asyncio.run(keeper.remove_images(settings, None if remove_all else remove)):
             typer.echo(printable(line))
         return
-    for line in recover():
-        typer.echo(printable(f"git: {line}"))
+    for folder, problem in recover().items():
+        typer.echo(printable(f"git: {problem or f'carried the last changes of a dead host to {folder}'}"))
     for line in clean_up(settings.checkpoints):
         typer.echo(printable(f"checkpoints: {line}"))
     chosen = backend or settings.sandbox.backend
