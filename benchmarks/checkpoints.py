@@ -52,7 +52,7 @@ async def many_tools(workspaces: list[Path]) -> list[str]:
     async with contextlib.AsyncExitStack() as tools:
         for number, workspace in enumerate(workspaces):
             tool = await tools.enter_async_context(AsyncBashTool(workspace))
-            assert (await tool.run(f"echo >new{number}")).changes
+            assert (await tool.run(f"echo $RANDOM$RANDOM >new{number}")).changes
         links = [each for each in Path("/proc/self/fd").iterdir() if "inotify" in os.path.realpath(each)]
         watches = sum(Path("/proc/self/fdinfo", each.name).read_text().count("inotify wd") for each in links)
         return [f"{counter('status', 'VmRSS') >> 10} MB", str(len(links)), f"{watches:,}"]

@@ -177,3 +177,25 @@ def test_once_git_may_lose_it_it_is_copied(clone, by):
             git(clone, "gc", "-q", "--prune=now")
         ran(tool, "rm -rf d .git" if "Land" in by else "rm -r d")
         assert (tool.undo().notes, picture(clone)) == ((), before)
+
+
+def test_a_repository_under_a_build_folder_has_no_mount_and_so_is_kept(workspace):
+    repository(workspace / "build/dependency", {"a": "one\n"})
+    before = git_state(workspace / "build/dependency")
+    with open_tool(workspace) as tool:
+        ran(tool, "rm -rf build")
+        assert tool.undo().notes == ()
+    assert git_state(workspace / "build/dependency") == before
+
+
+def test_what_an_undo_takes_off_outlasts_a_prune(project):
+    with open_tool(project) as tool:
+        ran(
+            tool,
+            "git stash -q; git checkout -qb topic; git commit -q --allow-empty -m new; git checkout -q main",
+        )
+        after = git_state(project)
+        undone = tool.undo()
+        git(project, "reflog", "expire", "--expire=now", "HEAD")
+        git(project, "prune")
+        assert (tool.undo(undone.redo).notes, git_state(project)) == ((), after)

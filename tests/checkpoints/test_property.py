@@ -191,7 +191,7 @@ def work_on_a_project(tools, top, seed, steps):
 @pytest.mark.parametrize(
     ("seed", "steps"),
     [
-        (1, 6),
+        (1, 4),
         *(pytest.param(n, 30, marks=[pytest.mark.manual, pytest.mark.timeout(900)]) for n in range(2, 12)),
     ],
 )

@@ -242,6 +242,7 @@ def test_a_write_at_the_top_of_such_a_folder_is_named(workspace):
     assert note.startswith("not restored: what changed in node_modules (it can be built")
 
 
+@pytest.mark.filterwarnings("ignore:.*\\.env")
 def test_what_landlock_cannot_hide_is_kept_and_shown_in_no_diff(workspace):
     write(workspace, {".env": "NAME=sunflower\n", ".env.example": "NAME=\n"})
     open_tool(workspace).__enter__().close()
@@ -341,9 +342,8 @@ def test_the_diff_is_redacted_and_git_can_apply_it(workspace, tmp_path):
 
 def test_the_log_lists_changes_and_marks_what_the_host_may_run(workspace):
     records = []
-    with BashTool(
-        workspace, config=settings(policy={"preset": "sandbox-only"}), audit_sink=records.append
-    ) as tool:
+    config = settings(policy={"preset": "sandbox-only"}, sandbox={"protect_git": False})
+    with BashTool(workspace, config=config, audit_sink=records.append) as tool:
         ran(
             tool,
             "git init -q sub; mkdir -p .github/workflows; echo >.github/workflows/ci.yml; echo >$'\\xff'",

@@ -31,24 +31,23 @@ class Evidence:
     """It could not look as its call began, at this time, so what is older is not that call's."""
 
 
-def attribute(
-    delta: Delta,
-    statuses: Mapping[str, ToolStatus],
-    tool: str,
-    evidence: Evidence,
-    doubtful: Collection[str],
-    looked: float,
-) -> list[Step]:
-    """The steps for what `tool` found changed since it last `looked`. What no tool can have made is left out.
-
-    `doubtful` are paths that programs outside the workspace change too.
-    """
-    busy = {
+def busy_since(looked: float, statuses: Mapping[str, ToolStatus]) -> dict[str, ToolStatus]:
+    """The tools whose commands may have run since a time."""
+    return {
         name: status
         for name, status in statuses.items()
         if (status.jobs or status.call is not None)
         and (status.alive or status.time + _LONGEST_SILENCE > looked)
     }
+
+
+def attribute(
+    delta: Delta, busy: Mapping[str, ToolStatus], tool: str, evidence: Evidence, doubtful: Collection[str]
+) -> list[Step]:
+    """The steps for the changes that `tool` found. What none of the `busy` tools can have made is left out.
+
+    `doubtful` are paths that programs outside the workspace change too.
+    """
     shares: dict[tuple[Author, tuple[str, ...]], Delta] = {}
     verdicts: dict[str, tuple[Author, tuple[str, ...]]] = {}
     for path, (_, after) in delta.items():

@@ -27,9 +27,8 @@ _NOTE = "borrowed"
 _WORTH_ASKING = 1 << 20
 _FILE_COST = 2048
 _UNFILTERED = ":(attr:!filter !ident !working-tree-encoding)"
-_LISTED = re.compile(
-    r"100\d+ (\w+) 0\t([^\0]*)\0 *ctime: (\d+):(\d+)\n *mtime: (\d+):(\d+)\n *dev: \d+\tino: (\d+)\n"
-)
+_LISTED = re.compile(r"100\d+ (\w+) 0\t([^\0]*)\0  (ctime.*\n.*\n).*\t(ino.*)\n")
+_TIMES = "ctime: %d:%d\n  mtime: %d:%d\n"
 _BILLION = 1_000_000_000
 
 
@@ -121,15 +120,16 @@ def _borrow(scan: Scan, checkout: Checkout, top: str) -> str:
     git = Git(checkout.own, checkout.tree, {"GIT_LITERAL_PATHSPECS": "0"})
     written = (checkout.own / "index").stat().st_mtime_ns
     commit = git.text("rev-parse", "--verify", "HEAD^{commit}")
-    listed = _LISTED.findall(os.fsdecode(git.run("ls-files", "-z", "--stage", "--debug", "--", _UNFILTERED)))
+    listed = _LISTED.findall(git.text("ls-files", "-z", "--stage", "--debug", "--", _UNFILTERED))
     staged = set(git.text("diff-index", "--cached", "--name-only", "--no-renames", "-z", commit).split("\0"))
     rows = [row for row in listed if row[1] in files and row[1] not in staged]
     # With the same size, git cannot have converted any line ends.
     sizes = git.lines("cat-file", "--batch-check=%(objectsize)", "--buffer", stdin=(row[0] for row in rows))
-    for (blob, name, *numbers), size in zip(rows, sizes, strict=True):
+    for (blob, name, times, number), size in zip(rows, sizes, strict=True):
         _, length, mtime, ctime, inode = files[name][:5]
         if size == str(length):
-            as_listed = (*divmod(ctime, _BILLION), *divmod(mtime, _BILLION), inode & 0xFFFF_FFFF)
+            ours = _TIMES % (*divmod(ctime, _BILLION), *divmod(mtime, _BILLION))
             # A file that is as new as the index may have been written again within the same tick.
-            scan.borrow(start + name, blob, tuple(map(int, numbers)) == as_listed and ctime < written)
+            is_as_listed = times == ours and number == f"ino: {inode & 0xFFFF_FFFF}" and ctime < written
+            scan.borrow(start + name, blob, is_as_listed)
     return commit

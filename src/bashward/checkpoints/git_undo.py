@@ -11,6 +11,7 @@ from bashward.files.entries import Delta, Entry, format_paths, split, stamp_of
 from bashward.files.host_tree import HostTree
 from bashward.files.repository import Checkout
 from bashward.files.tree import Action
+from bashward.guards.git.refs import keep, unreachable
 from bashward.host.git import Git, GitError
 
 _REASON = ("-m", "bashward undo")
@@ -37,60 +38,81 @@ def describe(repository: str, changes: Delta) -> list[str]:
 
 def restore(checkout: Checkout, changes: Delta, state: State, store: Store) -> None:
     """`state` is the present one. Git checks each ref's old value itself. Raises GitError or OSError."""
+    listing, index = state[INDEX], changes.get(INDEX, (None, None))[1]
+    assert isinstance(listing, bytes)
+    going, coming = _differing_rows(listing, store.get(index.digest) if index else listing)
     # With no files in sight, git has no reason to run one of the repository's filters.
     with tempfile.TemporaryDirectory() as empty:
         git = Git(checkout.own, Path(empty))
-        refs = {name: pair for name, pair in changes.items() if name.startswith(REF)}
-        # Worktrees share refs, so the undo of another may have done it.
-        refs = {
-            name: (now, then) for name, (now, then) in refs.items() if state.get(name) != (then and then.ref)
-        }
-        # Apart, since git refuses to delete "a" and make "a/b" at once.
-        deletions = [
-            f"delete {ref_of(name)} {now.ref}" for name, (now, then) in refs.items() if now and not then
-        ]
-        updates = [
-            f"update {ref_of(name)} {then.ref} {now.ref if now else '0' * len(then.ref)}"
-            for name, (now, then) in refs.items()
-            if then
-        ]
-        for lines in filter(None, (deletions, updates)):
-            git.lines("update-ref", "--no-deref", *_REASON, "--stdin", stdin=lines)
-        if (head := changes.get(HEAD, (None, None))[1]) and _is_news(HEAD, changes):
-            ref, _, commit = head.ref.partition(" ")
-            words = (
-                ("symbolic-ref", *_REASON, "HEAD", ref)
-                if ref
-                else ("update-ref", "--no-deref", *_REASON, "HEAD", commit)
-            )
-            git.run(*words)
-        if index := changes.get(INDEX, (None, None))[1]:
-            listing = state[INDEX]
-            assert isinstance(listing, bytes)
-            _restore_index(git, listing, store.get(index.digest))
+        _require_objects(git, coming)
+        _keep_what_goes(git, changes, state)
+        _restore_refs(git, changes, state)
+        _restore_index(git, going, coming)
         if STASH in changes:
             _restore_stash(git, json.loads(state.get(STASH, "[]")), *changes[STASH])
-    _restore_files(
-        checkout.own, {name: pair for name, pair in changes.items() if name.startswith(FILE)}, store
-    )
+    files = {name: pair for name, pair in changes.items() if name.startswith(FILE)}
+    _restore_files(checkout.own, files, store)
 
 
-def _restore_index(git: Git, now: bytes, then: bytes) -> None:
-    """Both are listings of "FLAG MODE OBJECT STAGE<tab>PATH". Entries that agree keep their file's stamp."""
+def _keep_what_goes(git: Git, changes: Delta, state: State) -> None:
+    """A ref that only moves has its reflog, but a stash or a removed ref would leave no trace."""
+    removed = {
+        name: now.ref for name, (now, then) in changes.items() if name.startswith(REF) and now and not then
+    }
+    now, then = map(stashes, changes.get(STASH, (None, None)))
+    commits = {*removed.values(), *(line.partition(" ")[0] for line in now if line not in then)}
+    staying = (str(tip) for name, tip in state.items() if name.startswith(REF) and name not in removed)
+    keep(git, unreachable(git, commits, staying))
+
+
+def _restore_refs(git: Git, changes: Delta, state: State) -> None:
+    deletions, updates = [], []
+    for name, (now, then) in changes.items():
+        # Worktrees share their refs, so the undo of another may have done it.
+        if name.startswith(REF) and state.get(name) != (then.ref if then else None):
+            if then:
+                updates.append(f"update {ref_of(name)} {then.ref} {now.ref if now else '0' * len(then.ref)}")
+            elif now:
+                deletions.append(f"delete {ref_of(name)} {now.ref}")
+    # Apart, since git refuses to delete "a" and make "a/b" at once.
+    for lines in filter(None, (deletions, updates)):
+        git.lines("update-ref", "--no-deref", *_REASON, "--stdin", stdin=lines)
+    if (head := changes.get(HEAD, (None, None))[1]) and _is_news(HEAD, changes):
+        ref, _, commit = head.ref.partition(" ")
+        if ref:
+            git.run("symbolic-ref", *_REASON, "HEAD", ref)
+        else:
+            git.run("update-ref", "--no-deref", *_REASON, "HEAD", commit)
+
+
+def _differing_rows(now: bytes, then: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Of two listings of "FLAG MODE OBJECT STAGE<tab>PATH": each one's rows for the paths that differ."""
     present, wanted = (set(listing.split(b"\0")[:-1]) for listing in (now, then))
-    rows = {row: row.split(b"\t", 1)[1] for row in present ^ wanted}
-    paths = set(rows.values())
-    coming = sorted(row for row in wanted if row.split(b"\t", 1)[1] in paths)
-    removals = {b"0 %b\t%b\0" % (b"0" * len(row.split(b" ")[2]), path) for row, path in rows.items()}
-    if rows:
-        git.run(
-            "update-index",
-            "-z",
-            "--index-info",
-            stdin=b"".join([*removals, *(row[2:] + b"\0" for row in coming)]),
-        )
+    paths = set(map(_path_in, present ^ wanted))
+    going, coming = (sorted(row for row in rows if _path_in(row) in paths) for rows in (present, wanted))
+    return going, coming
+
+
+def _path_in(row: bytes) -> bytes:
+    return row.partition(b"\t")[2]
+
+
+def _require_objects(git: Git, rows: list[bytes]) -> None:
+    """Git does not check what is put in its index. Submodules and skipped files need no object."""
+    names = [row.split(b" ")[2].decode() for row in rows if not row.upper().startswith((b"S", b"H 160000"))]
+    if names and any(
+        line.endswith(" missing") for line in git.lines("cat-file", "--batch-check", stdin=names)
+    ):
+        raise GitError("git has pruned what was staged then")
+
+
+def _restore_index(git: Git, going: list[bytes], coming: list[bytes]) -> None:
+    """The other entries keep their file's stamp, so git need not read those files again."""
+    removals = [b"0 %b\t%b\0" % (b"0" * len(row.split(b" ")[2]), _path_in(row)) for row in going]
+    if lines := removals + [row[2:] + b"\0" for row in coming]:
+        git.run("update-index", "-z", "--index-info", stdin=b"".join(lines))
     for option, flags in ("--skip-worktree", b"Ss"), ("--assume-unchanged", b"hs"):
-        if flagged := [row.split(b"\t", 1)[1] + b"\0" for row in coming if row[0] in flags]:
+        if flagged := [_path_in(row) + b"\0" for row in coming if row[0] in flags]:
             git.run("update-index", option, "-z", "--stdin", stdin=b"".join(flagged))
 
 

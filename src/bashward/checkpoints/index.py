@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from os import fsdecode, fsencode
+from operator import methodcaller
 from typing import Any
 
 from bashward.files.entries import BORROWED, HIDDEN, JOURNALS, NOT_KEPT, TOP, Entry, join, split
@@ -22,6 +22,9 @@ _SCHEMA = (
 )
 _IS_KEPT_FILE = "mode & 61440 = 32768 AND omitted = ''"
 _LARGEST = (1 << 63) - 1
+# SQLite's text must be valid UTF-8, which a file's name need not be.
+_encode = methodcaller("encode", "utf-8", "surrogateescape")
+_decode = methodcaller("decode", "utf-8", "surrogateescape")
 
 
 class Index:
@@ -40,8 +43,8 @@ class Index:
         return not path or bool((entry := self.get(path)) and entry.is_folder)
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        rows = self._db.execute(f"SELECT name, {_COLUMNS} FROM entries WHERE folder = ?", (fsencode(folder),))
-        return {fsdecode(name): _entry(*fields) for name, *fields in rows}
+        rows = self._db.execute(f"SELECT name, {_COLUMNS} FROM entries WHERE folder = ?", (_encode(folder),))
+        return {_decode(name): _entry(*fields) for name, *fields in rows}
 
     def below(self, folder: str) -> list[tuple[str, Entry]]:
         """All that lies in it, at any depth."""
@@ -68,7 +71,7 @@ class Index:
 
     def digests(self) -> Iterator[str]:
         for (ref,) in self._db.execute(f"SELECT ref FROM entries WHERE {_IS_KEPT_FILE}"):
-            if not (text := fsdecode(ref)).startswith(BORROWED):
+            if not (text := _decode(ref)).startswith(BORROWED):
                 yield text.partition(" ")[0]
 
     def stored_size(self) -> int:
@@ -80,42 +83,41 @@ class Index:
     def fingerprint(self, folder: str) -> str:
         """A text that stays the same while all the stamps in the folder do. Empty if there is none."""
         row = self._db.execute(
-            "SELECT text FROM fingerprints WHERE folder = ?", (fsencode(folder),)
+            "SELECT text FROM fingerprints WHERE folder = ?", (_encode(folder),)
         ).fetchone()
         return str(row[0]) if row else ""
 
     def update(self, updates: Mapping[str, Entry | None], fingerprints: Mapping[str, str]) -> None:
         rows, gone, stale = [], [], set()
         for path, entry in updates.items():
-            folder, _, name = fsencode(path).rpartition(b"/")
+            folder, _, name = _encode(path).rpartition(b"/")
             stale.add(folder)
             if entry:
-                rows.append((folder, name, *_row(entry)))
+                rows.append((folder, name, *_numbers(entry), _encode(entry.ref), entry.omitted, entry.role))
             else:
                 gone.append((folder, name))
-            if not entry or entry.is_closed_folder:
-                stale.add(fsencode(path))
+            if not entry or entry.omitted:
+                stale.add(_encode(path))
         self._db.executemany(f"REPLACE INTO entries VALUES (?, ?{', ?' * len(Entry._fields)})", sorted(rows))
         self._db.executemany("DELETE FROM entries WHERE folder = ? AND name = ?", gone)
         self._db.executemany("DELETE FROM fingerprints WHERE folder = ?", [(folder,) for folder in stale])
-        fresh = [(fsencode(folder), text) for folder, text in fingerprints.items()]
+        fresh = [(_encode(folder), text) for folder, text in fingerprints.items()]
         self._db.executemany("REPLACE INTO fingerprints VALUES (?, ?)", fresh)
 
     def _select(self, condition: str, *paths: str, using: str = "") -> list[tuple[str, Entry]]:
         table = f"entries INDEXED BY {using}" if using else "entries"
         query = f"SELECT folder, name, {_COLUMNS} FROM {table} WHERE {condition}"
-        rows = self._db.execute(query, [*map(fsencode, paths)])
-        return [(join(fsdecode(folder), fsdecode(name)), _entry(*fields)) for folder, name, *fields in rows]
+        rows = self._db.execute(query, [*map(_encode, paths)])
+        return [(join(_decode(folder), _decode(name)), _entry(*fields)) for folder, name, *fields in rows]
 
 
-def _row(entry: Entry) -> tuple[object, ...]:
-    """SQLite's text must be UTF-8, and its integers are signed."""
-    numbers: tuple[object, ...] = entry[:8]
-    if abs(entry.mtime) > _LARGEST or entry.inode > _LARGEST:
-        numbers = (*entry[:2], str(entry.mtime), entry.ctime, str(entry.inode), *entry[5:8])
-    return *numbers, fsencode(entry.ref), entry.omitted, entry.role
+def _numbers(entry: Entry) -> tuple[object, ...]:
+    """SQLite's integers have 64 bits and a sign."""
+    if -_LARGEST <= entry.mtime <= _LARGEST and entry.inode <= _LARGEST:
+        return entry[:8]
+    return *entry[:2], str(entry.mtime), entry.ctime, str(entry.inode), *entry[5:8]
 
 
 def _entry(*row: Any) -> Entry:
     mode, size, mtime, ctime, inode, links, uid, gid, ref, omitted, role = row
-    return Entry(mode, size, int(mtime), ctime, int(inode), links, uid, gid, fsdecode(ref), omitted, role)
+    return Entry(mode, size, int(mtime), ctime, int(inode), links, uid, gid, _decode(ref), omitted, role)

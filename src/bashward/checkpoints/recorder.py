@@ -77,7 +77,7 @@ class Recorder:
                     occasion = Occasion(True, is_new, may_keep_less=is_new and not others)
                     may_borrow = selection.guards_git and all(each.get("guards_git") for each in others)
                     scan = self._scan(None, occasion, "borrow" if may_borrow else "return", pulse)
-                    self._write(scan, scan.delta(), statuses, Evidence())
+                    self._write(scan, statuses, Evidence())
                     store.set_note("selection", selection.key)
                     store.set_tool(self.tool, {**facts, "guards_git": selection.guards_git})
                     store.add_step(Step(Author.OPENED, "opened", time.time(), {self.tool: 0}))
@@ -97,7 +97,7 @@ class Recorder:
         )
         with self._scanning() as statuses:
             scan = self._scan(hints, occasion)
-            self._write(scan, scan.delta(), statuses, evidence)
+            self._write(scan, statuses, evidence)
         self.tidy()
 
     def tidy(self) -> None:
@@ -142,7 +142,7 @@ class Recorder:
         """It does nothing but raise if the plan is no longer the one that was `shown`."""
         with self.store.alone():
             plan = self.plan(choose, evidence, force=force)
-            if shown and (shown.delta, shown.git) != (plan.delta, plan.git):
+            if shown and not plan.is_like(shown):
                 raise BashwardError("nothing was undone, because those files have changed meanwhile")
             if not plan.changes_anything:
                 return Undone(notes=plan.notes)
@@ -195,7 +195,7 @@ class Recorder:
             done = dataclasses.replace(intent, author=Author.UNDO, undone=plan.undone, left=plan.left)
             done.delta, done.has_changes = self._with_contents(own, scan), has_news(own)
             self.store.add_step(done)
-            self._write(scan, {path: found[path] for path in found.keys() - own.keys()}, statuses, evidence)
+            self._write(scan, statuses, evidence, recorded=own)
         return done
 
     @contextlib.contextmanager
@@ -235,10 +235,17 @@ class Recorder:
         return scan
 
     def _write(
-        self, scan: Scan, delta: Delta, statuses: Mapping[str, ToolStatus], evidence: Evidence
+        self,
+        scan: Scan,
+        statuses: Mapping[str, ToolStatus],
+        evidence: Evidence,
+        recorded: Collection[str] = (),
     ) -> None:
+        """Add the steps for what the scan found besides the `recorded` paths, and update the index."""
+        busy = authors.busy_since(self._looked, statuses)
+        delta = {path: pair for path, pair in scan.delta().items() if path not in recorded} if busy else {}
         doubtful = self._repositories.doubtful(delta) if self._repositories else ()
-        for step in authors.attribute(delta, statuses, self.tool, evidence, doubtful, self._looked):
+        for step in authors.attribute(delta, busy, self.tool, evidence, doubtful):
             step.delta = self._with_contents(step.delta, scan)
             self.store.add_step(step)
         self.store.index.update(scan.updates, scan.fingerprints)

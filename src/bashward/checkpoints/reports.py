@@ -26,7 +26,7 @@ _RUN_BY_THE_HOST = re.compile(
     r"|(?:setup|conftest|noxfile|sitecustomize)\.py|pyproject\.toml|tox\.ini|[^/]*\.pth)$"
     r")"
 )
-_RUN_BY_GIT = re.compile(r"/hooks/[^/]+(?<!\.sample)$")
+_RUN_BY_GIT = re.compile(r"/hooks/[^/.]+$")
 
 
 def summary(changes: Sequence[Change], most: int = 5, *, undone: bool = False) -> str:

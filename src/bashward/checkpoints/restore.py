@@ -76,6 +76,10 @@ class Plan:
             None
         )
 
+    def is_like(self, other: "Plan") -> bool:
+        ours, theirs = self.all_changes(), other.all_changes()
+        return ours.keys() == theirs.keys() and all(all(map(same, ours[path], theirs[path])) for path in ours)
+
     def git_facts(self) -> list[str]:
         facts = [fact for name, changes in self.git.items() for fact in git_undo.describe(name, changes)]
         return facts + self.repairs()

@@ -82,6 +82,8 @@ class Scan:
         """Folders that are now looked into or no longer are. That changes none of their files."""
         self._hidden = {_file_id(entry) for entry in self._index.hidden() if entry.inode}
         self._has_hard_links = False
+        self._defers = occasion.at_start and selection.keeps_all_that_git_has
+        """New files are judged only as they are read, since git probably has most of them."""
         self._done = 0
         self._now = tree.now()
 
@@ -116,12 +118,15 @@ class Scan:
     def borrow(self, path: str, blob: str, is_certain: bool) -> None:
         """Git has this unread file's content as `blob`, or may have."""
         if is_certain:
-            self._note(path, self.unread.pop(path), BORROWED + blob)
+            stamp = self.unread.pop(path)
+            self.updates[path] = Entry._make((*stamp, BORROWED + blob, "", self._roles.get(path, "")))
         else:
             self._expected[path] = blob
 
     def read(self, budget: Budget) -> None:
         """Store what is new, the smallest first."""
+        for path in self.unread.keys() - self._olds.keys():
+            self._visit(path, None, self.unread.pop(path))
         targets = self._tree.targets(self._links) if self._links else {}
         for path, stamp in self._links.items():
             self._note(path, stamp, targets.get(path, ""), "" if path in targets else UNREADABLE)
@@ -153,7 +158,7 @@ class Scan:
 
     def delta(self) -> Delta:
         """A database's files are all in it if one is, even those that have not changed."""
-        pairs = ((path, (self._olds[path], entry)) for path, entry in self.updates.items())
+        pairs = ((path, (self._olds.get(path), entry)) for path, entry in self.updates.items())
         delta = {path: pair for path, pair in pairs if not same(*pair)}
         if self._rejudged:
             delta = {path: pair for path, pair in delta.items() if self._rejudged.isdisjoint(parents(path))}
@@ -178,8 +183,12 @@ class Scan:
                 continue
             self.fingerprints[folder] = fingerprint
             known = self._index.entries(folder)
+            defers, start = self._defers and not known, f"{folder}/" if folder else ""
             for name, stamp in zip(names, stamps, strict=True):
-                self._visit(join(folder, name), known.get(name), stamp)
+                if defers and stat.S_ISREG(stamp[0]):
+                    self.unread[start + name] = stamp
+                else:
+                    self._visit(start + name, known.get(name), stamp)
             for name in known.keys() - names - {TOP}:
                 self._visit(join(folder, name), known[name], None)
 

@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from bashward.files import entries
 from bashward.files.entries import Entry, Stamp, join, split
 from bashward.files.hidden import HiddenPaths
-from bashward.files.repository import committed, find_repository
+from bashward.files.repository import committed, find_repository, is_git_folder
 from bashward.files.tree import MAX_DEPTH, MAX_PATH, Tree
+from bashward.guards.git.finding import is_unmounted
 from bashward.guards.mounts.plan import find_hidden
 from bashward.sandbox.protocol import SandboxSpec
 
@@ -39,6 +40,7 @@ class Selection:
         self._masks = files == "mounted"
         self._has_hidden_name = HiddenPaths(spec).is_hidden
         self._patterns = _compile(config.checkpoints.ignore)
+        self.keeps_all_that_git_has = not (self._patterns or self._largest or config.sandbox.hide)
         self._own = {os.path.realpath(path).removeprefix(f"{spec.workspace}/") for path in spec.private}
         self._guarded: set[int] = set()
         """The inodes of those git folders."""
@@ -66,7 +68,12 @@ class Selection:
         if len(path) > MAX_PATH or path.count("/") >= MAX_DEPTH:
             return entries.DEEP
         if name == ".git" or path == self._git_folder:
-            if at_start and self.guards_git:
+            if (
+                at_start
+                and self.guards_git
+                and not is_unmounted(path)
+                and is_git_folder(self.workspace / path)
+            ):
                 self._guarded.add(stamp[4])
             return entries.GIT if stamp[4] in self._guarded else ""
         if self.is_in_git(path):

@@ -301,8 +301,8 @@ class SessionCheckpoints(Extension):
         await self._look()
         evidence = await self._evidence()
         choose = functools.partial(History.latest, force=force) if to is None else self._since(to)
-        undone = await self._aside(lambda: self._recorder.undo(choose, evidence, force=force))
-        for step in await self._catch_up():
+        undone, steps = await self._writing(lambda: self._recorder.undo(choose, evidence, force=force))
+        for step in steps:
             if step.id == undone.redo:
                 await self._log("undo", step.delta)
                 for note in undone.notes[:3] if step.has_changes else ():
@@ -317,11 +317,10 @@ class SessionCheckpoints(Extension):
         if not (self._on_host or self._sandbox.alive):
             raise BashwardError(self._sandbox.loss)
         evidence, since = await self._evidence(), self._began if call_has_ended else None
-        await self._aside(lambda: recorder.record(evidence, thorough=thorough, ours_since=since))
+        await self._writing(lambda: recorder.record(evidence, thorough=thorough, ours_since=since))
         if self._is_overdue and self._heartbeat and not self._beat:
             self._is_overdue = False
             self._heartbeat.idle(bool(self._survivors))
-        await self._catch_up()
 
     async def _evidence(self) -> Evidence:
         if not self._beat:
@@ -336,16 +335,18 @@ class SessionCheckpoints(Extension):
 
         return Evidence(is_named=lambda path: named()(path), unseen_before=self._unseen_before)
 
-    async def _catch_up(self) -> list[Step]:
-        """Deal with the new steps that concern this tool, whoever recorded them."""
+    async def _writing(self, work: Callable[[], _T]) -> tuple[_T, list[Step]]:
+        """Then deal with the new steps that concern this tool, whoever recorded them, and give those too."""
         store, tool = self._recorder.store, self._recorder.tool
 
-        def read() -> list[Step]:
-            steps = store.steps(after=self._last_step)
+        def work_and_read() -> tuple[_T, list[Step]]:
+            outcome, steps = work(), store.steps(after=self._last_step)
             self._last_step = max((step.id for step in steps), default=self._last_step)
-            return [*store.load([step for step in steps if tool in step.tools or step.author is Author.UNDO])]
+            steps = [step for step in steps if tool in step.tools or step.author is Author.UNDO]
+            return outcome, [*store.load(steps)]
 
-        for step in (steps := await self._aside(read)):
+        outcome, steps = await self._aside(work_and_read)
+        for step in steps:
             if step.author is Author.UNDO:
                 for notice in reports.told_of_undo(step.delta):
                     with contextlib.suppress(ValueError):  # after a redo, the order says how things stand
@@ -355,7 +356,7 @@ class SessionCheckpoints(Extension):
                 self._call_steps.append(step)
             elif step.has_changes and step.author is not Author.INTENT:
                 await self._log("changed", step.delta, by=step.author.value)
-        return steps
+        return outcome, steps
 
     async def _log_fields(self, delta: Delta) -> dict[str, Any]:
         await scanner_ready()
