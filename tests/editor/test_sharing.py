@@ -91,5 +91,7 @@ def test_the_next_tool_removes_what_a_killed_host_left_but_keeps_a_needed_backup
 def test_an_edit_needs_no_state_directory(workspace, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
-    with TextEditorTool(workspace, config=open_config(audit={"enabled": False})) as editor:
+    with TextEditorTool(
+        workspace, config=open_config(audit={"enabled": False}, checkpoints={"enabled": False})
+    ) as editor:
         assert not editor.execute({"command": "create", "path": "f", "file_text": "x"}).is_error
