@@ -89,7 +89,9 @@ def test_a_job_that_writes_on_is_killed_after_the_running_command(bash):
     bash.run(f"(until [ -e go ]; do sleep 0.02; done; {writer}) & job=$!")
     result = bash.run("touch go; sleep 30")
     assert (result.exit_code, NOTICE in result.content) == (137, True)
-    eventually(lambda: "so every job was killed" in bash.run("true").content)
+    # The job may write on before that result is complete.
+    if "so every job was killed" not in result.content:
+        eventually(lambda: "so every job was killed" in bash.run("true").content)
     assert bash.run("wait $job").exit_code == 137
 
 

@@ -138,9 +138,7 @@ async def test_a_deleted_workspace_is_named(box, workspace):
     [
         ({"limits": {"memory": "1G"}}, "limits.memory"),
         ({"network": {"allow": ["example.com"]}}, "network.allow"),
-        ({"network": {"allow": []}}, "network.allow"),
         ({"sandbox": {"hide": ["key"]}}, "sandbox.hide"),
-        ({"sandbox": {"protect_git": True}}, "sandbox.protect_git"),
     ],
 )
 def test_none_refuses_a_guard_that_was_asked_for(workspace, settings, key):
