@@ -63,3 +63,11 @@ def test_one_that_is_open_stays_and_keeps_the_locks_of_this_process(database, wo
             ours.close()
             tool.undo(int(undone.notes[0].rstrip(")").split()[-1]), force=True)
     assert rows_in(database) == 1205
+
+
+def test_so_does_an_open_one_without_a_log_or_a_lock(workspace):
+    with contextlib.closing(sqlite3.connect(workspace / "app.db")) as ours, open_tool(workspace) as tool:
+        ours.execute("CREATE TABLE t (v)")
+        ran(tool, """python3 -c 'import sqlite3; sqlite3.connect("app.db").execute("CREATE TABLE u (v)")'""")
+        assert "a program has that database open" in tool.undo().notes[0]
+        ours.execute("DROP TABLE u")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.support.checkpoints import (
     undo_from_outside,
     write,
 )
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:undo")
 BOTH = pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
@@ -199,3 +201,23 @@ def test_what_an_undo_takes_off_outlasts_a_prune(project):
         git(project, "reflog", "expire", "--expire=now", "HEAD")
         git(project, "prune")
         assert (tool.undo(undone.redo).notes, git_state(project)) == ((), after)
+
+
+def test_an_undo_brings_back_no_hook_or_setting_that_the_guard_set_aside(project):
+    plant = "echo 'touch ran' >.git/hooks/pre-commit; git config core.fsmonitor ./evil; touch ready"
+    with open_tool(project, sandbox={"backend": "landlock"}) as tool, ThreadPoolExecutor() as pool:
+        call = pool.submit(tool.run, f"{plant}; until [[ -e go ]]; do sleep 0.02; done")
+        eventually((project / "ready").exists)
+        planted = tool.checkpoints()[-1]
+        write(project, {"go": ""})
+        assert "is protected" in call.result().content
+        # The call's second step, in which the guard set them aside.
+        assert "git would run it" in tool.undo(planted.id + 1).notes[0]
+    assert not (project / ".git/hooks/pre-commit").exists()
+    assert "evil" not in (project / ".git/config").read_text()
+
+
+def test_a_worktree_that_a_call_added_goes(project):
+    with open_tool(project) as tool:
+        ran(tool, "git worktree add -q tree")
+        assert (tool.undo().notes, (project / "tree").exists()) == ((), False)

@@ -109,3 +109,20 @@ def test_a_store_of_version_1_still_restores(workspace):
         "notes": b"mine\n",
     }
     assert run_alone(workspace)[-1].id > max(labels)
+
+
+def test_a_new_folder_in_the_workspaces_place_is_recorded(workspace, tmp_path):
+    with open_tool(workspace, sandbox={"backend": "none"}) as tool:
+        workspace.rename(tmp_path / "old")
+        write(workspace, {"a": "mine"})
+        assert listed(ran(tool, f"rm {workspace}/a").changes) == {"a": "deleted"}
+        assert listed(tool.undo()) == {"a": "added"}
+
+
+def test_a_named_session_goes_on_with_its_whole_diff(workspace):
+    for name in "ab":
+        with BashTool(workspace, session="work") as tool:
+            ran(tool, f"echo >{name}")
+            changes = listed(tool.changes())
+        run_alone(workspace, f"echo >other-{name}")
+    assert changes == {"a": "added", "b": "added"}

@@ -1,8 +1,10 @@
 """SQLite databases in the workspace. One is sound only together with its journals, and as a whole."""
 
+import contextlib
+import glob
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from bashward.files.entries import JOURNALS, Stamp
@@ -37,6 +39,16 @@ def locked_inodes(process: int | None = None) -> set[int]:
         return set()
     locks = (row for row in rows if row[1] in ("POSIX", "OFDLCK"))
     return {int(row[5].rpartition(":")[2]) for row in locks if process in (None, int(row[4]))}
+
+
+def open_inodes(names: Collection[str]) -> set[int]:
+    """Of the files with these base names that a process has open, as far as this user may see."""
+    found = set()
+    for descriptor in glob.iglob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.path.basename(os.readlink(descriptor)) in names:
+                found.add(os.stat(descriptor).st_ino)
+    return found
 
 
 def read_in_child(path: Path, stamp: Stamp) -> Iterator[bytes]:

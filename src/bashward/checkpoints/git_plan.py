@@ -8,7 +8,7 @@ import json
 import stat
 from collections.abc import Mapping
 
-from bashward.checkpoints.git_state import FILE, FOLDER, HEAD, INDEX, STASH, branch_of, key, stashes
+from bashward.checkpoints.git_state import FILE, FOLDER, HEAD, INDEX, REF, STASH, branch_of, key, stashes
 from bashward.checkpoints.git_undo import describe_names
 from bashward.checkpoints.history import Trail, is_beyond_gits_state
 from bashward.checkpoints.index import Index
@@ -62,7 +62,10 @@ class GitPlan:
         folders = {repository, *(entry.ref for entry in (trail.first, trail.last) if entry)}
         self._by_files |= dict.fromkeys(folders, True)
         if self._was_made(repository):
-            is_untouched = all(name in named and named[name].is_only_ours(now[name]) for name in now)
+            # A linked worktree's refs and stash are the main repository's, and stay whoever moved them.
+            is_linked = any("/worktrees/" in folder for folder in folders)
+            own = [name for name in now if not (is_linked and name.startswith((REF, STASH)))]
+            is_untouched = all(name in named and named[name].is_only_ours(now[name]) for name in own)
             inside = [entry for folder in folders for _, entry in self._index.below(folder)]
             if not is_untouched or any(entry.omitted for entry in inside):
                 self._spared |= folders

@@ -8,6 +8,7 @@ A repository that git cannot read has none.
 import contextlib
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator, Mapping
@@ -15,10 +16,11 @@ from pathlib import Path
 
 from bashward.checkpoints.scan import Scan
 from bashward.checkpoints.store import Store
-from bashward.files.entries import IN_GIT, Delta, Entry, is_git_state, is_young, join, split
+from bashward.files.entries import IN_GIT, UNSAFE, Delta, Entry, is_git_state, is_young, join, same, split
 from bashward.files.host_tree import HostTree
 from bashward.files.repository import Checkout, find_repository, git_folder_of, read_small_file
 from bashward.files.watcher import Watcher
+from bashward.guards.git import harmless
 from bashward.host.git import Git, GitError
 
 FOLDER, HEAD, INDEX, STASH = "folder", "HEAD", "index", "stash"
@@ -29,6 +31,11 @@ _NOT_UNDONE = ("refs/remotes/", "refs/prefetch/", "refs/bashward/", "refs/stash"
 _UNDER_WAY = ("MERGE_", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_")
 _UNDER_WAY_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
 _READ_BY_GIT = ("HEAD", "index", "config", "commondir", "packed-refs", "logs/refs/stash")
+
+_STEERS_GIT = re.compile(
+    r"^(?!.*/refs/).*/(hooks(?:/[^/]+)?|config|config\.worktree|commondir|(?:rebase-\w+|sequencer)/[^/]+)$",
+    re.DOTALL,
+)
 
 State = dict[str, str | bytes]
 """By name. Bytes go into the store."""
@@ -187,6 +194,43 @@ class Repositories:
         if (checkout.common / "worktrees").is_dir():
             self._elsewhere[repository] = elsewhere
         return state | dict(_files_under_way(checkout.own))
+
+
+def without_unsafe(delta: Delta, store: Store, workspace: Path) -> dict[str, Entry]:
+    """The new entries of a command's changes that would make git run a program, as ones that are not kept.
+
+    A scan may see them before the git guard sets them aside. An undo must not put them back as the user's.
+    """
+    found = {}
+    for path, (before, after) in delta.items():
+        if (
+            after
+            and after.role == IN_GIT
+            and not after.omitted
+            and (match := _STEERS_GIT.search(ref_of(path)))
+        ):
+            old, new = (store.get(each.digest) if each and each.digest else b"" for each in (before, after))
+            if not (
+                after.is_folder
+                or same(before, after)
+                or (after.digest and _is_harmless(match[1], old, new, workspace / path))
+            ):
+                found[path] = after._replace(omitted=UNSAFE)
+    return found
+
+
+def _is_harmless(name: str, old: bytes, new: bytes, file: Path) -> bool:
+    if name.startswith("hooks"):
+        return name.endswith((".sample", ".refused"))
+    if name == "commondir":
+        return new == b"../..\n"
+    if not name.startswith("config"):
+        return harmless.without_programs(name, new, old) == new
+    try:
+        unsafe = harmless.unsafe_settings(harmless.changed_settings(old, new), file.parent, lambda tree: True)
+    except GitError:
+        return False
+    return all(key in harmless.FORMATS for key in unsafe)
 
 
 def stashes(entry: Entry | None) -> dict[str, None]:

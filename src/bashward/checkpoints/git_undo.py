@@ -149,7 +149,11 @@ def _drop_stash(git: Git, number: int, *, is_last: bool) -> None:
 
 
 def _restore_files(own: Path, changes: Delta, store: Store) -> None:
-    files = {ref_of(name.removeprefix(FILE)): then for name, (_, then) in changes.items()}
+    files = {
+        ref_of(name.removeprefix(FILE)): then
+        for name, (_, then) in changes.items()
+        if not (then and then.omitted)
+    }
     folder = stamp_of(own.stat())
     actions = []
     for name in {split(path)[0] for path, then in files.items() if then} - {""}:

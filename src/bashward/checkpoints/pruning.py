@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bashward.checkpoints import heartbeat
-from bashward.checkpoints.history import Author, Step, net_change
+from bashward.checkpoints.history import Author, Step, has_news, net_change
 from bashward.checkpoints.store import (
     FILE,
     LAST_ID,
@@ -133,6 +133,7 @@ def _forget(store: Store, steps: Sequence[Step]) -> None:
     for tool, (first, *rest) in folded.items():
         step = Step(Author.CALL, "calls that were pruned", time.time(), {tool: 0}, first.id, pruned=True)
         step.delta = net_change([first, *rest])
+        step.has_changes = has_news(step.delta)
         store.add_step(step, places[first.id])
     named = open_tools.union(*(step.tools for step in store.steps()))
     for tool in [*store.tools()][:-1]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bashward.checkpoints import authors, borrowing, git_undo, heartbeat, pruning
 from bashward.checkpoints.authors import Evidence
-from bashward.checkpoints.git_state import Repositories
+from bashward.checkpoints.git_state import Repositories, without_unsafe
 from bashward.checkpoints.heartbeat import Heartbeat, ToolStatus
 from bashward.checkpoints.history import Author, History, Step, has_news, trails
 from bashward.checkpoints.restore import Plan
@@ -46,11 +48,13 @@ class Recorder:
         self.has_files_not_kept = False
         """As of the last scan."""
         self._settings = spec.config.checkpoints
+        self._protects_git = spec.config.sandbox.protect_git and self.selection.on_host
         self._repositories = None
         if self.selection.on_host:
             with_parent = spec.config.sandbox.parent_repository
             self._repositories = Repositories(spec.workspace, watched=watched, with_parent=with_parent)
         self._looked = 0.0
+        self._top = _inode_of(spec.workspace)
 
     def close(self) -> None:
         if self._repositories:
@@ -59,10 +63,17 @@ class Recorder:
     def is_up_to_date(self) -> bool:
         """Whether the kernel has seen no change since the last scan. This takes microseconds."""
         now = time.time()
-        if not self._repositories or self.tree.hints(False) != {} or self._repositories.watcher.hints() != {}:
+        if not self._repositories or self._hints(False) != {} or self._repositories.watcher.hints() != {}:
             return False
         self._looked = now
         return True
+
+    def _hints(self, thorough: bool) -> Mapping[str, bool] | None:
+        """No event tells of another folder in the workspace's place."""
+        if self.selection.on_host:
+            top, self._top = self._top, _inode_of(self.selection.workspace)
+            thorough |= top != self._top
+        return self.tree.hints(thorough)
 
     def open(
         self, facts: dict[str, Any], pulse: Callable[[int, int], None] = lambda done, found: None
@@ -89,7 +100,7 @@ class Recorder:
 
     def record(self, evidence: Evidence, *, thorough: bool = False, ours_since: float | None = None) -> None:
         """Note what changed since any tool looked. `ours_since`: the start of the call that ended."""
-        hints = self.tree.hints(thorough)
+        hints = self._hints(thorough)
         if hints == {} and (not self._repositories or self._repositories.watcher.hints() == {}):
             return
         occasion = Occasion(
@@ -247,6 +258,9 @@ class Recorder:
         doubtful = self._repositories.doubtful(delta) if self._repositories else ()
         for step in authors.attribute(delta, busy, self.tool, evidence, doubtful):
             step.delta = self._with_contents(step.delta, scan)
+            if self._protects_git:
+                for path, entry in without_unsafe(step.delta, self.store, self.selection.workspace).items():
+                    step.delta[path], scan.updates[path] = (step.delta[path][0], entry), entry
             self.store.add_step(step)
         self.store.index.update(scan.updates, scan.fingerprints)
 
@@ -269,3 +283,10 @@ class Recorder:
         borrowed = {path: entry for path, entry in found.items() if entry and entry.is_borrowed}
         self.store.index.update(copied := borrowing.copy_in(borrowed, self.store), {})
         return {**found, **copied}
+
+
+def _inode_of(path: Path) -> int:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return 0

@@ -185,7 +185,9 @@ class Plan:
         """A database and its journals all go back to the same moment, or all stay as they are."""
         names = databases.find_databases([*found, *self._index.journals()])
         names = {name for name in names if not self.delta.keys().isdisjoint(databases.files_of(name))}
-        in_use = databases.locked_inodes() if names and on_host else set()
+        in_use = set()
+        if names and on_host:
+            in_use = databases.locked_inodes() | databases.open_inodes({split(name)[1] for name in names})
         for name in sorted(names):
             paths = databases.files_of(name)
             first = next(step for step in steps if not step.delta.keys().isdisjoint(paths))

@@ -22,6 +22,7 @@ from bashward.files.entries import (
     JOURNALS,
     TOP,
     UNREADABLE,
+    UNSAFE,
     Delta,
     Entry,
     Stamp,
@@ -258,7 +259,9 @@ class Scan:
         is_suspect = hinted and stamp[1] <= _READ_WHOLE
         if is_unchanged and not (is_suspect or occasion.new_selection):
             return
-        if old and old.is_kept and identity(old[:8]) == identity(stamp) and not occasion.may_keep_less:
+        if old and old.omitted == UNSAFE and identity(old[:8]) == identity(stamp):
+            omitted, role = UNSAFE, old.role
+        elif old and old.is_kept and identity(old[:8]) == identity(stamp) and not occasion.may_keep_less:
             omitted, role = "", old.role  # it is no more of a secret than it was
         elif _file_id(stamp) in self._hidden and not (old and old.omitted == HIDDEN):
             omitted, role = HIDDEN, ""  # it was moved here with its folder

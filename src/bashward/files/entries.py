@@ -17,7 +17,7 @@ TOP = "."
 
 # Why a path's content is not kept. These are stored, so they keep their spelling.
 LARGE, IGNORED, FULL, UNREADABLE = "large", "ignored", "full", "unreadable"
-HIDDEN, GIT, SPECIAL, DEEP = "hidden", "git", "special", "deep"
+HIDDEN, GIT, SPECIAL, DEEP, UNSAFE = "hidden", "git", "special", "deep", "unsafe"
 REASONS = {
     LARGE: "larger than checkpoints.max_file_size",
     IGNORED: "it can be built again, or checkpoints.ignore names it",
@@ -26,6 +26,7 @@ REASONS = {
     HIDDEN: "hidden, so never copied",
     GIT: "git's own records",
     SPECIAL: "a socket or a device",
+    UNSAFE: "a command may have written it, and git would run it",
     DEEP: "nested too deeply",
 }
 NOT_KEPT = (LARGE, FULL, UNREADABLE)

@@ -161,8 +161,10 @@ class _Inotify:
             if mask & _OVERFLOW:
                 self._lose_track()
             elif mask & _UNWATCHED:
-                for watcher in self._listeners.pop(watch, ()):
+                for watcher, (path, _) in self._listeners.pop(watch, {}).items():
                     self._watches[watcher].remove(watch)
+                    if not path:  # no parent's watch tells of a new top
+                        watcher._new = None
             elif last != (watch, name, deep):
                 last = watch, name, deep
                 for watcher, (path, as_one) in self._listeners.get(watch, {}).items():
