@@ -7,7 +7,8 @@ import warnings
 
 import pytest
 
-from bashward import BashTool, Config, TextEditorTool
+from bashward import BashTool, BashwardWarning, Config, TextEditorTool
+from bashward.backends.container.engine import Engine
 from bashward.errors import ConfigError, SandboxError
 from tests.support.backends import until
 from tests.support.container import podman
@@ -130,13 +131,13 @@ def test_an_entry_point_that_fails_is_reported_with_its_output(as_built):
     settings = {"sandbox": {"entry_point": ["sh", "-c", service]}}
     secret = {"set": {"KEY": "made-up-key-123"}, "secrets": ["KEY"]}
     with (
-        warnings.catch_warnings(record=True, action="always") as warned,
         as_built(env=secret, **settings) as bash,
+        warnings.catch_warnings(action="error", category=BashwardWarning),
     ):
-        bash.run_process(["touch", "/fail"])
-        [warning] = eventually(lambda: [str(each.message) for each in warned if "entry" in str(each.message)])
+        with pytest.raises(BashwardWarning) as warning:
+            eventually(lambda: bash.run_process(["touch", "/fail"]).exit_code)
         [notice] = bash.run("true").notices
-    for told in (warning, notice):
+    for told in (str(warning.value), notice):
         assert told.startswith("the entry point ended with exit code 3")
         assert told.endswith("no settings for $KEY")
 
@@ -154,6 +155,22 @@ def test_a_name_in_the_tasks_own_hosts_file_is_reached_through_the_proxy(as_buil
         assert "hello" in bash.run(get("shop.test")).output
         assert "403" in bash.run(get("old.test")).output
         assert "403" in bash.run(get("far.test")).output
+
+
+@pytest.mark.container
+def test_a_shell_and_its_grader_take_one_exec_and_can_do_without_the_spares(as_built, monkeypatch):
+    execs, real = [], Engine.exec
+    monkeypatch.setattr(Engine, "exec", lambda *words, **more: execs.append(words) or real(*words, **more))
+    data = bytes(range(256)) * 4000
+    with as_built() as bash:
+        bash.restart()
+        assert bash.run("ls -A /run/bashward | grep -c spare").output == "0\n"
+        assert sh(bash, "kill -INT $$").exit_code == 130
+        assert bash.run_process(["cat"], stdin=data).stdout == data
+        assert len(execs) == 1
+        assert sh(bash, "echo graded").stdout == b"graded\n"
+        bash.run("kill -9 -1")
+        assert sh(bash, "echo graded").stdout == b"graded\n"
 
 
 @pytest.mark.container

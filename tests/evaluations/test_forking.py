@@ -64,7 +64,7 @@ def test_a_fork_has_the_whole_file_system_and_its_image_goes_with_it(as_built, i
 
 
 @pytest.mark.anyio
-async def test_a_fork_never_gets_an_outdated_image(as_built, images):
+async def test_a_fork_never_gets_an_outdated_image(as_built, images, tmp_path):
     async def forked(parent):
         async with await parent.fork() as child:
             return (await child.run("cat /state")).output.strip()
@@ -76,6 +76,10 @@ async def test_a_fork_never_gets_an_outdated_image(as_built, images):
         assert await forked(parent) == "2"
         await parent.run("echo 3 >/state")
         assert await forked(parent) == "3"
+        (tmp_path / "state").write_text("4")
+        await parent.upload(tmp_path / "state", "/tmp/state")
+        async with await parent.fork() as child:
+            assert (await child.run("cat /tmp/state")).output == "4"
         assert len(images()) == 1
     assert images() == []
 

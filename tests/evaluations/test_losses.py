@@ -18,16 +18,25 @@ def kill_container(state, tool):
     podman(state, "kill", runner_of(tool).session.sandbox._name)
 
 
-def test_no_grader_runs_after_a_loss_though_the_model_goes_on(as_built, podman_state):
+def test_nothing_is_graded_or_copied_after_a_loss_though_the_model_goes_on(as_built, podman_state, tmp_path):
     with as_built() as bash:
         bash.run("echo 42 >/answer")
+        bash.fork().close()
         kill_container(podman_state, bash)
         with pytest.raises(SandboxLost, match="stopped from outside"):
             bash.run_process(["grep", "42", "/answer"])
         assert "No such file" in bash.run("cat /answer").output
         bash.restart()
-        with pytest.raises(SandboxLost):
-            bash.run_process(["true"])
+        for attempt in (
+            lambda: bash.run_process(["true"]),
+            bash.fork,
+            lambda: bash.snapshot("lost"),
+            lambda: bash.upload(__file__, "/file"),
+            lambda: bash.download("/etc/passwd", tmp_path / "copy"),
+        ):
+            with pytest.raises(SandboxLost):
+                attempt()
+        assert not (tmp_path / "copy").exists()
 
 
 @pytest.mark.anyio

@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.sandbox.program import Program, Programs
-from bashward.sandbox.protocol import Incident, Sandbox, SandboxSpec
+from bashward.sandbox.protocol import Incident, Sandbox
 
 # The launcher, its parent, keeps back an LC_ALL that does not load.
 _PROBE = r"""
@@ -31,7 +31,6 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 _KEPT_BYTES = 8000
 _WARNED_CHARS = 2000
 _NOTICED_CHARS = 220
-_watchers: set[asyncio.Task[None]] = set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,45 +50,52 @@ class Image:
         return cls(int(uid), folder, {each[1]: each[2] for each in found if each[1] not in _NOT_THE_IMAGES})
 
 
-async def start_entry_point(
-    sandbox: Sandbox, argv: Sequence[str], folder: str, variables: Mapping[str, str]
-) -> None:
-    """As one of the application's programs, so the shell's restarts spare it. Its failure is reported."""
-    tail = bytearray()
+class EntryPoint:
+    """The image's service, and a Monitor that reports its failure.
 
-    def keep(data: bytes) -> None:
-        tail.extend(data[-_KEPT_BYTES:])
-        del tail[:-_KEPT_BYTES]
+    It runs as one of the application's programs, so that the shell's restarts spare it.
+    """
 
-    async def watch() -> None:
-        # Status 0 is no fault: many entry points start their daemons and end.
-        if status := await process.wait():
-            _report_failure(sandbox.spec, status, bytes(tail))
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._tail = b""
+        self._ending: asyncio.Task[int | None] | None = None
+        """Ends with the process, and so at the latest with the sandbox."""
 
-    try:
-        process = await Programs(sandbox).start(Program(argv, folder, {}, variables), keep)
-    except SandboxError as error:
-        raise SandboxError(f"sandbox.entry_point: {error}") from None
-    # It ends with the process, and so at the latest with the sandbox.
-    _watchers.add(watcher := asyncio.create_task(watch()))
-    watcher.add_done_callback(_watchers.discard)
+    async def start(self, argv: Sequence[str], folder: str, variables: Mapping[str, str]) -> None:
+        """Nothing waits until it is ready."""
+        try:
+            process = await Programs(self._sandbox).start(Program(argv, folder, {}, variables), self._keep)
+        except SandboxError as error:
+            raise SandboxError(f"sandbox.entry_point: {error}") from None
+        self._ending = asyncio.create_task(process.wait())
 
+    async def before_call(self) -> None:
+        if not (self._ending and self._ending.done()):
+            return
+        status, self._ending = self._ending.result(), None
+        if status:  # Many entry points start their daemons, and end with 0.
+            notice = self._describe(status, _NOTICED_CHARS)
+            self._sandbox.spec.report(Incident("wall", notice, {"entry_point_exit_code": status}))
+            # An application that only grades never sees a notice.
+            warning = (each if each.isprintable() else " " for each in self._describe(status, _WARNED_CHARS))
+            warnings.warn("".join(warning), BashwardWarning, stacklevel=1)
 
-def _report_failure(spec: SandboxSpec, status: int, tail: bytes) -> None:
-    output = tail.decode(errors="replace").strip()
-    for name in spec.config.env.secrets:
-        if secret := spec.config.env.set.get(name):
-            output = output.replace(secret, f"${name}")
+    async def after_call(self, failed: bool, tail: str) -> None:
+        await self.before_call()
 
-    def report(most: int) -> str:
-        # From a whole word on, since the rest of a secret would go unmasked.
-        end = output if len(output) <= most else re.sub(r"\A\S*", "...", output[-most:])
-        return f"the entry point ended with exit code {status}" + (f"; its last output: {end}" if end else "")
+    def _keep(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_KEPT_BYTES:]
 
-    spec.report(Incident("wall", report(_NOTICED_CHARS), {"entry_point_exit_code": status}))
-    # An application that only grades never sees a notice.
-    warning = "".join(each if each.isprintable() else " " for each in report(_WARNED_CHARS))
-    warnings.warn(warning, BashwardWarning, stacklevel=1)
+    def _describe(self, status: int, most_chars: int) -> str:
+        output, env = self._tail.decode(errors="replace").strip(), self._sandbox.spec.config.env
+        for name in env.secrets:
+            if secret := env.set.get(name):
+                output = output.replace(secret, f"${name}")
+        if len(output) > most_chars:  # From a whole word on, since the rest of a secret would go unmasked.
+            output = re.sub(r"\A\S*", "...", output[-most_chars:])
+        said = f"; its last output: {output}" if output else ""
+        return f"the entry point ended with exit code {status}{said}"
 
 
 def loopback_addresses(hosts: str, name: str) -> list[IPv4Address | IPv6Address]:

@@ -6,10 +6,11 @@
 trap '' HUP INT QUIT TERM USR1 USR2
 exec 2>/dev/null
 ulimit -Sx "$1"
+read -rd '' __limits </proc/self/limits
 # `su` resets the soft limit, unless it finds that it cannot reset the hard one.
-[[ $(ulimit -Hx) == unlimited ]] && ulimit -Hx 9999999999
+[[ $__limits =~ file\ locks\ +[0-9]+\ +unlimited ]] && ulimit -Hx 9999999999
 # gVisor shows no limits.
-[[ -e /proc/self/limits ]] || export BASHWARD_PROGRAM=$1
+[[ $__limits ]] || export BASHWARD_PROGRAM=$1
 echo "$$"
 if (($# > 1)); then
     read -r
@@ -57,12 +58,12 @@ CDPATH= cd -- "$__folder" || {
     __refuse folder "${__why##*: }"
 }
 unset OLDPWD
-__env=$(type -P env)
+__path=$PATH
 for __pair in "${__defaults[@]}" "${__identity[@]}" "${__variables[@]}"; do
     # Bash has no way to export such names as UID and a.b.
     [[ $__pair =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] && export -- "$__pair" || __odd+=("$__pair")
 done
-((${#__odd[@]})) && __switch+=("$__env" -- "${__odd[@]}")
+((${#__odd[@]})) && __switch+=("$(PATH=$__path type -P env)" -- "${__odd[@]}")
 # A new shell has what that file sets, so a bash reads it on the way, apart from the program's streams.
 if [[ $__reads_bash_env ]]; then
     exec 5<&0 6>&1 7>&3

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bashward.errors import SandboxError, with_cause
-from bashward.sandbox.processes import PROGRAM_TAGS, kill_all, with_descendants
+from bashward.sandbox.processes import KILL, PROGRAM_TAGS, kill_all, with_descendants
 from bashward.sandbox.protocol import Process, Sandbox, SpawnsAsRoot
 from bashward.sandbox.scripts import load_script, quote
 
@@ -145,6 +145,8 @@ class Programs:
                         raise SandboxError(sandbox.loss)
             if status is None:
                 await self._kill(tag, pids)
+            elif status == 128 + KILL:  # This raises if it was the end of the sandbox that killed it.
+                await sandbox.processes()
             # Each one's end vouches for all that was in its pipe.
             errors.process.close_input()
             for process in processes:

@@ -198,7 +198,7 @@ def test_a_limit_that_the_engine_drops_is_an_error_if_set_and_else_a_warning(ope
     def without_memory(asked, granted, engine):
         return request.dropped_limits(asked, granted | {"Memory": 0}, engine)
 
-    monkeypatch.setattr("bashward.backends.container.sandbox.dropped_limits", without_memory)
+    monkeypatch.setattr("bashward.backends.container.trouble.dropped_limits", without_memory)
     with pytest.raises(ConfigError, match=r"limits\.memory cannot be enforced"):
         open_tool(limits={"memory": "1G"}).__enter__()
     with pytest.warns(BashwardWarning, match=r"not enforced: limits\.memory"), open_tool() as bash:

@@ -12,7 +12,6 @@ from typing import Any, Self
 from bashward.backends.container import snapshots, volumes
 from bashward.backends.container.engine import EngineError
 from bashward.backends.container.files import HostFiles
-from bashward.backends.container.images import ensure_image
 from bashward.backends.container.request import EngineFacts, Identity, Mount, is_gvisor
 from bashward.backends.container.sandbox import ContainerSandbox
 from bashward.backends.container.snapshots import STASH_LABEL, ForkImage
@@ -28,6 +27,7 @@ from bashward.sandbox.program import Program, Programs
 from bashward.sandbox.protocol import NO_WORKSPACE, Process, SandboxSpec
 
 _HOSTS = b"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 bashward\n"
+_ASKING_SECONDS = 0.1
 _VOLUMES = """
 set -e; shopt -s dotglob; stash=/.bashward-volumes step=$1; shift
 [[ $step != stash ]] || mkdir -p "$stash"
@@ -50,6 +50,7 @@ class AsBuiltSandbox(ContainerSandbox):
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
         self._volumes_at_start = 0
         self._has_stash = False
+        self._user = ""
         self._first_hosts = _HOSTS
         self._built: Mapping[str, Any] = {}
         """The image's own settings, as the engine lists them."""
@@ -159,14 +160,16 @@ class AsBuiltSandbox(ContainerSandbox):
 
     async def _find_engine_and_image(self) -> Any:
         if self._origin:
-            image = await ensure_image(self.engine, self._origin.name, self.spec.config.container)
+            image = await self._origin.describe()
         elif self._is_fork:
             raise SandboxError("this fork's container was removed, and its files with it; fork again")
         else:
             image = await super()._find_engine_and_image()
             self._built = image.get("Config") or {}
             self._first_hosts = snapshots.hosts_of(self._built) or _HOSTS
-        self._has_stash = ((image.get("Config") or {}).get("Labels") or {}).get(STASH_LABEL) == "yes"
+        settings = image.get("Config") or {}
+        self._has_stash = (settings.get("Labels") or {}).get(STASH_LABEL) == "yes"
+        self._user = settings.get("User") or ""
         return image
 
     def _variables_of_ours(self) -> Mapping[str, str]:
@@ -252,6 +255,8 @@ class AsBuiltSandbox(ContainerSandbox):
         raise ConfigError(f"sandbox.entry_point: the image {self.image} has none")
 
     async def _open_as_root(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+        if (self.spec.config.container.user or self._user) in ("", "0", "0:0", "root"):
+            return await self.open(argv, receiver)
         return await self.engine.exec(self._name or "", argv, receiver, user="0:0")
 
 
@@ -311,7 +316,10 @@ class _LayerMeter(DiskMeter):
     def measure(self, *, urgent: bool) -> int | None:
         if self._asking is None:
             is_first = not self.has_baseline
-            if (growth := super().measure(urgent=urgent)) is None or is_first:
+            if (growth := super().measure(urgent=urgent)) is None:
+                return None
+            if is_first:  # The layer is empty, but the rest before the next walk is that after asking for it.
+                self._length = max(self._length, _ASKING_SECONDS)
                 return growth
             self._in_folders = growth
             self._asking = asyncio.run_coroutine_threadsafe(self._layer_size(), self._loop)

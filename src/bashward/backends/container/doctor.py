@@ -8,10 +8,11 @@ from typing import Any
 
 from bashward.backends.container import builds, snapshots, volumes
 from bashward.backends.container.address import NoEngine
+from bashward.backends.container.engine import remove_container
 from bashward.backends.container.images import find_image
 from bashward.backends.container.owners import MANAGED_BY, owner_is_alive
 from bashward.backends.container.request import is_gvisor
-from bashward.backends.container.sandbox import ContainerSandbox, connect, remove_container
+from bashward.backends.container.sandbox import ContainerSandbox, connect
 from bashward.config import Config, format_size, with_values
 from bashward.errors import BashwardError, SandboxError, StartError
 from bashward.guards.mounts.ownership import restore_abandoned_ownership

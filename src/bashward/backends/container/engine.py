@@ -11,7 +11,8 @@ import math
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -31,17 +32,24 @@ _MAX_REPLY = 64 << 20
 _READ = 1 << 18
 _FRAME_HEADER = 8
 _STDOUT = 1
-_INFO_SECONDS = 60
-_infos: dict[tuple[Address, str], tuple[float, Any]] = {}
+_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))
+_turns: MutableMapping[asyncio.AbstractEventLoop, MutableMapping[Address, asyncio.Semaphore]] = (
+    weakref.WeakKeyDictionary()
+)
+_DESCRIPTION_SECONDS = 60
+_descriptions: dict[tuple[Address, str], tuple[float, Any]] = {}
 
 
 class EngineError(SandboxError):
     """The engine answered, with a refusal."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"the container engine says: {message}")
+        super().__init__(status, message)  # as pickle needs them, to pass it from a worker to its trainer
         self.status = status
         self.message = message
+
+    def __str__(self) -> str:
+        return f"the container engine says: {self.message}"
 
 
 class Engine:
@@ -59,7 +67,7 @@ class Engine:
         """Agree on a version: new engines refuse old ones, and old engines new ones."""
         self._prefix = ""
         try:
-            about = await self.request("GET", "/version", seconds=_HELLO_SECONDS)
+            about = await self.describe_itself("/version", _HELLO_SECONDS)
             offered, oldest = (
                 tuple(map(int, text.split(".")))
                 for text in (about["ApiVersion"], about.get("MinAPIVersion", "1.0"))
@@ -74,13 +82,20 @@ class Engine:
             raise SandboxError(f"{self.name} is too old: Docker 19.03 or Podman 4 is needed")
         self._prefix = "/v" + ".".join(map(str, max(oldest, min(offered, _NEWEST_API))))
 
-    async def info(self) -> Any:
-        """Remembered for a minute, since Podman runs several programs whenever it describes itself."""
-        asked_at, info = _infos.get(key := (self.address, self.name), (-math.inf, None))
-        if time.monotonic() > asked_at + _INFO_SECONDS:
-            info = await self.request("GET", "/info")
-            _infos[key] = time.monotonic(), info
-        return info
+    async def describe_itself(self, path: str, seconds: float = _REQUEST_SECONDS) -> Any:
+        """/version or /info. Remembered for a minute, since Podman runs several programs for each."""
+        async with self.turns:
+            asked_at, reply = _descriptions.get(key := (self.address, path), (-math.inf, None))
+            if time.monotonic() > asked_at + _DESCRIPTION_SECONDS:
+                reply = await self.request("GET", path, seconds=seconds)
+                _descriptions[key] = time.monotonic(), reply
+            return reply
+
+    @property
+    def turns(self) -> asyncio.Semaphore:
+        """For costly requests. Of hundreds at once, each would take as long as all, and pass its deadline."""
+        of_loop = _turns.setdefault(asyncio.get_running_loop(), weakref.WeakValueDictionary())
+        return of_loop.setdefault(self.address, asyncio.Semaphore(_AT_ONCE))
 
     async def request(
         self, method: str, path: str, body: object = None, *, seconds: float = _REQUEST_SECONDS, **query: str
@@ -201,6 +216,25 @@ class Engine:
 
     def _stranger(self) -> SandboxError:
         return SandboxError(f"what answers at {self.address} does not speak the Docker Engine API")
+
+
+async def remove_container(engine: Engine, name: str) -> None:
+    path = f"/containers/{name}"
+    # Podman's forced removal asks nicely first, and waits.
+    with contextlib.suppress(EngineError):
+        async with engine.turns:
+            await engine.request("POST", f"{path}/kill")
+    # The engine is by now removing it too, and refuses to do that twice at once.
+    for pause in (0.05, 0.1, 0.2, 0.5, 1, 2, 4, None):
+        try:
+            await engine.request("DELETE", path, force="true", v="true")
+            return
+        except EngineError as error:
+            if error.status == 404:
+                return
+            if pause is None:
+                raise
+            await asyncio.sleep(pause)
 
 
 def _message(body: bytes) -> str:

@@ -16,6 +16,7 @@ SCRATCH_FOLDERS = {"tmp": "/tmp", "var-tmp": "/var/tmp", "home": HOME}
 
 _INFO_FLAGS = {"memory": "MemoryLimit", "cpus": "CpuCfsQuota", "processes": "PidsLimit"}
 _PROXIES = ("http_proxy", "https_proxy", "ftp_proxy", "no_proxy")
+_IDLE_SPARES = 2
 _CPU_PERIOD = 100_000
 _MOST_SHARED_MEMORY = 1 << 30
 _LEAST_SHARED_MEMORY = 1 << 20
@@ -92,7 +93,7 @@ def container_request(
     labels: Mapping[str, str],
 ) -> dict[str, Any]:
     limits, settings = config.limits, config.container
-    tasks = limits.processes + OWN_PROCESSES
+    tasks = limits.processes + OWN_PROCESSES + _IDLE_SPARES
     if is_gvisor(settings.runtime or engine.default_runtime):
         tasks = tasks * 2 + _GVISOR_TASKS
     # A tmpfs counts as memory, and one that filled all of it would end the container.

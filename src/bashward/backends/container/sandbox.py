@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import secrets
-import warnings
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from bashward.backends.container import accounts, builds, trouble, volumes
 from bashward.backends.container.address import find_engine, listens
-from bashward.backends.container.engine import Engine, EngineError
+from bashward.backends.container.engine import Engine, EngineError, remove_container
 from bashward.backends.container.files import HostFiles
 from bashward.backends.container.images import check_name, ensure_image
 from bashward.backends.container.jobs import ContainerDisk
@@ -26,12 +26,12 @@ from bashward.backends.container.request import (
     choose_identity,
     container_request,
     device_settings,
-    dropped_limits,
     is_gvisor,
     own_proxies,
 )
-from bashward.config import Config, changed_keys, format_size
-from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.backends.container.spares import Spares
+from bashward.config import Config, format_size
+from bashward.errors import ConfigError, SandboxError
 from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git import settings as git
@@ -44,6 +44,8 @@ from bashward.host.folder import SHARED
 from bashward.host.workers import Worker, cleaner, file_worker
 from bashward.sandbox.exec import HOME, ExecSandbox, ExecStream, Receiver
 from bashward.sandbox.exec.counters import CgroupCounters
+from bashward.sandbox.exec.session import ExecProcess
+from bashward.sandbox.exec.stream import StreamPool
 from bashward.sandbox.protocol import NO_WORKSPACE, Incident, Process, SandboxSpec, Traits
 
 _T = TypeVar("_T")
@@ -90,6 +92,9 @@ class ContainerSandbox(ExecSandbox):
         self._volumes: Sequence[str] = ()
         self._engine_was_away = False
         self._files: HostFiles | None = None
+        self._spares = Spares()
+        self._needs_spares = False
+        self._pool = StreamPool(self._open_for_program)
         self._counters = CgroupCounters(spec, self._show)
         self.egress = RelayedEgress(
             self, self._install_proxy_files, writes_hosts=not spec.config.sandbox.as_built
@@ -258,17 +263,18 @@ class ContainerSandbox(ExecSandbox):
         self._volumes = volumes.uncovered(image, request["HostConfig"])
         if request["HostConfig"]["ReadonlyRootfs"]:
             request["HostConfig"]["Mounts"] += volumes.read_only_mounts(self._name, self._volumes)
-        try:
-            # The engine goes on regardless of a cancellation, and only what exists can be removed.
-            await to_the_end(engine.request("POST", "/containers/create", request, name=self._name))
-        except EngineError as error:
-            raise self._refusal(error) from None
-        await self._check_grant(request["HostConfig"], facts)
-        try:
-            await engine.request("POST", f"/containers/{self._name}/start")
-        except EngineError as error:
-            raise self._refusal(error) from None
+        async with engine.turns:
+            try:
+                # The engine goes on regardless of a cancellation, and only what exists can be removed.
+                await to_the_end(engine.request("POST", "/containers/create", request, name=self._name))
+                self.runtime, self.unenforced = await trouble.check_grant(
+                    engine, self._name, request["HostConfig"], self.spec.config, facts, self.unenforced
+                )
+                await engine.request("POST", f"/containers/{self._name}/start")
+            except EngineError as error:
+                raise self._refusal(error) from None
         self._engine_was_away = False
+        self._needs_spares = sys.platform == "linux" and not is_gvisor(self.runtime)
 
     async def _find_engine_and_image(self) -> Any:
         config = self.spec.config
@@ -277,7 +283,9 @@ class ContainerSandbox(ExecSandbox):
             start = Path.cwd() if self.spec.workspace == NO_WORKSPACE else self.spec.workspace
             dockerfile = builds.find_dockerfile(config.sandbox.dockerfile, start)
             self.image = await builds.build(engine, dockerfile, config.container)
-        info, image = await asyncio.gather(engine.info(), ensure_image(engine, self.image, config.container))
+        info, image = await asyncio.gather(
+            engine.describe_itself("/info"), ensure_image(engine, self.image, config.container)
+        )
         self._facts = EngineFacts.from_info(info, engine.is_podman)
         return image
 
@@ -306,30 +314,6 @@ class ContainerSandbox(ExecSandbox):
             setting = self.spec.config.container.user
             self.identity = choose_identity(setting, facts, me, (owner.st_uid, owner.st_gid))
             self._files = HostFiles(self.spec, self.identity)
-
-    async def _check_grant(self, asked: Mapping[str, Any], facts: EngineFacts) -> None:
-        """Engines drop what they cannot do, and say so in a log at best."""
-        config, engine = self.spec.config, self.engine
-        found = await engine.request("GET", f"/containers/{self._name}/json")
-        self.runtime = found["HostConfig"].get("Runtime", "")
-        if engine.is_podman:
-            self.runtime = (await engine.request("GET", f"/libpod/containers/{self._name}/json"))[
-                "OCIRuntime"
-            ]
-        if (wanted := config.container.runtime) not in ("", self.runtime, os.path.basename(self.runtime)):
-            remedy = "set `runtime` in its containers.conf" if engine.is_podman else "see its daemon.json"
-            raise SandboxError(
-                f"container.runtime is {wanted!r}, but {engine.name} chose {self.runtime!r}: {remedy}"
-            )
-        dropped = dropped_limits(asked, found["HostConfig"], facts)
-        problem = f"{engine.name} has no cgroup for it. A rootless engine needs cgroup v2, with delegation"
-        for key in dropped:
-            if key in changed_keys(config.limits):
-                raise ConfigError(f"limits.{key} cannot be enforced: {problem}")
-        if dropped and not self.unenforced:
-            names = ", ".join(f"limits.{key}" for key in dropped)
-            warnings.warn(f"not enforced: {names}. {problem}", BashwardWarning, stacklevel=1)
-        self.unenforced = dropped
 
     async def _check_container(self) -> None:
         ours, status = await self._show(git.ENVIRONMENT["GIT_CONFIG_SYSTEM"], "/proc/self/status")
@@ -363,7 +347,22 @@ class ContainerSandbox(ExecSandbox):
             self._disk.watch(self.spec, self._disk_meter(folders))
 
     async def open(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
-        return await self.engine.exec(self._name or "", argv, receiver)
+        session = await self.engine.exec(self._name or "", argv, receiver)
+        if self._needs_spares and self._files:
+            self._needs_spares = False
+            self._spares.fork_from(session, self._files.shared)
+        return session
+
+    async def _open_for_program(self, argv: Sequence[str], receiver: Receiver) -> ExecStream:
+        return self._spares.take(receiver) or await self.open(argv, receiver)
+
+    def _plumbing(self) -> set[int]:
+        return super()._plumbing() | self._spares.pids
+
+    def _disconnect(self) -> list[ExecProcess]:
+        lost = super()._disconnect()
+        self._spares.close()
+        return lost
 
     async def why_gone(self) -> str | None:
         was_away, self._engine_was_away = self._engine_was_away, True  # unless it answers
@@ -395,24 +394,6 @@ class ContainerSandbox(ExecSandbox):
             if self._volumes:
                 await volumes.remove_unused(self.engine, self._name)
             self._name = None
-
-
-async def remove_container(engine: Engine, name: str) -> None:
-    path = f"/containers/{name}"
-    # Podman's forced removal asks nicely first, and waits.
-    with contextlib.suppress(EngineError):
-        await engine.request("POST", f"{path}/kill")
-    # The engine is by now removing it too, and refuses to do that twice at once.
-    for pause in (0.05, 0.1, 0.2, 0.5, 1, 2, 4, None):
-        try:
-            await engine.request("DELETE", path, force="true", v="true")
-            return
-        except EngineError as error:
-            if error.status == 404:
-                return
-            if pause is None:
-                raise
-            await asyncio.sleep(pause)
 
 
 async def _on_host(purpose: str, work: Callable[[], _T], worker: Worker = file_worker) -> _T:

@@ -36,6 +36,14 @@ class ForkImage:
         self._engine = engine
         self._base = base.hold() if base else None
         self._holders = 1
+        self._description: Any = None
+
+    async def describe(self) -> Any:
+        """The engine's description of it, asked for once."""
+        self._description = self._description or await self._engine.request(
+            "GET", f"/images/{self.name}/json"
+        )
+        return self._description
 
     def hold(self) -> "ForkImage":
         self._holders += 1

@@ -1,16 +1,20 @@
-"""What to do about an engine that cannot see our files, and how to tell that one was restarted."""
+"""What an engine does not tell: that it cannot see our files, has dropped a setting, or was restarted."""
 
 import contextlib
 import json
+import os
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+import warnings
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from bashward.backends.container.engine import Engine
-from bashward.config import Config
-from bashward.errors import StartError
+from bashward.backends.container.request import EngineFacts, dropped_limits
+from bashward.config import Config, changed_keys
+from bashward.errors import BashwardWarning, ConfigError, SandboxError, StartError
 from bashward.host.folder import publish
 from bashward.host.linux import in_container
 from bashward.sandbox.remedies import how_to_choose
@@ -54,6 +58,33 @@ async def sees_workspace(workspace: Path, show: Callable[[str], Awaitable[list[s
         return await show(str(sign)) != [""]
     finally:
         sign.unlink(missing_ok=True)
+
+
+async def check_grant(
+    engine: Engine,
+    container: str,
+    asked: Mapping[str, Any],
+    config: Config,
+    facts: EngineFacts,
+    told: Sequence[str],
+) -> tuple[str, list[str]]:
+    """The container's runtime, and the default limits that it lacks. Those are warned of, unless `told`."""
+    granted = (await engine.request("GET", f"/containers/{container}/json"))["HostConfig"]
+    runtime = granted.get("Runtime", "")
+    if engine.is_podman:
+        runtime = (await engine.request("GET", f"/libpod/containers/{container}/json"))["OCIRuntime"]
+    if (wanted := config.container.runtime) not in ("", runtime, os.path.basename(runtime)):
+        remedy = "set `runtime` in its containers.conf" if engine.is_podman else "see its daemon.json"
+        raise SandboxError(f"container.runtime is {wanted!r}, but {engine.name} chose {runtime!r}: {remedy}")
+    dropped = dropped_limits(asked, granted, facts)
+    problem = f"{engine.name} has no cgroup for it. A rootless engine needs cgroup v2, with delegation"
+    for key in dropped:
+        if key in changed_keys(config.limits):
+            raise ConfigError(f"limits.{key} cannot be enforced: {problem}")
+    if dropped and not told:
+        names = ", ".join(f"limits.{key}" for key in dropped)
+        warnings.warn(f"not enforced: {names}. {problem}", BashwardWarning, stacklevel=1)
+    return runtime, dropped
 
 
 async def has_forgotten(engine: Engine, container: str) -> bool:

@@ -1,7 +1,7 @@
 """The API server, as plain JSON. All the tools on one event loop share one client.
 
-The library's generated models are left aside: they cost milliseconds for each pod, and its own exec call
-ignores a kubeconfig's proxy and TLS name.
+The client library only reads the kubeconfig. Its models cost milliseconds for each pod, and its connections
+treat proxies otherwise than kubectl does.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import random
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from bashward.backends.kubernetes.connection import Connections
 from bashward.backends.kubernetes.credentials import Credentials, kubeconfig_files
 from bashward.config.kubernetes import KubernetesConfig
 from bashward.errors import SandboxError
@@ -19,7 +20,6 @@ from bashward.host.child import make_room_for_descriptors
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientWebSocketResponse
-    from kubernetes_asyncio.client import ApiClient
 
 Json = dict[str, Any]
 PODS = "/api/v1/namespaces/{}/pods"
@@ -38,22 +38,25 @@ class ApiError(SandboxError):
     """The server said no."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(status, message)  # as pickle needs them
         self.status = status
+
+    def __str__(self) -> str:
+        return str(self.args[1])
 
 
 class _Client:
     """One pool of connections, kept for as long as anyone holds it."""
 
     _shared: ClassVar[dict[object, "_Client"]] = {}
-    library: "ApiClient"
+    pool: Connections
 
     def __init__(self, settings: KubernetesConfig) -> None:
         self.credentials = Credentials(settings)
         self.turns = asyncio.Semaphore(_AT_ONCE)
         self.locks: dict[object, asyncio.Lock] = {}
         self._holders = 0
-        self._libraries: list[ApiClient] = []
+        self._pools: list[Connections] = []
         """Older ones still carry the shells that they opened."""
         self._opening = asyncio.Lock()
 
@@ -65,7 +68,7 @@ class _Client:
         self._holders += 1
         try:
             async with self._opening:
-                if not hasattr(self, "library"):
+                if not hasattr(self, "pool"):
                     await self.credentials.load()
                     self._open()
             yield self
@@ -73,28 +76,21 @@ class _Client:
             self._holders -= 1
             if not self._holders:
                 del cls._shared[key]
-                for library in self._libraries:
-                    await library.close()
+                for pool in self._pools:
+                    await pool.session.close()
 
     async def headers(self, *, refused: bool) -> Any:
-        """For the next request. Take `library` after this, since a renewed certificate needs a new one."""
+        """For the next request. Take `pool` after this, since a renewed certificate needs a new one."""
         from multidict import CIMultiDict
 
         headers = await self.credentials.headers(refused=refused)
-        if self.credentials.configuration.cert_file != self.library.configuration.cert_file:
+        if self.credentials.configuration.cert_file != self.pool.certificate:
             self._open()
         return CIMultiDict(headers)
 
     def _open(self) -> None:
-        from kubernetes_asyncio.client import ApiClient
-
-        # Each shell keeps two connections for life, so the default of 100 would stall the fiftieth.
-        self.credentials.configuration.connection_pool_maxsize = 0
-        try:
-            self.library = ApiClient(self.credentials.configuration)
-        except OSError as error:
-            raise SandboxError(f"cannot load the kubeconfig's certificates: {error}") from None
-        self._libraries.append(self.library)
+        self.pool = Connections(self.credentials.configuration)
+        self._pools.append(self.pool)
 
 
 class Api:
@@ -179,17 +175,16 @@ class Api:
         with self._reaching():
             for attempt in range(_ATTEMPTS):
                 headers = await self._client.headers(refused=status == 401)
-                library = self._client.library
+                pool = self._client.pool
                 try:
                     async with self._client.turns, asyncio.timeout(_ANSWER_SECONDS):
-                        return await library.rest_client.pool_manager.ws_connect(
+                        return await pool.session.ws_connect(
                             self._url(PODS, path),
                             params=[*query, *(("command", word) for word in argv)],
                             headers=headers,
                             protocols=["v4.channel.k8s.io"],
-                            proxy=library.rest_client.proxy,
-                            server_hostname=library.rest_client.server_hostname,
                             timeout=ClientWSTimeout(ws_close=1),
+                            **pool.options,
                         )
                 except WSServerHandshakeError as error:
                     status = error.status
@@ -216,17 +211,17 @@ class Api:
             headers = await self._client.headers(refused=status == 401)
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
-                    response: Any = await self._client.library.rest_client.request(
+                    response = await self._client.pool.session.request(
                         method,
                         self._url(kind, path),
-                        query_params=query,
+                        params=query,
                         headers=headers,
-                        body=body,
-                        _preload_content=False,
-                        _request_timeout=ClientTimeout(sock_connect=_CONNECT_SECONDS),
+                        json=body,
+                        timeout=ClientTimeout(sock_connect=_CONNECT_SECONDS),
+                        **self._client.pool.options,
                     )
                     if response.ok:
-                        return response  # type: ignore[no-any-return]
+                        return response
                     status, words = response.status, _message(await response.read())
             except (ServerDisconnectedError, ClientOSError):
                 # A pooled connection may have died while it was idle.
@@ -254,14 +249,12 @@ class Api:
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
-        from aiohttp import ClientError
-
         try:
             # The usual limit of 1,024 open files would stop a process at some 500 shells.
             with open(os.devnull, "rb") as lowest_free:
                 make_room_for_descriptors(lowest_free.fileno())
             yield
-        except (ClientError, OSError, ValueError) as error:
+        except self._client.pool.failures as error:
             reason = str(error) or "it did not answer in time"
             raise SandboxError(f"cannot reach the cluster at {self.server}: {reason}") from None
 

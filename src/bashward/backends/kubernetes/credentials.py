@@ -68,8 +68,6 @@ class Credentials:
             )
         found = client.Configuration()
         self._stale_at = time.time() + _FRESH_SECONDS
-        # From 3.13 on, Python refuses authorities that lack a key id, which kubectl and older clusters allow.
-        found.disable_strict_ssl_verification = True
         try:
             if files:
                 async with asyncio.timeout(_PLUGIN_SECONDS):

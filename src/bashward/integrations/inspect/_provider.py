@@ -84,6 +84,7 @@ class BashwardSandbox(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         from bashward.host.folder import Folder
+        from bashward.tool.base import runner_of
 
         settings = cls._settings.get(config) or await cls._resolve(config)
         async with contextlib.AsyncExitStack() as on_failure:
@@ -92,6 +93,7 @@ class BashwardSandbox(SandboxEnvironment):
                 on_failure.callback((folder := Folder()).remove)
                 (workspace := folder.path / "workspace").mkdir()
             tool = bashward.AsyncBashTool(workspace, config=settings, labels={"inspect_task": task_name})
+            runner_of(tool).session.is_temporary = True  # so nothing is recorded for an undo until asked
             await on_failure.enter_async_context(tool)
             on_failure.pop_all()
         return {"default": cls(tool, folder)}

@@ -28,7 +28,7 @@ def bash(
     timeout: float | None = None,
     user: str | None = None,
     sandbox: str | None = None,
-    config: "str | os.PathLike[str] | None" = None,
+    config: "Config | str | os.PathLike[str] | None" = None,
 ) -> Tool:
     """A persistent shell with the input of Claude's bash tool. Its servers outlive the solver.
 
@@ -36,7 +36,7 @@ def bash(
         timeout: Seconds for each command. The default is the config's `limits.timeout`.
         user: The user to run as. The default is the sandbox's.
         sandbox: The name of the sandbox, if the sample has several.
-        config: A bashward config file. In a `bashward` sandbox, the default is that sandbox's own.
+        config: A `Config` or a config file. In a `bashward` sandbox, the default is that sandbox's own.
     """
     from bashward.integrations._unattended import require_sandbox, unattended
     from bashward.session.definitions import BASH_DESCRIPTION, bash_schema
