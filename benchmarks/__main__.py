@@ -26,7 +26,9 @@ PARTS = (
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measure bashward on its defaults.")
-    parser.add_argument("part", nargs="?", choices=(*PARTS, "episodes"), help="default: all but the last")
+    parser.add_argument(
+        "part", nargs="?", choices=(*PARTS, "episodes", "containers"), help="default: all but the last two"
+    )
     parser.add_argument("--shells", type=int, default=300, metavar="N", help="for shells and serve")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a container, for idle and downloads")
     options = parser.parse_args()

@@ -28,8 +28,8 @@ trap '' HUP INT QUIT TERM USR1 USR2
 # Process 1 looks for sessions once a second, and would miss a host that came and died in between.
 echo >/proc/1/fd/3
 
-# What an earlier connection left behind must not run on unseen.
-kill -KILL -1
+# What an earlier connection left behind must not run on unseen. Spare sessions come with the first.
+[[ $__has_spares ]] || kill -KILL -1
 
 resets=no
 env --default-signal true && resets=yes

@@ -90,7 +90,7 @@ fi
 (
     __relay=$BASHPID
     exec 3<&0
-    exec < <(supervise "$@" 2>/dev/null) 3<&-
+    exec < <(exec 2>/dev/null && supervise "$@") 3<&-
     exec cat
 ) || exit
 printf '%s\n' "$__mark"

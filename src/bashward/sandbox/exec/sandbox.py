@@ -164,10 +164,12 @@ class ExecSandbox(Sandbox):
     async def _start_entry_point(self) -> None:
         """For the end of a back end's `start`. A new connection has killed the last one's."""
         if self._image and self._control is not self._entered and (argv := self._entry_point()):
-            from bashward.sandbox.as_built import start_entry_point
+            from bashward.sandbox.as_built import EntryPoint
 
             variables = {**self.environment(), **self.spec.config.env.set}
-            await start_entry_point(self, argv, self._image.folder, variables)
+            others = [monitor for monitor in self.monitors if not isinstance(monitor, EntryPoint)]
+            self.monitors = [*others, service := EntryPoint(self)]
+            await service.start(argv, self._image.folder, variables)
             self._entered = self._control
 
     async def _launch(
