@@ -10,7 +10,9 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, Config
 from bashward.backends.container.build_context import base_images, list_context
+from bashward.backends.container.owners import owner_is_alive, owner_labels
 from bashward.errors import ConfigError, SandboxError
+from bashward.host.folder import Folder
 from tests.support import container, docker
 from tests.support.container import IMAGE, merged
 from tests.support.tasks import greeting, task_image
@@ -122,11 +124,12 @@ async def test_a_dockerfile_is_built_once_for_each_state_of_its_folder(engine, d
 
 @pytest.mark.container
 def test_a_container_that_must_be_replaced_keeps_its_files(as_built, workspace):
-    with as_built(workspace=workspace, sandbox={"hide": ["key"]}) as bash:
-        bash.run("echo 42 >/answer")
+    with as_built(workspace=workspace, sandbox={"hide": ["key"]}, limits={"disk": "8M"}) as bash:
+        bash.run("echo 42 >/answer; head -c 6M /dev/zero >/first")
         (workspace / "key").write_text("unseen")
         assert "unseen" not in bash.run("cat key").output
         assert bash.run_process(["cat", "/answer"]).stdout == b"42\n"
+        assert "disk limit of 8M passed" in bash.run("head -c 6M /dev/zero >/second; sleep 100").content
 
 
 @pytest.mark.container
@@ -149,6 +152,15 @@ def test_a_container_joins_the_tasks_network(as_built, podman_state):
     finally:
         podman("rm", "--force", "--time=0", name)
         podman("network", "rm", name)
+
+
+def test_a_host_whose_folder_was_swept_away_is_known_to_be_dead(tmp_path):
+    folder = Folder(str(tmp_path))
+    labels = owner_labels(folder.path)
+    assert owner_is_alive(labels) is True
+    folder.remove()
+    assert owner_is_alive(labels) is False
+    assert owner_is_alive(labels | {"bashward.place": "another machine"}) is None
 
 
 def test_only_a_container_as_built_has_snapshots(workspace):

@@ -5,7 +5,7 @@ import json
 import sys
 
 from inspect_ai.util._sandbox import self_check
-from inspect_ai.util._sandbox.backend import registry_find_sandboxenv
+from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
 
 
 async def outcomes(config):

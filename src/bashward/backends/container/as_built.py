@@ -49,6 +49,8 @@ class AsBuiltSandbox(ContainerSandbox):
         if spec.config.container.tmpfs and "tmpfs" in changed_keys(spec.config.container):
             raise ConfigError("container.tmpfs would hide the image's /tmp, which sandbox.as_built keeps")
         self._volumes_at_start = 0
+        self._earlier_growth = 0
+        """Bytes that replaced containers passed on in their images. The disk limit counts them too."""
         self._has_stash = False
         self._user = ""
         self._first_hosts = _HOSTS
@@ -96,21 +98,22 @@ class AsBuiltSandbox(ContainerSandbox):
             await super().close()
         finally:
             held, self._latest, self._origin = (self._latest, self._origin), None, None
-            for snapshot in filter(None, held):
-                await snapshot.release()
+            for image in filter(None, held):
+                await image.release()
 
     async def _replace_container(self, cause: str) -> None:
         """The next container starts from this one's files, as a fork would."""
         try:
             # First, since they can reach what the new container is to protect.
             await self.signal([process.pid for process in await self.processes()], KILL)
+            growth = await self._layer_size()
             await self._renew_fork_image()
             self._first_hosts = await self._read_hosts()
         except SandboxError:
             await super()._replace_container(cause)
             return
         outdated, self._origin, self._latest = self._origin, self._latest, None
-        self.has_own_files = False
+        self.has_own_files, self._earlier_growth = False, growth
         try:
             await self._discard(f"{cause}; files are kept")
         finally:
@@ -244,8 +247,9 @@ class AsBuiltSandbox(ContainerSandbox):
         except SandboxError:
             if self.alive and self._name and not await self.why_gone():
                 raise
-            return 0
-        return int(found.get("SizeRw") or 0) + max(in_volumes - self._volumes_at_start, 0)
+            return self._earlier_growth
+        in_layer = int(found.get("SizeRw") or 0)
+        return self._earlier_growth + in_layer + max(in_volumes - self._volumes_at_start, 0)
 
     def _entry_point(self) -> Sequence[str]:
         if self.spec.config.sandbox.entry_point is not True:
