@@ -54,7 +54,7 @@ async def forks(workspace: Path | None, config: Config) -> float:
 
 async def in_inspect(name: str) -> float:
     """Inspect has no fork, so each sample is set up anew."""
-    from inspect_ai.util._sandbox.backend import registry_find_sandboxenv
+    from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
 
     provider = registry_find_sandboxenv(name)
 
