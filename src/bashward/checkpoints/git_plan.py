@@ -57,6 +57,10 @@ class GitPlan:
             return self._was_made(folder) or trail.first is not None or "/objects/" not in path
         return is_beyond_gits_state(path, trail.first) and trail.is_only_ours(self._index.get(path))
 
+    def goes_whole(self, path: str) -> bool:
+        """Whether it is part of the state of a repository or worktree that the steps made."""
+        return is_git_state(path) and self._was_made(split(path[1:])[0])
+
     def _plan_files(self, repository: str, named: Mapping[str, Trail], now: Mapping[str, Entry]) -> None:
         trail = named.get(FOLDER, Trail(None, None))
         folders = {repository, *(entry.ref for entry in (trail.first, trail.last) if entry)}

@@ -64,7 +64,8 @@ class Plan:
         self._provide_parents()
         if self._conflicts and not force:
             raise Conflict(sorted(self._conflicts))
-        if names := _names({path: trail for path, trail in unsure.items() if path not in found}):
+        left = {path: trail for path, trail in unsure.items() if path not in found}
+        if names := _names({path: trail for path, trail in left.items() if not git.goes_whole(path)}):
             self._left[_UNSURE] = names
         self.notes = [f"not restored: {format_paths(paths)} ({why})" for why, paths in self._lost.items()]
         self.notes += [f"left in place: {format_paths(paths)} ({why})" for why, paths in self._left.items()]
