@@ -3,18 +3,32 @@
 import json
 import sqlite3
 import stat
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from bashward.checkpoints import heartbeat
 from bashward.checkpoints.history import Author, Step, has_news
-from bashward.checkpoints.store import Store
+from bashward.checkpoints.index import Index
 from bashward.errors import BashwardError
 from bashward.files.entries import FULL, GIT, Entry, identity, join
 
 _OLD_LIMITS = ("max_file_size", "max_ignored_size")
 
 
-def from_version_1(store: Store, database: sqlite3.Connection) -> None:
+class _NewStore(Protocol):
+    """What the conversion needs of the store that calls it."""
+
+    folder: Path
+    index: Index
+
+    def has(self, digest: str) -> bool: ...
+    def get(self, digest: str) -> bytes: ...
+    def set_note(self, name: str, value: object) -> None: ...
+    def set_tool(self, name: str, facts: dict[str, Any] | None) -> None: ...
+    def add_step(self, step: Step, place: int | None = None) -> Step: ...
+
+
+def from_version_1(store: _NewStore, database: sqlite3.Connection) -> None:
     """Inside the transaction that made the new tables. The last tool's checkpoints keep their ids."""
     rows = database.execute("SELECT id, facts, manifest, step FROM tools ORDER BY id").fetchall()
     if any(status.alive for status in heartbeat.statuses(store.folder).values()):
@@ -61,13 +75,13 @@ def from_version_1(store: Store, database: sqlite3.Connection) -> None:
     database.execute("DROP TABLE tools")
 
 
-def _import_index(store: Store, manifest: str) -> None:
+def _import_index(store: _NewStore, manifest: str) -> None:
     for folder, (_, listing) in json.loads(store.get(manifest)).items():
         entries = json.loads(store.get(listing)).items()
         store.index.update({join(folder, name): _entry(store, fields) for name, fields in entries}, {})
 
 
-def _entry(store: Store, fields: list[Any] | None) -> Entry | None:
+def _entry(store: _NewStore, fields: list[Any] | None) -> Entry | None:
     if fields is None:
         return None
     entry = Entry(*fields)

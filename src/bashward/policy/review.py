@@ -1,21 +1,18 @@
 """The findings of one check, and where in the command each belongs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from bashward.policy.decision import Part, Verdict
 from bashward.policy.preset import Preset
-from bashward.policy.programs.effects import Level
+from bashward.policy.programs.effects import Call, Effect, Level
 from bashward.policy.rules import Rule, RuleSet
 from bashward.policy.scope import Memory, Scope
 from bashward.policy.surroundings import Surroundings
 from bashward.policy.syntax import Budget
 from bashward.policy.values import MARKER
-
-if TYPE_CHECKING:
-    from bashward.policy.losses import Losses
 
 Span = tuple[int, int]
 
@@ -44,6 +41,14 @@ class Rulebook:
         self.has_stops = bool(self.stops)
 
 
+class LossNotes(Protocol):
+    """What collects the paths that a command could destroy, while the command is judged."""
+
+    def note(self, review: "Review", call: Call, effects: Sequence[Effect], span: Span) -> None: ...
+
+    def note_target(self, review: "Review", value: str, *, destroys: bool) -> None: ...
+
+
 class Review:
     def __init__(self, book: Rulebook, command: str, memory: Memory, directory: str) -> None:
         self.book = book
@@ -54,7 +59,7 @@ class Review:
         """Reading a function where it is defined: each call will show the paths that are unknown now."""
         self.findings: dict[tuple[int, int, str, str], tuple[Part, str]] = {}
         """Each part, with the allow rule that would lift it. Loops find the same part again."""
-        self.losses: Losses | None = None
+        self.losses: LossNotes | None = None
         self.may_abort = False
         """This line has an expansion whose failure would skip the rest of it."""
         self.starts_shell_job: bool | None = None
