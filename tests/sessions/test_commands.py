@@ -71,3 +71,23 @@ def test_a_resumed_run_has_its_shell_back(workspace, reopen):
     assert "new shell" not in json.dumps(model.requests[3].messages)
     names = [session.name for session in stored_sessions(workspace)]
     assert names[1:] == ["mine", "run:4", "run:3", "run:2", "run:1"]
+
+
+def test_at_a_terminal_exec_puts_the_open_question_first(workspace, reopen):
+    with reopen() as tool:
+        tool.run("rm -f x; answered=yes")
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "bashward", "exec", "--session", "work", "echo $answered"]
+    with subprocess.Popen(
+        command, cwd=workspace, stdin=theirs, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        os.close(theirs)
+        try:
+            screen = b""
+            while b"Run it?" not in screen:
+                screen += os.read(ours, 4096)
+            os.write(ours, b"y\n")
+            assert process.stdout.read() == "yes\n"
+        finally:
+            os.close(ours)
+    assert b"`rm -f x` matches the rule" in screen

@@ -56,7 +56,7 @@ def test_a_question_outlives_the_service_and_is_approved_afterwards(workspace):
         question = re.search(r'name="question" value="(\w+)"', asked)[1]
 
         with service(workspace, model) as visit:
-            assert question in visit()
+            assert visit() == asked
             with pytest.raises(urllib.error.HTTPError, match="403") as refused:
                 visit({"Origin": "http://another.test"}, question=question, answer="yes")
             refused.value.close()

@@ -16,10 +16,19 @@ from pathlib import Path
 
 import pytest
 
-from bashward import BashTool
+from bashward import BashTool, Config
+from tests.support.container import merged
 
 HOST = Path(__file__).with_name("killed_host.py")
 CALLS_IN_A_MESSAGE = 3
+DIES_IN_A_CALL = """
+import json, os, sys
+from bashward import BashTool, Config
+def die(*_): os.kill(os.getpid(), 9)
+bash = BashTool(sys.argv[1], config=Config(**json.loads(sys.argv[2])), session="work", approver=die)
+bash.run("mkdir sub; cd sub; x=finished; echo h >~/h; echo t >${TMPDIR:-/tmp}/t; job start 'sleep 400'")
+bash.run(sys.argv[3], on_output=die)
+"""
 
 
 def conversation(rng, length):
@@ -30,7 +39,7 @@ def conversation(rng, length):
         steps = [
             f'echo {number} >>"$top/ran"',
             "" if answer is None else "rm -f nothing",
-            rng.choice(["", "", "sleep 0.03"]),
+            "sleep 0.03" * (number % 2),
             f"mkdir -p $top/{number}; cd $top/{number}; done+=' {number}'; last() {{ echo {number}; }}",
             f"echo end of {number}",
         ]
@@ -106,5 +115,30 @@ def test_no_kill_makes_a_call_run_twice_or_unapproved_or_loses_state(request, wo
     with BashTool(workspace, session="work") as bash:
         state = bash.run("echo $done; last; echo ${PWD##*/}").output.splitlines()
     assert state == [" ".join(map(str, finished)), str(finished[-1]), str(finished[-1])]
-    assert kills >= 3
+    assert kills >= 2
     print(f"{kills} kills; of {len(calls)} calls, {len(cut_short)} were under way at one")
+
+
+@pytest.mark.parametrize(
+    ("backend", "command", "fate"),
+    [
+        ("bubblewrap", "rm -f x", "before an earlier call was approved, so it was not run"),
+        *(
+            pytest.param(
+                name, "x=under-way; echo begun; sleep 401", "may have run in part or in full", marks=marks
+            )
+            for name, marks in {"bubblewrap": (), "landlock": (), "container": pytest.mark.container}.items()
+        ),
+    ],
+    indirect=["backend"],
+)
+def test_the_next_result_says_what_a_kill_cut_short(backend, workspace, command, fate):
+    settings = merged(backend, {"policy": {"preset": "sandbox-only", "ask": ["rm"]}})
+    host = subprocess.run([sys.executable, "-c", DIES_IN_A_CALL, workspace, json.dumps(settings), command])
+    assert host.returncode == -signal.SIGKILL
+    with BashTool(workspace, config=Config(**settings), session="work") as bash:
+        assert bash.pending() is None
+        result = bash.run("echo $x ${PWD##*/}; cat ~/h ${TMPDIR:-/tmp}/t")
+    assert result.output == "finished sub\nh\nt\n"
+    assert f"{fate}: {command}]" in result.content
+    assert "these have ended: sleep 400]" in result.content

@@ -205,8 +205,12 @@ def test_an_edit_can_wait_too(reopen, workspace, is_wrapped):
     assert (workspace / "notes").read_text() == "new\na\n"
 
 
-def test_an_approver_may_look_at_the_tool_but_not_call_it(reopen):
+def test_an_approver_may_look_at_the_tool_but_not_call_it(reopen, tmp_path):
     def approve(request):
+        assert "+new" in bash.diff()
+        assert bash.checkpoints()
+        bash.download("notes", tmp_path / "copy")
+        assert (tmp_path / "copy").read_text() == "new\n"
         assert bash.jobs() == []
         assert bash.run_process(["echo", "seen"]).stdout == b"seen\n"
         with pytest.raises(BashwardError, match="cannot use the tool that is waiting"):
@@ -214,7 +218,8 @@ def test_an_approver_may_look_at_the_tool_but_not_call_it(reopen):
         return True
 
     with reopen(None, approver=approve) as bash:
-        assert bash.run("rm -f x").exit_code == 0
+        bash.run("echo new >notes")
+        assert bash.run("rm -f x").content == "[no output]"
 
 
 @pytest.mark.anyio

@@ -138,6 +138,16 @@ def test_a_credential_is_not_handed_to_the_shell_that_had_its_stand_in(reopen):
         assert bash.run('[[ $copy == "$TOKEN" && $copy != real-* ]]').exit_code == 0
 
 
+def test_the_diff_and_undo_go_on_where_they_were(reopen, workspace):
+    with reopen() as bash:
+        bash.run("echo one >first")
+        bash.run("echo two >second")
+    with reopen() as bash:
+        assert [change.path for change in bash.changes()] == ["first", "second"]
+        assert [change.path for change in bash.undo()] == ["second"]
+    assert os.listdir(workspace) == ["first"]
+
+
 def test_a_restart_is_not_undone_by_reopening(reopen):
     with reopen() as bash:
         bash.run("x=1; cd /tmp")

@@ -26,6 +26,7 @@ class Snapshot:
     """
     real_directory: str
     jobs: list[str]
+    """The `&` jobs that ran when the shell was last asked."""
 
 
 class ShellSnapshots(Extension):
@@ -40,13 +41,9 @@ class ShellSnapshots(Extension):
         self._references = session.references
         self._hidden: dict[str, str] = {}
 
-    async def take(self, *, jobs_matter: bool = True) -> Snapshot | None:
+    async def take(self) -> Snapshot | None:
         """None if the shell does not answer. After a text that cannot change its state, it is not asked."""
-        if (
-            self._latest is None
-            or self._may_have_changed(self._latest)
-            or (jobs_matter and self._latest.jobs)
-        ):
+        if self._latest is None or self._may_have_changed(self._latest):
             self._latest = None
             printed = await self._session.shell.print_state(4 * MAX_STATE_BYTES)
             if printed:
