@@ -91,7 +91,7 @@ class Fork:
         parent, sandbox = self._parent, self._parent.sandbox
         async with files_intact(sandbox):
             await parent.prepare(call)
-            if (snapshot := await parent.use(ShellSnapshots).take(jobs_matter=False)) is None:
+            if (snapshot := await parent.use(ShellSnapshots).take()) is None:
                 raise BashwardError("the shell did not give its variables, or they are too large to fork")
             state, base = _State(snapshot.texts, parent.gate.policy), {}
             if sandbox.traits.files != "own":

@@ -62,6 +62,10 @@ def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
         else:
             copied[script] = shutil.copy(source, target)
 
-    shutil.copytree(shims, copy, symlinks=True, copy_function=copy_or_link, dirs_exist_ok=True)
+    def copy_unless_gone(source: str, target: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # The host's manager may be rewriting them just now.
+            copy_or_link(source, target)
+
+    shutil.copytree(shims, copy, symlinks=True, copy_function=copy_unless_gone, dirs_exist_ok=True)
     with contextlib.closing(Folder(copy)) as tree:
         tree.give_to(owner)
