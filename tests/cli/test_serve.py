@@ -206,10 +206,10 @@ def test_sessions_run_side_by_side_each_in_order_and_an_interrupt_keeps_to_its_o
     client.send(named("a", bash("x=a; : >began; sleep 1000")), named("a", bash("echo $x", "after")))
     question = client.ask(named("b", bash("x=b; touch b")))
     assert (question["type"], question["session"]) == ("approval_request", "b")
-    assert client.ask(named("b", {"type": "jobs"}))["type"] == "jobs"
+    assert client.ask(named("b", {"type": "diff"}))["type"] == "diff"
     assert client.ask(bash("echo [$x]")).keys() == {"type", "tool_use_id", "content", "is_error"}
     eventually((workspace / "began").exists)
-    assert client.ask(named("a", {"type": "pending", "at_once": True}))["question"] is None
+    assert client.ask(named("a", {"type": "checkpoints", "at_once": True}))["type"] == "checkpoints"
     assert "interrupted" in client.ask(named("a", {"type": "interrupt", "tool_use_id": "t"}))["content"]
     assert client.read()["content"] == "a\n"
     answer = client.ask({"type": "approval", "id": question["id"], "approved": True})
@@ -280,9 +280,11 @@ def test_a_fork_is_a_session_of_its_own_and_never_falls_back_to_the_workspace(cl
     client.ask(bash("x=1; echo one >f"))
     fork = client.ask({"type": "fork"})["fork"]
     assert client.ask(named(fork, bash("echo $x >>f; cat f")))["content"] == "one\n1\n"
+    assert (workspace / "f").read_text() == "one\n"
+    assert client.ask(named(fork, {"type": "apply"}))["changes"] == [{"path": "f", "kind": "modified"}]
     client.ask(named(fork, {"type": "close"}))
     assert client.ask(named(fork, bash("echo again >>f")))["type"] == "error"
-    assert (workspace / "f").read_text() == "one\n"
+    assert (workspace / "f").read_text() == "one\n1\n"
 
 
 def test_it_ends_in_order_when_the_client_stops_reading(start):

@@ -36,7 +36,7 @@ class Agent(Session["BashTool"]):
         `on_output(call_id, text)` gets each command's output as it comes.
         """
         if self._is_resumed and self._bash:
-            self._bash.pending()  # Opens a named session, which then tells whether the shell is the old one.
+            self._bash.pending()  # Opens a named session, which knows whether the shell is the old one.
         with closing(self._begin(task)) as steps:
             for step in steps:
                 match step:
@@ -89,9 +89,7 @@ class AsyncAgent(Session["AsyncBashTool"]):
     ) -> AsyncGenerator[Event, None]:
         """As `Agent.run`, for `async for`."""
         if self._is_resumed and self._bash:
-            await (
-                self._bash.pending()
-            )  # Opens a named session, which then tells whether the shell is the old one.
+            await self._bash.pending()  # Opens a named session, which knows whether the shell is the old one.
         with closing(self._begin(task)) as steps:
             for step in steps:
                 match step:

@@ -147,6 +147,22 @@ def test_a_client_of_http2_alone_is_told(world):
     assert "client speaks only HTTP/2" in world.bash.run(plain).content
 
 
+def test_a_server_of_http2_alone_is_told(world, workspace):
+    program = """const read = name => require('fs').readFileSync(name);
+    const server = require('http2').createSecureServer(
+        {key: read('authority.key'), cert: read('authority.pem')});
+    server.listen(0, process.argv[1], () => console.log(server.address().port))"""
+    with subprocess.Popen(["node", "-e", program, ADDRESS], cwd=world.root, stdout=subprocess.PIPE) as server:
+        try:
+            hosts = [f"{ADDRESS}:{int(server.stdout.readline())}"]
+            config = open_config(network={"allow": hosts, "credentials": [{"env": "DEPLOY", "hosts": hosts}]})
+            with BashTool(workspace, config=config) as bash:
+                (notice,) = bash.run(f"curl -sS {BEARER} https://{hosts[0]}/").notices
+        finally:
+            server.kill()
+    assert "server speaks only HTTP/2, but network.credentials" in notice
+
+
 def test_java_finds_and_trusts_the_proxy(world):
     (world.workspace / "Get.java").write_text(
         """class Get { public static void main(String[] given) throws Exception {

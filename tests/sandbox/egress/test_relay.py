@@ -35,7 +35,7 @@ async def relay(request):
         relay.ended()
 
     delivering = asyncio.create_task(deliver())
-    await relay.settled.wait()
+    await relay.start_ended.wait()
     yield relay
     await relay.close()
     await delivering

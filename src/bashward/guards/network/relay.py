@@ -126,7 +126,7 @@ class Relay:
         self.stream: ExecStream | None = None
         self.channels: dict[int, _Channel] = {}
         self.running = False
-        self.settled = asyncio.Event()
+        self.start_ended = asyncio.Event()
         """Set once it runs, or has failed to."""
         self.complaint = b""
         self._numbers = itertools.count(2, 2)
@@ -160,7 +160,7 @@ class Relay:
             self.send(b"P", 0, proof)
 
     def output(self, data: bytes) -> None:
-        if self.settled.is_set() and not self.running:
+        if self.start_ended.is_set() and not self.running:
             return
         self._buffer += data
         while len(self._buffer) >= _HEADER.size:
@@ -180,7 +180,7 @@ class Relay:
 
     def ended(self) -> None:
         self.running = False
-        self.settled.set()
+        self.start_ended.set()
         if stream := self.stream:
             self.stream = None
             stream.close()
@@ -188,9 +188,9 @@ class Relay:
             channel.deliver(b"R", b"the relay in the sandbox has ended")
 
     def _handle(self, kind: bytes, number: int, data: bytes) -> bool:
-        if kind == b"H" and not self.settled.is_set():
+        if kind == b"H" and not self.start_ended.is_set():
             self.running = True
-            self.settled.set()
+            self.start_ended.set()
         elif kind == b"P" and data in self._pings:
             self._confirmed = max(self._confirmed, self._pings.pop(data))
             for each in self.channels.values():

@@ -92,7 +92,7 @@ class RelayedEgress(Egress):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 relay.stream = await self._sandbox.open(LOADER, relay)
                 relay.stream.write(b"%d\n%s" % (len(_START), _START))
-                await relay.settled.wait()
+                await relay.start_ended.wait()
                 if relay.running:
                     await self.attach(relay)
                     return True

@@ -112,6 +112,9 @@ class Answers:
         changes, notes = protocol.listed(undone), list(undone.notes)
         return {"type": "undone", "changes": changes, "notes": notes, "redo": undone.redo or None}
 
+    async def _apply(self, force: bool = False) -> Json:
+        return {"type": "applied", "changes": protocol.listed(await self._bash.apply(force=force))}
+
     async def _run_process(self, argv: Sequence[str] = (), stdin: str = "", **options: Any) -> Json:
         done = await self._bash.run_process(list(argv), stdin=protocol.stdin_of(stdin), **options)
         return protocol.process_result(done)

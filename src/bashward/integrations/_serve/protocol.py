@@ -37,6 +37,7 @@ _FIELDS: dict[str, Mapping[str, type]] = {
     },
     "close": {"remove": bool},
     "fork": {"directory": str},
+    "apply": {"force": bool},
     "interrupt": {"tool_use_id": str},
     "approval": _APPROVAL,
     "pending": _AT_ONCE,

@@ -6,9 +6,9 @@ import json
 import os
 import queue
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from bashward.integrations._lines import BadLine, decoded, lines_of
 from bashward.integrations._serve.protocol import Json
@@ -16,9 +16,14 @@ from bashward.integrations._serve.protocol import Json
 MAX_UNREAD_BYTES = 16 << 20
 
 
-async def read_requests(source: BinaryIO, take: Callable[[object, int], Coroutine[Any, Any, None]]) -> None:
+async def read_requests(source: BinaryIO, take: Callable[[object, int], Awaitable[None]]) -> None:
     """Await `take(message, size)` for each line, until the input ends. An unreadable line is a BadLine."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+    async def take_unless_ended(message: object, size: int) -> None:
+        if ended.is_set():
+            raise asyncio.CancelledError
+        await take(message, size)
 
     def read() -> None:
         # The loop may have ended first, after a signal.
@@ -30,12 +35,15 @@ async def read_requests(source: BinaryIO, take: Callable[[object, int], Coroutin
                     except BadLine as fault:
                         # A copy, since the original's traceback holds the line.
                         message, size = BadLine(str(fault)), 0
-                    asyncio.run_coroutine_threadsafe(take(message, size), loop).result()
+                    asyncio.run_coroutine_threadsafe(take_unless_ended(message, size), loop).result()
             finally:
                 loop.call_soon_threadsafe(ended.set)
 
     threading.Thread(target=read, name="bashward-input", daemon=True).start()
-    await ended.wait()
+    try:
+        await ended.wait()
+    finally:
+        ended.set()
 
 
 class Outbox:
