@@ -22,7 +22,8 @@ git worktree add -q ../one; git worktree add -q ../two"""
 HOST = """
 import sys
 from bashward import BashTool, Config
-with BashTool(".", config=Config(policy={"preset": "sandbox-only"}, audit={"enabled": False})) as bash:
+off = dict.fromkeys(["audit", "checkpoints", "redaction"], {"enabled": False})
+with BashTool(".", config=Config(policy={"preset": "sandbox-only"}, **off)) as bash:
     print(flush=True)
     for command in sys.stdin:
         bash.run(command)

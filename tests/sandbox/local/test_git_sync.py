@@ -1,8 +1,10 @@
 """What the user and a command do to one repository between two syncs is all kept."""
 
+import asyncio
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -170,6 +172,49 @@ async def test_a_commit_is_kept_though_its_call_goes_on_to_wreck_the_rest(worksp
     )
 
 
+async def test_a_commit_early_in_a_long_call_outlasts_the_removal_of_everything(workspace):
+    on_host(workspace, FIRST_COMMIT)
+    script = f"{COMMIT} two; until [ -e go ]; do sleep 0.01; done; rm -rf .git"
+    async with Box(workspace) as box:
+        call = asyncio.create_task(box.failure(script))
+        latest = box.sandbox._git._private[workspace / ".git"].pair.latest
+        held = "git cat-file --batch-all-objects --batch-check"
+        await until(lambda: " commit " in on_host(latest.path, held))
+        (workspace / "go").touch()
+        await call
+    assert on_host(workspace, "git log --all --format=%s") == "two\none\n"
+
+
+def test_a_job_can_commit_while_calls_end_and_the_user_works_elsewhere(workspace, outside):
+    on_host(workspace, f"{FIRST_COMMIT}; git worktree add -q -b user {outside}/w")
+    job = "for n in $(seq 25); do touch $n; git add $n && git commit -qm $n || echo failed; done"
+    with BashTool(workspace, config=Config(policy={"preset": "sandbox-only"})) as bash:
+        notices = bash.run(f"({job}; touch finished) &>/tmp/log &").notices
+        while not (workspace / "finished").exists():
+            on_host(outside / "w", f"{COMMIT} user")
+            notices += bash.run("true").notices
+        assert bash.run("cat /tmp/log").output == ""
+    assert [notice for notice in notices if "git" in notice and "job" not in notice] == []
+    assert on_host(workspace, f"{SOUND}; git status -s; git rev-list --count main") == "?? finished\n26\n"
+
+
+@pytest.mark.root
+async def test_what_roots_git_writes_belongs_to_the_repositorys_owner(workspace):
+    on_host(workspace, f"{FIRST_COMMIT}; chown -R 1234:1234 .")
+    async with Box(workspace) as box:
+        await box.output("git switch -qc a/b; echo b >a; git commit -qam two; git worktree add -q w")
+        assert on_host(workspace, "git log --format=%s; find . ! -uid 1234") == "two\none\n"
+
+
+async def test_the_state_directory_may_be_on_another_disk(workspace, monkeypatch):
+    on_host(workspace, FIRST_COMMIT)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as state:
+        monkeypatch.setenv("XDG_STATE_HOME", state)
+        async with Box(workspace) as box:
+            await box.output(f"{COMMIT} two")
+    assert on_host(workspace, "git log --format=%s; test ! -e .git/bashward") == "two\none\n"
+
+
 async def test_a_lock_of_the_users_only_delays_a_change(workspace):
     on_host(workspace, f"{FIRST_COMMIT}; touch .git/index.lock")
     async with Box(workspace) as box:
@@ -184,6 +229,7 @@ async def test_a_lock_of_the_users_only_delays_a_change(workspace):
 def test_the_next_start_finishes_what_a_killed_host_left(workspace, step):
     on_host(workspace, f"{FIRST_COMMIT}; echo old >a; git stash -q")
     program = f"""
+import asyncio
 import os
 from bashward import BashTool, Config
 from bashward.guards.git import refs

@@ -280,23 +280,23 @@ class GitGuard:
             self._spec.report(Incident("wall", notice, {"wall": "git"}))
 
     async def _keep_in_step(self) -> None:
-        """For jobs, between calls. All sandboxes wake together, since waking costs more than the look."""
+        """For jobs and long calls. All sandboxes wake together, since waking costs more than the look."""
         while True:
             await asyncio.sleep(_POLL_SECONDS - time.monotonic() % _POLL_SECONDS)
             pairs = [each.pair for each in list(self._private.values())]
             # A mount falls away with a folder that the user replaces, which cannot wait for the call's end.
             if not all(pair.user.in_place() for pair in pairs):
                 work = functools.partial(self._discover, by_command=self._in_call or self._jobs_remain)
-            elif (
-                self._in_call
-                or self._lock.locked()
-                or not any(pair.private.may_have_changed() for pair in pairs)
-            ):
+            elif self._lock.locked() or not any(pair.private.may_have_changed() for pair in pairs):
                 continue
             else:
-                work = functools.partial(self._sync)
+                work = functools.partial(self._hold_objects if self._in_call else self._sync)
             with contextlib.suppress(SandboxError):
                 await self._work(work)
+
+    def _hold_objects(self) -> None:
+        for each in self._private.values():
+            each.outbound.hold_objects()
 
     def _catch_up(self, *, by_command: bool) -> None:
         self._sync()

@@ -53,7 +53,7 @@ class Outbound:
         recorded = {name.removesuffix(".recorded") for name in pair.base.names()}
         pair.repositories = find_repositories(recorded)
         pair.unread |= recorded
-        pair.private.changed |= recorded
+        pair.private.changed |= recorded | {name.removesuffix(".recorded") for name in pair.latest.names()}
         pair.user.changed |= recorded
         for place in pair.places(pair.user.files):
             if place.rest == "HEAD" and pair.is_unseen(place):
@@ -62,6 +62,16 @@ class Outbound:
     def forget(self) -> None:
         """`base` is about to be made anew."""
         self._states.clear()
+
+    def hold_objects(self) -> None:
+        """Put the objects that commands have made so far out of their reach. Nothing crosses."""
+        pair = self.pair
+        with contextlib.suppress(OSError):
+            pair.private.refresh()
+        for place in pair.places(pair.private.changed):
+            with contextlib.suppress(OSError):
+                if place.role in (Role.OBJECT, Role.LFS) and not pair.latest.has(place.name):
+                    self._stage_file(place)
 
     def carry(self, *, last: bool = False) -> bool:
         """Whether all has crossed. Raises Damaged, once all that was sound is kept in the user's repository.
@@ -180,7 +190,8 @@ class Outbound:
         if place.role is Role.OBJECT:
             # A pack is whole once it has an index.
             pack = name.rpartition(".")[0] if "/pack/" in name else ""
-            if stamp and (not pack or f"{pack}.idx" in pair.private.files):
+            # One that is there already stays, since a script may have rewritten the file since.
+            if stamp and not pair.latest.has(name) and (not pack or f"{pack}.idx" in pair.private.files):
                 for each in {name, *(f"{pack}.{end}" for end in ("pack", "promisor") if pack)}:
                     pair.private.link_into(pair.latest, each)
             return pair.latest.has(name)
@@ -285,12 +296,7 @@ class Outbound:
     def _salvage(self) -> str:
         """Keep each new commit under a ref. Returns the end of a sentence that says where."""
         pair, kept = self.pair, []
-        with contextlib.suppress(OSError):
-            pair.private.refresh()
-        for place in pair.places(pair.private.files):
-            with contextlib.suppress(OSError):
-                if place.role in (Role.OBJECT, Role.LFS):
-                    self._stage_file(place)
+        self.hold_objects()
         for repository in pair.repositories:
             ours, user = pair.latest.path / repository, pair.git(pair.user, repository)
             if not any(path.is_file() for path in ours.glob("objects/*/*")):

@@ -14,6 +14,7 @@ from bashward.guards.git.folder import Folder, Owner, Store
 from bashward.guards.git.harmless import FORMATS, Settings, by_key
 from bashward.guards.git.layout import ALTERNATES, Place, Role, locate
 from bashward.guards.git.settings import config_text
+from bashward.guards.mounts.ownership import BORROWER
 from bashward.guards.mounts.plan import inside
 from bashward.host.folder import remove_tree
 from bashward.host.git import Git, parse_settings
@@ -141,9 +142,10 @@ class Pair:
 
     @property
     def owners(self) -> tuple[Owner, Owner | None]:
-        """Who owns the user's files, and who seems to in the sandbox."""
+        """Who owns the user's files while they are not lent, and who seems to in the sandbox."""
         status, seen_as = self.common.stat(), self.terms.seen_as
-        return (status.st_uid, status.st_gid), (seen_as[0], seen_as[1]) if seen_as else None
+        uid, gid = (0 if number == BORROWER else number for number in (status.st_uid, status.st_gid))
+        return (uid, gid), (seen_as[0], seen_as[1]) if seen_as else None
 
     def lasts(self, path: Path) -> bool:
         """Whether what commands write at `path` is on the host."""
