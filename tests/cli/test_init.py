@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from bashward import BashTool
+from bashward import BashTool, Config
 from bashward.cli.options import load_config
 from bashward.cli.proposing import managers
 from bashward.cli.proposing.findings import Findings
@@ -214,3 +214,29 @@ def test_maven_and_cargo_get_the_users_mirrors_but_no_login(bashward, workspace,
         "source": {"crates-io": {"replace-with": "ours"}},
         "registries": {"ours": {"index": f"sparse+http://{mirror.host}/cargo/"}},
     }
+
+
+def test_it_proposes_the_caches_in_use_and_carries_over_scoped_registries(bashward, workspace):
+    for folder in ("go/pkg/mod", ".cache/pre-commit", ".m2/repository"):
+        (bashward.home / folder).mkdir(parents=True)
+    hosts_in(workspace, {"go.mod": "", ".pre-commit-config.yaml": "", "yarn.lock": ""})
+    (bashward.home / ".npmrc").write_text(
+        "registry=http://127.0.0.3:1/\n@a:registry=http://me:hunter2@127.0.0.4:1/\n"
+    )
+    (bashward.home / ".yarnrc").write_text('"@b:registry" "http://127.0.0.5:1/"\n')
+    (bashward.home / ".yarnrc.yml").write_text(
+        "npmScopes:\n  # ours\n  c:\n    npmAuthToken: hunter2\n\n    npmRegistryServer: 'http://127.0.0.6:1'\n"
+        '  "d":\n    npmRegistryServer: http://127.0.0.7:1\n'
+        "other:\n  e:\n    npmRegistryServer: http://127.0.0.8:1\n"
+    )
+    done = bashward("init", "--yes", GOPROXY="off", GOSUMDB="off")
+    assert "hunter2" not in workspace_config_file(workspace).read_text() + done.stdout
+    config = load_config(None, workspace)
+    assert config.sandbox.caches == ("~/go/pkg/mod", "~/.cache/pre-commit")
+    assert set(config.network.allow) == {f"127.0.0.{last}:1" for last in range(3, 8)}
+    assert '"d": {"npmRegistryServer": "http://127.0.0.7:1"}' in config.env.home_files[".yarnrc.yml"]
+    with BashTool(workspace, config=Config(env=config.env, policy={"preset": "sandbox-only"})) as bash:
+        assert bash.run("npm config get @a:registry @b:registry").output.split() == [
+            "@a:registry=http://127.0.0.4:1/",
+            "@b:registry=http://127.0.0.5:1/",
+        ]

@@ -19,9 +19,10 @@ from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 from bashward.cli.proposing.findings import Findings, destination_of, is_private
-from bashward.cli.proposing.mirrors import cargo_mirrors, maven_mirrors, without_logins
+from bashward.cli.proposing.mirrors import cargo_mirrors, maven_mirrors, without_logins, yarn_mirrors
 from bashward.config.hosts import parse_host
 from bashward.errors import ConfigError
+from bashward.files.repository import read_small_file
 from bashward.guards.network.rules import Destination, address_kind
 from bashward.guards.network.trust import SYSTEM_BUNDLES
 from bashward.guards.network.upstream import Routes
@@ -38,6 +39,8 @@ _NO_DOWNLOADS = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
 }
 _URL = re.compile(r"https?://[^\s\"'<>,|)]+")
+
+_SCOPE = re.compile(rf"""^"?(@[\w.-]+:registry)"?[ =]+"?({_URL.pattern})""", re.MULTILINE)
 
 
 class Managers:
@@ -63,21 +66,32 @@ class Managers:
 
     def _npm(self) -> bool:
         settings = _json(self._run("npm", "config", "list", "--json"))
-        registries = {key: url for key, url in settings.items() if re.fullmatch("(@.+:)?registry", key)}
-        for key, url in registries.items():
-            self._found(str(url), f"npm's {key}", "npm_config_registry" if key == "registry" else "")
-            if key != "registry":
-                self._findings.note(f"Your npm has {key}; commands see it only in the project's .npmrc.")
+        # npm leaves out a URL that has a login.
+        listed = _SCOPE.findall(read_small_file(Path.home() / ".npmrc"))
+        self._scopes("npm", [*listed, *_SCOPE.findall("\n".join(f"{k}={v}" for k, v in settings.items()))])
+        if registry := settings.get("registry"):
+            self._found(str(registry), "npm's registry", "npm_config_registry")
         self._authorities(str(settings.get("cafile") or ""), "npm_config_cafile")
-        return bool(registries)
+        return bool(registry)
 
     def _pnpm(self) -> bool:
-        return self._each(self._run("pnpm", "config", "get", "registry"), "pnpm's registry") or self._npm()
+        return self._each(self._run("pnpm", "config", "get", "registry"), "pnpm's registry") | self._npm()
 
     def _yarn(self) -> bool:
+        """Its files are read too, since it is the project that chooses Yarn's version."""
         keys = ("registry", "npmRegistryServer")
         said = any(self._each(self._run("yarn", "config", "get", key), f"yarn's {key}") for key in keys)
-        return said or self._npm()
+        self._scopes("yarn", _SCOPE.findall(read_small_file(Path.home() / ".yarnrc")))
+        text, urls = yarn_mirrors(read_small_file(Path.home() / ".yarnrc.yml"))
+        return said | self._carry(".yarnrc.yml", text, urls, "yarn's .yarnrc.yml") | self._npm()
+
+    def _scopes(self, manager: str, registries: Iterable[tuple[str, str]]) -> None:
+        """npm, pnpm and Yarn 1 all read these from ~/.npmrc."""
+        files = self._findings.home_files
+        for key, url in registries:
+            self._found(url, f"{manager}'s {key}")
+            if (line := f"{key}={without_logins(url)}\n") not in files.get(".npmrc", ""):
+                files[".npmrc"] = files.get(".npmrc", "") + line
 
     def _pip(self) -> bool:
         pip = next(

@@ -66,3 +66,22 @@ def _only(element: ElementTree.Element, parts: Mapping[str, Any]) -> ElementTree
 
 def _name(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2]
+
+
+def yarn_mirrors(settings: str) -> tuple[str, list[str]]:
+    """A .yarnrc.yml with only the registries of `settings`, and their URLs."""
+    kept: dict[str, object] = {}
+    scopes, urls = {}, []
+    keys: dict[int, str] = {}  # those above the present line, by their indentation
+    for indent, key, value in re.findall(r"""(?m)^( *)["']?@?([\w.-]+)["']?: *["']?([^\s"']*)""", settings):
+        keys = {depth: name for depth, name in keys.items() if depth < len(indent)} | {len(indent): key}
+        match list(keys.values()):
+            case ["npmRegistryServer"]:
+                kept[key] = without_logins(value)
+            case ["npmScopes", scope, "npmRegistryServer"]:
+                scopes[scope] = {key: without_logins(value)}
+                kept["npmScopes"] = scopes
+            case _:
+                continue
+        urls.append(value)
+    return "".join(f"{key}: {json.dumps(value)}\n" for key, value in kept.items()), urls

@@ -25,7 +25,11 @@ _FILES = (
     ("yarn.lock", "yarn", rf'^ +(?:resolved "?|resolution: "[^"\n]{{1,200}}?@(?=https?:)){_URL}'),
     ("pnpm-lock.yaml", "pnpm", rf"""\b(?:tarball|repo): ["']?{_URL}"""),
     (".npmrc", "npm", rf"""^(?:@[\w.-]+:)?registry ?= ?["']?{_URL}"""),
-    (".yarnrc .yarnrc.yml", "yarn", rf"""^ *(?:npmRegistryServer:|registry) ["']?{_URL}"""),
+    (
+        ".yarnrc .yarnrc.yml",
+        "yarn",
+        rf"""^ *(?:npmRegistryServer:|"?(?:@[\w.-]+:)?registry"?) +["']?{_URL}""",
+    ),
     ("requirements*.txt constraints*.txt *-requirements.txt", "pip", _DIRECT),
     ("setup.py setup.cfg", "pip", ""),
     ("pyproject.toml", "pip", rf"""(?:\b(?:url|index-url|git) ?= ?["']|\w ?@ ?(?=[a-z+]+://)){_URL}"""),
@@ -45,6 +49,7 @@ _FILES = (
         rf"""\bmaven ?(?:\(|\{{\s{{0,40}}(?:url|setUrl)[ =(]+(?:uri\()?)["']{_URL}""",
     ),
     ("gradle-wrapper.properties maven-wrapper.properties", "", rf"^(?:distribution|wrapper)Url ?= ?{_URL}"),
+    (".pre-commit-config.yaml", "", ""),
     (".gitmodules", "", rf"^[ \t]*url ?= ?{_URL}"),
 )
 _COMMENT = re.compile(r"(?:^|[ \t])#.*", re.MULTILINE)
