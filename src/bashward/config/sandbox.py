@@ -44,6 +44,7 @@ class SandboxConfig(Section):
     dockerfile: PathText = ""
     read: tuple[_Path, ...] = ()
     write: tuple[_Path, ...] = ()
+    caches: tuple[_Path, ...] = ()
     hide: tuple[_Pattern, ...] = ()
     show: tuple[_Pattern, ...] = ()
     hide_env_files: bool = True

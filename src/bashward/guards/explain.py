@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bashward.guards.caches import missed_caches
 from bashward.guards.mounts.plan import ProtectedPath, inside, mentions, trace
 from bashward.sandbox.protocol import Incident, Sandbox
 
@@ -22,6 +23,7 @@ OFFLINE = (
     "UnknownHostException", "UnresolvedAddressException", "dial tcp: lookup", "not translate host name",
     "ame or service not known", "101] Connect call failed",
 )  # fmt: skip
+_NOT_FETCHED = (*OFFLINE, "Forbidden", "lookup disabled")
 _UNPRIVILEGED = ("sudo: ", "are you root", "must be superuser", "superuser privilege", "not permitted")
 _PRIVILEGE = re.compile(
     r"sudo: |are you root|superuser|\b(chmod|chown|install|mount|unshare|chroot)\b.*not permitted"
@@ -79,6 +81,12 @@ class Explainer:
                 tail, self._guards(tail), failed=failed, directory=self._sandbox.directory
             ):
                 self._sandbox.spec.report(incident)
+            if self._sandbox.traits.host_programs and (failed or complaints(tail, _NOT_FETCHED, failed)):
+                for cache in missed_caches(tail, self._sandbox.spec):
+                    notice = (
+                        f"the host's {cache} may have what is missing, and is not shared (sandbox.caches)"
+                    )
+                    self._sandbox.spec.report(_wall("unshared", notice, cache))
 
 
 def explain(tail: str, guards: Guards, *, failed: bool, directory: str = "") -> Iterator[Incident]:

@@ -163,7 +163,7 @@ async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
         f"sandbox.{key}": tuple(
             path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path))
         )
-        for key in ("read", "write")
+        for key in ("read", "write", "caches")
     }
     config = with_values(config, paths)
     with (

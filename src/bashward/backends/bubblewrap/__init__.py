@@ -11,6 +11,7 @@ class BubblewrapBackend(Backend):
         {
             "sandbox.read",
             "sandbox.write",
+            "sandbox.caches",
             "sandbox.devices",
             "sandbox.hide",
             "sandbox.hide_env_files",

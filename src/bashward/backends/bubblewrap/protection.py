@@ -1,14 +1,16 @@
 """Making protected paths' mounts in a sandbox that is running, and putting back those that have fallen."""
 
+import asyncio
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bashward.errors import SandboxError
+from bashward.guards.caches import Cache, copy_cache
 from bashward.guards.git.guard import GitGuard
-from bashward.guards.mounts.plan import ProtectedPath
+from bashward.guards.mounts.plan import ProtectedPath, inside
 from bashward.guards.mounts.protection import Protection
 from bashward.host import procfs
 from bashward.host.child import python_command, run_child
@@ -24,6 +26,7 @@ _REMOUNT = Path(__file__).with_name("remount.py").read_text()
 _ROUNDS = 4
 # Bubblewrap reads the whole table of mounts for each one that it makes. Our own helper takes longer to start.
 _MOST_AT_START = 64
+_Mount = tuple[str, Path, Path | str]
 
 
 class NamespaceProtection(Protection):
@@ -40,19 +43,30 @@ class NamespaceProtection(Protection):
         self._sandbox: list[str] = []
         """The helper's arguments."""
 
-    def for_bubblewrap(self) -> list[ProtectedPath]:
-        """After `prepare`: what bubblewrap is to mount. It would follow a link, so those are left to us."""
-        paths = [each for each in self.paths if each.shape != "link"]
+    def for_bubblewrap(self, caches: Sequence[Cache]) -> list[ProtectedPath]:
+        """After `prepare`: what bubblewrap is to mount. It would follow a link, and caches come later."""
+        later = [cache.path for cache in caches]
+        paths = [each for each in self.paths if each.shape != "link" and not inside(each.path, later)]
         if len(paths) > _MOST_AT_START:
             paths = [each for each in paths if each.reason not in ("hide", "env") or each.kind == "pinned"]
             paths = paths if len(paths) <= _MOST_AT_START else []
         self._standing = {each.path: each for each in paths}
         return paths
 
-    async def attach(self, init: int, mounts: int, *, as_root: bool) -> None:
+    async def attach(
+        self, init: int, mounts: int, owner: tuple[int, int] | None, caches: Sequence[Cache]
+    ) -> None:
         """Mount the rest in the new sandbox of `init`, before it runs any command."""
-        self._sandbox = [str(init), str(mounts), "root" if as_root else "user"]
+        self._sandbox = [str(init), str(mounts), "root" if owner else "user"]
+        await asyncio.gather(*(self._mount_cache(cache, owner) for cache in caches))
         await self._mount()
+
+    async def _mount_cache(self, cache: Cache, owner: tuple[int, int] | None) -> None:
+        if await self._ask_helper([("overlay", cache.path, "")]):
+            # The kernel is too old for a user's overlay, or TMPDIR lies on one, as it does in a container.
+            await file_worker.run(lambda: copy_cache(cache.path, cache.layer / "upper", owner))
+            if problem := await self._ask_helper([("pinned", cache.path, cache.path / "upper")]):
+                raise SandboxError(f"sandbox.caches: {cache.path}: {problem}")
 
     def _give_up(self, cause: str) -> None:
         self._end_sandbox(cause)
@@ -65,23 +79,26 @@ class NamespaceProtection(Protection):
             if not (needed := self._fallen()):
                 return
             request = await file_worker.run(functools.partial(self._request, needed))
-            status, output = await run_child(
-                python_command(_REMOUNT, *self._sandbox), {}, request, patience=60
-            )
-            if not status:
+            if not (said := await self._ask_helper(request)):
                 self._standing.update((each.path, each) for each in needed)
-            problem = f"{needed[0].path}: {output.decode(errors='replace').strip() or 'it keeps changing'}"
+            problem = f"{needed[0].path}: {said or 'it keeps changing'}"
         raise SandboxError(problem)
 
-    def _request(self, needed: list[ProtectedPath]) -> bytes:
-        fields: list[str | Path] = []
+    async def _ask_helper(self, mounts: Sequence[_Mount]) -> str:
+        """What went wrong, if anything did."""
+        request = b"".join(os.fsencode(field) + b"\0" for mount in mounts for field in mount)
+        status, output = await run_child(python_command(_REMOUNT, *self._sandbox), {}, request, patience=60)
+        return (output.decode(errors="replace").strip() or f"status {status}") if status else ""
+
+    def _request(self, needed: list[ProtectedPath]) -> list[_Mount]:
+        mounts: list[_Mount] = []
         for each in needed:
             source = self.masks.get(each) if each.kind == "hidden" else each.source
             for ours, seen_at in (self._shared, SHARED), (self._git_guard.folders[0], COPIES):
                 if source and source.is_relative_to(ours):
                     source = seen_at / source.relative_to(ours)
-            fields += each.kind, each.path, source or ""
-        return b"".join(os.fsencode(field) + b"\0" for field in fields)
+            mounts.append((each.kind, each.path, source or ""))
+        return mounts
 
     def _fallen(self) -> list[ProtectedPath]:
         if not self.paths:

@@ -1,7 +1,7 @@
 """Protects paths in a running sandbox. This is a program: the host runs its text in a bare interpreter.
 
 Its input is three fields a path, each ended by NUL: the kind, the path, and what to mount on it, if
-that is not what is there.
+that is not what is there. An "overlay" is made of the folders that are in its path.
 It joins the sandbox's mounts but not its processes, so commands cannot reach it. From then on every file
 that it sees is theirs, so it imports nothing more, and follows no link.
 """
@@ -14,6 +14,8 @@ import sys
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE, _MOVE_MOUNT_EMPTY_PATHS = 0x1000, 0x8000, 1, 0x44
 _NS_GET_USERNS = 0xB701
+_NOSUID_NODEV = 6
+_LAYERS = b"lowerdir=lower,upperdir=upper,workdir=work,userxattr"
 
 
 def main() -> None:
@@ -59,6 +61,10 @@ def main() -> None:
             path: clone(source) for kind, path, source in mounts_wanted if source and kind == b"read-only"
         }
         for kind, path, source in mounts_wanted:
+            if kind == b"overlay":
+                os.fchdir(locate(path))
+                checked(libc.mount(b"overlay", b".", b"overlay", ctypes.c_ulong(_NOSUID_NODEV), _LAYERS))
+                continue
             tree = early.pop(path) if path in early else clone(source or path)
             if kind in attributes:
                 change = bytes((ctypes.c_uint64 * 4)(*attributes[kind], 0, 0))

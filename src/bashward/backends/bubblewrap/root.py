@@ -92,7 +92,7 @@ def staged(binds: Sequence[Bind], identity: tuple[int, int]) -> Iterator[list[Bi
                     _OPEN_TREE, _AT_FDCWD, bytes(bind.source), _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC
                 )
                 stack.callback(os.close, tree)
-                if bind.origin == "user":
+                if bind.origin in ("user", "cache"):
                     _hand_over(tree, bind, identity)
                 trees.append((bind, tree))
             index = max(holders)[1] if holders else len(trees) - 1
@@ -113,7 +113,8 @@ def _hand_over(tree: int, bind: Bind, identity: tuple[int, int]) -> None:
     status = os.fstat(tree)
     public = 0o005 if os.path.isdir(bind.source) else 0o004
     # What anyone can read is shown as it is to anyone, so that root's own files in it stay closed.
-    if status.st_uid == identity[0] or (not bind.writable and status.st_mode & public == public):
+    is_only_read = bind.origin == "user" and not bind.writable
+    if status.st_uid == identity[0] or (is_only_read and status.st_mode & public == public):
         return
     mapping = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, 0, _swapping((status.st_uid, status.st_gid), identity))
     for depth in (_AT_RECURSIVE, 0):  # a mount further down may be of a kind that cannot do it

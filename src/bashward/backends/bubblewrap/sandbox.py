@@ -26,6 +26,7 @@ from bashward.backends.bubblewrap.view import (
 from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
+from bashward.guards.caches import find_caches
 from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git.finding import own_repository
@@ -86,6 +87,7 @@ class Bubblewrap(LocalSandbox):
         ]
         for label, paths in (
             ("Also writable", settings.write),
+            ("The user's caches, where changes stay in the sandbox", settings.caches),
             ("Read-only", ["the workspace itself" if path == "." else path for path in settings.read]),
         ):
             if paths:
@@ -174,7 +176,7 @@ class Bubblewrap(LocalSandbox):
         await _together(
             self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
             self._open_proxy(),
-            protection.attach(self._init, mounts, as_root=self._owner is not None),
+            protection.attach(self._init, mounts, self._owner, view.caches),
         )
         self._launcher.prelude = self.limiter.prelude
         protection.watch()
@@ -198,8 +200,9 @@ class Bubblewrap(LocalSandbox):
         home = self._kept_home.path if self._kept_home else None
         guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
         devices = find_devices(spec.config.sandbox.devices)
+        caches = find_caches(spec, shares, self._shared.parent)
         view = build_view(
-            shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept, devices
+            shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept, devices, caches
         )
         return view, bash
 
@@ -208,7 +211,7 @@ class Bubblewrap(LocalSandbox):
             protection.prepare(view.shares, view.credentials)
         (self._shared / COPIES.name).mkdir(exist_ok=True)
         binds = [*view.binds, Bind(git.folders[0], COPIES, False, "ours")]
-        return with_protection(binds, protection.for_bubblewrap(), protection.masks.get)
+        return with_protection(binds, protection.for_bubblewrap(view.caches), protection.masks.get)
 
     async def _start_bubblewrap(self, binds: list[Bind], bash: str) -> None:
         assert self._git is not None

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from bashward.backends.bubblewrap.user_installs import HOSTS_LOCAL, copy_shims, is_installed_to, link_into
-from bashward.backends.local.toolchain_folders import find_toolchains
+from bashward.backends.local.toolchain_folders import BESIDE_CACHES, credentials_in, find_toolchains
 from bashward.backends.local.toolchains import SYSTEM_FOLDERS
+from bashward.guards.caches import Cache, link_in_home
 from bashward.guards.devices import Device
 from bashward.guards.explain import find_unshared
 from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, leading_folder, trace
@@ -24,7 +25,7 @@ class Bind:
     source: Path
     target: Path
     writable: bool
-    origin: Literal["system", "user", "ours", "device"]
+    origin: Literal["system", "user", "cache", "ours", "device"]
     """Whose files they are, which decides how root hands them to a user without privileges."""
 
 
@@ -40,6 +41,7 @@ class View:
     """A read-only folder in the private /tmp or home, which only leads to the workspace."""
     shims: tuple[Bind, ...]
     """Those of `binds` that are copies of their targets."""
+    caches: tuple[Cache, ...] = ()
 
     @property
     def read_only(self) -> str:
@@ -69,6 +71,7 @@ def build_view(
     guarded: Sequence[Path],
     kept: Path | None = None,
     devices: Sequence[Device] = (),
+    caches: Sequence[Cache] = (),
 ) -> View:
     """`folder` is the sandbox's own on the host. `trusted` are the certificates that commands need.
 
@@ -87,7 +90,9 @@ def build_view(
             links += filter(os.path.islink, steps)
             readable += [] if inside(end, [*system, *readable]) else [end]
     links += filter(os.path.islink, trace(Path(os.path.expanduser("~")).absolute())[0])
-    system = [path for path in system if not inside(path, [*shares.writable, *readable])]
+    cached = [cache.path for cache in caches]
+    readable = [path for path in readable if not inside(path, cached)]
+    system = [path for path in system if not inside(path, [*shares.writable, *readable, *cached])]
 
     binds = [Bind(path, path, False, "system") for path in system]
     binds.append(Bind((kept or folder) / "tmp", Path("/tmp"), True, "ours"))
@@ -120,10 +125,15 @@ def build_view(
         for path in managers
     ]
     binds += shims
+    for cache in caches:  # an overlay of these two covers both before any command runs
+        binds += [
+            Bind(cache.layer, cache.path, True, "ours"),
+            Bind(cache.path, cache.path / "lower", False, "cache"),
+        ]
     binds += [Bind(path, path, True, "user") for path in shares.writable]
     binds += [Bind(Path(device.node), Path(device.path), True, "device") for device in devices]
 
-    visible = Shares(shares.writable, (*system, *readable))
+    visible = Shares(shares.writable, (*system, *readable, *cached))
     targets = {link: os.readlink(link) for link in links} | {Path("/var/tmp"): "../tmp"}
     needed = {
         link: target
@@ -134,7 +144,8 @@ def build_view(
     workspace = shares.writable[0]
     around = max((bind for bind in binds if bind.target in workspace.parents), key=_depth, default=None)
     leading = leading_folder(workspace, around.target) if around and around.origin == "ours" else None
-    return View(tuple(binds), needed, home, visible, toolchains.credentials, leading, tuple(shims))
+    credentials = (*toolchains.credentials, *credentials_in(cached, BESIDE_CACHES))
+    return View(tuple(binds), needed, home, visible, credentials, leading, tuple(shims), tuple(caches))
 
 
 def _depth(bind: Bind) -> int:
@@ -153,6 +164,13 @@ def create_folders(view: View, owner: tuple[int, int] | None) -> None:
     if moved and view.private_home:
         link_into(view.private_home, moved, owner)
     _prepare_mount_points(view, owner)
+    for cache in view.caches:
+        for name in ("upper", "work"):
+            (cache.layer / name).mkdir(exist_ok=True)
+            os.chown(cache.layer / name, *(owner or (-1, -1)))
+        if view.private_home:
+            links = {place: end for place, end in cache.in_home.items() if view.home / place != end}
+            link_in_home(view.private_home, links, owner)
 
 
 def fill_shims(view: View, owner: tuple[int, int] | None) -> None:

@@ -18,6 +18,7 @@ class LandlockBackend(Backend):
         {
             "sandbox.read",
             "sandbox.write",
+            "sandbox.caches",
             "sandbox.devices",
             "sandbox.protect_git",
             "sandbox.persist_home",

@@ -12,7 +12,7 @@ from pathlib import Path
 from bashward.backends.landlock import root, ruleset, supervisor
 from bashward.backends.landlock.loopback import Loopback
 from bashward.backends.landlock.seccomp import supervising_filter
-from bashward.backends.landlock.view import View, build_view, link_toolchains, refuse_own_files
+from bashward.backends.landlock.view import View, build_view, copy_caches, link_toolchains, refuse_own_files
 from bashward.backends.local.sandbox import TreeSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
@@ -178,7 +178,7 @@ class Landlock(TreeSandbox):
         if not (launchers := procfs.children(self._child)):
             raise _explain("")
         self._top = launchers[0]
-        folders = [self._tmp, self._home]
+        folders = [self._tmp, self._home, *(cache.layer for cache in view.caches)]
         await self.limiter.attach(self._top, spawned=self._launcher.running, folders=folders)
         await self.egress.attach(loopback)
         self._launcher.prelude = self.limiter.prelude
@@ -197,9 +197,12 @@ class Landlock(TreeSandbox):
             with contextlib.suppress(KeyError):
                 self._user = pwd.getpwuid(self.user_id).pw_name
             self._furnish(view, bash)
+            copy_caches(view, self._home, self._owner)
         if self._owner:
             self._access = self._access or root.Access(self._owner)
-            needed = [] if self._on_trial else [*shares.readable, *view.toolchains]
+            needed = (
+                [] if self._on_trial else [*shares.readable, *view.toolchains, *(c.path for c in view.caches)]
+            )
             lent = [path for path in view.writable if path in shares.writable]
             self._access.open(lent, [*needed, self._shared, self._tmp, self._home])
         return view, bash

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.backends.landlock.ruleset import READ, USE, USE_AND_ADD, WRITE
-from bashward.backends.local.toolchain_folders import find_toolchains
+from bashward.backends.local.toolchain_folders import BESIDE_CACHES, credentials_in, find_toolchains
 from bashward.backends.local.toolchains import SYSTEM_FOLDERS
 from bashward.errors import ConfigError
+from bashward.guards.caches import Cache, copy_cache, find_caches, link_in_home
 from bashward.guards.devices import find_devices
 from bashward.guards.explain import find_unshared
 from bashward.guards.mounts.plan import Shares, inside, trace
@@ -28,6 +29,7 @@ class View:
     toolchains: tuple[Path, ...]
     grants: dict[Path, int]
     withheld: tuple[Path, ...]
+    caches: tuple[Cache, ...]
 
     @property
     def writable(self) -> list[Path]:
@@ -56,6 +58,15 @@ def build_view(spec: SandboxSpec, shares: Shares, folder: Path, home: Path, trus
         if not any(inside(step, shares.writable) for step in (*steps, end))
     ]
     grants = dict.fromkeys([*system, *map(Path, _KERNEL_FACTS), *toolchains.paths, *extra], READ)
+    caches = find_caches(spec, shares, folder)
+    if stray := next((cache.path for cache in caches if not cache.in_home), None):
+        raise ConfigError(
+            f"sandbox.caches: the landlock back end puts a copy in the private home, and programs would not "
+            f"look there for {stray}: list it in sandbox.read"
+        )
+    # A cache may name its own files by their full paths, as pre-commit's does.
+    cached = [cache.path for cache in caches]
+    grants |= dict.fromkeys(cached, READ) | {cache.layer: WRITE for cache in caches}
     grants |= dict.fromkeys([*shares.readable, folder / "shared"], READ)
     grants |= {Path(os.path.realpath(f"/dev/{name}")): USE for name in _DEVICES}
     for device in find_devices(spec.config.sandbox.devices):
@@ -65,8 +76,9 @@ def build_view(spec: SandboxSpec, shares: Shares, folder: Path, home: Path, trus
     grants[folder / "shared/pipes"] = USE
     grants |= dict.fromkeys([*writable, home, (spec.kept or folder) / "tmp", folder / "state"], WRITE)
     readable = [path for path, rights in grants.items() if rights == READ]
-    withheld = [path for path in (*private, *toolchains.credentials) if inside(path, readable)]
-    return View(shares, (*toolchains.paths, *extra), grants, tuple(withheld))
+    secret = (*private, *toolchains.credentials, *credentials_in(cached, BESIDE_CACHES))
+    withheld = [path for path in secret if inside(path, readable)]
+    return View(shares, (*toolchains.paths, *extra), grants, tuple(withheld), tuple(caches))
 
 
 def host_home() -> Path:
@@ -80,6 +92,13 @@ def link_toolchains(view: View, home: Path) -> None:
             link = home / path.relative_to(host_home())
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)
+
+
+def copy_caches(view: View, home: Path, owner: tuple[int, int] | None) -> None:
+    for cache in view.caches:
+        copy_cache(cache.path, cache.layer, owner, view.withheld)
+        links = {place: cache.layer / end.relative_to(cache.path) for place, end in cache.in_home.items()}
+        link_in_home(home, links, owner)
 
 
 def refuse_own_files(spec: SandboxSpec, writable: list[Path]) -> None:

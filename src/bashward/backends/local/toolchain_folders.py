@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,11 @@ _CREDENTIALS = (
     ".condarc", ".env", ".netrc", ".npmrc", ".pypirc", "auth.json", "condarc", "credentials",
     "credentials.toml", "etc/npmrc", "pip.conf", "conf/settings.xml", "conf/settings-security.xml",
 )  # fmt: skip
+BESIDE_CACHES = (
+    "settings.xml", "settings-security.xml", "gradle.properties", "token", "stored_tokens",
+    "huggingface/token", "huggingface/stored_tokens",
+)  # fmt: skip
+"""More credentials, for the folders of `sandbox.caches`."""
 _NOT_THE_DISTRIBUTIONS = (Path("/usr/local"), Path("/opt"))
 _MAX_FOLDERS = 128
 
@@ -65,10 +70,13 @@ def find_toolchains(
         if os.path.isdir(folder) and any(os.path.exists(f"{place}/{program}") for place in programs):
             search.share(folder)
     paths = [path for path in search.paths if not inside(path.parent, search.paths)]
-    secret = [f"{path}/{name}" for path in search.paths for name in _CREDENTIALS]
-    found = [Path(path) for path in secret if os.access(path, os.F_OK) and os.path.isfile(path)]
-    found += _conda_variables([*search.paths, *programs], programs)
+    found = [*credentials_in(search.paths), *_conda_variables([*search.paths, *programs], programs)]
     return Toolchains(tuple(paths), tuple(search.links), tuple(found))
+
+
+def credentials_in(folders: Iterable[Path], more: Sequence[str] = ()) -> list[Path]:
+    secret = [f"{folder}/{name}" for folder in folders for name in (*_CREDENTIALS, *more)]
+    return [Path(path) for path in secret if os.access(path, os.F_OK) and os.path.isfile(path)]
 
 
 def _conda_variables(folders: Sequence[Path], programs: Sequence[Path]) -> list[Path]:

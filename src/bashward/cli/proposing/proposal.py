@@ -1,6 +1,7 @@
 """The settings that `bashward init` proposes, and the file that holds them."""
 
 import asyncio
+import fnmatch
 import json
 import os
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from pathlib import Path
 
 from bashward.cli.proposing.findings import Findings
 from bashward.cli.proposing.managers import Managers
-from bashward.cli.proposing.project import find_files, read_hosts
+from bashward.cli.proposing.project import ProjectFile, find_files, read_hosts
 from bashward.config import Config
 from bashward.config.layers import keys_in, usual_config_file
 from bashward.config.recommended import RECOMMENDED
 from bashward.errors import BashwardError
+from bashward.guards.caches import KNOWN
+from bashward.guards.mounts.plan import inside
 from bashward.output.printable import printable
 from bashward.sandbox import Backend
 from bashward.sandbox.backend import find_backend, honours
@@ -24,6 +27,7 @@ _PATIENCE_SECONDS = 600
 _MOST_SOURCES = 3
 _COMMENTS = {
     "sandbox.parent_repository": "lets git work here, and shows commands that repository's whole history",
+    "sandbox.caches": "commands can read all that these hold; what they write there stays in the sandbox",
     "limits.on_timeout": "a slow command goes on as a job",
     "network.ask": "asks you about any other host",
 }
@@ -55,8 +59,10 @@ def propose(workspace: Path, usual: Config, backend_name: str | None, image: str
     settings |= {key: value for key, value in wanted.items() if key not in given and honours(backend, key)}
     if "sandbox.parent_repository" in settings:
         findings.note(f"The workspace lies in the repository {top}, whose whole history commands will see.")
+    files = find_files(workspace)
+    if honours(backend, "sandbox.caches") and (caches := _caches_used(files, workspace, usual)):
+        settings["sandbox.caches"] = caches
     if not usual.network.open and honours(backend, "network.allow"):
-        files = find_files(workspace)
         Managers(workspace, findings).ask(file.manager for file in files)
         for file in files:
             read_hosts(file, workspace, findings)
@@ -83,7 +89,7 @@ def render(proposal: Proposal) -> str:
     for key, value in proposal.settings.items():
         section, _, name = key.partition(".")
         comment = f"  # {_COMMENTS[key]}" if key in _COMMENTS else ""
-        sections.setdefault(section, []).append(f"{name} = {json.dumps(value)}{comment}")
+        sections.setdefault(section, []).append(f"{name} = {json.dumps(value, ensure_ascii=False)}{comment}")
     hosts = [f'    "{host}",  # {sources_of(sources)}' for host, sources in findings.hosts.items()]
     hosts += [f'    # "{host}",  # private; {sources_of(found)}' for host, found in findings.doubtful.items()]
     if hosts:
@@ -109,6 +115,22 @@ def render(proposal: Proposal) -> str:
     for section, rows in sections.items():
         lines += ["", f"[{section}]", *rows]
     return "\n".join([*lines, ""])
+
+
+def _caches_used(files: list[ProjectFile], workspace: Path, usual: Config) -> list[str]:
+    names = {file.path.name for file in files}
+    shared = (*usual.sandbox.caches, *usual.sandbox.write)
+    covered = [workspace, *(workspace / os.path.expanduser(text) for text in shared)]
+    paths = [
+        known.on_host()
+        for known in KNOWN
+        if any(fnmatch.filter(names, each) for each in known.used_by.split())
+    ]
+    return [
+        f"~/{path.relative_to(Path.home())}" if inside(path, [Path.home()]) else str(path)
+        for path in paths
+        if os.path.isdir(path) and not inside(path, covered)
+    ]
 
 
 def _repository_above(workspace: Path) -> Path | None:
