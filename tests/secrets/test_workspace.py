@@ -13,7 +13,9 @@ import sys
 import pytest
 
 from bashward import Approval, BashTool, Config, TextEditorTool
+from bashward.config import state_directory
 from bashward.guards.secrets import workspace as workspace_values
+from bashward.guards.secrets.fingerprints import Fingerprints, fingerprint
 from tests.support.container import merged
 from tests.support.sandboxes import on_host
 
@@ -208,6 +210,66 @@ def test_a_later_diff_masks_the_values_of_a_file_that_is_gone(workspace):
         [sys.executable, "-m", "bashward", "diff"], cwd=workspace, capture_output=True, text=True
     )
     assert diff.stdout.count('password = "[REDACTED:password]"') == 2, diff
+
+
+def test_a_later_tool_masks_what_is_left_of_a_secret_file(workspace):
+    on_host(workspace, f"echo PASSWORD={SECRET} | tee .env >cache")
+    with BashTool(workspace, config=config()) as bash:
+        bash.run("echo TOKEN=Tulip-$((1990 + 9))x | tee .envrc >>cache")
+    on_host(workspace, "rm .env .envrc")
+    masked = "PASSWORD=[REDACTED:PASSWORD]\nTOKEN=[REDACTED:TOKEN]\n"
+    with BashTool(workspace, config=config()) as bash, bash.fork() as fork:
+        assert fork.run("cat cache").output == bash.run("cat cache; echo >>cache").output == masked
+    with BashTool(workspace, config=config(sandbox={"show": [".envrc"]})) as bash:
+        assert bash.run("cat cache").output == "PASSWORD=[REDACTED:PASSWORD]\nTOKEN=Tulip-1999x\n\n"
+    stored = [path.read_text() for path in (state_directory() / "fingerprints").iterdir()]
+    assert stored
+    assert not any(SECRET[3:] in text for text in stored)
+
+
+def test_a_command_makes_only_its_own_values_public(workspace):
+    on_host(workspace, f"git init -q; echo PASSWORD={SECRET} >.envrc; echo Tulip-1999x >master.key")
+    with BashTool(workspace, config=config()) as bash:
+        bash.run("echo PASSWORD=Fixture-$((40 + 2)) >>.envrc")
+        made = bash.run(
+            "cp .envrc .envrc.example; git add master.key; git -c user.name=a -c user.email=a@b commit -m x"
+        )
+        assert not made.is_error
+    with BashTool(workspace, config=config()) as bash:
+        shown = bash.run("cut -d= -f2 .envrc.example master.key").output
+    assert shown.split() == ["[REDACTED:PASSWORD]", "Fixture-42", "[REDACTED:master.key]"]
+
+
+def test_damaged_fingerprints_cost_only_themselves_and_go_with_their_workspace(tmp_path):
+    (first := tmp_path / "first").mkdir()
+    ours = fingerprint(SECRET, "PASSWORD", ".env", at_opening=True)
+    Fingerprints(first).add([ours._replace(digest="other")])
+    [file] = (
+        path for path in (state_directory() / "fingerprints").iterdir() if str(first) in path.read_text()
+    )
+    file.write_text(file.read_text() + '["zz", 1, "", "", "", true]\n7\n["53756e", 14, "cut sh')
+    Fingerprints(first).add([ours])
+    assert Fingerprints(first).find(f"Sunflower-2030 x{SECRET}x") == [(SECRET, ours)]
+    first.rmdir()
+    Fingerprints(tmp_path).add([ours])
+    assert not file.exists()
+
+
+@pytest.mark.parametrize("link", ["ln -s", "ln"])
+def test_a_secret_file_is_followed_under_its_other_name(workspace, link):
+    on_host(workspace, f"mkdir stages; echo A=1 >stages/dev; {link} stages/dev .envrc")
+    with BashTool(workspace, config=config()) as bash:
+        for value in (SECRET, "Tulip-1999x"):
+            (workspace / "stages/dev").write_text(f"PASSWORD={value}\n")
+            assert bash.run("cat .envrc").output == "PASSWORD=[REDACTED:PASSWORD]\n"
+
+
+def test_the_editor_refuses_a_placeholder_that_an_earlier_tool_showed(workspace):
+    (workspace / "secrets.yml").write_text(f"password: {SECRET}\n")
+    with BashTool(workspace, config=config()) as bash:
+        rewrite = {"command": "create", "path": "new", "file_text": "password: [REDACTED:password]\n"}
+        assert "redaction placeholder" in TextEditorTool(bash).execute(rewrite).content
+    assert not (workspace / "new").exists()
 
 
 def test_a_placeholder_is_never_written_over_a_secret(workspace):

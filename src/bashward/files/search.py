@@ -1,7 +1,9 @@
 """The workspace's files that have a wanted name, found once and then followed through the watcher."""
 
+import contextlib
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -71,6 +73,8 @@ class FileSearch:
         self._finds_folders = folders
         self._watcher = Watcher(follow)
         self._folders: dict[str, _Folder] = {}
+        self._linked: set[str] = set()
+        """Those of `files` that can be written under another name, which is then all that a hint gives."""
         self._hints: Hints = {}
         self._unchecked: set[str] = set()
         self._next_sweep = 0.0
@@ -83,6 +87,9 @@ class FileSearch:
         if hints is not None:
             self._hints |= {path: deep or self._hints.get(path, False) for path, deep in hints.items()}
             self._next_sweep = 0
+            if hints:
+                self._linked = {path for path in self._linked if path in self.files}
+                self._unchecked.update(split(path)[0] for path in self._linked)
         elif time.monotonic() >= self._next_sweep:
             self._unchecked.update(self._folders)
             self._next_sweep = time.monotonic() + _PAUSE * len(self._folders)
@@ -128,6 +135,9 @@ class FileSearch:
             self.files[path] = _trusted(stamp)
             parent.files.add(path)
             self.changed.add(path)
+            with contextlib.suppress(OSError):
+                if stat.S_ISLNK((status := os.lstat(whole)).st_mode) or status.st_nlink > 1:
+                    self._linked.add(path)
 
     def _check_folder(self, path: str) -> None:
         stamp, known = self._stamp(path), self._folders.get(path)

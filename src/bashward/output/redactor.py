@@ -29,12 +29,12 @@ class Redactor:
         keep: Iterable[str] = (),
         *,
         by_looks: bool = True,
-        catch_up: Callable[[], None] = lambda: None,
+        catch_up: Callable[[str], None] = lambda text: None,
     ) -> None:
         """The values in `keep` are never masked. Without `by_looks`, nothing is for how it looks.
 
-        `catch_up` is called before each search, and may `add` secrets. So no text is judged by older
-        knowledge than its own.
+        `catch_up` is given each text before the search, and may `add` secrets. So no text is judged by
+        older knowledge than its own.
         """
         self._keep = frozenset(value.strip() for value in keep)
         self._by_looks = by_looks
@@ -69,7 +69,7 @@ class Redactor:
 
     def find(self, text: str) -> list[Span]:
         """The secrets in `text`, in order and without overlaps."""
-        self._catch_up()
+        self._catch_up(text)
         spans: list[Span] = []
         if len(text) >= self._named.shortest:
             spans += _paced(self._named.find(text))
@@ -109,7 +109,7 @@ class Redactor:
 
     def sure_until(self, text: str) -> int:
         """How much of `text` can be judged without seeing what follows it."""
-        self._catch_up()
+        self._catch_up("")
         limit = max(len(text) - self.reach, 0)
         if self._patterns_cross_lines:
             return limit

@@ -4,9 +4,11 @@ A command may have written the file, so no parser here expands a reference or bu
 is imported on first use, since most workspaces need none of them.
 """
 
+import contextlib
 import io
 import json
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,10 +17,18 @@ from bashward.host.pacing import give_way
 
 _LONGEST_FOR_SLOW_PARSERS = 256 << 10
 """Characters. Beyond them, only JSON is parsed."""
+_LONGEST_SHELL_LINE = 8192
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?P<key>[\w.-]{1,80}+)["']?\]?[ \t]*+(?:=>|[:=,])[ \t]*+"""
+    r"""(?<![\w.-])(?P<key>[\w.-]{1,80}+)["']?\]?(?::[ ]\w++(?=[ ]=))?[ \t]*+(?:=>|[:=,])[ \t]*+"""
+    r"""(?:(?:\(\s{0,80}+|[bru])(?=["']))?"""
     r"""(?:"(?P<double>(?:[^"\\\n]|\\.){0,4096}+)"|'(?P<single>[^'\n]{0,4096}+)'"""
     r"""|(?P<bare>[^\s"'(),;{}]{1,4096}+)(?=[ \t\r]*+(?:$|\#)))""",
+    re.MULTILINE,
+)
+_HCL_TOKEN = re.compile(
+    r"""(?:\#|//).*+|/\*(?s:.*?)(?:\*/|\Z)|(?P<open>[\[{])|(?P<close>[\]}])"""
+    r"""|<<-?(?P<mark>\w++)\r?\n(?P<lines>(?s:.*?))(?:^[ \t]*+(?P=mark)\r?$|\Z)"""
+    r"""|(?:"(?P<string>(?:[^"\\\n]|\\.)*+)"?|(?P<word>[\w.-]++))(?P<is_key>[ \t]*+[=:])?""",
     re.MULTILINE,
 )
 _COMMENT = re.compile(r"^[ \t]*+(?:[#;]|//\s).*", re.MULTILINE)
@@ -76,6 +86,44 @@ def _dotenv(text: str) -> Iterator[Setting]:
                 yield from _assignments(written)
         elif binding.error:
             yield from _assignments(written)
+        yield from _shell_assignments(written)
+
+
+def _shell_assignments(line: str) -> Iterator[Setting]:
+    """`export A=1 B=2; C=3` is one value to a loader, and three to the shell that reads `.envrc`."""
+    if line.count("=") < 2 or len(line) > _LONGEST_SHELL_LINE:
+        return
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=";")
+    lexer.whitespace_split = True
+    with contextlib.suppress(ValueError):
+        pairs = [word.split("=", 1) for word in lexer if re.match(r"\w+=", word)]
+        if len(pairs) > 1:
+            yield from (Setting((key,), value) for key, value in pairs)
+
+
+def _hcl(text: str) -> Iterator[Setting]:
+    """Terraform's variables are literals alone. The library for HCL takes seconds to build its grammar."""
+    top: dict[str, object] = {}
+    open_nodes: list[dict[str, object] | list[object]] = [top]
+    key = ""
+    for token in _HCL_TOKEN.finditer(text):
+        give_way()
+        parent = open_nodes[-1]
+        value: Any = token["string"] or token["word"] or token["lines"]
+        if token["is_key"]:
+            key = value or ""
+        elif token["close"] and parent is not top:
+            open_nodes.pop()
+        elif value or token["open"]:
+            if token["open"]:
+                open_nodes.append(value := {} if token["open"] == "{" else [])
+            elif token["string"] and "\\" in value:
+                value = [value, re.sub(r'\\(["\\])', r"\1", value)]
+            if isinstance(parent, list):
+                parent.append(value)
+            else:
+                parent[key] = [parent[key], value] if key in parent else value
+    return _leaves(top)
 
 
 def _ini(text: str) -> Iterator[Setting]:
@@ -83,14 +131,19 @@ def _ini(text: str) -> Iterator[Setting]:
 
     # A key of .npmrc has a colon in it.
     for delimiters in (("=",), ("=", ":")):
-        parser = configparser.RawConfigParser(delimiters=delimiters, strict=False, default_section="\n")
+        parser = configparser.RawConfigParser(
+            delimiters=delimiters, strict=False, default_section="\n", allow_no_value=":" in delimiters
+        )
         parser.optionxform = str  # type: ignore[assignment, method-assign]
         try:
             parser.read_string("[top]\n" + "\n".join(map(str.strip, text.splitlines())))
         except configparser.Error:
             continue
         for section in parser.sections():
-            yield from (Setting((key,), value.strip("\"'")) for key, value in parser.items(section))
+            for key, value in parser.items(section):
+                # Programs differ on whether a comment can follow a value.
+                for reading in {value, re.split(r"\s[#;]", value)[0]} if value else ():
+                    yield Setting((key,), reading.strip().strip("\"'"))
         return
     raise ValueError("not an INI file")
 
@@ -104,7 +157,8 @@ def _yaml(text: str) -> Iterator[Setting]:
             return super().get_token()
 
     try:
-        documents = list(yaml.load_all(text, PacedLoader))
+        # Rails fills in its `<%= ... %>` before it parses, and the code in there need not be YAML.
+        documents = list(yaml.load_all(re.sub(r"<%=.{0,400}?%>", "${ERB}", text), PacedLoader))
     except yaml.YAMLError as error:
         raise ValueError("not YAML") from error
     return _leaves(documents)
@@ -126,8 +180,8 @@ def _leaves(document: object) -> Iterator[Setting]:
     while waiting:
         give_way()
         keys, node = waiting.pop()
-        if isinstance(node, str):
-            yield Setting(keys, node)
+        if isinstance(node, str) or type(node) is int:
+            yield Setting(keys, str(node))
         elif isinstance(node, dict | list) and id(node) not in seen:
             seen.add(id(node))
             waiting += _entries(keys, node) if isinstance(node, dict) else [(keys, item) for item in node]
@@ -188,6 +242,8 @@ def _bare(text: str) -> Iterator[Setting]:
 _PARSERS: dict[str, Callable[[str], Iterator[Setting]]] = {
     "json": lambda text: _leaves(json.loads(text)),
     "toml": lambda text: _leaves(tomllib.loads(text)),
+    "hcl": _hcl,
+    "pem": lambda text: iter([Setting((), text)] if "-----BEGIN" in text else []),
     "netrc": _netrc,
     "pgpass": _pgpass,
     **dict.fromkeys(("dotenv", "env"), _dotenv),

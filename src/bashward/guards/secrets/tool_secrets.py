@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from bashward.config import Config
 from bashward.errors import BashwardError, BashwardWarning, ConfigError
+from bashward.guards.secrets.fingerprints import Fingerprint
 from bashward.guards.secrets.workspace import WorkspaceValues
 from bashward.output import Redactor, host_credentials
 from bashward.output.named import Secret
@@ -51,6 +52,7 @@ class ToolSecrets:
         """For the proxy. What a function returns is masked by the time that the proxy has it."""
         self._workspace: WorkspaceValues | None = None
         self._from_files: list[Secret] = []
+        self._inherited: list[Fingerprint] = []
         settings = config.redaction
         arguments = self.values, settings.patterns, settings.keep
         self.redactor = Redactor(*arguments, by_looks=settings.enabled, catch_up=self._catch_up)
@@ -84,6 +86,7 @@ class ToolSecrets:
             return
         workspace = WorkspaceValues(spec, self._mask_in_output, notify)
         try:
+            workspace.remember(self._inherited)
             workspace.catch_up()
         except BaseException:
             workspace.close()
@@ -98,10 +101,12 @@ class ToolSecrets:
         )
 
     def inherit(self, parent: "ToolSecrets") -> None:
-        """For a fork, which lacks the hidden files but has the copies of their values. Blocks."""
-        parent._catch_up()
+        """Before a fork opens: it lacks the hidden files, but has the copies of their values. Blocks."""
+        parent._catch_up("")
         if self._config.redaction.enabled:
             self._mask_in_output([*parent._from_files])
+        if parent._workspace:
+            self._inherited = parent._workspace.fingerprints()
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         """Mask the values in another version of the workspace's file `path`, if that is a secret file."""
@@ -123,12 +128,16 @@ class ToolSecrets:
         )
 
     def placeholder_added(self, before: bytes, after: bytes) -> str | None:
-        """A placeholder that the model was shown, and that a file's new text has more often than its old.
+        """A placeholder that stands for a secret, and that a file's new text has more often than its old.
 
         Even a new file is in question, since it can be moved over the one that holds the secret.
         """
-        issued = {each.encode() for each in [*self.redactor.issued]} if b"[REDACTED:" in after else ()
-        return next((each.decode() for each in issued if after.count(each) > before.count(each)), None)
+        if b"[REDACTED:" not in after:
+            return None
+        # An earlier tool may have shown the placeholder of any value that we know.
+        names = [*self.values, *(secret.name for secret in self._from_files)]
+        ours = map(str.encode, {*self.redactor.issued, *map(placeholder_for, names)})
+        return next((each.decode() for each in ours if after.count(each) > before.count(each)), None)
 
     def judge(self, policy: Policy, command: str, directory: str) -> Decision:
         """The policy's verdict, unless the command could write a placeholder where the real value stands."""
@@ -143,9 +152,9 @@ class ToolSecrets:
         )
         return Decision(Verdict.DENY, reason, "redaction placeholder")
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, text: str) -> None:
         if workspace := self._workspace:
-            workspace.catch_up()
+            workspace.catch_up(text)
 
     def _mask_in_output(self, secrets: list[Secret]) -> None:
         self.redactor.add(secrets)

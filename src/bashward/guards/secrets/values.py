@@ -21,245 +21,42 @@ from bashward.output.randomness import is_random
 SHORTEST = 8
 LONGEST = 4096
 
+
+def _set_of(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SAYS_SECRET = re.compile(
     r".*(?:password|passwd|passphrase|secret|token|credential)s?|(?:db|ssh|smtp|key|store)?(?:pass|pwd?)"
-    r"|(?:api|secret|private|access|master|app|auth|encryption|signing|license|hmac)keys?|creds?|pat|auth|authorization|salt|pepper|psk"
+    r"|(?:api|secret|private|access|master|app|auth|encryption|signing|license|hmac)keys?"
+    r"|creds?|pat|o?auth|authorization|salt|pepper|psk|mnemonic|(?:seed|recovery)phrase"
 )
-_PUBLIC_WORDS = frozenset(
-    [
-        "public",
-        "publishable",
-        "id",
-        "ids",
-        "uid",
-        "uuid",
-        "guid",
-        "name",
-        "names",
-        "user",
-        "username",
-        "login",
-        "email",
-        "from",
-        "url",
-        "uri",
-        "endpoint",
-        "domain",
-        "host",
-        "hostname",
-        "server",
-        "port",
-        "address",
-        "file",
-        "path",
-        "dir",
-        "folder",
-        "type",
-        "kind",
-        "arn",
-        "version",
-        "prefix",
-        "suffix",
-        "pattern",
-        "format",
-        "algorithm",
-        "method",
-        "mode",
-        "provider",
-        "driver",
-        "backend",
-        "engine",
-        "field",
-        "header",
-        "label",
-        "region",
-        "zone",
-        "bucket",
-        "database",
-        "db",
-        "schema",
-        "model",
-        "image",
-        "tag",
-        "branch",
-        "commit",
-        "sha",
-        "hash",
-        "digest",
-        "fingerprint",
-        "env",
-        "environment",
-        "level",
-        "expiry",
-        "expires",
-        "expiration",
-        "ttl",
-        "timeout",
-        "lifetime",
-        "length",
-        "scope",
-        "scopes",
-        "issuer",
-        "audience",
-        "title",
-        "description",
-        "timezone",
-        "tz",
-        "locale",
-        "project",
-        "queue",
-        "topic",
-        "cert",
-        "certificate",
-        "helper",
-        "store",
-        "policy",
-    ]
+_PUBLIC_WORDS = _set_of(
+    """
+    public publishable id ids uid uuid guid name names user username login email from url uri endpoint
+    domain host hostname server port address file path dir folder type kind arn version prefix suffix
+    pattern format algorithm method mode provider driver backend engine field header label region zone
+    bucket database db schema model image tag branch commit sha hash digest fingerprint env environment
+    level expiry expires expiration ttl timeout lifetime length scope scopes issuer audience title
+    description timezone tz locale project queue topic cert certificate helper store policy
+    """
 )
 """As a key's last word, these say that its value is about a secret, or has nothing to do with one."""
-_STOCK_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "to",
-        "in",
-        "for",
-        "of",
-        "is",
-        "it",
-        "not",
-        "no",
-        "do",
-        "use",
-        "this",
-        "me",
-        "my",
-        "your",
-        "our",
-        "own",
-        "very",
-        "super",
-        "top",
-        "some",
-        "any",
-        "here",
-        "goes",
-        "put",
-        "insert",
-        "enter",
-        "set",
-        "change",
-        "changed",
-        "replace",
-        "replaced",
-        "fill",
-        "generate",
-        "generated",
-        "please",
-        "todo",
-        "tbd",
-        "fixme",
-        "xxx",
-        "xxxx",
-        "secret",
-        "secrets",
-        "password",
-        "passwd",
-        "pass",
-        "passphrase",
-        "key",
-        "keys",
-        "token",
-        "tokens",
-        "api",
-        "apikey",
-        "jwt",
-        "auth",
-        "access",
-        "session",
-        "secure",
-        "insecure",
-        "strong",
-        "long",
-        "random",
-        "string",
-        "value",
-        "dummy",
-        "fake",
-        "mock",
-        "sample",
-        "example",
-        "placeholder",
-        "default",
-        "test",
-        "tests",
-        "testing",
-        "dev",
-        "develop",
-        "development",
-        "local",
-        "localhost",
-        "prod",
-        "production",
-        "staging",
-        "demo",
-        "only",
-        "app",
-        "application",
-        "admin",
-        "administrator",
-        "root",
-        "user",
-        "guest",
-        "master",
-        "private",
-        "none",
-        "null",
-        "nil",
-        "empty",
-        "unset",
-        "undefined",
-        "unknown",
-        "true",
-        "false",
-        "enabled",
-        "disabled",
-        "required",
-        "optional",
-        "unused",
-        "something",
-        "whatever",
-        "anything",
-        "keyboard",
-        "cat",
-        "django",
-        "flask",
-        "rails",
-        "laravel",
-        "homestead",
-        "wordpress",
-        "postgres",
-        "postgresql",
-        "mysql",
-        "redis",
-        "database",
-        "db",
-        "docker",
-        "supersecret",
-        "topsecret",
-        "changethis",
-        "letmein",
-        "qwerty",
-        "foo",
-        "bar",
-        "baz",
-        "foobar",
-        "unique",
-        "phrase",
-        "sk",
-    ]
+_STAGES = _set_of("prod production staging stage dev development test live local old new previous")
+"""As a key's last word, these only say which of several it is."""
+_STOCK_WORDS = _set_of(
+    """
+    a an the to in for of is it not no do use this me my your our own very super top some any here goes put
+    insert enter set change changed replace replaced fill generate generated please todo tbd fixme xxx xxxx
+    secret secrets password passwd pass passphrase key keys token tokens api apikey jwt auth access session
+    secure insecure strong long random string value dummy fake mock sample example placeholder default test
+    tests testing dev develop development local localhost prod production staging demo only app application
+    admin administrator root user guest master private none null nil empty unset undefined unknown true
+    false enabled disabled required optional unused something whatever anything keyboard cat django flask
+    rails laravel homestead wordpress postgres postgresql mysql redis database db docker supersecret
+    topsecret changethis letmein qwerty foo bar baz foobar unique phrase sk
+    """
 )
 _COUNTING = re.compile(r"0?1(?:23(?:4(?:5(?:6(?:7(?:8(?:90?)?)?)?)?)?)?)?")
 _REFERENCE = re.compile(
@@ -272,9 +69,11 @@ _PATH = re.compile(
 _URL = re.compile(
     r"[\w+.:-]+://(?:(?P<user>[^/:@]*)(?::(?P<password>.*))?@)?[^/?@]*(?P<path>[^?]*)\??(?P<query>.*)"
 )
-_IN_CONNECTION_STRING = re.compile(r"(?:^|[; ])(\w+) ?= ?([^; ]+)")
-_HAS_PARTS = re.compile("[:=]|-----BEGIN")
-_GO_LOGIN = re.compile(r"\w+:(.+)@(?:tcp|unix)\(")
+_INNER_SETTING = re.compile(r"(?:^|[;,\s])([\w.-]++) ?= ?((?:[^;,\s]|,(?![\w.-]+=))++)")
+"""As in a connection string, a list of options or headers, or an entry of Compose's `environment`."""
+_HAS_PARTS = re.compile("[:=]|-----BEGIN|^Bearer ")
+_PREFIXED = re.compile(r"\w+:(.+)@(?:tcp|unix)\(|jdbc:oracle:\w+:\w+/(.+)@|(?:Bearer|Basic|Token) (\S+)$")
+"""The logins of Go's and Oracle's drivers, and an Authorization header."""
 
 _Says = Literal["secret", "public", "maybe", "nothing"]
 
@@ -321,22 +120,31 @@ def _secrets_in(setting: Setting, mixed: bool) -> Iterator[str]:
             yield from _secrets_in(each, True)
     elif "-----BEGIN" in value:
         yield from private_key_lines(value.replace("\\n", "\n"))
-    elif len(value) > LONGEST:
-        return
-    elif url := _URL.fullmatch(value):
-        yield from _secrets_in_url(
-            url, mixed or (says == "public" and "hook" not in str(setting.keys).lower())
+    elif len(value) <= LONGEST:
+        yield from _secrets_in_line(
+            value, "maybe" if says == "secret" and setting.in_comment else says, mixed
         )
-    elif login := _GO_LOGIN.match(value):
-        yield login[1]
-    elif len(parts := _IN_CONNECTION_STRING.findall(value)) > 1:
-        yield from (part for key, part in parts if _what_key_says(key) in ("secret", "maybe"))
-    elif says == "secret" and not setting.in_comment:
+        if url := _URL.fullmatch(value):
+            is_hook = "hook" in str(setting.keys).lower()
+            yield from _secrets_in_url(url, mixed or (says == "public" and not is_hook))
+
+
+def _secrets_in_line(value: str, says: _Says, mixed: bool) -> Iterator[str]:
+    inner = _INNER_SETTING.findall(value)
+    for key, part in inner:
+        if (said := _what_key_says(key)) == "secret" or (said == "maybe" and _looks_made_up(part)):
+            yield part.strip("\"'")
+    if _URL.fullmatch(value) or _REFERENCE.search(value):
+        return
+    if (found := _PREFIXED.match(value)) and (says == "secret" or not found[3] or _looks_made_up(found[3])):
+        yield found[1] or found[2] or found[3]
+    elif says == "secret":
         yield value
         yield from _decoded(value)
-        yield from re.findall(r"^(?:Bearer|Basic|Token) (\S+)$", value)
-    elif (says in ("secret", "maybe") or (says == "nothing" and not mixed)) and _looks_made_up(value):
-        yield value
+        # A list of keys, `user:password`, or a value in Node's backquotes.
+        yield from filter(_looks_made_up, re.split("[,:`]", value))
+    elif len(inner) < 2 and (says == "maybe" or (says == "nothing" and not mixed)):
+        yield from filter(_looks_made_up, {value, value.rpartition(":")[2]})
 
 
 def _secrets_in_url(url: re.Match[str], is_address: bool) -> Iterator[str]:
@@ -372,8 +180,12 @@ def _what_keys_say(keys: tuple[str, ...]) -> _Says:
 @lru_cache(maxsize=4096)
 def _what_key_says(key: str) -> _Says:
     words = [word.lower() for word in _WORD.findall(key.rpartition(":")[2][-200:])]
+    if len(words) > 1 and words[-1] in _STAGES:
+        words.pop()
     if not words:
         return "nothing"
+    if "".join(words[-2:]) in ("secretid", "passwordhash"):
+        return "maybe"
     if words[-1] in ("db", "database", "user") and _SAYS_SECRET.fullmatch(words[0]) and words[0] != "auth":
         return "secret"
     if words[-1] in _PUBLIC_WORDS or {"public", "publishable"} & set(words):

@@ -12,6 +12,7 @@ from bashward.files.hidden import HiddenPaths
 from bashward.files.repository import in_head
 from bashward.files.search import OUR_TROUBLE, FileSearch, open_inside
 from bashward.files.secret_names import SecretKind, extension, listed_kind
+from bashward.guards.secrets.fingerprints import Fingerprint, Fingerprints, fingerprint
 from bashward.host.pacing import give_way, leave_loop
 from bashward.output.named import Secret
 from bashward.sandbox.protocol import SandboxSpec
@@ -42,10 +43,15 @@ class WorkspaceValues:
         self._search = FileSearch(spec.workspace, lambda path: self._kind(path) is not None)
         self._public = {spec.workspace.name}
         self._chosen: set[str] = set()
+        self._fingerprints = Fingerprints(spec.workspace)
+        self._is_opening = True
         self._lock = threading.Lock()
 
-    def catch_up(self) -> None:
-        """Read what has changed. With nothing to read it takes microseconds. It is safe to stop."""
+    def catch_up(self, text: str = "") -> None:
+        """Read what has changed, and recognise in `text` the values that only earlier tools have read.
+
+        With nothing to read it takes microseconds. It is safe to stop.
+        """
         try:
             with self._locked():
                 self._search.update()
@@ -53,6 +59,8 @@ class WorkspaceValues:
                     leave_loop()
                     self._read(self._search.changed & self._search.files.keys())
                     self._search.changed.clear()
+                self._is_opening = False
+                self._recognise(text)
         except OSError as error:
             raise SandboxError(f"cannot read the workspace's secret files: {error.strerror}") from None
 
@@ -60,6 +68,14 @@ class WorkspaceValues:
         if (kind := self._kind(path)) and not kind.is_example:
             with self._locked():
                 self._take({path: self._new_values(read() or b"", kind, path)})
+
+    def fingerprints(self) -> list[Fingerprint]:
+        with self._locked():
+            return [*self._fingerprints.all]
+
+    def remember(self, fingerprints: list[Fingerprint]) -> None:
+        with self._locked():
+            self._fingerprints.add(fingerprints)
 
     def close(self) -> None:
         with self._locked():
@@ -73,6 +89,17 @@ class WorkspaceValues:
             yield
         finally:
             self._lock.release()
+
+    def _recognise(self, text: str) -> None:
+        # A command that commits the user's secret, or copies it to an example file, does not make it public.
+        found = {
+            value: each
+            for value, each in self._fingerprints.find(text)
+            if self._kind(each.path) and (each.at_opening or value not in self._public)
+        }
+        if found:
+            self._mask([Secret(each.name, value, "warily") for value, each in found.items()])
+            self._fingerprints.add(found.values(), are_masked=True)
 
     def _kind(self, path: str) -> SecretKind | None:
         kind = listed_kind(path)
@@ -133,11 +160,16 @@ class WorkspaceValues:
     def _take(self, found: dict[str, dict[str, str]]) -> None:
         """Small files come first, and half of the room is left for later, so a flood crowds out nothing."""
         taken: dict[str, str] = {}
+        fingerprints: list[Fingerprint] = []
         for path, values in sorted(found.items(), key=lambda item: len(item[1])):
             new = [value for value in values if value not in self._public and value not in taken]
             room = min(MOST_IN_A_FILE, (MOST_VALUES - len(self.known)) // 2 - len(taken))
             taken |= {value: values[value] for value in new[:room]}
+            fingerprints += (
+                fingerprint(value, values[value], path, at_opening=self._is_opening) for value in new[:room]
+            )
             if len(new) > room:
                 self._notify(f"not all secrets in {path} are masked: there are too many (sandbox.show)")
         self._mask([Secret(name, value, "warily") for value, name in taken.items()])
+        self._fingerprints.add(fingerprints, are_masked=True)
         self.known |= taken
