@@ -213,7 +213,7 @@ class SessionCheckpoints(Extension):
                 return f"there is no checkpoint to bring the files back: {error}"
             is_behind = True
             self._session.notices.add(f"this call has no checkpoint: {error}")
-        first_line = (await self._session.gate.redact(command[:2000])).strip().partition("\n")[0]
+        first_line = self._session.gate.last_admitted[:2000].strip().partition("\n")[0]
         self._plain_globs = self._plain_globs and not _may_change_globs(command)
         self._enter(shorten(first_line, _MAX_LABEL), decision)
         # After two failures in a row, the earlier call's changes count as this one's.
