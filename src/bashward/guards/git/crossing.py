@@ -100,11 +100,9 @@ class Crossing:
         files = self._pair.user.files
         sizes = {place.name: files[place.name].size for place in self._places if place.name in files}
         with self._installing_indexes(list(crossing)):
-            refs.move(self._user, accepted, "bashward: moved by a command")
+            refs.move(self._user, accepted, self._message("", accepted))
         for worktree, moves in crossing.items():
-            # In git's own words, so that `git switch -` finds its way back.
-            message = f"checkout: moving from {self._old.place(worktree)} to {self._new.place(worktree)}"
-            refs.move(self._git(self._pair.user, worktree), moves, message)
+            refs.move(self._git(self._pair.user, worktree), moves, self._message(worktree, moves))
         for stash in dropped:
             refs.drop_stash(self._user, stash)
         for worktree in removed:
@@ -118,6 +116,19 @@ class Crossing:
                 "changed it at the same time or has it checked out. Your files are as you left them"
                 + (f", and your commits are kept as {format_paths(kept)}" if kept else "")
             )
+
+    def _message(self, worktree: str, moves: Moves) -> str:
+        """For the log. With reftable it is all that crosses of the commands' entries."""
+        old, new = self._old, self._new
+        if "HEAD" in moves and old.branch(worktree) != new.branch(worktree):
+            # In git's own words, so that `git switch -` finds its way back.
+            return f"checkout: moving from {old.place(worktree)} to {new.place(worktree)}"
+        named = [name for name, (_, value) in moves.items() if value and name.startswith(("HEAD", "refs/"))]
+        if len(named) == 1 and self._pair.latest.has(self._name("", _TABLES)):
+            ours = self._git(self._pair.latest, worktree)
+            if message := ours.text("log", "-g", "-1", "--format=%gs", named[0], "--", accept=(0, 128)):
+                return message
+        return "bashward: moved by a command"
 
     def _left_behind(self, worktree: str, overruled: Refs) -> Refs:
         """What to name of a worktree that does not cross, besides its branch."""
@@ -285,8 +296,8 @@ class Crossing:
             each.decode() for entry in re.findall(_LOG_ENTRY, added) for each in entry if each.strip(b"0")
         }
         unknown = {name for name in named if name not in shipment} - {self._old.commit(place.worktree)}
-        is_ours = re.fullmatch(_OUR_ENTRIES, users[size:]) and not users[:size].endswith(added)
-        if is_ours and not missing(self._user, unknown):
+        is_there = size > len(known) and users[:size].endswith(added)  # from an earlier attempt
+        if re.fullmatch(_OUR_ENTRIES, users[size:]) and not is_there and not missing(self._user, unknown):
             self._write(place.name, users[:size] + added)
 
     def _carry_settings(self) -> None:
