@@ -27,7 +27,7 @@ chance, killed, rollout = random.Random(SEED), {"containers": 0, "workers": 0}, 
 
 async def ours(kind):
     engine = await connect(example.settings(IMAGE))
-    listed = await engine.request("GET", f"/{kind}/json", all="true")
+    listed = await engine.list_all(kind, all="true")
     folder = tempfile.gettempdir() + "/"
     return engine, [
         each["Id"] for each in listed if (each["Labels"] or {}).get(FOLDER_LABEL, "").startswith(folder)

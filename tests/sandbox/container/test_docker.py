@@ -91,13 +91,13 @@ def test_a_context_that_docker_itself_made_is_followed(docker_state, workspace, 
 @on_an_engine
 def test_an_engine_with_no_cgroup_driver_is_not_believed(docker_settings, workspace, monkeypatch):
     """Rootless Docker on cgroup v1 answers so, and then accepts every limit."""
-    request = Engine.request
+    describe_itself = Engine.describe_itself
 
-    async def as_if_rootless(self, method, path, *more, **query):
-        reply = await request(self, method, path, *more, **query)
+    async def as_if_rootless(self, path, *more):
+        reply = await describe_itself(self, path, *more)
         return reply | {"CgroupDriver": "none"} if path == "/info" else reply
 
-    monkeypatch.setattr(Engine, "request", as_if_rootless)
+    monkeypatch.setattr(Engine, "describe_itself", as_if_rootless)
     with pytest.raises(ConfigError, match=r"limits\.memory cannot be enforced"):
         tool(workspace, docker_settings, limits={"memory": "32M"}).__enter__()
     with (

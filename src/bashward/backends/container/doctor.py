@@ -106,7 +106,7 @@ async def cleanup(config: Config) -> list[str]:
         return ["there is no engine here, so nothing was left"]
     ours = json.dumps({"label": [f"{MANAGED_BY}=bashward"]})
     done = []
-    for container in await engine.request("GET", "/containers/json", all="true", filters=ours):
+    for container in await engine.list_all("containers", all="true", filters=ours):
         if _is_abandoned(container):
             await remove_container(engine, container["Id"])
             done.append(f"removed the container {container['Names'][0].lstrip('/')}")

@@ -36,6 +36,7 @@ _AT_ONCE = max(8, 2 * (os.cpu_count() or 1))
 _turns: MutableMapping[asyncio.AbstractEventLoop, MutableMapping[Address, asyncio.Semaphore]] = (
     weakref.WeakKeyDictionary()
 )
+_LISTING_PAUSES = (0.05, 0.2, 0.5, 1)
 _DESCRIPTION_SECONDS = 60
 _descriptions: dict[tuple[Address, str], tuple[float, Any]] = {}
 
@@ -103,6 +104,14 @@ class Engine:
         """The reply's JSON, or None if it is empty."""
         async with self._deadline(seconds), self._exchange(method, path, query, body) as exchange:
             return self._decode(await exchange.read_all())
+
+    async def list_all(self, kind: str, **query: str) -> Any:
+        """All "images" or "containers". Podman fails if another client removes one meanwhile."""
+        for pause in _LISTING_PAUSES:
+            with contextlib.suppress(EngineError):
+                return await self.request("GET", f"/{kind}/json", None, seconds=_REQUEST_SECONDS, **query)
+            await asyncio.sleep(pause)
+        return await self.request("GET", f"/{kind}/json", None, seconds=_REQUEST_SECONDS, **query)
 
     async def download(self, path: str, file: str) -> bytes:
         """A reply that is not JSON, about a `file` in a container."""

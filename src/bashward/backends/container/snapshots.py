@@ -156,9 +156,7 @@ async def _list(engine: Engine, *repositories: str) -> list[tuple[str, Mapping[s
     found = [
         (name, image)
         for repository in repositories
-        for image in await engine.request(
-            "GET", "/images/json", filters=json.dumps({"reference": [repository]})
-        )
+        for image in await engine.list_all("images", filters=json.dumps({"reference": [repository]}))
         for name in image.get("RepoTags") or ()
         if name.startswith(f"{repository}:")
     ]

@@ -178,7 +178,7 @@ class Api:
                 pool = self._client.pool
                 try:
                     async with self._client.turns, asyncio.timeout(_ANSWER_SECONDS):
-                        return await pool.session.ws_connect(
+                        socket: ClientWebSocketResponse = await pool.session.ws_connect(
                             self._url(PODS, path),
                             params=[*query, *(("command", word) for word in argv)],
                             headers=headers,
@@ -186,6 +186,7 @@ class Api:
                             timeout=ClientWSTimeout(ws_close=1),
                             **pool.options,
                         )
+                        return socket
                 except WSServerHandshakeError as error:
                     status = error.status
                 if not await _may_retry(status, attempt):
