@@ -293,3 +293,21 @@ def test_it_ends_in_order_when_the_client_stops_reading(start):
     client.send(bash("true"))
     assert client.process.wait() != 0
     assert audit_records("closed")
+
+
+def test_only_open_sessions_count_toward_the_limit_and_closed_ones_keep_their_workspace(workspace, tmp_path):
+    program = (
+        "import runpy; from bashward.integrations._serve import server; server.MOST_SESSIONS = 2; "
+        "runpy.run_module('bashward', run_name='__main__')"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    argv = [sys.executable, "-c", program, "serve"]
+    with subprocess.Popen(argv, cwd=workspace, text=True, **pipes) as server:
+        client = Client(server)
+        for name in "abc":
+            (tmp_path / name).mkdir()
+            opened = client.ask(named(name, {"type": "initialize", "workspace": str(tmp_path / name)}))
+            assert opened["type"] == "initialized"
+            assert client.ask(named(name, {"type": "close"}))["type"] == "closed"
+        assert client.ask(named("a", bash("pwd")))["content"] == f"{tmp_path}/a\n"
+        assert "2 sessions at most" in client.ask(named("b", bash("pwd")))["error"]["message"]

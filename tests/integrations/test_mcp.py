@@ -269,3 +269,11 @@ def test_the_server_ends_its_command_and_exits_on(workspace, number):
         assert "Traceback" not in server.stderr.read()
     assert job.is_gone()
     assert audit_records("closed")
+
+
+async def test_a_named_session_goes_on_in_the_next_server(workspace):
+    arguments = ["-m", "bashward", "mcp", "--workspace", str(workspace), "--session", "desk"]
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+    for count in "12":
+        async with Client(server) as client:
+            assert await run(client, "echo $((++count))") == (f"{count}\n", False)

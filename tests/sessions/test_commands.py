@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import sys
+import time
 
+from bashward import BashTool
+from bashward.config import state_directory
 from bashward.session.store import stored_sessions
 from tests.support.model_server import ModelServer, bash, reply
 
@@ -55,12 +58,37 @@ def test_sessions_are_listed_and_removed(workspace, reopen):
     assert (listed["name"], listed["open_in"], listed["question"]["id"]) == ("asking", None, request.id)
 
 
-def test_a_resumed_run_has_its_shell_back(workspace, reopen):
-    for number in range(5):
-        with reopen(f"run:{number}"):
+def leave_idle(*names):
+    long_ago = time.time() - 400 * 24 * 3600
+    for session in stored_sessions():
+        if session.name in names:
+            os.utime(session.folder / "journal.jsonl", (long_ago, long_ago))
+
+
+def test_idle_sessions_go_only_when_asked_and_never_with_an_open_question(workspace, reopen, tmp_path):
+    for name in ("old", "fresh", "asking"):
+        with reopen(name) as tool:
+            tool.run("mkdir ~/closed; touch ~/closed/file; chmod 500 ~/closed")
+            tool.run("rm -f x" if name == "asking" else "true")
+    leave_idle("old", "asking")
+    with reopen("just-closed"):
+        leave_idle("just-closed")
+    with reopen("open"):
+        leave_idle("open")
+        assert bashward(tmp_path, "sessions", "--remove-idle", "30") == (0, f"removed old of {workspace}\n")
+    assert {each.name for each in stored_sessions()} == {"fresh", "asking", "open", "just-closed"}
+    assert len(os.listdir(state_directory() / "sessions")) == 4
+
+
+def test_a_resumed_run_has_its_shell_back_and_removes_only_sessions_of_runs(workspace, reopen, tmp_path):
+    for name in ("run:mine", *(f"bashward-run:{number}" for number in range(5))):
+        with reopen(name):
             pass
-    with reopen("mine"):
-        pass
+    (tmp_path / "other").mkdir()
+    for name in ("bashward-run:idle", "bashward-run:elsewhere"):
+        with BashTool(tmp_path / "other", session=name):
+            pass
+    leave_idle("run:mine", "bashward-run:idle")
     script = reply(bash("mkdir sub; cd sub; x=1; echo t >/tmp/t")), reply("Ready.")
     script += reply(bash("echo ${PWD##*/} $x; cat /tmp/t")), reply("Done.")
     with ModelServer(*script) as model:
@@ -69,8 +97,8 @@ def test_a_resumed_run_has_its_shell_back(workspace, reopen):
             assert status == 0, said
     assert model.requests[3].results[0]["content"] == "sub 1\nt\n"
     assert "new shell" not in json.dumps(model.requests[3].messages)
-    names = [session.name for session in stored_sessions(workspace)]
-    assert names[1:] == ["mine", "run:4", "run:3", "run:2", "run:1"]
+    names = [session.name for session in stored_sessions()]
+    assert [name.removeprefix("bashward-run:") for name in names[1:]] == ["elsewhere", *"4321", "run:mine"]
 
 
 def test_at_a_terminal_exec_puts_the_open_question_first(workspace, reopen):

@@ -4,13 +4,13 @@ import base64
 import json
 import os
 import stat
-import time
 
 import pytest
 
 from bashward import Approval, BashTool, BashwardError, Config, Status, Verdict
 from bashward.config import state_directory
-from bashward.session import ledger, store
+from bashward.errors import ConfigError
+from bashward.session import journal, ledger, store
 from tests.support.backends import open_config
 
 SET_UP = r"""
@@ -309,18 +309,57 @@ def test_a_call_does_not_run_if_its_start_cannot_be_saved(reopen, workspace, mon
         assert bash.run("echo $x$y").content == "12\n"
 
 
-def test_sessions_that_nobody_has_used_for_a_month_are_removed(reopen, workspace):
-    for name in ("old", "fresh"):
-        with reopen(name) as bash:
-            bash.run("mkdir ~/closed; touch ~/closed/file; chmod 500 ~/closed")
-    with reopen("open"):
-        long_ago = time.time() - (store.MAX_IDLE_DAYS + 1) * 24 * 3600
-        for each in store.stored_sessions(workspace):
-            if each.name != "fresh":
-                os.utime(each.folder / "journal.jsonl", (long_ago, long_ago))
-        assert store.remove_idle_sessions() == 1
-    assert {each.name for each in store.stored_sessions(workspace)} == {"fresh", "open"}
-    assert len([path for path in (state_directory() / "sessions").iterdir() if path.is_dir()]) == 2
+def test_a_step_that_found_the_disk_full_is_saved_once_there_is_room(reopen, workspace, monkeypatch):
+    write_line = journal._write_line
+
+    def fills_up(descriptor, record, offset):
+        if "shell/variable x" not in record:
+            return write_line(descriptor, record, offset)
+        os.pwrite(descriptor, b'{"half": "' + b"x" * 9000, offset)
+        raise OSError(28, "No space left on device")
+
+    call = {"command": "x=1; echo once >>log; echo done"}
+    with reopen() as bash, monkeypatch.context() as patch:
+        patch.setattr(journal, "_write_line", fills_up)
+        with pytest.warns(match="cannot save the session"):
+            bash.execute(call, call_id="t1")
+    with reopen() as bash:
+        assert bash.execute(call, call_id="t1").content == "done\n"
+        assert bash.run("echo $x; cat log").content == "1\nonce\n"
+
+
+@pytest.mark.parametrize("is_rotated", [False, True])
+def test_a_value_from_a_secret_file_is_neither_stored_nor_shown_later(reopen, workspace, is_rotated):
+    with reopen() as bash:
+        bash.run("true")
+        (workspace / ".envrc").write_text("export DB_PASSWORD=Sunflower-2031\n")
+        bash.run('. ./.envrc; url="db://$DB_PASSWORD"; other=kept')
+    [session] = store.stored_sessions(workspace)
+    assert "Sunflower" not in (session.folder / "journal.jsonl").read_text()
+    if is_rotated:
+        (workspace / ".envrc").write_text("export DB_PASSWORD=Moonflower-2032\n")
+    with reopen() as bash:
+        result = bash.run("echo $other ${#url} $DB_PASSWORD")
+    assert result.output == ("kept 0\n" if is_rotated else "kept 19 [REDACTED:DB_PASSWORD]\n")
+    assert ("variable DB_PASSWORD" in result.content) == is_rotated
+
+
+def test_a_session_goes_on_after_the_state_directory_has_moved(reopen, workspace, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "here"))
+    with reopen() as bash:
+        bash.run("echo kept >~/file; place=~/file; touch new")
+        request = bash.run('cat "$place"; rm "$place"').request
+    (tmp_path / "here").rename(tmp_path / "there")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "there"))
+    with reopen() as bash:
+        assert bash.resolve(request.id, True).content == "kept\n"
+        assert [change.path for change in bash.changes()] == ["new"]
+
+
+def test_kubernetes_refuses_a_session_by_name(workspace):
+    config = Config(sandbox={"backend": "kubernetes", "image": "debian"})
+    with pytest.raises(ConfigError, match="the 'kubernetes' back end cannot keep a session"):
+        BashTool(workspace, config=config, session="work")
 
 
 def test_a_kept_home_is_the_workspaces_in_a_session_too(workspace):

@@ -1,4 +1,4 @@
-"""`bashward sessions`: list a workspace's named sessions, or remove one."""
+"""`bashward sessions`: list a workspace's named sessions, or remove some."""
 
 import json
 import os
@@ -22,17 +22,30 @@ def command(
     remove: Annotated[
         str | None, typer.Option(metavar="NAME", help="Delete this session, with its home and /tmp.")
     ] = None,
+    remove_idle: Annotated[
+        int | None,
+        typer.Option(
+            metavar="DAYS",
+            min=1,
+            help="Delete every workspace's sessions that are unused for so long and have no open question.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False,
 ) -> None:
     """List a workspace's sessions, with their age, size and open question."""
     from bashward.output.printable import printable
-    from bashward.session.store import remove_session, stored_sessions
+    from bashward.session.store import remove_if_idle, remove_session, stored_sessions
 
     # It need not exist any more: its sessions outlive it.
     folder = Path(os.path.realpath(os.path.expanduser(workspace)))
     if remove is not None:
         remove_session(folder, remove)
         typer.echo(f"removed {remove}")
+    if remove_idle:
+        for each in stored_sessions():
+            if remove_if_idle(each, remove_idle):
+                typer.echo(printable(f"removed {each.name} of {each.workspace}", keep_newlines=False))
+    if remove is not None or remove_idle:
         return
     sessions = [_describe(session) for session in stored_sessions(folder)]
     if as_json:

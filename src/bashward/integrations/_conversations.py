@@ -17,7 +17,8 @@ MOST_OPEN = 200
 _OWNER = "conversation"
 _MOST_NAME = 100
 _REPLACED = (
-    "the shell was closed while this conversation was idle: its directory, variables and jobs are gone"
+    "the shell was closed while this conversation was idle: its directory, variables and jobs are gone, "
+    "and so are its home and /tmp"
 )
 
 

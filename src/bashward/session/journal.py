@@ -33,6 +33,8 @@ class Journal:
         self._header: Mapping[str, object] = {}
         self._descriptor = -1
         self._size = self._rewrite_at = 0
+        self._unsaved: dict[str, Any] = {}
+        """The changes of steps that could not be written. They go with the next one."""
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.values.get(key, default)
@@ -44,13 +46,10 @@ class Journal:
         _apply(self.values, changes)
         if self._path is None:
             return
+        self._unsaved |= changes
         try:
-            if self._size >= self._rewrite_at:
-                self._rewrite()
-            else:
-                self._size = _write_line(self._descriptor, changes, self._size)
+            self._save()
         except OSError as error:
-            self._rewrite_at = 0  # The file lacks this step, and may end in a part of it.
             raise JournalError(f"cannot save the session in {self._path.parent}: {error.strerror}") from None
 
     def open(self, path: Path, header: Mapping[str, object]) -> None:
@@ -86,8 +85,19 @@ class Journal:
                 raise JournalError(f"cannot save the session in {path.parent}: {error.strerror}") from None
 
     def close(self) -> None:
-        self._path = None
+        if self._unsaved:
+            with contextlib.suppress(OSError):
+                self._save()
+        self._path, self._unsaved = None, {}
         self._replace_descriptor(-1)
+
+    def _save(self) -> None:
+        """A line that was cut short has no line break, so the next one can be written over it."""
+        if self._size >= self._rewrite_at:
+            self._rewrite()
+        else:
+            self._size = _write_line(self._descriptor, self._unsaved, self._size)
+        self._unsaved = {}
 
     def _rewrite(self) -> None:
         assert self._path

@@ -4,9 +4,10 @@ A reference is a variable's name between two NULs, which neither bash's state no
 command can forge one.
 """
 
+import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bashward.output.named import NamedSecrets, Secret
@@ -61,6 +62,18 @@ class References:
         """What `dump` was given, or None."""
         text = text and self.reveal(text, _in_json)
         return json.loads(text) if text else None
+
+
+def by_digest(values: Iterable[str], spelled: Spelling) -> dict[str, str]:
+    """A reference for each value, longest first, that only a reader who knows that very value can fill in."""
+    forms = sorted(map(spelled, values), key=len, reverse=True)
+    return {form: f"\0{hashlib.sha256(ascii(form).encode()).hexdigest()[:16]}\0" for form in forms}
+
+
+def replace_each(text: str, replacements: Mapping[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
 
 
 def _in_json(value: str) -> str:

@@ -4,17 +4,19 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from bashward.host.workers import cleaner
+from bashward.errors import SandboxError
+from bashward.host.threads import compute
 from bashward.policy.scope import Memory
 from bashward.policy.stored import NOTHING_KNOWN, dump_memory, load_memory
-from bashward.session import store
 from bashward.session.answer import brief
 from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.journal import JournalError
 from bashward.session.ledger import UNFINISHED
+from bashward.session.references import by_digest, replace_each
 from bashward.session.session import Session
 from bashward.session.snapshots import ShellSnapshots
+from bashward.shell.state import in_quotes
 
 _SHELL = "shell/"
 _UNSAVED = (
@@ -33,6 +35,9 @@ class SavedSession(Extension):
         """This and the texts of the shell's state are what the journal has."""
         self._approved = (0, 0)
         """How many remembered rules and hosts it has."""
+        self._file_secrets: dict[str, str] = {}
+        """The references that stand in the journal for the values of the workspace's secret files."""
+        self._file_secret_count = 0
         self._is_restored = False
 
     async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
@@ -40,17 +45,13 @@ class SavedSession(Extension):
         with self._journal.reading():
             await self._restore(call)
         self._is_restored = True
-        if store.is_sweep_due():
-            cleaner.submit(store.remove_idle_sessions)
 
     async def _restore(self, call: Call) -> None:
         session, journal = self._session, self._journal
         notices = [*journal.get("untold", ()), journal.get(UNFINISHED), _of_jobs(journal.get("jobs"))]
         journal.write({"untold": list(filter(None, notices)) or None, UNFINISHED: None, "jobs": None})
-        texts = {
-            key.removeprefix(_SHELL): text for key, text in journal.values.items() if key.startswith(_SHELL)
-        }
-        self._texts = texts
+        stored_texts = {key: text for key, text in journal.values.items() if key.startswith(_SHELL)}
+        self._texts = texts = await compute(lambda: self._revealed(stored_texts), 0) if stored_texts else {}
         if texts:
             session.reopened = True
             notices.append(await call.wait(lambda: self._snapshots.restore(texts)))
@@ -73,7 +74,7 @@ class SavedSession(Extension):
                 session.notices.add(_UNSAVED)
         else:
             if (texts := snapshot.texts) is not self._texts:
-                changes = {_SHELL + key: texts.get(key) for key in {**self._texts, **texts}}
+                changes = await compute(lambda: self._hidden_changes(texts), 0)
             if (memory := session.gate.policy.memory) is not self._memory:
                 changes["policy"] = session.references.dump(dump_memory(memory))
             self._texts, self._memory = texts, memory
@@ -93,6 +94,26 @@ class SavedSession(Extension):
             self._is_restored = False
             with contextlib.suppress(JournalError):
                 self._journal.write({"untold": self._untold()})
+
+    def _hidden_changes(self, texts: Mapping[str, str]) -> dict[str, Any]:
+        """A value of a secret file is not stored: a tool that no longer knew it would not mask it."""
+        references, before = self._file_references(), self._texts
+        return {
+            _SHELL + key: replace_each(texts[key], references) if key in texts else None
+            for key in {**before, **texts}
+            if texts.get(key) != before.get(key)
+        }
+
+    def _revealed(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """A text keeps the reference to a value that no file has any more, and so is not restored."""
+        values = {reference: value for value, reference in self._file_references().items()}
+        return {key.removeprefix(_SHELL): replace_each(text, values) for key, text in stored.items()}
+
+    def _file_references(self) -> dict[str, str]:
+        with contextlib.suppress(SandboxError):
+            if len(values := self._session.secrets.from_files()) != self._file_secret_count:
+                self._file_secrets, self._file_secret_count = by_digest(values, in_quotes), len(values)
+        return self._file_secrets
 
     def _untold(self) -> list[str] | None:
         session = self._session

@@ -11,7 +11,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ from bashward.config.places import state_remedy
 from bashward.errors import BashwardError, ConfigError
 from bashward.host.folder import remove_tree
 from bashward.session.journal import Journal, JournalError, read_header, read_journal
+from bashward.session.ledger import QUESTION
 
-MAX_IDLE_DAYS = 30
 _DAY_SECONDS = 24 * 3600
 _NAME = re.compile(r"\w[\w.@:+=-]{0,127}", re.ASCII)
 _JOURNAL, _LOCK, _REMOVED = "journal.jsonl", "lock", ".removed-"
@@ -41,6 +41,7 @@ class SessionInUse(BashwardError):
 @dataclass(frozen=True, slots=True)
 class StoredSession:
     name: str
+    workspace: str
     folder: Path
     used_at: float
 
@@ -100,16 +101,20 @@ class SessionFolder:
     def close(self) -> None:
         lock, self._lock = self._lock, None
         if lock is not None:
+            with contextlib.suppress(OSError):
+                os.utime(self.path / _JOURNAL)  # It was in use until now, however long ago its last call was.
             _release(lock)
 
 
-def stored_sessions(workspace: Path) -> list[StoredSession]:
-    """The most recently used first."""
+def stored_sessions(workspace: Path | None = None) -> list[StoredSession]:
+    """Of one workspace, or of all. The most recently used first."""
     found = []
-    for folder in _folders():
+    for journal in _root().glob(f"[!.]*/{_JOURNAL}"):
         with contextlib.suppress(OSError, JournalError):
-            if (header := read_header(folder / _JOURNAL)).get("workspace") == str(workspace):
-                found.append(StoredSession(str(header.get("name")), folder, _used_at(folder)))
+            header, used_at = read_header(journal), journal.stat().st_mtime
+            name, place = str(header.get("name")), str(header.get("workspace"))
+            if workspace is None or place == str(workspace):
+                found.append(StoredSession(name, place, journal.parent, used_at))
     return sorted(found, key=lambda session: (-session.used_at, session.name))
 
 
@@ -124,53 +129,37 @@ def remove_session(workspace: Path, name: str) -> None:
         raise BashwardError(f"cannot remove the session {name!r}: {error.strerror}") from None
 
 
-def remove_idle_sessions() -> int:
-    """Those of any workspace that nobody has used for MAX_IDLE_DAYS. Returns how many that was."""
-    count, idle_since = 0, time.time() - MAX_IDLE_DAYS * _DAY_SECONDS
-    for folder in _folders():
-        with contextlib.suppress(OSError, SessionInUse):
-            if folder.name.startswith(_REMOVED):
-                remove_tree(folder)
-            elif _used_at(folder) < idle_since:
-                count += _remove(folder, folder.name, idle_since)
-    return count
+def remove_if_idle(session: StoredSession, days: float) -> bool:
+    """It stays if it was used within that time, is open, has an open question, or cannot be read."""
 
+    def is_idle() -> bool:
+        used_at = (session.folder / _JOURNAL).stat().st_mtime
+        return (time.time() - used_at) / _DAY_SECONDS >= days and QUESTION not in session.read()
 
-def is_sweep_due() -> bool:
-    """True once a day, among all the processes that share the state directory."""
-    mark = _root() / ".swept"
-    with contextlib.suppress(OSError):
-        if not mark.exists() or mark.stat().st_mtime < time.time() - _DAY_SECONDS:
-            mark.touch(0o600)
-            return True
-    return False
+    try:
+        return is_idle() and _remove(session.folder, session.name, is_idle)
+    except (OSError, BashwardError):
+        return False
 
 
 def _root() -> Path:
     return Path(os.path.realpath(state_directory())) / "sessions"
 
 
-def _folders() -> Iterator[Path]:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        yield from [path for path in _root().iterdir() if path.is_dir()]
-
-
-def _used_at(folder: Path) -> float:
-    journal = folder / _JOURNAL
-    return (journal if journal.exists() else folder).stat().st_mtime
-
-
-def _remove(folder: Path, name: str, idle_since: float | None = None) -> bool:
+def _remove(folder: Path, name: str, is_wanted: Callable[[], bool] = lambda: True) -> bool:
+    """`is_wanted` is asked once nobody else can open the session."""
     lock = _take_lock(folder, name)
     try:
-        if idle_since is not None and (folder / _JOURNAL).exists() and _used_at(folder) >= idle_since:
+        if not is_wanted():
             return False
         # Renamed first, so that a crash leaves no session that is half there.
         doomed = folder.rename(folder.with_name(f"{_REMOVED}{os.urandom(6).hex()}"))
         (doomed / _JOURNAL).unlink(missing_ok=True)
     finally:
         _release(lock)
-    remove_tree(doomed)
+    for removed in list(_root().glob(f"{_REMOVED}*")):  # Also what a crash has left.
+        with contextlib.suppress(OSError):
+            remove_tree(removed)
     return True
 
 

@@ -11,9 +11,10 @@ from bashward.agent import Transcript
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.session.approval import Approver
-from bashward.session.store import SessionsUnsupported, remove_session, stored_sessions
+from bashward.session.store import SessionsUnsupported, remove_if_idle, remove_session, stored_sessions
 
-_PREFIX = "run:"
+_PREFIX = "bashward-run:"
+_MOST_IDLE_DAYS = 30
 _MOST_KEPT = 5
 """Conversations of one workspace. Each has a home, and so perhaps a package manager's whole cache."""
 
@@ -36,9 +37,10 @@ def conversations_tool(
     finally:
         if transcript.header is None:
             _remove(workspace, name)
-        ours = [session.name for session in stored_sessions(workspace) if session.name.startswith(_PREFIX)]
-        for old in ours[_MOST_KEPT:]:
-            _remove(workspace, old)
+        ours = [session for session in stored_sessions() if session.name.startswith(_PREFIX)]
+        surplus = [session for session in ours if session.workspace == str(bash.workspace)][_MOST_KEPT:]
+        for session in ours:
+            remove_if_idle(session, 0 if session in surplus else _MOST_IDLE_DAYS)
 
 
 def _remove(workspace: Path, name: str) -> None:

@@ -61,12 +61,16 @@ class ServedSession:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
-    def is_in_use(self) -> bool:
-        """If not, forgetting it cannot send a later request to another workspace."""
-        return bool(self._tool or self._tasks or self._place != self._usual_place)
+    def is_open(self) -> bool:
+        return bool(self._tool or self._tasks)
+
+    @property
+    def has_own_settings(self) -> bool:
+        """If so, forgetting it would send a later request to another workspace, or change its options."""
+        return not self._is_fork and (self.options is not None or self._place != self._usual_place)
 
     def move_to(self, place: Place) -> None:
-        if place != self._place and (self._tool or self._tasks):
+        if place != self._place and self.is_open:
             raise BadLine("this session is open in another workspace; close it first")
         self._place = place
 

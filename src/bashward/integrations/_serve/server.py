@@ -19,6 +19,7 @@ from bashward.integrations._serve.streams import Outbox, read_requests
 from bashward.tool.async_tool import AsyncBashTool
 
 MOST_SESSIONS = 2000
+"""That are open at one time."""
 _FORK = "fork/"
 """No stored session can have such a name, so a request for a lost fork never reaches the workspace."""
 
@@ -126,18 +127,28 @@ class _Server:
             raise BadLine("session must be a string")
         if name not in self._sessions and name.startswith(_FORK):
             raise BadLine("there is no such fork; one lasts until it is closed or its server ends")
+        if (session := self._sessions.get(name)) and session.is_open:
+            return session
+        self._make_room()
         return self._sessions.get(name) or self._add(name)
 
-    def _add(self, name: str | None, tool: AsyncBashTool | None = None) -> ServedSession:
-        if len(self._sessions) >= MOST_SESSIONS:
-            self._sessions = {
-                key: each for key, each in self._sessions.items() if each is self._default or each.is_in_use
-            }
-        if len(self._sessions) >= MOST_SESSIONS:
+    def _make_room(self) -> None:
+        """A closed session with settings of its own is remembered, but does not count."""
+        if len(self._sessions) < MOST_SESSIONS:
+            return
+        self._sessions = {
+            name: each
+            for name, each in self._sessions.items()
+            if each is self._default or each.is_open or each.has_own_settings
+        }
+        if sum(each.is_open for each in self._sessions.values()) >= MOST_SESSIONS:
             raise BadLine(f"one server holds {MOST_SESSIONS} sessions at most; close one")
+
+    def _add(self, name: str | None, tool: AsyncBashTool | None = None) -> ServedSession:
         session = self._sessions[name] = ServedSession(self._client, name, self._place, self._add_fork, tool)
         return session
 
     def _add_fork(self, tool: AsyncBashTool, options: Options) -> str:
+        self._make_room()
         self._add(name := f"{_FORK}{os.urandom(8).hex()}", tool).options = options
         return name
