@@ -108,6 +108,11 @@ class ToolSecrets:
         if parent._workspace:
             self._inherited = parent._workspace.fingerprints()
 
+    def from_files(self) -> list[str]:
+        """The values that the workspace's secret files have or had. Blocks, and raises SandboxError."""
+        self._catch_up()
+        return [secret.value for secret in self._from_files]
+
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         """Mask the values in another version of the workspace's file `path`, if that is a secret file."""
         if self._workspace:
