@@ -108,6 +108,7 @@ def be_the_user(folder, seed, ready, tools):
         on_host(folder, f"{HELPERS} ({command}) || true")
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.manual) for n in range(2, 200))])
 def test_no_commit_or_stash_is_lost(workspace, seed):
     on_host(workspace, SETUP)
