@@ -110,7 +110,7 @@ class ToolSecrets:
 
     def from_files(self) -> list[str]:
         """The values that the workspace's secret files have or had. Blocks, and raises SandboxError."""
-        self._catch_up()
+        self._catch_up("")
         return [secret.value for secret in self._from_files]
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
