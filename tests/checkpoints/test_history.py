@@ -126,3 +126,14 @@ def test_a_named_session_goes_on_with_its_whole_diff(workspace):
             changes = listed(tool.changes())
         run_alone(workspace, f"echo >other-{name}")
     assert changes == {"a": "added", "b": "added"}
+
+
+def test_two_tools_that_took_turns_at_a_file_undo_in_turns(workspace):
+    with open_tool(workspace) as first, open_tool(workspace) as second:
+        marks = []
+        for tool in (first, second, first):
+            marks.append((tool, tool.checkpoint()))
+            ran(tool, "echo more >>a")
+        for tool, mark in reversed(marks):
+            tool.undo(mark)
+    assert picture(workspace) == {}

@@ -83,16 +83,23 @@ class Trail:
 
 def trails(steps: Iterable[Step]) -> dict[str, Trail]:
     """For each path that the steps leave changed."""
-    found: dict[str, Trail] = {}
+    # Someone else's change begins a new stretch. One that ends as it began, as after an undo, does not count.
+    stretches: dict[str, list[Trail]] = {}
     for step in steps:
         for path, (before, after) in step.delta.items():
             if same(before, after):
                 continue
-            trail = found.get(path)
-            if trail is None or (same(trail.last, trail.first) and not trail.halfway):
-                trail = found[path] = Trail(before, before)
-            trail.foreign |= not trail.explains(before)
-            trail.last, trail.halfway = after, [before] if step.author is Author.INTENT else []
+            own = stretches.setdefault(path, [])
+            if not (own and own[-1].explains(before)):
+                own.append(Trail(before, before))
+            own[-1].last, own[-1].halfway = after, [before] if step.author is Author.INTENT else []
+            if same(own[-1].first, after) and not own[-1].halfway:
+                own.pop()
+    found = {
+        path: Trail(own[0].first, own[-1].last, len(own) > 1, own[-1].halfway)
+        for path, own in stretches.items()
+        if own
+    }
     return {path: each for path, each in found.items() if each.halfway or not same(each.first, each.last)}
 
 
