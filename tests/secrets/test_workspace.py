@@ -310,3 +310,13 @@ def test_an_application_that_logs_at_info_gets_no_output(workspace, caplog):
     with caplog.at_level(logging.INFO), BashTool(workspace) as bash:
         assert bash.run("echo diagnosis-$((4700 + 11))").output == "diagnosis-4711\n"
     assert "diagnosis" not in caplog.text
+
+
+def test_a_folder_that_the_user_unlocks_shows_all_but_its_secrets(workspace):
+    on_host(
+        workspace, f"mkdir a b; echo one >a/f; echo two >b/f; echo PASSWORD={SECRET} >b/.env; chmod 0 a b"
+    )
+    with BashTool(workspace, config=config()) as bash:
+        for folder, text in ("a", "one\n"), ("b", "HIDDEN_BY_THE_SANDBOX=\ntwo\n"):
+            (workspace / folder).chmod(0o755)
+            assert bash.run(f"cat $(find {folder} -type f | LC_ALL=C sort)").output == text

@@ -63,7 +63,7 @@ class FileSearch:
         """Without `follow`, it is for one `update`, and need not be closed. `folders` finds those too."""
         self.files: dict[str, _Stamp] = {}
         self.locked: set[str] = set()
-        """Our user's folders that cannot be listed. A command may have locked one, and can unlock it."""
+        """Our user's folders that cannot be listed, and may hold a wanted file. A command can unlock one."""
         self.changed: set[str] = set()
         """Those of `files` and `locked` that have come, changed or gone. The caller clears it."""
         self.activity = 0
@@ -155,10 +155,13 @@ class FileSearch:
             if error.errno in OUR_TROUBLE:
                 self._unchecked.add(path)
                 raise
+            was_clear = path in self._folders and not any(
+                f"{each}/".startswith(join(path, "")) for each in (*self.files, *self.locked)
+            )
             self._forget(path)
             if not isinstance(error, PermissionError):
                 return
-            names, is_locked = {}, self._is_ours(path)
+            names, is_locked = {}, not was_clear and self._is_ours(path)
         if is_locked != (path in self.locked):
             self.locked ^= {path}
             self.changed.add(path)

@@ -69,11 +69,15 @@ class HiddenFiles:
         watched.update(named)
         self.undecided = False
         hidden, exempt, new = {}, {}, {}
+        locked = {self._workspace / path for path in self._search.locked}
         for path in named:
             # Commands cannot touch what is hidden, so it is the user who has replaced it.
             if path in self._hidden and self._hidden[path] == _inode(path):
                 hidden[path] = self._hidden[path]
-            elif (versions := _versions(path)) == self._exempt.get(path):
+            # A checkpoint opens a locked folder for a moment, which gives it a new version.
+            elif (versions := _versions(path)) == self._exempt.get(path) or (
+                path in locked and path in self._exempt and named[path] == "env"
+            ):
                 exempt[path] = versions
             elif path in self._hidden or moment == "between" or not version(path):
                 new[path] = versions

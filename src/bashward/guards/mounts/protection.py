@@ -181,6 +181,10 @@ class Protection(ABC):
         if self._hidden_files.catch_up() or self._plan_is_stale(moment):
             known = set(self.paths)
             self._replan(moment)
+            # A running sandbox keeps its masks, so a folder that was locked would go on looking empty.
+            for each in known.difference(self.paths):
+                if (each.kind, each.reason, each.shape) == ("hidden", "env", "folder") and each.path.is_dir():
+                    raise SandboxError(f"{each.path} was unlocked")
             new = [each for each in self.paths if each.kind == "hidden" and each.reason in _KEYS]
             for each in [each for each in new if each not in known][:_MOST_ANNOUNCED]:
                 notice = f"{each.path} is now hidden from commands ({_KEYS[each.reason]})"

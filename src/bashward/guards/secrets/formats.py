@@ -116,7 +116,8 @@ def _hcl(text: str) -> Iterator[Setting]:
             open_nodes.pop()
         elif value or token["open"]:
             if token["open"]:
-                open_nodes.append(value := {} if token["open"] == "{" else [])
+                open_nodes.append({} if token["open"] == "{" else [])
+                value = open_nodes[-1]
             elif token["string"] and "\\" in value:
                 value = [value, re.sub(r'\\(["\\])', r"\1", value)]
             if isinstance(parent, list):
