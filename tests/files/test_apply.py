@@ -7,16 +7,28 @@ import os
 import random
 import shutil
 import sqlite3
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
 from bashward.files import helper
-from bashward.files.destination import NEWER
+from bashward.files.destination import NEWER, OPEN
 from bashward.tool.applying import apply
 from bashward.tool.base import runner_of
 from tests.support.backends import open_config
-from tests.support.checkpoints import git, listed, open_tool, picture, ran, repository, write
+from tests.support.checkpoints import (
+    add_rows,
+    git,
+    listed,
+    open_tool,
+    picture,
+    ran,
+    repository,
+    rows_in,
+    write,
+)
 from tests.support.plugin import Namespaces, NamespaceSandbox
 
 COMMIT = "git -c user.name=A -c user.email=a@example.com commit -q"
@@ -27,8 +39,8 @@ def fork_of(workspace):
     """A fork whose parent has closed."""
     forks = []
 
-    def make():
-        with open_tool(workspace) as tool:
+    def make(**sections):
+        with open_tool(workspace, **sections) as tool:
             forks.append(tool.fork())
         return forks[-1]
 
@@ -133,14 +145,18 @@ def test_a_secret_file_that_the_copy_made_is_its_own_until_the_user_edits_it(wor
     assert (workspace / ".env").read_text() == "A=the user's"
 
 
-def test_commits_that_cannot_be_fetched_do_not_cost_the_files(workspace, fork_of, monkeypatch):
+def test_commits_come_in_pieces_and_their_failure_does_not_cost_the_files(workspace, fork_of, monkeypatch):
     repository(workspace, {"a": "one\n"})
-    ran(fork := fork_of(), f"head -c 300000 /dev/urandom >a && {COMMIT} -am second")
-    with monkeypatch.context() as patch:
-        patch.setattr(helper, "_MAX_ANSWER", 100_000)
-        with pytest.raises(BashwardError, match=r"not the commits: .* longer than"):
-            fork.apply()
-    assert (workspace / "a").stat().st_size == 300_000
+    fork = fork_of(env={"set": {"PATH": "bin:/usr/bin:/bin"}})
+    ran(fork, f"head -c 4000000 /dev/urandom >a && {COMMIT} -am second")
+    cut_short = '#!/bin/bash\nset -o pipefail\n/usr/bin/git "$@" | head -c 9999\n'
+    write(fork.workspace, {"bin/git": cut_short})
+    (fork.workspace / "bin/git").chmod(0o755)
+    with pytest.raises(BashwardError, match="not the commits: git failed"):
+        fork.apply()
+    assert (workspace / "a").stat().st_size == 4_000_000
+    shutil.rmtree(fork.workspace / "bin")
+    monkeypatch.setattr(helper, "_MAX_ANSWER", 3_000_000)
     fork.apply()
     assert (git(workspace, "log", "--format=%s"), git(workspace, "status", "-s")) == ("second\nfirst", "")
 
@@ -293,6 +309,91 @@ def test_a_plug_in_that_copies_the_workspace_in_its_own_way(workspace, copying):
     }
 
 
+def test_commits_arrive_though_the_copy_began_without_git(workspace, copying, monkeypatch):
+    repository(workspace, {"a": "one\n"})
+    write(workspace, {"bin/git": "#!/bin/sh\nexit 127\n"})
+    (workspace / "bin/git").chmod(0o755)
+    own = NamespaceSandbox.environment
+    monkeypatch.setattr(
+        NamespaceSandbox, "environment", lambda self: {**own(self), "PATH": "bin:/usr/bin:/bin"}
+    )
+    config = open_config(env={"set": {"PATH": "bin:/usr/bin:/bin"}})
+    with BashTool(workspace, config=config, backend=copying) as tool:
+        assert tool.run("git log").exit_code == 127
+        ran(tool, f"rm -r bin; hash -r; echo two >a; {COMMIT} -am second")
+        tool.apply()
+    assert git(workspace, "log", "--format=%s") == "second\nfirst"
+
+
 def test_a_tool_without_a_copy_says_so(workspace):
     with BashTool(workspace) as tool, pytest.raises(BashwardError, match="works on the workspace itself"):
         tool.apply()
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_an_open_database_is_not_replaced_and_keeps_its_locks(workspace, journal):
+    def locks():
+        inode = (workspace / "data").stat().st_ino
+        return [
+            line.split()[3] for line in Path("/proc/locks").read_text().splitlines() if f":{inode} " in line
+        ]
+
+    with open_tool(workspace) as tool:
+        database = sqlite3.connect(workspace / "data", isolation_level=None)
+        database.executescript(f"pragma journal_mode={journal}; create table t(x)")
+        held = locks()
+        with tool.fork() as fork:
+            with contextlib.closing(sqlite3.connect(fork.workspace / "data", isolation_level=None)) as copy:
+                copy.execute("insert into t values (1)")
+            with pytest.raises(BashwardError, match="database data open"):
+                fork.apply(force=True)
+            assert fork.download(".", workspace, force=True) == {"data": OPEN}
+            assert locks() == held == ["READ"] * (journal == "wal")
+            database.close()
+            fork.apply(force=True)
+    assert rows_in(workspace / "data") == 1
+
+
+@pytest.mark.parametrize("how", ["the file", "the folder", "upload"])
+def test_a_copied_database_does_not_meet_an_older_journal(workspace, tmp_path, how):
+    with open_tool(workspace) as tool:
+        ran(tool, add_rows(5, close=False))
+        write(workspace, {"work": "a" * 512})
+        tool.download(".", out := tmp_path / "out")
+        write(out, {"work-journal": "no database's"})
+        shutil.copytree(out, workspace / "old")
+        ran(tool, f"{add_rows(500, close=True)}; echo more >>work")
+        if how == "upload":
+            tool.upload(workspace / "app.db", "old/app.db")
+            out = workspace / "old"
+        else:
+            name = "app.db" if how == "the file" else "."
+            assert tool.download(name, out / name) == {}
+    assert rows_in(out / "app.db") == 505
+    assert (out / "work-journal").exists()
+
+
+def test_a_download_leaves_a_database_whose_journal_has_the_users_rows(workspace, tmp_path):
+    with open_tool(workspace) as tool:
+        ran(tool, add_rows(5, close=True))
+        tool.download(".", out := tmp_path / "out")
+        subprocess.run(add_rows(2, close=False), shell=True, cwd=out, check=True)
+        ran(tool, add_rows(500, close=True))
+        assert tool.download(".", out) == {"app.db": NEWER}
+        assert rows_in(out / "app.db") == 7
+        assert tool.download(".", out, force=True) == {}
+    assert rows_in(out / "app.db") == 505
+
+
+@pytest.mark.parametrize("is_parent_open", [True, False])
+def test_what_no_undo_could_bring_back_needs_force(workspace, is_parent_open):
+    write(workspace, {"large": "x" * 20_000, "small": "x"})
+    with open_tool(workspace, checkpoints={"max_file_size": "10K"}) as tool, tool.fork() as fork:
+        if not is_parent_open:
+            tool.close()
+        for name in ("large", "small"):
+            (fork.workspace / name).unlink()
+        with pytest.raises(BashwardError, match=r"could not bring back the original's large \(larger than"):
+            fork.apply()
+        assert sorted(os.listdir(workspace)) == ["large", "small"]
+        assert listed(fork.apply(force=True)) == {"large": "deleted", "small": "deleted"}

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from bashward.files import databases
 from bashward.files.copying import Copier, Version
 from bashward.files.entries import TOP, Stamp, split
 from bashward.files.host_tree import HostTree
 from bashward.files.tree import Action, Pulse
 
 NEWER = "the host has a newer version of it"
+OPEN = "it is a database that a program on the host has open"
 
 
 class Destination:
@@ -34,6 +36,19 @@ class Destination:
         unread = {path: Version.of(stamp, "\0") for path, stamp in reader.stamps.items()}
         return unread | reader.versions(reader.stamps)
 
+    def databases_of(self, paths: Iterable[str]) -> dict[str, bool]:
+        """The databases here that these paths are files of, and whether a program has each open.
+
+        Such a program would go on writing to the files that were replaced.
+        """
+        names = [
+            name for name in {*map(databases.database_of, paths)} if databases.is_database(self.tree, name)
+        ]
+        if not names:
+            return {}
+        in_use = databases.locked_inodes() | databases.open_inodes({split(name)[1] for name in names})
+        return {name: bool((stamp := self.tree.stat(name)) and stamp[4] in in_use) for name in names}
+
     def write(self, actions: Iterable[Action]) -> dict[str, str]:
         """Returns why each path failed. A full disk is raised."""
         changed: dict[str, str] = {}
@@ -52,7 +67,7 @@ class Destination:
                 if not self.tree.stat(path):
                     yield action
                 yield Action("mode", path, self._stamp_for(action))
-            elif not self._is_as_seen(path):
+            elif not self.is_as_seen(path):
                 changed[path] = NEWER
             elif action.kind == "remove":
                 yield action
@@ -63,10 +78,10 @@ class Destination:
     def _then_check(self, action: Action) -> Iterator[bytes]:
         """A large file takes long to arrive, and the user may save theirs meanwhile."""
         yield from action.content
-        if not self._is_as_seen(action.path):
+        if not self.is_as_seen(action.path):
             raise OSError(errno.EEXIST, NEWER)
 
-    def _is_as_seen(self, path: str) -> bool:
+    def is_as_seen(self, path: str) -> bool:
         now, then = self.tree.stat(path), self.stamps.get(path)
         return (now and now[:3] + now[4:5]) == (then and then[:3] + then[4:5])
 

@@ -153,6 +153,9 @@ pack_commits() {
     use_git "$@" && printf '%s\n' "$4" | git rev-list --objects --ignore-missing --stdin | git pack-objects -q --stdout
 }
 
+# next_piece COUNT: of the output of the verb that the request `begin_long VERB ARGUMENT...` started.
+next_piece() { dd bs=256K count="$1" iflag=count_bytes,fullblock status=none <&4; }
+
 ### Changing a tree in place, one whole file at a time.
 
 # act TOP, then for each action: KIND PATH MODE OTHER. Prints the path and the complaint of each that fails.
@@ -454,6 +457,10 @@ while read -r mark verb lengths; do
         ((length == 0)) || IFS= read -r -N "$length" argument || exit
         arguments+=("$argument")
     done
+    if [[ $verb == begin_long ]]; then # its output ends with "done", unless it fails
+        exec 4< <("${arguments[@]}" </dev/null 2>/dev/null 3>&- && printf done)
+        verb=true
+    fi
     errors=$("$verb" "${arguments[@]}" 2>&1 >&3)
     printf '%s%s\n%d%s' "$boundary" "$errors" "$?" "$boundary"
 done

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from bashward.files.databases import has_whole_pages, locked_inodes, read_in_child
 from bashward.files.entries import TOP, Stamp, split, stamp_of
 from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Tree
 from bashward.files.watcher import Watcher
@@ -54,6 +55,7 @@ class HostTree(Tree):
         """The top, and then a descriptor for each of those names."""
         self._unlocked: dict[int, int] = {}
         """The modes to put back, for folders of ours that a command had locked."""
+        self._record_locks: set[int] | None = None
 
     def hints(self, thorough: bool) -> dict[str, bool] | None:
         return self._watcher.hints(thorough)
@@ -105,10 +107,15 @@ class HostTree(Tree):
         for path, stamp in files.items():
             data = None
             with _unless_gone():
-                data = self._content(path, stamp[1] + slack)
+                size = stamp[1] + slack
+                is_locked = has_whole_pages(stamp) and self._locked_here(path)
+                data = b"".join(self.stream(path))[:size] if is_locked else self._content(path, size)
             yield path, data
 
     def stream(self, path: str) -> Iterator[bytes]:
+        if stamp := self._locked_here(path):
+            yield from read_in_child(self._top / path, stamp)
+            return
         with open(self._open_file(path), "rb") as file:
             offset = 0
             while piece := ZEROS if _is_hole(file, offset) else file.read(PIECE):
@@ -131,6 +138,7 @@ class HostTree(Tree):
 
     def rest(self) -> None:
         self._leave(0)
+        self._record_locks = None
 
     def close(self) -> None:
         self.rest()
@@ -239,6 +247,14 @@ class HostTree(Tree):
             return stamp[6], stamp[7]
         status = os.fstat(parent)
         return status.st_uid, status.st_gid
+
+    def _locked_here(self, path: str) -> Stamp | None:
+        """Its stamp, if it is a database that the application which embeds us has open."""
+        if not ((stamp := self.stat(path)) and has_whole_pages(stamp)):
+            return None
+        if self._record_locks is None:
+            self._record_locks = locked_inodes(os.getpid())
+        return stamp if stamp[4] in self._record_locks else None
 
     def _content(self, path: str, size: int) -> bytes:
         descriptor = self._open_file(path)

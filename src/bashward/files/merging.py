@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from bashward.checkpoints.values import Change, ChangeKind
 from bashward.files.copying import Version
-from bashward.files.entries import JOURNALS, join, parents, split
+from bashward.files.databases import database_of, files_of
+from bashward.files.entries import join, parents, split
 from bashward.files.tree import Action
 
 Versions = Mapping[str, Version]
@@ -16,9 +17,8 @@ def differing(base: Versions, theirs: Versions) -> set[str]:
     """What the copy changed. A database and its journal count as one, since a mixed pair is corrupt."""
     changed = {path for path in base.keys() | theirs.keys() if base.get(path) != theirs.get(path)}
     for path in [path for path in changed if not _is_folder(theirs.get(path) or base.get(path))]:
-        database = next((path.removesuffix(end) for end in JOURNALS if path.endswith(end)), path)
-        if split(database)[1]:
-            changed |= {database + end for end in ("", *JOURNALS)}
+        if split(database := database_of(path))[1]:
+            changed.update(files_of(database))
     return changed
 
 

@@ -31,6 +31,7 @@ _SMALL = 48 << 10
 _PULSE_SECONDS = 0.1
 _MALFORMED = "the sandbox's list of files is malformed"
 _WORTH_HASHING = 256 << 10
+_DONE = b"done"
 _YOUNG = 25_000_000
 _MOST_CLOSED = 500
 _NOT_FILES = ("proc", "sys", "dev")
@@ -60,6 +61,8 @@ class SandboxTree(Tree):
         """The file in the sandbox that our copy is of."""
         self._digests: dict[str, str] = {}
         self._helper: Helper | None = None
+        self.git_path: str | None = None
+        """The PATH on which commands find git, if that is not the sandbox's own."""
 
     def focus(self, path: str) -> tuple[str, Stamp]:
         """Make the top what an absolute path leads to, or its folder. Returns the real path and its stamp."""
@@ -145,10 +148,24 @@ class SandboxTree(Tree):
             offset += len(piece)
             yield piece
 
-    def ask_git(self, verb: str, top: str, *arguments: str) -> bytes:
+    def ask_git(self, verb: str, top: str) -> bytes:
         """A verb about the repository in the folder `top`."""
-        path = self._sandbox.environment().get("PATH", os.defpath)
-        return self._ask(verb, _remote(top), *map(os.fsencode, (path, *arguments)))
+        return self._request(verb, *self._git_arguments(top))
+
+    def stream_git(self, verb: str, top: str, *arguments: str) -> Iterator[bytes]:
+        """As `ask_git`, for an answer of any size."""
+        self._request("begin_long", verb.encode(), *self._git_arguments(top, *arguments))
+        held = b""
+        while piece := self._request("next_piece", b"%d" % PIECE):
+            held += piece
+            yield held[: -len(_DONE)]
+            held = held[-len(_DONE) :]
+        if held != _DONE:
+            raise SandboxError("git failed in the sandbox")
+
+    def _git_arguments(self, top: str, *arguments: str) -> Iterable[bytes]:
+        path = self.git_path or self._sandbox.environment().get("PATH", os.defpath)
+        return self._top, _remote(top), *map(os.fsencode, (path, *arguments))
 
     def apply(self, actions: Iterable[Action]) -> dict[str, str]:
         failed: dict[str, str] = {}

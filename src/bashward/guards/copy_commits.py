@@ -4,11 +4,14 @@ The copy is not trusted, so only the sandbox's git reads it. The host's git chec
 there, and moves each reference from the value that it expects. No commit of the user's is ever displaced.
 """
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bashward.config import format_size
+from bashward.errors import SandboxError
 from bashward.files.entries import join
 from bashward.files.repository import find_repository
 from bashward.files.sandbox_tree import SandboxTree
@@ -20,6 +23,7 @@ References = dict[str, str]
 """Each branch's, tag's and note's object. HEAD has a commit or a branch's name, and "stash X" has X."""
 
 _KINDS = ("refs/heads", "refs/tags", "refs/notes")
+_STASH = "refs/stash"
 _ID = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _LINE = re.compile(rf"(?m)^(HEAD|stash|refs/(?:heads|tags|notes)/[^\0- ]+) ({_ID}|refs/heads/[^\0- ]+)$")
 _REASON = "bashward: applied from a copy"
@@ -35,6 +39,14 @@ def references_in(tree: SandboxTree, top: str) -> References:
     }
 
 
+def references_on_host(checkout: Path) -> References:
+    """Of the user's own repository, or a copy in which no command has run. Empty if git cannot read it."""
+    with contextlib.suppress(GitError):
+        if repository := find_repository(checkout):
+            return _references_of(Git(repository.checkouts[0].own, checkout))[0]
+    return {}
+
+
 def keep_harmless_settings(config: Path) -> None:
     """In the fetched config file of a repository that was made in the copy. Raises GitError."""
     settings = harmless.by_key(parse_settings(config.read_bytes()))
@@ -42,48 +54,47 @@ def keep_harmless_settings(config: Path) -> None:
     harmless.change_settings(config, {key: [] for key in unsafe if key not in harmless.FORMATS})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Commits:
     """What is new in the copy of one repository. Every method blocks."""
 
     top: str
     base: References
     theirs: References
-    pack: bytes
+    bundle: Path
     lfs_files: list[Path] = field(default_factory=list)
 
-    @classmethod
-    def fetch(cls, tree: SandboxTree, top: str, base: References) -> "Commits | None":
-        theirs = references_in(tree, top)
-        if all(base.get(name) == value for name, value in theirs.items()):
-            return None
-        revisions = [*_objects(theirs), *(f"^{each}" for each in _objects(base))]
-        return cls(top, base, theirs, tree.ask_git("pack_commits", top, "\n".join(revisions)))
-
-    def save(self, tree: SandboxTree, workspace: Path, folder: Path, name: str) -> None:
-        """Write a bundle to `folder`, for `git fetch`, and the LFS content that the original lacks."""
-        new = self._new().items()
-        tips = {self._aside(ref): value for ref, value in new if not value.startswith("refs/")}
-        is_sha256 = any(len(value) == 64 for value in tips.values())
-        lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
-        lines += [f"{value} {ref}" for ref, value in tips.items()]
-        (folder / name).write_bytes(os.fsencode("\n".join([*lines, "", ""])) + self.pack)
+    def fetch(self, tree: SandboxTree, workspace: Path, limit: int) -> None:
+        """Write the bundle, for `git fetch`, and beside it the LFS content that the original lacks."""
+        revisions = [*_objects(self.theirs), *(f"^{each}" for each in _objects(self.base))]
+        try:
+            with self.bundle.open("wb") as file:
+                file.write(self._header())
+                for piece in tree.stream_git("pack_commits", self.top, "\n".join(revisions)):
+                    file.write(piece)
+                    if 0 < limit < file.tell():
+                        raise SandboxError(f"they are larger than limits.disk ({format_size(limit)})")
+        except BaseException:
+            self.bundle.unlink(missing_ok=True)
+            raise
         repository = find_repository(workspace / self.top)
         for path in os.fsdecode(tree.ask_git("list_lfs", self.top)).split("\0"):
             found = re.search(r"(?a)/(\w\w/\w\w/([0-9a-f]{64}))\Z", path)
             if found and not (repository and (repository.common / "lfs/objects" / found[1]).exists()):
-                (file := folder / "lfs" / found[2]).parent.mkdir(exist_ok=True)
-                with file.open("wb") as content:
+                (stored := self.bundle.parent / "lfs" / found[2]).parent.mkdir(exist_ok=True)
+                with stored.open("wb") as content:
                     content.writelines(tree.stream(path))
-                self.lfs_files.append(file)
+                self.lfs_files.append(stored)
 
     def bring_to(self, workspace: Path) -> list[str]:
         """Returns a sentence for each reference whose commits had to go on a new branch. Raises GitError."""
         if not (repository := find_repository(workspace / self.top)):
             raise GitError(f"{join(self.top, '.git')} is gone")
         git = Git(repository.checkouts[0].own, workspace / self.top)
-        if self.pack[8:12] != bytes(4):  # the number of objects
-            git.run("index-pack", "--stdin", "--strict", stdin=self.pack)
+        with self.bundle.open("rb", buffering=0) as pack:
+            start = pack.seek(len(self._header()))
+            if os.pread(pack.fileno(), 4, start + 8) != bytes(4):  # the number of objects
+                git.run("index-pack", "--stdin", "--strict", stdin=pack)
         for file in self.lfs_files:
             with file.open("rb") as content:
                 store_lfs(content, file.name, repository.common / "lfs")
@@ -119,6 +130,14 @@ class Commits:
             for name in held
         ]
 
+    def _header(self) -> bytes:
+        tips = {
+            self._aside(ref): value for ref, value in self._new().items() if not value.startswith("refs/")
+        }
+        is_sha256 = any(len(value) == 64 for value in tips.values())
+        lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
+        return os.fsencode("\n".join([*lines, *(f"{value} {ref}" for ref, value in tips.items()), "", ""]))
+
     def _new(self) -> References:
         return {name: value for name, value in self.theirs.items() if self.base.get(name) != value}
 
@@ -140,10 +159,17 @@ class Commits:
 
 def _references_of(git: Git) -> tuple[References, set[str]]:
     """Also the branches that some worktree has checked out."""
-    lines = git.lines("for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", *_KINDS)
-    rows = [line.split(" ", 2) for line in lines if line.startswith("refs/")]
-    head = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1)) or git.text("rev-parse", "HEAD")
-    return {row[0]: row[1] for row in rows} | {"HEAD": head}, {head, *(row[0] for row in rows if row[2])}
+    columns = "--format=%(refname) %(objectname) %(HEAD)%(if)%(worktreepath)%(then)used%(end)"
+    rows = [line.split(" ", 2) for line in git.lines("for-each-ref", columns, *_KINDS, _STASH)]
+    found = {name: value for name, value, _ in rows}
+    found["HEAD"] = head = (
+        next((name for name, _, marks in rows if "*" in marks), "")
+        or git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
+        or git.text("rev-parse", "HEAD")
+    )
+    if found.pop(_STASH, None):
+        found |= {f"stash {each}": each for each in git.lines("rev-list", "-g", _STASH, "--")}
+    return found, {head, *(name for name, _, marks in rows if "used" in marks)}
 
 
 def _head_commit(references: References) -> str | None:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from bashward.errors import SandboxError, with_cause
 from bashward.files.copying import Copier, Version, off_loop
-from bashward.files.destination import NEWER, Destination
+from bashward.files.databases import database_of, files_of, is_database, is_scratch
+from bashward.files.destination import NEWER, OPEN, Destination
 from bashward.files.entries import Stamp, parents, stamp_of
 from bashward.files.host_tree import HostTree, open_folder
 from bashward.files.ledger import Ledger
@@ -90,7 +91,18 @@ def _upload(
             if copier.left_out and not is_folder:
                 raise SandboxError(copier.left_out[top.name])
 
-        SandboxTree(sandbox, loop, pulse=pulse).add(place, actions())
+        with contextlib.closing(SandboxTree(sandbox, loop, pulse=pulse)) as there:
+            there.add(place, actions())
+            # SQLite would replay the journal of the database that was there before.
+            if stale := [
+                Action("remove", journal)
+                for path in copier.copied
+                if is_database(tree, path)
+                for journal in files_of(name or path)[1:]
+                if journal not in copier.stamps
+            ]:
+                there.focus(place)
+                there.apply(stale)
     ledger, inside = Ledger.of(sandbox), posixpath.normpath(inside)
     for path, version in copier.copied.items():
         suffix = f"/{path}" if is_folder else ""
@@ -111,6 +123,8 @@ class _Download:
         self._root = self._target if self._is_folder else self._target.parent
         self._rules = Rules(sandbox.spec)
         self._copier = Copier(tree, pulse, self._relink)
+        self._stale_journals: dict[str, list[str]] = {}
+        """For each database that is replaced: the host's journals of it, if the sandbox has no such."""
 
     def run(self, force: bool) -> dict[str, str]:
         copier = self._copier
@@ -123,6 +137,9 @@ class _Download:
                 failed = host.write(self._actions(wanted))
             finally:
                 failed_links = self._remove_stray_links(host, wanted)
+                for path, journals in self._stale_journals.items():
+                    if not host.is_as_seen(self._name_of(path)):  # it was replaced
+                        host.write(Action("remove", journal) for journal in journals)
         left_out = copier.left_out | {self._path_of(name): why for name, why in failed.items()} | failed_links
         for path, version in (same | copier.copied).items():
             if path not in left_out:
@@ -174,11 +191,8 @@ class _Download:
                 is_newer = self._is_folder and bool(name and other) and base.get(name or "") == other
             elif name:
                 is_newer = own != base.get(name)
-            elif last := self._ledger.last_seen(self._places(path)[0]):
-                is_newer = own != last
-            else:  # An empty file is nobody's work, and is often made just to receive a download.
-                _, size, mtime = host.stamps[self._name_of(path)][:3]
-                is_newer = size > 0 and mtime > stamp[2] and not stat.S_ISDIR(own.mode)
+            else:
+                is_newer = self._is_newer(host, self._name_of(path), own, stamp)
             if is_newer and not force:
                 copier.left_out[path] = NEWER
             else:
@@ -187,7 +201,40 @@ class _Download:
             copier.left_out.pop(folder, None)
             wanted.add(folder)
         self._keep_repositories_whole(wanted)
+        self._keep_databases_whole(host, wanted, force)
         return [path for path in copier.stamps if path in wanted], same
+
+    def _is_newer(self, host: Destination, name: str, own: Version, theirs: Stamp) -> bool:
+        if last := self._last_seen(name):
+            return own != last
+        # An empty file is nobody's work, and is often made just to receive a download.
+        _, size, mtime = host.stamps[name][:3]
+        came_after_its_database = self._last_seen(database_of(name)) is not None
+        return size > 0 and (mtime > theirs[2] or came_after_its_database) and not stat.S_ISDIR(own.mode)
+
+    def _last_seen(self, name: str) -> Version | None:
+        return self._ledger.last_seen(str(self._root / name))
+
+    def _keep_databases_whole(self, host: Destination, wanted: set[str], force: bool) -> None:
+        """A database with another's journal is corrupt, or silently goes back to an older state."""
+        stamps, left_out = self._copier.stamps, self._copier.left_out
+        for name, is_open in host.databases_of(map(self._name_of, wanted)).items():
+            if (path := self._path_of(name)) not in stamps:
+                continue
+            paths = files_of(path)
+            stale = host.look(
+                [each for each, own in zip(files_of(name), paths, strict=True) if own not in stamps]
+            )
+            is_newer = any(left_out.get(each) == NEWER for each in paths) or any(
+                self._is_newer(host, each, own, stamps[path])
+                for each, own in stale.items()
+                if not (force or is_scratch(each))
+            )
+            if is_open or is_newer:
+                left_out |= dict.fromkeys(wanted.intersection(paths), OPEN if is_open else NEWER)
+                wanted.difference_update(paths)
+            else:
+                self._stale_journals[path] = [*stale]
 
     def _keep_repositories_whole(self, wanted: set[str]) -> None:
         """A branch that moved without its index would make the user's next commit revert it."""

@@ -45,6 +45,9 @@ _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20
 _FROM_GITS_TEMPLATE = re.compile(r"(?s)(.*/)?\.git/(hooks/[^/]*\.sample|description|info/exclude)")
 
+_Recording = contextlib.AbstractContextManager[dict[str, str]]
+"""Gives the files that an undo could not bring back, and why."""
+
 
 @dataclass(frozen=True, slots=True)
 class Applied:
@@ -103,20 +106,20 @@ async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
     """Once the writing has begun it goes to its end, whatever interrupts the call."""
     owner = changes.owner
 
-    async def write(recorded: contextlib.AbstractContextManager[None]) -> Applied:
+    async def write(recorded: _Recording) -> Applied:
         async with locked(changes.spec.workspace, call):
             return await off_loop(lambda pulse: write_within(recorded))
 
-    def write_within(recorded: contextlib.AbstractContextManager[None]) -> Applied:
-        with recorded:
-            return changes.write(force)
+    def write_within(recorded: _Recording) -> Applied:
+        with recorded as not_kept:
+            return changes.write(force, not_kept)
 
     async def write_for_owner() -> Applied:
         assert owner
         await owner.prepare_sandbox(call)
         checkpoints = owner.find(SessionCheckpoints)
-        async with checkpoints.recording(_LABEL) if checkpoints else contextlib.nullcontext():
-            applied = await write(contextlib.nullcontext())
+        async with checkpoints.recording(_LABEL) if checkpoints else contextlib.nullcontext({}) as not_kept:
+            applied = await write(contextlib.nullcontext(not_kept))
         if paths := [change.path for change in applied.changes]:
             owner.notices.add(f"the changes of a fork were applied to {format_paths(paths)}")
         return applied
@@ -135,6 +138,7 @@ class _Changes:
             why = "works on the workspace itself" if is_on_host(sandbox) else "has no workspace on the host"
             raise BashwardError(f"this tool has no changes to apply: it {why}")
         self._sandbox, self._loop, self._ledger = sandbox, loop, copy.ledger
+        self._git_path = session.environment().get("PATH")
         source = (copy.parent or session).sandbox
         self.spec: SandboxSpec = dataclasses.replace(source.spec, workspace=original)
         self._linked_as = source.workspace if is_on_host(source) else str(original)
@@ -168,6 +172,7 @@ class _Changes:
 
         with contextlib.ExitStack() as held:
             inside = held.enter_context(contextlib.closing(SandboxTree(sandbox, self._loop, pulse=pulse)))
+            inside.git_path = self._git_path
             tree = HostTree(sandbox.spec.workspace) if is_on_host(sandbox) else inside
             held.callback(tree.close)
             copier = Copier(tree, pulse, self._relink)
@@ -192,7 +197,7 @@ class _Changes:
         self.is_needed = True
         return True
 
-    def write(self, force: bool) -> Applied:
+    def write(self, force: bool, not_kept: dict[str, str]) -> Applied:
         workspace, ledger = self.spec.workspace, self._ledger
         if not workspace.is_dir():
             raise BashwardError(f"nothing was applied: the original workspace, {workspace}, is gone")
@@ -202,11 +207,8 @@ class _Changes:
         ):
             merge = Merge(ledger.base, self._theirs, host.look(_with_parents(self._changed)))
             merge.plan(self._changed, lambda folder: (host.tree.list(folder) or (["?"],))[0])
-            if merge.blocked or (merge.conflicts and not force):
-                paths = format_paths(
-                    sorted(merge.blocked | (set() if force else merge.conflicts)), _MOST_NAMED
-                )
-                raise BashwardError(f"nothing was applied, because the original's {paths} changed too")
+            if obstacle := _obstacle(merge, host, force, not_kept):
+                raise BashwardError(f"nothing was applied, because {obstacle}")
             copier = Copier(fetched, lambda: None)
             copier.walk(lambda path, stamp: None)
             try:
@@ -256,8 +258,9 @@ class _Changes:
             if name == ".git" and not os.path.lexists(workspace / top / name):
                 self._new_repositories[top] = references_in(inside, top)
         for top, then in self._ledger.repositories.items():
-            if then and (commits := Commits.fetch(inside, top, then)):
-                commits.save(inside, workspace, folder, f"commits{len(self._commits) or ''}.bundle")
+            if then and not (now := references_in(inside, top)).items() <= then.items():
+                commits = Commits(top, then, now, folder / f"commits{len(self._commits) or ''}.bundle")
+                commits.fetch(inside, workspace, self.spec.config.limits.disk)
                 self._commits.append(commits)
 
     def _sort(self, changed: set[str], rules: Rules, copier: Copier) -> None:
@@ -304,6 +307,16 @@ class _Changes:
         if f"{text}/".startswith(f"{copy}/") and not (known and known.ref == text):
             return self._linked_as + text.removeprefix(copy)
         return text
+
+
+def _obstacle(merge: Merge, host: Destination, force: bool, not_kept: dict[str, str]) -> str | None:
+    if paths := merge.blocked if force else merge.blocked | merge.conflicts:
+        return f"the original's {format_paths(sorted(paths), _MOST_NAMED)} changed too"
+    if paths := {name for name, is_open in host.databases_of(merge.steps).items() if is_open}:
+        return f"a program has the original's database {format_paths(sorted(paths))} open; close it first"
+    if not force and (lost := {path: not_kept[path] for path in merge.steps.keys() & not_kept.keys()}):
+        return f"undo could not bring back the original's {_with_reasons(lost)}; force=True accepts that"
+    return None
 
 
 def _with_parents(paths: set[str]) -> set[str]:

@@ -17,6 +17,7 @@ from bashward.files.host_tree import HostTree
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
+from bashward.guards.copy_commits import References, references_on_host
 from bashward.guards.copy_rules import Rules
 from bashward.guards.git.forking import copy_repositories
 from bashward.host.folder import Folder, remove_tree
@@ -58,7 +59,7 @@ class Fork:
         self._child: Session | None = None
         self._folder: Path | None = None
         self._remove: Callable[[], None] | None = None
-        self._repositories: list[str] = []
+        self._repositories: dict[str, References] = {}
 
     async def make(self, call: Call) -> Session:
         """A started session."""
@@ -122,7 +123,7 @@ class Fork:
             copy.parent = parent
             if is_on_host(sandbox):
                 copy.ledger.original, copy.ledger.base = sandbox.spec.workspace, base
-                copy.ledger.repositories = {top: {} for top in self._repositories}
+                copy.ledger.repositories = self._repositories
             else:
                 copy.ledger.inherit(Ledger.of(sandbox))
         return child, state
@@ -152,7 +153,7 @@ class Fork:
         def refuse(path: str, stamp: Stamp) -> str | None:
             is_special = stat.S_IFMT(stamp[0]) in (stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK)
             if split(path)[1] == ".git":
-                self._repositories.append(split(path)[0])
+                self._repositories[split(path)[0]] = {}
                 if on_host:
                     return ""
             return "" if is_special or rules.against_reading(f"{original}/{path}", stamp) else None
@@ -173,6 +174,8 @@ class Fork:
             workspace = sandbox.spec.workspace
             tops = [workspace / top for top in self._repositories]
             copy_repositories(workspace, folder, tops, lambda *file: bool(rules.against_reading(*file)))
+            # They are read in the copy, since the original's may have moved on already.
+            self._repositories = {top: references_on_host(folder / top) for top in self._repositories}
         return copier.copied | {path: copier.copied[path]._replace(ref=text) for path, text in links.items()}
 
 

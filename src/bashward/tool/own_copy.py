@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from bashward.checkpoints.waiting import is_on_host
 from bashward.files.copying import Copier, off_loop
 from bashward.files.entries import split
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.guards.copy_commits import references_in
+from bashward.guards.copy_commits import references_in, references_on_host
 from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.session import Session
@@ -26,21 +25,23 @@ class OwnCopy(Extension):
         """The session that this is a fork of."""
 
     async def start(self, call: Call, start_sandbox: Callable[[], Awaitable[None]]) -> None:
-        ledger, loop = self.ledger, asyncio.get_running_loop()
-        if self.parent is None:
-            ledger.original, ledger.base, ledger.repositories = self._sandbox.spec.workspace, {}, {}
+        if self.parent:  # the fork has filled the ledger
+            return await start_sandbox()
+        ledger, loop, original = self.ledger, asyncio.get_running_loop(), self._sandbox.spec.workspace
+        ledger.original, ledger.base = original, {}
         await start_sandbox()
 
         def read(pulse: Pulse) -> None:
             with contextlib.closing(SandboxTree(self._sandbox, loop, pulse=pulse)) as tree:
-                if self.parent is None:
-                    # Our upload fills the ledger, but a plug-in may have put the files there in its own way.
-                    if not ledger.base:
-                        (reader := Copier(tree, pulse)).walk(lambda path, stamp: None)
-                        ledger.base = reader.versions(reader.stamps)
-                    ledger.repositories = {top: {} for top, name in map(split, ledger.base) if name == ".git"}
-                # They are read in the copy, since the original's may have moved on already.
-                ledger.repositories = {top: references_in(tree, top) for top in ledger.repositories}
+                # Our upload fills the ledger, but a plug-in may have put the files there in its own way.
+                if not ledger.base:
+                    (reader := Copier(tree, pulse)).walk(lambda path, stamp: None)
+                    ledger.base = reader.versions(reader.stamps)
+                # The original's may have moved on already. They serve where git is yet to be installed.
+                ledger.repositories = {
+                    top: references_in(tree, top) or references_on_host(original / top)
+                    for top, name in map(split, ledger.base)
+                    if name == ".git"
+                }
 
-        if self.parent is None or (ledger.repositories and is_on_host(self._sandbox)):
-            await call.wait(lambda: off_loop(read))
+        return await call.wait(lambda: off_loop(read))
