@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from operator import methodcaller
 from typing import Any
 
-from bashward.files.entries import BORROWED, HIDDEN, JOURNALS, NOT_KEPT, TOP, Entry, join, split
+from bashward.files.entries import BORROWED, HIDDEN, JOURNALS, NOT_KEPT, REASONS, TOP, Entry, join, split
 
 _COLUMNS = ", ".join(Entry._fields)
 _IS_NOT_KEPT = f"omitted IN {NOT_KEPT!r}"
@@ -57,6 +57,10 @@ class Index:
         return bool(
             self._db.execute(f"SELECT 1 FROM entries INDEXED BY not_kept WHERE {_IS_NOT_KEPT}").fetchone()
         )
+
+    def not_kept(self) -> dict[str, str]:
+        """Each such file's reason."""
+        return {path: REASONS[each.omitted] for path, each in self._select(_IS_NOT_KEPT, using="not_kept")}
 
     def repositories(self) -> list[str]:
         """The path of each `.git`."""

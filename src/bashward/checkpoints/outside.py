@@ -117,10 +117,10 @@ def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
 
 
 @contextlib.contextmanager
-def recording(spec: SandboxSpec, label: str) -> Iterator[None]:
-    """What the caller changes in the host's workspace meanwhile can be undone as one step. It blocks."""
+def recording(spec: SandboxSpec, label: str) -> Iterator[dict[str, str]]:
+    """What the caller changes meanwhile can be undone as one step, but for the files given. It blocks."""
     if not (spec.config.checkpoints.enabled and spec.workspace.is_dir()):
-        yield
+        yield {}
         return
     folder, tool = folder_for(spec.workspace), os.urandom(6).hex()
     with contextlib.ExitStack() as held:
@@ -131,7 +131,7 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[None]:
             beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
         beat.in_call(label, began := time.time())
         try:
-            yield
+            yield store.index.not_kept()
         finally:
             beat.touch()
             with explained(folder):

@@ -4,11 +4,12 @@ import stat
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from bashward.checkpoints import databases, git_state, git_undo
+from bashward.checkpoints import git_state, git_undo
 from bashward.checkpoints.git_plan import GitPlan
 from bashward.checkpoints.history import Author, History, Step, Trail, trails
 from bashward.checkpoints.store import Store
 from bashward.errors import BashwardError
+from bashward.files import databases
 from bashward.files.entries import (
     HIDDEN,
     REASONS,

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from bashward.checkpoints import databases
 from bashward.checkpoints.pruning import Budget
 from bashward.checkpoints.selection import Selection
 from bashward.checkpoints.store import Store
+from bashward.files import databases
 from bashward.files.entries import (
     BORROWED,
     FULL,

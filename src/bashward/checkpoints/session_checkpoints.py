@@ -233,15 +233,16 @@ class SessionCheckpoints(Extension):
         return (tuple(visible(delta)), await self._log_fields(delta)) if delta else ((), {})
 
     @contextlib.asynccontextmanager
-    async def recording(self, label: str) -> AsyncIterator[None]:
-        """In turn: what the host changes in the workspace meanwhile can be undone like a call."""
+    async def recording(self, label: str) -> AsyncIterator[dict[str, str]]:
+        """In turn: what the host changes meanwhile can be undone like a call, but for the files given."""
         if not self._heartbeat:
-            yield
+            yield {}
             return
         await self._look()
+        not_kept = await self._aside(self._recorder.store.index.not_kept)
         self._enter(label, None)
         try:
-            yield
+            yield not_kept
         finally:
             await self._leave()
 
