@@ -175,3 +175,9 @@ def test_show_prints_records_from_a_pipe_as_they_come(log, path):
         assert process.stdout.readline().endswith(b"$ echo \\u65e5\\u672c\n")
         process.communicate()
     assert process.returncode == 0
+
+
+def test_show_can_keep_to_one_workspace(history):
+    shown = invoke("show", history, "--workspace", "/repo/.").output
+    assert ("git push" in shown, "timed out" in shown, "false" in shown) == (True, True, False)
+    assert "git push" not in invoke("show", history, "--workspace", "/other").output

@@ -47,6 +47,10 @@ def show(
     file: LogFile = None,
     config: ConfigFile = None,
     shell: Annotated[str, typer.Option(metavar="ID", help="Only shells whose id starts with this.")] = "",
+    workspace: Annotated[
+        Path | None,
+        typer.Option("--workspace", "-w", metavar="DIR", help="Only shells opened in this folder."),
+    ] = None,
     label: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only records with this label. Repeatable.")
     ] = None,
@@ -82,6 +86,7 @@ def show(
 
     wanted = query.Filter(
         shell=shell,
+        workspace=os.path.realpath(workspace.expanduser()) if workspace else "",
         labels=dict(map(_label, label or ())),
         since=_time(since, "--since"),
         until=_time(until, "--until"),

@@ -25,6 +25,7 @@ def command(
     backend: BackendName = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Default: the platform's own.")] = None,
     platform: Annotated[str | None, Option(metavar="NAME", help=_PLATFORMS)] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="Add this to the system prompt.")] = None,
     max_turns: Annotated[int, Option(min=1, metavar="N", help="Replies that one task may take.")] = 200,
     token_budget: Annotated[
         int | None, Option(min=1, metavar="N", help="Stop once a task has used this many tokens.")
@@ -52,6 +53,7 @@ def command(
         backend=backend,
         model=model,
         platform=platform,
+        system=system,
         max_turns=max_turns,
         token_budget=token_budget,
         max_tokens=max_tokens,
