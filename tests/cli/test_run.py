@@ -388,3 +388,26 @@ def test_a_slow_command_is_moved_and_shown_as_still_running(run, server, tmp_pat
     done = run("--config", str(config), "go")
     assert "moved to the background in" in done.stdout
     assert re.search(r"job 1 has run for .*, and ends when bashward does: sleep 400", done.stderr)
+
+
+def test_the_model_gets_the_projects_instructions_and_no_secret(run, server, workspace, tmp_path):
+    (tmp_path / "private.md").write_text("heliotrope")
+    (workspace / "AGENTS.md").symlink_to(tmp_path / "private.md")
+    (workspace / ".env").write_text("API_TOKEN=k3Jx9Qm2Zp7Lw4Vt\n")
+    (workspace / "CLAUDE.md").write_text("Use tabs. Log in with k3Jx9Qm2Zp7Lw4Vt.")
+    server.add(reply("Done."), reply("Again."))
+    assert "AGENTS.md is not given to the model" in run("--system", "Be brief.", "go").stderr
+    system = json.dumps(server.requests[0].body["system"])
+    assert [text in system for text in ("Use tabs.", "Be brief.", "heliotrope", "k3Jx9")] == [1, 1, 0, 0]
+    assert run("--resume", "more").returncode == 0
+    assert "setting has changed" not in json.dumps(server.requests[1].messages)
+
+
+def test_a_mistyped_command_is_not_sent(server, on_terminal):
+    server.add(reply("Looked."))
+    with on_terminal() as terminal:
+        for line, answer in ("/help", "/undo [all"), ("/udno all", "no /udno"), ("/etc/hosts?", "Looked."):
+            terminal.expect("> ")
+            terminal.type(f"{line}\n")
+            terminal.expect(answer)
+    assert [request.messages[0]["content"][0]["text"] for request in server.requests] == ["/etc/hosts?"]

@@ -276,3 +276,27 @@ def test_the_editors_result_announces_an_ending_too(shell):
 def test_a_key_that_is_not_echoed_hides_no_answer(shell):
     shell.run("job start --terminal 'stty -echo; echo ask; read x; echo Ready; read x'; job wait 1 --for ask")
     assert shell.run("job send 1 y --for Ready", timeout=5).content == "Ready\n"
+
+
+def test_a_wait_with_its_own_timeout_outlasts_the_calls_limit(shell):
+    shell.run(f"job start 'echo ready; {GATE}; echo built'")
+    timer = shell._session.timer
+
+    def let_the_limit_pass(text):
+        if "ready" in text:  # so the wait has begun
+            timer._handle._loop.call_soon_threadsafe(timer.start, 0, timer._on_expiry)
+
+    text = "(sleep 3; touch go) & job wait 1 --timeout 600 && echo passed"
+    result = shell.run(text, on_output=let_the_limit_pass)
+    assert (result.output, result.exit_code) == ("ready\nbuilt\npassed\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "when", "says"),
+    [
+        ("cp /bin/sleep vim; ./vim 400", "pgrep -f '^./vim 400'", "`vim` is a full-screen program"),
+        ("sh -c 'echo $$ >pid; kill -STOP $$' | cat", "grep -q ') T' /proc/$(<pid)/stat", "`sh` was stopped"),
+    ],
+)
+def test_a_call_that_cannot_end_is_told_why(shell, text, when, says):
+    assert says in time_out(shell, text, when).content

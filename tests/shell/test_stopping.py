@@ -147,3 +147,8 @@ def test_a_call_that_is_stopped_at_any_moment_leaves_nothing_in_jobs(shell):
         text = ["sleep 400 | cat | cat", "(exit 3) & sleep 400 | cat & wait"][step % 2]
         assert shell.run(text, timeout=step * 0.0002).timed_out
         assert shell.run("jobs").content.split() == ["[1]+", "Running", "sleep", "300", "&"], step
+
+
+def test_a_full_screen_program_is_not_offered_more_time(shell):
+    result = time_out(shell, "cp /bin/sleep top; ./top 400", "pgrep -f '^./top 400'")
+    assert ("top -bn1" in result.content, "to give it more time" in result.content) == (True, False)

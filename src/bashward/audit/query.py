@@ -31,6 +31,7 @@ class Entry:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Filter:
     shell: str = ""
+    workspace: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     since: datetime | None = None
     until: datetime | None = None
@@ -67,11 +68,17 @@ def select(lines: Iterable[Line], wanted: Filter) -> Iterator[Entry | Line]:
     running: dict[str, Entry] = {}
     answered: dict[str, Entry] = {}  # The last of a long output may follow its result.
     held: dict[str, list[Entry]] = {}  # Output of calls that may yet fail.
+    shells: set[str] = set()  # Those of the wanted workspace.
     for line in lines:
         entry = _entry(line)
         if entry is None:
             yield line
             continue
+        if wanted.workspace:
+            if entry.kind == "opened" and entry.record.get("workspace") == wanted.workspace:
+                shells.add(str(entry.record.get("shell")))
+            if str(entry.record.get("shell")) not in shells:
+                continue
         key = f"{entry.record.get('shell')} {entry.record.get('call')}"
         if entry.kind == "output":
             entry.call = running.get(key) or answered.get(key)

@@ -14,7 +14,12 @@ from bashward.sandbox.protocol import Incident, Sandbox
 _READ_ONLY = ("ead-only file system", "EROFS")
 _BUSY = ("esource busy", "EBUSY")
 _DENIED = ("ermission denied",)
-_UNSEEN = ("o such file or directory", "does not appear to be a git repository", "Directory nonexistent")
+_UNSEEN = (
+    "o such file or directory",
+    "does not appear to be a git repository",
+    "Directory nonexistent",
+    "Cannot access /",
+)
 _NO_REPOSITORY = ("not a git repository (or any",)
 _NO_LFS = ("git-lfs: not found", "git-lfs: command not found")
 OFFLINE = (
@@ -37,6 +42,8 @@ _WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
 _LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:(?!\d+: \S)\S|[^\s:]+:\d+:\s\s)")
 _WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
+# To share a database's socket would be to give commands the user's own server.
+_NEVER_SUGGESTED = tuple(map(Path, ("/proc", "/dev", "/run/postgresql", "/run/mysqld")))
 _WHY = {
     "hide": "is hidden from commands (sandbox.hide)",
     "env": "is hidden from commands (sandbox.hide, sandbox.show)",
@@ -199,7 +206,7 @@ def find_unshared(path: Path, shared: Sequence[Path], private: Sequence[tuple[Pa
 
     Only the outermost part is named, since looking no deeper tells little about the host.
     """
-    if inside(path, [*shared, Path("/proc"), Path("/dev")]):
+    if inside(path, [*shared, *_NEVER_SUGGESTED]):
         return None
     targets = [*shared, *(target for _, target in private)]
     for step in (*reversed(path.parents), path):

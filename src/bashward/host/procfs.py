@@ -23,6 +23,9 @@ class ProcessInfo:
     The kernel ignores this limit, and every child inherits it whatever it does to its session and
     environment. So the shell uses it to mark each call's processes.
     """
+    name: str = ""
+    is_stopped: bool = False
+    """By a signal. This and `name` only serve to explain a timeout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,7 @@ class Stat:
     resident: int
     """Bytes, with those that it shares with others."""
     is_zombie: bool
+    is_stopped: bool = False
 
 
 def read(path: str, folder: int | None = None) -> bytes:
@@ -67,6 +71,7 @@ def read_stat(pid: int, proc: int | None = None) -> Stat | None:
         resident=int(fields[21]) * os.sysconf("SC_PAGE_SIZE"),
         # A process whose first thread has ended has that state too, while the others run on.
         is_zombie=fields[0] in b"ZX" and int(fields[17]) <= 1,
+        is_stopped=fields[0] == b"T",
     )
 
 
@@ -119,7 +124,8 @@ class ProcessTable:
                 continue
             soft = b"".join(limits.partition(_LOCKS)[2].split(None, 1)[:1])
             age = max(now - stat.born / ticks, 0)
-            found.append(ProcessInfo(stat.pid, stat.parent, age, int(soft) if soft.isdigit() else None))
+            tag = int(soft) if soft.isdigit() else None
+            found.append(ProcessInfo(stat.pid, stat.parent, age, tag, stat.name, stat.is_stopped))
         return found
 
     def signal(self, pid: int, number: int) -> None:

@@ -34,6 +34,8 @@ class _RunningCall:
     """A stand-in for the call, for questions about typed input, so that the call can still be interrupted."""
     approved: Collection[str]
     waits: int = 0
+    timed_waits: int = 0
+    """Those with a timeout of their own that began in time. They outlast the call's limit."""
     last_waited: float = 0.0
     is_over: bool = False
     waited_too_long: bool = False
@@ -81,13 +83,17 @@ class Jobs(Extension):
             asking.interrupt()
 
     def end_waits(self) -> bool:
-        """The running call is out of time, so its waits fail. True if it was waiting."""
+        """The running call is out of time, so its waits fail, but for timed ones. True if it was waiting."""
         if (running := self._running) is None:
             return False
         running.is_over = True
         for job in self.table.jobs.values():
             job.output.wake()
         return running.waits > 0 or time.monotonic() - running.last_waited < _BETWEEN_WAITS_SECONDS
+
+    @property
+    def has_timed_wait(self) -> bool:
+        return self._running is not None and self._running.timed_waits > 0
 
     @property
     def keeps_waiting(self) -> bool:
@@ -166,9 +172,13 @@ class Jobs(Extension):
 
     async def _follow(self, command: JobCommand, running: _RunningCall | None) -> AsyncIterator[Reply]:
         job, seconds = self.table.find(command.job), command.seconds
-        follower = Follower(job, command.until, seconds, lambda: bool(running and running.is_over))
+        is_timed = command.timeout is not None and not (running and running.is_over)
+        follower = Follower(
+            job, command.until, seconds, lambda: bool(running and running.is_over and not is_timed)
+        )
         if running:
             running.waits += 1
+            running.timed_waits += is_timed
             running.waited_too_long = running.is_over
         try:
             if command.verb == "send":
@@ -188,6 +198,7 @@ class Jobs(Extension):
                 job.output.watchers.remove(follower.watch)
             if running:
                 running.waits -= 1
+                running.timed_waits -= is_timed
                 running.last_waited = time.monotonic()
         yield reply
 

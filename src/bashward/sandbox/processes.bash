@@ -1,14 +1,14 @@
 # What the host asks about a sandbox's processes from inside it. processes.py reads the answers.
 # proc_stat.bash comes first. The listing never forks, so it works at the limit on processes.
 
-# Fills `parent`, `born`, `tag` (the soft limit on file locks) and `hard_limit` for each live process.
+# Fills `parent`, `born`, `tag` (the soft limit on file locks), `hard_limit` and `about` for each live process.
 scan_processes() {
     local entry pid limits variables
-    parent=() born=() tag=() hard_limit=()
+    parent=() born=() tag=() hard_limit=() about=()
     for entry in /proc/[0-9]*; do
         pid=${entry#/proc/} limits= variables=()
         read_stat "$pid" || continue
-        parent[pid]=$stat_parent born[pid]=$stat_born
+        parent[pid]=$stat_parent born[pid]=$stat_born about[pid]=$stat_state${stat_name//[!a-zA-Z0-9.-]/_}
         read -rd '' limits <"$entry/limits"
         if [[ $limits =~ file\ locks\ +([0-9]+)\ +([a-z0-9]+) ]]; then
             tag[pid]=${BASH_REMATCH[1]} hard_limit[pid]=${BASH_REMATCH[2]}
@@ -19,12 +19,14 @@ scan_processes() {
     done
 }
 
-# print_processes [PREFIX]: a line of id, parent, age and tag for each process that is left in `parent`.
+# print_processes [PREFIX]: a line of id, parent, age, tag, and state with name, for each one left in `parent`.
 print_processes() {
     local pid now lines=
     read -r now _ </proc/uptime
     now=$((10#${now/./}))
-    for pid in "${!parent[@]}"; do lines+="$1 $pid ${parent[pid]} $((now - born[pid])) ${tag[pid]:--}"$'\n'; done
+    for pid in "${!parent[@]}"; do
+        lines+="$1 $pid ${parent[pid]} $((now - born[pid])) ${tag[pid]:--} ${about[pid]}"$'\n'
+    done
     printf %s "$lines"
 }
 

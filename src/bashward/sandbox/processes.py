@@ -59,8 +59,15 @@ def parse_processes(rows: Iterable[Sequence[str]]) -> list[ProcessInfo]:
     """`rows` are the words of the lines of `print_processes`, without the prefix."""
     try:
         return [
-            ProcessInfo(int(pid), int(parent), max(0, int(age)) / 100, None if tag == "-" else int(tag))
-            for pid, parent, age, tag in rows
+            ProcessInfo(
+                int(pid),
+                int(parent),
+                max(0, int(age)) / 100,
+                None if tag == "-" else int(tag),
+                about[1:],
+                about[0] == "T",
+            )
+            for pid, parent, age, tag, about in rows
         ]
     except ValueError:
         raise SandboxError("the sandbox's list of processes is garbled") from None

@@ -79,8 +79,9 @@ def system_prompt(config: Config, workspace: str, enforced: Sequence[str], code_
         f"After {config.limits.timeout:g} seconds a command "
         + ("is ended." if config.limits.on_timeout == "kill" else "goes on in the background, as a job.")
         + " Run servers and long work as jobs: `job start 'TEXT'`. `job wait N [--for TEXT] [--timeout S]` "
-        "blocks and prints new output until the job ends or TEXT appears, so never poll with sleep. There "
-        "are also `job list`, `job output N [--all]` and `job kill N`. A result says when a job has ended.",
+        "blocks and prints new output until the job ends or TEXT appears, so never poll with sleep. S may "
+        "exceed that limit. There are also `job list`, `job output N [--all]` and `job kill N`. A result "
+        "says when a job has ended.",
         "For a debugger, a REPL, a prompt or a watch mode, use `job start --terminal 'TEXT'`, and type with "
         "`job send N 'LINE' [--for TEXT]` or `job send N --key ctrl-c` (or ctrl-d).",
         f"A result holds {config.output.max_chars} characters at most. Longer output is cut in the middle"

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from bashward.errors import SandboxError
+from bashward.output.printable import printable
 from bashward.sandbox import ProcessInfo, Sandbox
 from bashward.sandbox.processes import shell_processes
 from bashward.shell import script
@@ -17,6 +18,29 @@ _LINGER_SECONDS = 0.5
 _TRAP_SECONDS = 1.5
 """How long the EXIT trap of a text that was stopped may take."""
 _STOPPED = 130
+_FULL_SCREEN = {
+    "vi vim view vimdiff nvim nano pico emacs micro joe hx mcedit": "sed, a here-document or the editor tool",
+    "less more most": "cat, head or sed -n",
+    "top htop btop atop": "ps or `top -bn1`",
+    "watch": "the command itself, or `job wait N --for TEXT`",
+    "tig lazygit gitui": "git",
+    "mc ranger nnn ncdu fzf": "ls, du or find",
+}
+
+
+def why_it_hangs(processes: Sequence[ProcessInfo]) -> str:
+    """For a call whose time ran out. Empty if its processes show no reason."""
+    for process in processes:
+        name = printable(process.name, keep_newlines=False)
+        if process.is_stopped:
+            return f"`{name}` was stopped by a signal, and waits for `kill -CONT`, not for more time"
+        for names, instead in _FULL_SCREEN.items():
+            if name.partition(".")[0] in names.split():
+                return (
+                    f"`{name}` is a full-screen program, and does not end by itself: use {instead}, or "
+                    "run it with `job start --terminal 'TEXT'` and type with `job send`"
+                )
+    return ""
 
 
 class RunningText:
@@ -27,6 +51,8 @@ class RunningText:
         self.left_orphans = False
         self.began_at: float | None = time.monotonic()
         """None once other texts run beside it, when a process's age no longer says whose it is."""
+        self.first_listed: list[ProcessInfo] | None = None
+        """Its processes as `stop` found them."""
         self._sandbox = sandbox
         self._text = text
         self._sink = sink
@@ -77,7 +103,9 @@ class RunningText:
     async def processes(self) -> list[ProcessInfo]:
         table = await shell_processes(self._sandbox)
         elapsed = None if self.began_at is None else time.monotonic() - self.began_at
-        return processes_of_call(table, self.marks, elapsed)
+        found = processes_of_call(table, self.marks, elapsed)
+        self.first_listed = found if self.first_listed is None else self.first_listed
+        return found
 
     def _start_trap(self, status: int) -> None:
         self._in_trap = True

@@ -14,12 +14,13 @@ from bashward.shell import script
 from bashward.shell.environment import write_home_files
 from bashward.shell.framing import EndRecord, JobEnded
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
-from bashward.shell.running import MovedText, RunningText
+from bashward.shell.running import MovedText, RunningText, why_it_hangs
 from bashward.shell.startup import Startup, read_startup
-from bashward.shell.sweep import CallMarks
+from bashward.shell.sweep import CallMarks, processes_of_call
 from bashward.shell.vetting import Text, vet
 
 _BOOT_SECONDS = 30
+_MOST_CARRIED = 256 << 20
 _RESTORE_SECONDS = 10
 _JOB_TAGS = 1 << 16
 """The tags below the first call's are for jobs. The lowest marks the helper of `job`."""
@@ -36,6 +37,8 @@ class Outcome:
     shell_lost: bool = False
     moved: MovedText | None = None
     """It is still running, after `Shell.move`. The caller must wait for it."""
+    hang: str = ""
+    """Why a text that was stopped or moved had not ended, if its processes show that."""
 
 
 class Shell:
@@ -126,6 +129,8 @@ class Shell:
             self.notices.append("the shell was restarted after a call was abandoned; its state is gone")
         elif self._pipes.dead or not self._sandbox.alive:
             await self._replace(between_calls=True)
+        elif self._sandbox.is_outdated:
+            await self._renew_sandbox()
         if self._left_jobs:
             self._left_jobs = False
             await self._leave_pipe_to_jobs()
@@ -223,7 +228,7 @@ class Shell:
             if self._stop_asked:
                 break
             if moved := await self._move_to_job(text, command):
-                return Outcome(None, moved=moved)
+                return Outcome(None, moved=moved, hang=why_it_hangs(text.first_listed or ()))
         if text.status is None and pipes.dead and not pipes.began and pipes.exit_status is not None:
             return None
 
@@ -248,7 +253,8 @@ class Shell:
             pipes.note_jobs(command)
         self._status = text.status
         self._note(report)
-        return Outcome(None if stopped else text.status, stopped)
+        hang = why_it_hangs(text.first_listed or ()) if stopped else ""
+        return Outcome(None if stopped else text.status, stopped, hang=hang)
 
     async def _move_to_job(self, text: RunningText, command: str) -> MovedText | None:
         """Leave `text` to its bash, and start a new bash from the earlier state. None if that fails."""
@@ -271,6 +277,7 @@ class Shell:
         if old.answered or self._stop_asked:
             new.discard()
             return None
+        text.first_listed = processes_of_call(others, text.marks, None)
         old.note_jobs(command)
         left = self._pid, self._state_number
         self._pipes, self._state_number, self._status = new, number, 0
@@ -348,6 +355,22 @@ class Shell:
         if not report.restored_whole and self.directory != directory:
             self.notices.append(f"{directory} is gone; the working directory is now {self.directory}")
         return report.restored_whole and (status or 0) <= 128
+
+    async def _renew_sandbox(self) -> None:
+        """Start the sandbox afresh, and carry over the folder in which bash saves its state."""
+        sandbox, variables = self._sandbox, dict(self._sandbox.environment())
+        await self.print_state(0)  # Once bash has answered, it has saved the last call's state.
+        self._is_idle = False
+        tar = ["bash", "-pc", 'tar -C "$0" "$@" 2>/dev/null', sandbox.scratch]
+        _, packed = await sandbox.execute([*tar, "-c", "."], max_output=_MOST_CARRIED, timeout=_BOOT_SECONDS)
+        await self._start_sandbox()
+        await sandbox.before_call()
+        failed, _ = await sandbox.execute([*tar, "-x"], packed, max_output=0, timeout=_BOOT_SECONDS)
+        self._pipes.close()
+        # The saved state would bring back variables that are no longer true, such as the proxy's port.
+        report = await (self._boot() if failed or variables != sandbox.environment() else self._restore())
+        kept = "its directory, variables and functions" if report and report.restored else "no state"
+        self.notices.append(f"the user replaced a shared path, so the shell is a new one, with {kept}")
 
     async def _replace_sandbox(self) -> None:
         loss: str | None

@@ -23,6 +23,7 @@ from bashward.backends.bubblewrap.view import (
     passwd_mounts,
     with_protection,
 )
+from bashward.backends.local.programs import prepare_programs, with_additions
 from bashward.backends.local.sandbox import LocalSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
@@ -35,6 +36,7 @@ from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
 from bashward.guards.mounts.plan import check_workspace, find_shares, inside
+from bashward.guards.mounts.replaced import ReplacedShares
 from bashward.guards.network import Egress
 from bashward.host import linux, procfs
 from bashward.host.child import SYSTEM_PATH, find_program, start_child
@@ -61,7 +63,9 @@ class Bubblewrap(LocalSandbox):
         super().__init__(spec)
         check_workspace(spec)
         self.limiter, self.egress = Limiter(spec), Egress(spec, writes_hosts=True)
-        self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
+        self._replaced = ReplacedShares(self, self.limiter.has_jobs)
+        self.monitors = [self.limiter, self.egress, self._replaced, Explainer(self, self._guards)]
+        self._for_programs: dict[str, str] = {}
         self.program = ""
         self._protection: NamespaceProtection | None = None
         self._git: GitGuard | None = None
@@ -106,8 +110,7 @@ class Bubblewrap(LocalSandbox):
         variables["PATH"] = os.environ.get("PATH") or SYSTEM_PATH
         if self._view.private_home:
             variables |= install_variables(str(self._view.home), variables["PATH"])
-        return {
-            **variables,
+        variables |= {
             **self._git.environment(),
             **self.egress.environment(folder=str(SHARED)),
             "HOME": str(self._view.home),
@@ -116,6 +119,7 @@ class Bubblewrap(LocalSandbox):
             "TMPDIR": "/tmp",
             "BASHWARD_OUTPUT": str(SHARED / "output"),
         }
+        return with_additions(variables, self._for_programs)
 
     @property
     def bounds_shm(self) -> bool:
@@ -200,6 +204,8 @@ class Bubblewrap(LocalSandbox):
         home = self._kept_home.path if self._kept_home else None
         guarded = [*spec.private, *(Path(os.path.expanduser(text)) for text in spec.config.sandbox.hide)]
         devices = find_devices(spec.config.sandbox.devices)
+        self._replaced.follow(shares)
+        self._for_programs = prepare_programs(spec.config.limits, self._shared, SHARED)
         caches = find_caches(spec, shares, self._shared.parent)
         view = build_view(
             shares, self._shared.parent, self.egress.trust_paths, home, guarded, spec.kept, devices, caches

@@ -18,6 +18,12 @@ from bashward.guards.mounts.plan import ProtectedPath, Shares, inside, leading_f
 from bashward.host.folder import SHARED, publish
 
 _SPARE_HOME = Path("/run/home")
+# Servers are built to keep their sockets and locks in these, and their clients to look there.
+_SCRATCH_LINKS = {
+    Path("/var/tmp"): "../tmp",
+    Path("/var/run"): "../run",
+    **{Path("/run", name): "../tmp" for name in ("postgresql", "mysqld", "lock")},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +140,7 @@ def build_view(
     binds += [Bind(Path(device.node), Path(device.path), True, "device") for device in devices]
 
     visible = Shares(shares.writable, (*system, *readable, *cached))
-    targets = {link: os.readlink(link) for link in links} | {Path("/var/tmp"): "../tmp"}
+    targets = {link: os.readlink(link) for link in links} | _SCRATCH_LINKS
     needed = {
         link: target
         for link, target in targets.items()

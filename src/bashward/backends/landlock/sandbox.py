@@ -13,6 +13,7 @@ from bashward.backends.landlock import root, ruleset, supervisor
 from bashward.backends.landlock.loopback import Loopback
 from bashward.backends.landlock.seccomp import supervising_filter
 from bashward.backends.landlock.view import View, build_view, copy_caches, link_toolchains, refuse_own_files
+from bashward.backends.local.programs import prepare_programs, with_additions
 from bashward.backends.local.sandbox import TreeSandbox, find_bash, launcher_path
 from bashward.backends.local.seccomp import compiled_filter
 from bashward.backends.local.toolchains import toolchain_variables
@@ -24,6 +25,7 @@ from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
 from bashward.guards.mounts.plan import check_workspace, find_hidden, find_shares, inside
+from bashward.guards.mounts.replaced import ReplacedShares
 from bashward.guards.network import Egress
 from bashward.guards.network.clients import add_java_properties
 from bashward.host import linux, procfs
@@ -45,7 +47,9 @@ class Landlock(TreeSandbox):
         check_workspace(spec)
         refuse_own_files(spec, [] if "." in spec.config.sandbox.read else [spec.workspace])
         self.limiter, self.egress = Limiter(spec, namespaces=False), Egress(spec)
-        self.monitors = [self.limiter, self.egress, Explainer(self, self._guards)]
+        self._replaced = ReplacedShares(self, self.limiter.has_jobs)
+        self.monitors = [self.limiter, self.egress, self._replaced, Explainer(self, self._guards)]
+        self._for_programs: dict[str, str] = {}
         self.version = 0
         """Of Landlock. Known after `start`."""
         self._user = "sandbox"
@@ -104,16 +108,17 @@ class Landlock(TreeSandbox):
         # Java reads neither $TMPDIR nor $HOME, and both of its own choices are closed.
         if self._has_java:
             add_java_properties(variables, {"java.io.tmpdir": temporary, "user.home": str(self._home)})
-        return {
-            **variables,
+        variables |= {
             **self._git.environment(),
             **install_variables(str(self._home), os.environ.get("PATH") or SYSTEM_PATH),
             "HOME": str(self._home),
             "USER": self._user,
             "LOGNAME": self._user,
             "TMPDIR": temporary,
+            "TMUX_TMPDIR": temporary,
             "BASHWARD_OUTPUT": str(self._shared / "output"),
         }
+        return with_additions(variables, self._for_programs)
 
     async def spawn(self, argv: Sequence[str], on_output: Callable[[bytes], None]) -> Process:
         with self.limiter.making_room():
@@ -134,6 +139,11 @@ class Landlock(TreeSandbox):
             self.spec.report(Incident("wall", notice, {"wall": "network", "port": port}))
         if failed and "rotocol not supported" in tail:
             self.spec.report(Incident("wall", "commands have no UDP or raw sockets", {"wall": "network"}))
+        if "could not create lock file" in tail and ".s.PGSQL" in tail:
+            notice = (
+                'PostgreSQL cannot write there: start it with `-o "-k $TMPDIR"`, and export PGHOST=$TMPDIR'
+            )
+            self.spec.report(Incident("wall", notice, {"wall": "read-only"}))
         refused = "Permission denied" in tail or "Operation not permitted" in tail
         if refused and self._access and await file_worker.run(self._access.lend) > 0:
             self.spec.report(
@@ -191,6 +201,8 @@ class Landlock(TreeSandbox):
         compiled_filter()
         if self.spec.config.sandbox.persist_home and not (self._kept_home or self._on_trial):
             self._kept_home = KeptHome(self.spec)
+        self._replaced.follow(shares)
+        self._for_programs = prepare_programs(self.spec.config.limits, self._shared, self._shared)
         view = build_view(self.spec, shares, self._shared.parent, self._home, self.egress.trust_paths)
         if not self._has_run:
             self._owner = root.identity_for(self.spec.workspace)
@@ -203,6 +215,10 @@ class Landlock(TreeSandbox):
             needed = (
                 [] if self._on_trial else [*shares.readable, *view.toolchains, *(c.path for c in view.caches)]
             )
+            # pre-commit keeps each hook in a folder that only its owner can enter.
+            needed += [
+                each for cache in view.caches for each in cache.path.iterdir() if not each.is_symlink()
+            ]
             lent = [path for path in view.writable if path in shares.writable]
             self._access.open(lent, [*needed, self._shared, self._tmp, self._home])
         return view, bash

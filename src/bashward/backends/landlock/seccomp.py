@@ -11,13 +11,14 @@ from bashward.host import linux
 
 # Other programs of the same user keep memory and queues under names that Landlock does not see.
 _SHARED_WITH_THE_HOST = """
-    shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
+    semget semop semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink
 """.split()  # noqa: SIM905
 # Older and newer ways to change a file's times or attributes. Programs fall back on those that are checked.
 _UNCHECKED = ("utime", "utimes", "futimesat", 463, 466, 469)  # setxattrat, removexattrat, file_setattr
 _ALWAYS_ASKED = (
     "socket", "bind", "listen", "connect", "setpriority", "ioprio_set", "chmod", "fchmodat", "chown",
-    "lchown", "fchownat", "setxattr", "lsetxattr", "removexattr", "lremovexattr",
+    "lchown", "fchownat", "setxattr", "lsetxattr", "removexattr", "lremovexattr", "shmget", "shmat",
+    "shmctl",
 )  # fmt: skip
 # Their first argument is a process id, or 0 for the caller.
 _AIMED = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
@@ -25,6 +26,7 @@ _SEND_FLAGS_ARGUMENT = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
 _MSG_FASTOPEN = 0x20000000
 _TIOCGPTPEER = 0x5441
 _SOCKET_TYPE = 0xF
+_SET_DUMPABLE = 4
 
 
 @functools.cache
@@ -44,6 +46,10 @@ def supervising_filter(version: int) -> tuple[bytes, dict[str, int]]:
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
             datagrams = seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE, kind)
             rules.add_rule(seccomp.ERRNO(errno.EACCES), "socketpair", datagrams)
+    # The supervisor could not read an undumpable process's calls, so ssh-agent is only told that it is one.
+    rules.add_rule(
+        seccomp.ERRNO(0), "prctl", seccomp.Arg(0, seccomp.EQ, _SET_DUMPABLE), seccomp.Arg(1, seccomp.EQ, 0)
+    )
     for name in _ALWAYS_ASKED:
         rules.add_rule(seccomp.NOTIFY, name)
     for name in _AIMED if version >= ruleset.SIGNALS else (*_AIMED, "kill"):

@@ -20,7 +20,7 @@ from bashward.files.entries import visible
 from bashward.tool.base import runner_of
 
 HELP = "/diff shows what has changed, and /undo takes back the last call."
-_USAGE = "usage: /diff [stat], /undo [all | ID] [force], /checkpoints"
+USAGE = "/diff [stat], /undo [all | ID] [force], /checkpoints"
 _MOST_LISTED = 20
 
 
@@ -87,7 +87,7 @@ class Review:
             elif name == "/diff" and words in ([], ["stat"], ["--stat"]):
                 self._diff(bool(words))
             else:
-                self.view.notice(_USAGE)
+                self.view.notice(f"usage: {USAGE}")
         except Conflict as error:
             self.view.notice(f"{error}; add `force` to overwrite that")
         except BashwardError as error:
@@ -107,7 +107,7 @@ class Review:
         words = [word.removeprefix("--") for word in words]
         rest = [word for word in words if word not in ("force", "to")]
         if len(rest) > 1 or (rest and rest != ["all"] and not rest[0].isdecimal()):
-            self.view.notice(_USAGE)
+            self.view.notice(f"usage: {USAGE}")
             return
         runner, to = runner_of(self.bash), OPENING if rest == ["all"] else next(iter(rest), None)
         undone = runner.perform(lambda call: methods.undo(runner.session, call, to, "force" in words))

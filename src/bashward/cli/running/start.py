@@ -16,6 +16,7 @@ from bashward.agent import Agent, Transcript
 from bashward.agent.events import Outcome
 from bashward.agent.platforms import connect, platform_named
 from bashward.cli.options import load_config
+from bashward.cli.running.instructions import system_prompt
 from bashward.cli.running.json_view import JsonView
 from bashward.cli.running.kept_shell import conversations_tool
 from bashward.cli.running.review import Review, undos_since_last_run
@@ -31,11 +32,6 @@ from bashward.sandbox.backend import find_backend, honours
 from bashward.tool.approval.saved_rules import with_saved_rules
 from bashward.tool.approval.terminal_approver import TerminalApprover
 
-SYSTEM = (
-    "You are a software engineer working in the user's project. Do the task with the tools you have, "
-    "check the outcome, and end with a short, truthful account of what you did and what is left. "
-    "Your text is shown as it is in a terminal, so use little markup."
-)
 # Twice the SDK's default: a long task should outlast a short overload.
 _RETRIES = 4
 
@@ -48,6 +44,7 @@ class Options:
     backend: str | None
     model: str | None
     platform: str | None
+    system: str | None
     max_turns: int
     token_budget: int | None
     max_tokens: int | None
@@ -118,6 +115,8 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
         raise BashwardError("the task is not UTF-8 text")
     path = _to_resume(path, workspace) if options.resume else path or _new_transcript(workspace)
     labels = {"host_workspace": str(workspace)}
+    if options.system:
+        labels["system"] = options.system.encode(errors="replace").decode()
     if options.config:
         labels["config"] = str(options.config.expanduser().absolute())
 
@@ -141,7 +140,9 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
                 client,
                 bash,
                 model=options.model,
-                system=SYSTEM,
+                system=system_prompt(
+                    bash, options.system or before.get("labels", {}).get("system", ""), view.notice
+                ),
                 tools=[TextEditorTool(bash)] if editor else [],
                 max_turns=options.max_turns,
                 token_budget=options.token_budget,
@@ -218,4 +219,5 @@ def _resume_command(options: Options, workspace: Path, transcript: Path) -> str:
     if options.resume:  # The transcript knows only those that the conversation began with.
         words += ["--platform", options.platform] if options.platform else []
         words += ["--model", options.model] if options.model else []
+        words += ["--system", options.system] if options.system else []
     return shlex.join(words)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ from bashward.agent import Agent, ModelError
 from bashward.agent.events import CallFinished, CallStarted, Finished, Outcome, TurnEnded
 from bashward.cli.running.bringing_back import BringingBack, Unapplied
 from bashward.cli.running.json_view import JsonView
-from bashward.cli.running.review import HELP, Review
+from bashward.cli.running.review import HELP, USAGE, Review
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.text_view import TextView
 from bashward.errors import BashwardError
@@ -27,6 +28,11 @@ EXIT_CODES = {
     Outcome.STOPPED: 5,
 }
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
+_LIKE_A_COMMAND = re.compile(r"/[\w?-]*(?!\S)")
+_HELP = (
+    f"The commands are {USAGE}, /help and /exit.",
+    "A backslash continues a line. Begin with a space to send the model a message such as ` /tmp is full`.",
+)
 
 
 @dataclass(slots=True)
@@ -71,7 +77,9 @@ class Tasks:
         self._next_steps = "/diff, /undo"
         if self.agent.unfinished:
             self._run(None)
-        self.view.notice("Type a task. Ctrl-C stops a command, and again the task. Ctrl-D leaves.")
+        self.view.notice(
+            "Type a task. Ctrl-C stops a command, and again the task. Ctrl-D leaves; /help has more."
+        )
         if self.bash.config.checkpoints.enabled:
             self.view.notice(HELP)
         while not self.signals.terminated:
@@ -85,11 +93,21 @@ class Tasks:
                 continue
             if line is None or line.strip() in _FAREWELLS:
                 return 0
-            if line.strip() and not self.review.obey(line):
-                self._run(line)
-            elif line.split()[:1] == ["/undo"] and (trouble := self._apply()):
-                self.view.notice(trouble)
+            if line.strip():
+                self._take(line)
         return self.signals.exit_code
+
+    def _take(self, line: str) -> None:
+        name = line.split()[0]
+        if self.review.obey(line):
+            if name == "/undo" and (trouble := self._apply()):
+                self.view.notice(trouble)
+        elif _LIKE_A_COMMAND.match(line):
+            unknown = [] if name == "/help" else [f"There is no {name}, so nothing was sent."]
+            for notice in (*unknown, *_HELP):
+                self.view.notice(notice)
+        else:
+            self._run(line)
 
     def _run(self, task: str | None) -> int:
         signals, before = self.signals, self.agent.usage

@@ -19,6 +19,7 @@ from bashward.files.repository import (
     committed,
 )
 from bashward.files.search import FileSearch
+from bashward.guards.mounts.jj import jj_folders
 from bashward.sandbox.protocol import SandboxSpec
 
 Kind = Literal["pinned", "mirrored", "read-only", "hidden"]
@@ -95,6 +96,8 @@ def find_shares(spec: SandboxSpec, repository: Repository | None) -> Shares:
         (readable if only_read else writable).append(repository.common)
     if repository and (top := repository.checkouts[0].tree) and os.path.isfile(top / ".git"):
         readable += [] if inside(top, [*writable, *readable]) else [top / ".git"]
+    for folder in (each for each in jj_folders(spec.workspace) if not inside(each, writable)):
+        (readable if spec.workspace in readable or inside(folder, readable) else writable).append(folder)
     private = [trace(path)[1] for path in spec.private]
     if spec.workspace in private:
         raise ConfigError(f"the workspace {spec.workspace} is a folder of bashward's own: choose another")

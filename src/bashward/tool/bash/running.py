@@ -81,7 +81,9 @@ class RunningCommand:
             await jobs.rest()
         if outcome.exit_code == _NOT_FOUND and "job" in self.outline.launched:
             self.notices.append(_IS_A_FUNCTION)
-        if outcome.stopped and self._advice:
+        if outcome.hang and (outcome.moved or self.stopped_by is Status.TIMED_OUT):
+            self.notices.append(outcome.hang)
+        elif outcome.stopped and self._advice:
             self.notices.append(self._advice)
         if outcome.stopped and self.stopped_by is None:
             self.stopped_by = Status.TIMED_OUT  # It could not be moved, and the shell says why.
@@ -111,7 +113,10 @@ class RunningCommand:
         session = self._session
         only_waits = self.outline.lone_command in (["job", "wait"], ["job", "send"])
         jobs = session.find(Jobs)
-        if jobs and not self._is_waiting and (jobs.end_waits() or only_waits):
+        if jobs and jobs.has_timed_wait and not self._is_waiting:
+            jobs.end_waits()
+            session.timer.start(_AFTER_WAIT_SECONDS, self._on_timeout)
+        elif jobs and not self._is_waiting and (jobs.end_waits() or only_waits):
             self._is_waiting = True
             session.timer.start(_AFTER_WAIT_SECONDS, self._on_timeout)
         elif self._is_waiting and (only_waits or session.use(Jobs).keeps_waiting):

@@ -14,7 +14,7 @@ from typing import Any
 
 from bashward.host.child import python_command
 
-_PARTS = ("kernel", "tree", "metadata", "sockets", "accounts", "main")
+_PARTS = ("kernel", "tree", "metadata", "sockets", "segments", "accounts", "main")
 """Each comes after those that it imports."""
 _LOADER = """
 import marshal, sys

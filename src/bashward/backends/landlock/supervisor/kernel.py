@@ -59,6 +59,9 @@ class Call:
         """An argument of type int. The kernel ignores the register's upper half, so we must too."""
         return ctypes.c_int(self._arguments[index]).value
 
+    def size(self, index: int) -> int:
+        return int(self._arguments[index])
+
     def memory(self, index: int, size: int) -> bytes:
         """A copy of what an argument points to. Other threads can still change the original."""
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
@@ -82,8 +85,8 @@ class Call:
     def check_waiting(self) -> None:
         invoke("ioctl", self._listener, _IS_WAITING, struct.pack("=Q", self._id))
 
-    def finish(self, error: int = 0) -> None:
-        self._send(error, 0)
+    def finish(self, error: int = 0, value: int = 0) -> None:
+        self._send(error, 0, value)
 
     def let_through(self) -> None:
         """Only for a call that is safe whatever its pointers and descriptors have come to mean."""
@@ -100,6 +103,8 @@ class Call:
         request = struct.pack("=Q3Ii", self._id, _IN_PLACE_OF, descriptor, theirs & 0xFFFFFFFF, os.O_CLOEXEC)
         invoke("ioctl", self._listener, _ADD_DESCRIPTOR, request)
 
-    def _send(self, error: int, flags: int) -> None:
+    def _send(self, error: int, flags: int, value: int = 0) -> None:
         # It fails only if the thread was killed.
-        libc.ioctl(self._listener, ctypes.c_ulong(_SEND), struct.pack("=QqiI", self._id, 0, -error, flags))
+        libc.ioctl(
+            self._listener, ctypes.c_ulong(_SEND), struct.pack("=QqiI", self._id, value, -error, flags)
+        )

@@ -20,6 +20,7 @@ from bashward.backends.landlock.supervisor.kernel import (
     send_descriptor,
 )
 from bashward.backends.landlock.supervisor.metadata import CALLS, change
+from bashward.backends.landlock.supervisor.segments import Segments
 from bashward.backends.landlock.supervisor.sockets import NotYet, Sockets
 from bashward.backends.landlock.supervisor.tree import allow_on_own, end_all
 
@@ -60,12 +61,14 @@ def main(
         sys.exit(str(error))
     # The host learns of the launcher's end from the end of their link.
     os.closerange(0, 3)
+    segments = Segments()
     try:
         names = {number: name for name, number in numbers.items()}
         sockets = Sockets(None if landlock_has_unix_sockets else writable, _HOST)
-        _serve(listener, ended, names, sockets, writable, account)
+        _serve(listener, ended, names, sockets, segments, writable, account)
     finally:
         end_all()
+        segments.close()
         os._exit(0)
 
 
@@ -144,6 +147,7 @@ def _serve(
     ended: int,
     names: dict[int, str],
     sockets: Sockets,
+    segments: Segments,
     writable: tuple[bytes, ...],
     account: list[bytes],
 ) -> None:
@@ -171,7 +175,9 @@ def _serve(
         for call in calls:
             try:
                 call.check_waiting()
-                if not (names[call.number] == "connect" and accounts.take(call)):
+                if names[call.number].startswith("shm"):
+                    segments.answer(call, names[call.number])
+                elif not (names[call.number] == "connect" and accounts.take(call)):
                     _answer(call, names[call.number], sockets, writable)
             except NotYet:
                 waiting.append(call)
