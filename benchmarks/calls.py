@@ -2,13 +2,17 @@
 
 import contextlib
 import functools
+import importlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bashward import BashTool
+from bashward.session import tracing
 from benchmarks.contenders import CONTENDERS
-from benchmarks.measuring import PAUSE, in_turns, ms, print_table
+from benchmarks.measuring import PAUSE, in_turns, ms, print_table, succeeded
 
 PEER = "anthropic SDK"
+MOST_TRACING = 1.03
 LINE = "a quick brown fox jumps over the lazy dog, over and over again.\n"  # 64 bytes
 
 
@@ -61,3 +65,27 @@ def measure(workspace: Path) -> None:
             met = "met" if times["bashward"] / times[PEER] <= work.target else "MISSED"
             rows.append([label, *(cells.get(name, "-") for name in contenders), f"{work.target}: {met}"])
     print_table(["", *contenders, "target"], rows)
+    measure_tracing(workspace / "tracing")
+
+
+def measure_tracing(folder: Path) -> None:
+    """With the API loaded but no provider set, against a call whose check for one is taken out."""
+    importlib.import_module("opentelemetry.metrics")
+    importlib.import_module("opentelemetry.trace")
+    folder.mkdir()
+    check = tracing.is_on
+
+    def call(is_on: Any) -> None:
+        tracing.is_on = is_on
+        succeeded(bash.run("echo hi"))
+
+    with BashTool(folder) as bash:
+        try:
+            times = in_turns({"as shipped": lambda: call(check), "without": lambda: call(bool)}, 2000)
+        finally:
+            tracing.is_on = check
+    ratio = times["as shipped"] / times["without"]
+    met = "met" if ratio <= MOST_TRACING else "MISSED"
+    row = ["echo hi, tracing with no provider", *map(ms, times.values()), f"{ratio:.3f}"]
+    print()
+    print_table(["", *times, "ratio", "target"], [[*row, f"{MOST_TRACING}: {met}"]])

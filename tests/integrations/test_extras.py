@@ -48,7 +48,18 @@ def test_the_module_names_its_missing_extra(workspace, kind):
     assert 'pip install ".[langchain]"' in python(WITHOUT_EXTRAS + code, workspace).stdout
 
 
-@pytest.mark.parametrize(("extra", "package"), [("inspect", "inspect_ai"), ("harbor", "harbor")])
+@pytest.mark.parametrize(
+    ("extra", "package"),
+    [
+        ("inspect", "inspect_ai"),
+        ("harbor", "harbor"),
+        ("claude-agent-sdk", "claude_agent_sdk"),
+        ("pydantic-ai", "pydantic_ai"),
+        ("deepagents", "deepagents"),
+    ],
+)
 def test_a_frameworks_module_names_its_missing_extra(workspace, extra, package):
-    code = f"import sys; sys.modules['{package}'] = None; import bashward.integrations.{extra}"
+    code = (
+        f"import sys; sys.modules['{package}'] = None; import bashward.integrations.{extra.replace('-', '_')}"
+    )
     assert f'pip install ".[{extra}]"' in python(code, workspace).stderr.splitlines()[-1]

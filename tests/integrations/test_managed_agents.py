@@ -179,6 +179,13 @@ async def test_the_read_only_preset_lets_searches_run_and_glob_says_when_it_cuts
     assert last == "[only the 200 newest matches are shown]"
 
 
+def test_the_log_has_the_id_of_the_calls_event(workspace):
+    with worker_on(workspace) as service:
+        session = service.new_session()
+        session.result(event := session.start("grep", pattern="x"))
+    assert audit_records("call")[0]["call_id"] == event
+
+
 def test_grep(session, project):
     assert session.call("grep", pattern=r"\d\d$", path="a.py") == (f"{project}/a.py:3:last 42\n", False)
     assert session.call("grep", pattern="it's") == (f"{project}/{FILES[4]}:2:in {FILES[4]}\n", False)

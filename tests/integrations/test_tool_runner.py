@@ -4,7 +4,7 @@ import pytest
 
 from bashward import AsyncBashTool, AsyncTextEditorTool, BashTool, BashwardError, TextEditorTool
 from bashward.integrations.tool_runner import runner_tool
-from tests.integrations.helpers import ASKS, OPEN
+from tests.integrations.helpers import ASKS, OPEN, audit_records
 from tests.support.images import image_block, png
 from tests.support.model_server import ModelServer, bash, call, edit, reply
 
@@ -35,6 +35,8 @@ def check(server, workspace):
     assert "has no command" in results[4]["content"]
     assert "does not exist" in results[5]["content"]
     assert not (workspace / "marker").exists()
+    logged = [record["call_id"] for record in audit_records("call", "refused")]
+    assert logged[: len(results)] == [result["tool_use_id"] for result in results]
     assert server.requests[2].results[0]["content"] == "1\n"
 
 

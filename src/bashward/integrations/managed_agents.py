@@ -17,11 +17,11 @@ from bashward.audit import AuditSink
 from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
+from bashward.integrations._call_ids import call_id_of
 from bashward.sandbox.backend import find_backend
 from bashward.session.approval import AsyncApprover
 from bashward.session.blocks import InvalidInput
 from bashward.tool.async_tool import AsyncBashTool
-from bashward.tool.base import runner_of
 from bashward.tool.editor import AsyncTextEditorTool
 from bashward.tool.result import Result, model_content
 
@@ -69,7 +69,7 @@ class _SessionTool(BetaAsyncBuiltinFunctionTool):
 
     async def call(self, input: object) -> Any:
         try:
-            result = await self._execute(input if isinstance(input, Mapping) else {})
+            result = await self._execute(input if isinstance(input, Mapping) else {}, call_id_of(input))
         except InvalidInput as error:
             raise ToolError(f"[not run: invalid input: {error}]") from None
         # SDK 2 uploads changed memory files on request, and names those that it could not save.
@@ -83,14 +83,13 @@ class _SessionTool(BetaAsyncBuiltinFunctionTool):
     async def aclose(self) -> None:
         await self._bash.aclose()
 
-    async def _execute(self, given: Mapping[str, object]) -> Result:
+    async def _execute(self, given: Mapping[str, object], call_id: str | None) -> Result:
         bash = self._bash
         if self.name == "bash":
-            return await bash.execute(given, timeout=_timeout(given.get("timeout_ms"), bash.config))
-        if self.name in ("glob", "grep"):
-            command = _file_tools.search_command(self.name, given, runner_of(bash).session.sandbox.workspace)
-            return _file_tools.search_result(await bash.run(command, timeout=_timeout(None, bash.config)))
-        return await AsyncTextEditorTool(bash).execute(_file_tools.editor_input(self.name, given))
+            timeout = _timeout(given.get("timeout_ms"), bash.config)
+            return await bash.execute(given, call_id=call_id, timeout=timeout)
+        editor = AsyncTextEditorTool(bash)
+        return await editor.execute(_file_tools.editor_input(self.name, given), call_id=call_id)
 
 
 def _timeout(milliseconds: object, config: Config) -> float:

@@ -5,6 +5,7 @@ from typing import Any, overload
 from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaBuiltinFunctionTool, ToolError
 
 from bashward.errors import BashwardError
+from bashward.integrations._call_ids import call_id_of
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool, TextEditorTool
 from bashward.tool.result import Result, model_content
@@ -40,7 +41,7 @@ class _Blocking(BetaBuiltinFunctionTool):
         return dict(self._definition)
 
     def call(self, input: object) -> Any:
-        return _content(self._tool.execute(input))
+        return _content(self._tool.execute(input, call_id=call_id_of(input)))
 
 
 class _Awaitable(BetaAsyncBuiltinFunctionTool):
@@ -52,7 +53,7 @@ class _Awaitable(BetaAsyncBuiltinFunctionTool):
         return dict(self._definition)
 
     async def call(self, input: object) -> Any:
-        return _content(await self._tool.execute(input))
+        return _content(await self._tool.execute(input, call_id=call_id_of(input)))
 
 
 def _content(result: Result) -> Any:
