@@ -52,6 +52,8 @@ def test_every_example_is_run_here():
         *LOOPS,
         *WITHOUT_A_MODEL,
         "managed_agents_worker.py",
+        "ray_workers.py",  # in tests/evaluations
+        *("claude_agent.py", "deep_agent.py", "pydantic_agent.py"),  # in tests/agents
     }
 
 
@@ -73,6 +75,8 @@ def test_a_loop_does_a_task(workspace, name):
     assert all("é" in result["content"] for result in second.results[1:])
     assert third.results[0]["content"] == "é\n"
     assert third.results[1]["content"].startswith("[not run:")
+    assert audit_records("call")[0]["call_id"] == calls[0]["id"]
+    assert "thread" not in first.body
     assert audit_records("closed")
 
 

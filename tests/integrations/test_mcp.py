@@ -55,6 +55,14 @@ async def test_what_the_instructions_have_no_room_for_is_in_the_tools_descriptio
     assert set(service.bash.system_prompt().splitlines()) < set("\n".join(texts).splitlines())
 
 
+async def test_claude_code_is_told_to_load_the_tools_and_its_call_id_is_logged(workspace, mode):
+    async with connected(workspace, mode) as client:
+        tools = (await client.list_tools()).tools
+        await run(client, "true", meta={"claudecode/toolUseId": "toolu_1"})
+    assert [tool.meta for tool in tools] == [{"anthropic/alwaysLoad": True}] * 2
+    assert audit_records("call")[0]["call_id"] == "toolu_1"
+
+
 async def test_a_whole_session_over_stdio(workspace, tmp_path, mode):
     (tmp_path / "config.toml").write_text('[policy]\npreset = "sandbox-only"\nask = ["touch"]')
     arguments = [

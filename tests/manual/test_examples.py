@@ -18,6 +18,10 @@ RUN_ELSEWHERE = {
     "bashward init\n": "cli/test_init.py::test_an_install_from_the_users_mirror_works_after_init",
     "BackendSuite": "contract/test_suite.py::test_the_suite_in_the_wheel_tells_a_sound_plug_in",
     "npm start": "integrations/test_examples.py::test_a_loop_does_a_task",
+    **dict.fromkeys(
+        ("sandboxed_options(", "BashToolset(", "BashwardBackend("),
+        "agents/framework_cases.py::test_the_example_asks_and_goes_on",
+    ),
     "use_tools(": "evaluations/test_frameworks.py::test_inspect_scores_a_server_that_outlives_the_agent",
     "harbor run": "evaluations/test_frameworks.py::test_harbor_scores_a_server_that_outlives_the_agent",
 }

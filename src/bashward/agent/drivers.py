@@ -14,6 +14,7 @@ from bashward.agent.session import Session
 from bashward.agent.steps import Call, Exchange, Forget, Recall, Wait
 from bashward.agent.tools import Tool, returned
 from bashward.session.blocks import ToolUse
+from bashward.session.tracing import traced_async_run, traced_run
 from bashward.tool.editor import bash_of
 from bashward.tool.result import Result
 
@@ -35,6 +36,9 @@ class Agent(Session["BashTool"]):
 
         `on_output(call_id, text)` gets each command's output as it comes.
         """
+        return traced_run(self._requests.model, self._run(task, on_output))
+
+    def _run(self, task: str | None, on_output: OnOutput | None) -> Generator[Event, None, None]:
         if self._is_resumed and self._bash:
             self._bash.pending()  # Opens a named session, which knows whether the shell is the old one.
         with closing(self._begin(task)) as steps:
@@ -84,10 +88,13 @@ class AsyncAgent(Session["AsyncBashTool"]):
 
     _asynchronous = True
 
-    async def run(
+    def run(
         self, task: str | None = None, *, on_output: OnOutput | None = None
     ) -> AsyncGenerator[Event, None]:
         """As `Agent.run`, for `async for`."""
+        return traced_async_run(self._requests.model, self._run(task, on_output))
+
+    async def _run(self, task: str | None, on_output: OnOutput | None) -> AsyncGenerator[Event, None]:
         if self._is_resumed and self._bash:
             await self._bash.pending()  # Opens a named session, which knows whether the shell is the old one.
         with closing(self._begin(task)) as steps:

@@ -57,6 +57,8 @@ def edit(request: Edit, name: str, data: bytes | None, find_secrets: FindSecrets
             notices.append("the file keeps the line endings and any byte order mark that it had")
     else:
         text = f"Edited {name}.\n"
+        if isinstance(request, Replace) and request.everywhere:
+            notices.append(f"replaced in {counted(edits.count(before, request.old), 'place')}")
         if changes:
             text += snippet(new, changes[0].new_start + 1 - _CONTEXT, changes[-1].new_end + _CONTEXT)
     diff = unified(old, new, changes, ("/dev/null" if data is None else name, name))

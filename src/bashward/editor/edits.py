@@ -53,6 +53,12 @@ def replace(document: Document, old: str, new: str, *, everywhere: bool) -> Docu
     return document.spliced(splices)
 
 
+def count(document: Document, old: str) -> int:
+    """How many matches `replace` takes when it takes them all."""
+    old = with_stand_ins(old.replace("\r\n", "\n").removeprefix(BOM) or old)
+    return sum(1 for _ in _matches(document, old, step=len(old)))
+
+
 def insert(document: Document, after_line: int, text: str) -> Document:
     count, shown = document.line_count, document.shown
     if after_line > count:

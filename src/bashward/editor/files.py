@@ -66,6 +66,9 @@ class Files:
         *entries, hidden = _fields(await self._ask("list_two_levels", place.path))
         return entries, int(hidden)
 
+    async def search(self, place: Place, *arguments: str) -> bytes:
+        return await self._ask("search", place.path, *arguments)
+
     async def write(self, place: Place, found: Found, data: bytes, mark: str) -> None:
         """All of `data` or nothing, and only if the file still is as it was `found`.
 

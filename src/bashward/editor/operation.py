@@ -4,18 +4,18 @@ import hashlib
 import posixpath
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bashward.editor import commands
+from bashward.editor import commands, search
 from bashward.editor.files import FileError, Files, Found, Place, Unfinished
 from bashward.editor.locking import host_folder, locked
 from bashward.editor.permission import absolute, judge, pointing_at
 from bashward.editor.report import Failure, Report
-from bashward.editor.request import Create, Edit, Request, View, describe, read_request
+from bashward.editor.request import NAME, Create, Edit, Request, Search, View, describe, read_request
 from bashward.editor.views import binary_kind, view_directory
 from bashward.errors import AuditError, SandboxError
 from bashward.host.threads import compute, examine
@@ -41,14 +41,24 @@ class EditorOperation(Operation[EditorResult]):
     runs_in = "sandbox"
     _request: Request
     _place: Place
+    _home: str
+    _rule: str
+    """The policy's rule that decided on the call's path."""
     _name: str
     """The path for messages: on one line, and redacted."""
 
     def __init__(
-        self, session: Session, call: Call, given: object, max_characters: int | None = None
+        self,
+        session: Session,
+        call: Call,
+        given: object,
+        max_characters: int | None = None,
+        tells_news: bool = True,
     ) -> None:
+        """Without `tells_news`, notices that wait for the model are left for a later result."""
         super().__init__(session, call, given)
         self._max_characters = max_characters
+        self._tells_news = tells_news
         self._files = Files(session.sandbox)
         self._max_chars = session.config.output.max_chars
         self._room = min(max_characters or self._max_chars, self._max_chars - _ROOM_FOR_NOTICES)
@@ -56,7 +66,12 @@ class EditorOperation(Operation[EditorResult]):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"max_characters": self._max_characters}
+        return {"max_characters": self._max_characters, "tells_news": self._tells_news}
+
+    @property
+    def name(self) -> str:
+        command = self.given.get("command") if isinstance(self.given, Mapping) else None
+        return str(command) if command in ("glob", "grep") else NAME
 
     def validate(self) -> None:
         self._request = read_request(self.given)
@@ -85,6 +100,7 @@ class EditorOperation(Operation[EditorResult]):
         if (masked := [await session.gate.redact(name) for name in names]) != names:
             again = judge(session.gate.policy, request, masked, workspace, home)
             decision = altered(decision, reason=reason_without_secrets(decision, again))
+        self._home, self._rule = home, decision.rule
         target = printable(
             spelled if spelled == place.path else f"{spelled} -> {place.path}", keep_newlines=False
         )
@@ -107,7 +123,7 @@ class EditorOperation(Operation[EditorResult]):
             report = Report(f"Error: {failure}", unchanged)
         except FileError as error:
             complaint = f"{self._place.path}: {error}"
-            action = "view" if isinstance(request, View) else "write"
+            action = {View: "view", Search: "search"}.get(type(request), "write")
             report = Report(
                 f"Error: cannot {action} {self._name}: {await self._shown(str(error))}",
                 () if isinstance(error, Unfinished) else unchanged,
@@ -119,11 +135,14 @@ class EditorOperation(Operation[EditorResult]):
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {cause}",))
         if sandbox.alive:  # after a view too, or the sandbox would think that the call goes on
             await sandbox.after_call(bool(complaint), complaint)
-            waiting = await self.session.notices.take(self.session.take_news())
-            report = replace(report, notices=(*report.notices, *waiting))
+            if self._tells_news:
+                waiting = await self.session.notices.take(self.session.take_news())
+                report = replace(report, notices=(*report.notices, *waiting))
         return self._conclude(report, status, failed, time.perf_counter() - began_at)
 
     async def _view(self, request: View) -> Report:
+        if isinstance(request, Search):
+            return await self._search(request)
         found = await self.call.wait(lambda: self._files.read(self._place))
         if found.kind != "directory":
             data = await self._content(found)
@@ -138,6 +157,24 @@ class EditorOperation(Operation[EditorResult]):
             return view_directory(self._name, masked, hidden, self._max_chars - _ROOM_FOR_NOTICES)
 
         return await self._compute(render, 100 * len(entries))
+
+    async def _search(self, request: Search) -> Report:
+        answer = await self.call.wait(lambda: self._files.search(self._place, *search.arguments(request)))
+        folder, _, answer = answer.partition(b"\0")
+        policy, workspace = self.session.gate.policy, self.session.sandbox.workspace
+
+        @cache
+        def name_of(relative: str) -> str | None:
+            path = posixpath.join(folder.decode(errors="replace"), relative)
+            # Only the search's own path has been judged, and its matches show what other files hold.
+            if request.verb == "grep" and path != self._place.path:
+                decision = judge(policy, request, [path], workspace, self._home)
+                if decision.verdict is not Verdict.ALLOW and decision.rule != self._rule:
+                    return None
+            return self._one_line(path)
+
+        work = partial(search.report, request, answer, name_of, self._find_secrets, self._room)
+        return await self._compute(work, 100 * len(answer))
 
     async def _edit(self, request: Edit) -> Report:
         if request.path.endswith(("/", "/.")):

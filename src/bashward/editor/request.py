@@ -1,5 +1,7 @@
 """The editor's definition, and reading the input that the model sends. Pure."""
 
+import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +14,27 @@ NAME = "str_replace_based_edit_tool"
 MAX_FILE_BYTES = 16 << 20
 MAX_TEXT_BYTES = 4 << 20
 _MAX_PATH_BYTES = 4095
+_MAX_PATTERN_BYTES = 16 << 10
 _LARGEST_NUMBER = 1 << 63
 _COMMANDS = ("view", "create", "str_replace", "insert")
+_SEARCHES = ("glob", "grep", "list")
 
 
 @dataclass(frozen=True, slots=True)
 class View:
     path: str
     lines: tuple[int, int] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Search(View):
+    """Not in Claude's schema: the frameworks' own search tools come here. It is judged as a view is."""
+
+    verb: str
+    """Either "glob", "grep", or "list" for a folder's own entries."""
+    glob: str = ""
+    pattern: str = ""
+    is_literal: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +66,14 @@ def read_request(given: object) -> Request:
     if not isinstance(given, Mapping):
         raise InvalidInput("the input must be an object with a command and a path")
     command = given.get("command")
-    if command not in _COMMANDS:
+    if command not in _COMMANDS + _SEARCHES:
         lacking = "there is no undo_edit; " if command == "undo_edit" else ""
         raise InvalidInput(f"{lacking}command must be one of {', '.join(_COMMANDS)}")
     path = _text(given, "path", _MAX_PATH_BYTES)
     if not path or "\0" in path:
         raise InvalidInput("path must not be empty or hold a NUL character")
+    if command in _SEARCHES:
+        return _search(given, str(command), path)
     if command == "view":
         return View(path, _range(given.get("view_range")))
     if command == "create":
@@ -69,6 +86,24 @@ def read_request(given: object) -> Request:
     # The tool's earlier versions called it new_str, and models still send that.
     is_older = given.get("insert_text") is None and given.get("new_str") is not None
     return Insert(path, line, _text(given, "new_str" if is_older else "insert_text"))
+
+
+def _search(given: Mapping[str, object], verb: str, path: str) -> Search:
+    pattern = "" if verb == "list" else _text(given, "pattern", _MAX_PATTERN_BYTES)
+    if verb == "glob":
+        glob, pattern = pattern or ".", ""
+    else:
+        glob = _text(given, "glob", _MAX_PATTERN_BYTES) if given.get("glob") else ""
+        glob = f"**/{glob}" if glob and "/" not in glob else glob
+    if "\0" in pattern + glob:
+        raise InvalidInput("a pattern must not hold a NUL character")
+    if glob.startswith("/") or ".." in glob.split("/"):
+        raise InvalidInput("a glob must be relative and have no '..'; give the folder in path")
+    # Its plain folders join the path, so that they are searched even if git ignores them.
+    parts = re.fullmatch(r"((?:[^*?\[{/]+/)*)(.*)", glob.removeprefix("./").rstrip("/"), re.DOTALL)
+    assert parts is not None
+    path = posixpath.join(path, parts[1]) if parts[1] else path
+    return Search(path, None, verb, parts[2], pattern, given.get("literal") is True)
 
 
 def _replacement(given: Mapping[str, object], path: str) -> Replace:
@@ -112,6 +147,8 @@ def _range(given: object) -> tuple[int, int] | None:
 def describe(request: Request, path: str) -> tuple[str, str]:
     """The command's name, and the whole call as an approver and the audit log see it."""
     match request:
+        case Search(verb=verb, glob=glob, pattern=pattern):
+            rest = (f" for names like {glob}" if glob else "") + (f"\n{pattern}" if pattern else "")
         case View(lines=lines):
             verb, rest = "view", f" {list(lines)}" if lines else ""
         case Create(text=text):

@@ -375,6 +375,63 @@ list_two_levels() {
     printf '%d\0' "$hidden"
 }
 
+# unignored FOLDER [top]: the files and folders under it, without links and what git ignores. A folder's name
+# ends in a slash. Where git lists nothing, as outside a repository, dot folders are not entered.
+unignored() {
+    local -A seen=(["$1"]=1)
+    local entry folder entries=()
+    if [[ $2 || -e $1/.git ]]; then
+        mapfile -d '' entries < <(git -C "$1" -c safe.directory='*' -c core.fsmonitor=false \
+            ls-files -z --cached --others --exclude-standard | uniq -z)
+    fi
+    if ((${#entries[@]})) && [[ ${entries[0]} != ./ ]]; then
+        entries=("${entries[@]/#/"$1"/}")
+    else
+        entries=("$1"/*)
+    fi
+    for entry in "${entries[@]%/}"; do
+        [[ -L $entry || ! -e $entry ]] && continue
+        folder=${entry%/*}
+        while [[ ! ${seen[$folder]} ]]; do
+            printf '%s/\0' "$folder"
+            seen[$folder]=1 folder=${folder%/*}
+        done
+        if [[ -f $entry ]]; then
+            printf '%s\0' "$entry"
+        elif [[ -d $entry && ${entry##*/} != .* ]]; then
+            printf '%s/\0' "$entry"
+            unignored "$entry"
+        fi
+    done
+} 2>/dev/null
+
+# search PATH VERB NAMES SYNTAX PATTERN MOST: the folder that was searched, then at most so many bytes of what
+# was found. NAMES is a regular expression for the paths, and SYNTAX is grep's option for the PATTERN.
+search() {
+    local said entry lister=(unignored . top)
+    export LC_ALL=C.UTF-8
+    must stat --printf '' -- "$1"
+    said=$(grep -E -e "$3" 2>&1 </dev/null; grep "$4" -e "$5" 2>&1 <<<'' >/dev/null)
+    [[ $said != *grep:* ]] || fail "not a valid regular expression: ${said##*grep: }"
+    if [[ -d $1 ]]; then
+        stand_in "${1%/}"
+        [[ -r . ]] || fail 'Permission denied'
+    elif [[ -f $1 && $2 == grep ]]; then
+        stand_in "${1%/*}"
+        [[ -r $1 ]] || fail 'Permission denied'
+        lister=(printf './%s\0' "${1##*/}")
+    else
+        fail 'Not a directory'
+    fi
+    printf '%s\0' "$PWD"
+    case $2 in
+    list) for entry in ./*; do [[ -d $entry ]] && printf '%s/\0' "$entry" || printf '%s\0' "$entry"; done ;;
+    glob) "${lister[@]}" | grep -azxE -e "$3" | xargs -0r stat --printf '%.9Y %n\0' | sort -zrn | cut -zd' ' -f2- ;;
+    grep) "${lister[@]}" | grep -azxE -e "$3" | xargs -0r grep -nsIHZ -d skip "$4" -e "$5" -- ;;
+    esac 2>/dev/null | head -c "$6"
+    true
+}
+
 is_as_read() {
     [[ $(stat -c "$facts" -- "$1" 2>/dev/null || echo none) == "$2" ]] || changed
 }

@@ -41,6 +41,7 @@ PATIENCE_SECONDS = 120.0
 
 _ANSWERS_BY_RETRY = "2026-07-28"
 _MOST_INSTRUCTION_BYTES = 2048
+_MOST_ID_CHARS = 200
 _PROGRESS_CHARS = 200
 _MOST_UNANSWERED = 100
 _FORM = {
@@ -93,7 +94,7 @@ class _Job:
     def __init__(self, context: _Context, params: types.CallToolRequestParams) -> None:
         self.context = context
         # Each client counts from 1, and a session would take a repeated id for the same call.
-        self.call_id = f"mcp-{context.request_id}-{secrets.token_hex(4)}"
+        self.call_id = tool_use_id(context) or f"mcp-{context.request_id}-{secrets.token_hex(4)}"
         self.call = params.name, params.arguments
         self.began_at = time.monotonic()
         self.latest_output = ""
@@ -119,19 +120,8 @@ class Service:
         self._jobs: list[_Job] = []
         """The running call, then those that wait."""
         self._asking: dict[str, _Job] = {}
-        instructions, self._more_description = _split_prompt(self.bash.system_prompt())
-        self.server: Server[Any] = Server(
-            "bashward",
-            version=version("bashward"),
-            instructions=instructions,
-            on_list_tools=self._list_tools,
-            on_call_tool=self._call_tool,
-        )
-
-    async def _list_tools(self, context: _Context, params: object) -> types.ListToolsResult:
-        bash, editor = (tool.to_dict(explicit_schema=True) for tool in (self.bash, self._editor))
-        bash["description"] = "\n".join([bash["description"], *self._more_description])
-        return types.ListToolsResult(tools=[types.Tool(**bash), types.Tool(**editor)])
+        definitions = [tool.to_dict(explicit_schema=True) for tool in (self.bash, self._editor)]
+        self.server = new_server(self.bash.system_prompt(), definitions, self._call_tool)
 
     async def _call_tool(
         self, context: _Context, params: types.CallToolRequestParams
@@ -150,14 +140,14 @@ class Service:
             job.expect_question()
         else:
             reason = "not run: this answers no open question; it came too late, twice, or for another call"
-            return _reply(not_run(Status.REFUSED, reason))
+            return as_reply(not_run(Status.REFUSED, reason))
         try:
             await self._follow(context, job)
         except BaseException:
             job.task.cancel()
             raise
         if job.task.done():
-            return _reply(job.task.result())
+            return as_reply(job.task.result())
         form = types.ElicitRequestFormParams(message=job.question.result(), requested_schema=_FORM)
         return types.InputRequiredResult(
             input_requests={"approval": types.ElicitRequest(params=form)}, request_state=job.token
@@ -240,6 +230,32 @@ class Service:
         return Approval(False, "the user gave no clear answer", by="MCP client")
 
 
+def new_server(prompt: str, definitions: list[dict[str, Any]], call_tool: Any) -> Server[Any]:
+    """The first definition is the bash tool's."""
+    instructions, more = _split_prompt(prompt)
+    bash, *others = definitions
+    bash = bash | {"description": "\n".join([bash["description"], *more])}
+    # Among other tools, Claude Code would hide ours until the model searches for them.
+    tools = [types.Tool(**each, _meta={"anthropic/alwaysLoad": True}) for each in (bash, *others)]
+
+    async def list_tools(context: _Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    return Server(
+        "bashward",
+        version=version("bashward"),
+        instructions=instructions,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def tool_use_id(context: _Context) -> str | None:
+    """The model's own id for the call, which Claude Code passes on."""
+    given = dict(context.meta or {}).get("claudecode/toolUseId")
+    return given if isinstance(given, str) and 0 < len(given) <= _MOST_ID_CHARS else None
+
+
 def _split_prompt(prompt: str) -> tuple[str, list[str]]:
     """The server's instructions, which Claude Code cuts, and the lines for a tool's description instead."""
     lines, moved = prompt.split("\n"), []
@@ -248,7 +264,7 @@ def _split_prompt(prompt: str) -> tuple[str, list[str]]:
     return "\n".join(lines), moved
 
 
-def _reply(result: Result) -> types.CallToolResult:
+def as_reply(result: Result) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=result.content)]
     if isinstance(blocks := model_content(result), list):
         sources = (block["source"] for block in blocks if block["type"] == "image")

@@ -64,7 +64,7 @@ class _Attempt:
     def outcome(self, answer: _Answer) -> _Answer:
         if self.question is None:
             return answer
-        return Command(update={"bashward_next": "tools", "bashward_shown": _as_shown(self.question)})
+        return Command(update={"bashward_next": "tools", "bashward_shown": as_shown(self.question)})
 
 
 _attempt: contextvars.ContextVar[_Attempt | None] = contextvars.ContextVar("attempt", default=None)
@@ -104,7 +104,7 @@ def pause_for_approval(request: ApprovalRequest) -> Approval:
     return ask_later(request)
 
 
-def _as_shown(request: ApprovalRequest) -> _Shown:
+def as_shown(request: ApprovalRequest) -> _Shown:
     question = {
         "command": request.command,
         "directory": request.directory,
@@ -119,7 +119,7 @@ def _is_as_shown(request: ApprovalRequest, shown: _Shown) -> bool:
     return (request.command, request.directory, request.state) == then
 
 
-def _ask(shown: _Shown) -> Approval:
+def ask(shown: _Shown) -> Approval:
     """Pauses the graph, or gives the answer with which it was resumed."""
     answer = interrupt(dict(shown["question"]))
     if not isinstance(answer, Mapping):
@@ -199,7 +199,7 @@ class BashMiddleware(AgentMiddleware[_State, Any, Any]):
 def _attempting(request: ToolCallRequest) -> Iterator[_Attempt]:
     attempt, shown = _Attempt(), request.state.get("bashward_shown")
     if shown and shown["question"]["tool_call_id"] == request.tool_call["id"]:
-        attempt = _Attempt(shown, _ask(shown))
+        attempt = _Attempt(shown, ask(shown))
     token = _attempt.set(attempt)
     try:
         yield attempt
@@ -306,7 +306,7 @@ class _Tool(BaseTool):
         """A resumed task is given all its earlier answers again. Only one that this tool asked for counts."""
         for index in itertools.count():
             try:
-                approval = _ask(_as_shown(request))
+                approval = ask(as_shown(request))
             except GraphInterrupt:
                 self._paused_at[request.id] = index
                 raise

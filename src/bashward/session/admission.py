@@ -34,7 +34,7 @@ async def admit(
     """What may run, or the result that takes its place. `approval` answers the entry's open question."""
     for _ in range(_MOST_QUESTIONS):
         try:
-            proposal = await _reconsidered(operation, proposal, entry.question)
+            proposal = await reconsidered(operation, proposal, entry.question)
             return await _pass_gate(operation, proposal, entry, approval) or proposal
         except _Outdated as outdated:
             proposal = _asked_again(outdated.proposal)
@@ -42,7 +42,7 @@ async def admit(
     return await operation.session.gate.reject(operation.call, operation.tool, Status.REFUSED, reason)
 
 
-async def _reconsidered(operation: Operation[Any], proposal: Proposal, question: Question | None) -> Proposal:
+async def reconsidered(operation: Operation[Any], proposal: Proposal, question: Question | None) -> Proposal:
     decision = proposal.decision
     for extension in operation.session.extensions:
         decision = await extension.reconsider(operation.call, decision)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TypeVar
 
 from bashward.errors import BashwardError
@@ -22,10 +22,12 @@ class Call:
         "_is_abandoned",
         "_on_abandon",
         "_on_interrupt",
+        "approval_wait",
         "approver",
         "id",
         "interrupted",
         "is_nested",
+        "judged",
         "on_output",
     )
 
@@ -41,6 +43,10 @@ class Call:
         """Must not raise."""
         self.is_nested = False
         """An approver or `on_output` made it, and so it can never get a turn."""
+        self.judged: Mapping[str, str] = {}
+        """Once the policy has spoken: the redacted fields of its record in the log."""
+        self.approval_wait = 0.0
+        """Seconds, counted only for a trace."""
         self.interrupted = False
         self._on_interrupt: Callable[[], object] | None = None
         self._is_abandoned = False

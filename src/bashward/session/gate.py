@@ -90,7 +90,7 @@ class Gate:
             # Only a reason that quotes something differs from call to call.
             reason = await (self.redact if "`" in reason else self._redact_label)(reason)
 
-        record = {
+        record = call.judged = {
             "directory": directory if directory == self._workspace else await self.redact(directory),
             "command": shown,
             "verdict": decision.verdict.value,

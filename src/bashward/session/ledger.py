@@ -10,6 +10,7 @@ of the call's input, and then one of these:
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -139,7 +140,8 @@ class Ledger:
         earlier = entry.key or (request.call_id is not None and _CALL + request.call_id)
         entries = {earlier: {"input": digest, "see": _ASKED + request.id}} if earlier else {}
         entries[_ASKED + request.id] = {"input": digest}
-        stored = {"id": request.id, "summary": summary, "text": self._dump_question(question)}
+        text = self._dump_question(question)
+        stored = {"id": request.id, "summary": summary, "text": text, "at": time.time()}
         self._write(entries, {QUESTION: stored, UNFINISHED: None})
 
     def link(self, entry: Entry, request: ApprovalRequest) -> None:

@@ -52,6 +52,11 @@ class Operation(ABC, Generic[_R]):
         self.call = call
         self.given = given
 
+    @property
+    def name(self) -> str:
+        """What the model calls the tool."""
+        return self.tool
+
     @abstractmethod
     def validate(self) -> None:
         """Read `given`. Raises InvalidInput."""

@@ -1,6 +1,7 @@
 """The path of every call of every tool: validate, judge, approve, log, checkpoint, perform, log, save."""
 
 import asyncio
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,13 +10,14 @@ from typing import Any, Generic, TypeVar
 
 from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
 from bashward.policy import Verdict
-from bashward.session.admission import admit
+from bashward.session import tracing
+from bashward.session.admission import admit, reconsidered
 from bashward.session.answer import brief
-from bashward.session.approval import LATER, Approval
+from bashward.session.approval import LATER, Approval, ApprovalRequest, ask_later
 from bashward.session.blocks import InvalidInput
 from bashward.session.call import Call, Interrupted
 from bashward.session.journal import JournalError
-from bashward.session.ledger import UNFINISHED, Entry, Question, waiting
+from bashward.session.ledger import QUESTION, UNFINISHED, Entry, Question, waiting
 from bashward.session.operation import Operation, OutOfTime, Performed, Proposal, Unusable
 from bashward.session.saving import SavedSession
 from bashward.session.session import Session
@@ -29,10 +31,40 @@ _LAST_OUTPUT_CHARS = 300
 
 
 async def answer(operation: Operation[_R]) -> _R:
+    if tracing.is_on():
+        return await tracing.traced_call(operation.name, operation.call, partial(_answer, operation))
+    return await _answer(operation)
+
+
+async def _answer(operation: Operation[_R]) -> _R:
     try:
         return await operation.session.in_turn(operation.call, lambda: _answer_in_turn(operation))
     except Interrupted:
         return await operation.reject(Status.INTERRUPTED, "the call was interrupted")
+
+
+async def ask_ahead(operation: Operation[Any]) -> ApprovalRequest | None:
+    """The question that would hold up this call, which is put off now if it is new. Nothing is run."""
+    session, call = operation.session, operation.call
+
+    async def in_turn() -> ApprovalRequest | None:
+        operation.validate()
+        await session.start(call)
+        entry = session.ledger.enter(call.id, operation.given)
+        if known := session.ledger.recall(entry, may_ask=False):
+            return known.request
+        if (proposal := await operation.judge()) is None:
+            return None
+        if (await reconsidered(operation, proposal, None)).decision.verdict is not Verdict.ASK:
+            return None
+        call.approver = ask_later
+        admitted = await admit(operation, proposal, entry, None)
+        return admitted.request if isinstance(admitted, Result) else None
+
+    try:
+        return await session.in_turn(call, in_turn)
+    except (InvalidInput, Interrupted, Unusable, OutOfTime, BashwardError):
+        return None  # The call itself will meet the same trouble, and report it.
 
 
 async def resolve(
@@ -58,7 +90,11 @@ async def resolve(
             return waiting(question.request, "the shell has changed, so this call is asked about again")
         call.id, operation = question.request.call_id, operation_for(question)
         operation.validate()
-        return await _Passage[Result](operation, entry, given).answer()
+        passage = _Passage[Result](operation, entry, given)
+        if tracing.is_on():
+            call.approval_wait = (now := time.time()) - session.journal.get(QUESTION, {}).get("at", now)
+            return await tracing.traced_call(operation.name, call, passage.answer)
+        return await passage.answer()
 
     try:
         return await session.in_turn(call, in_turn)
