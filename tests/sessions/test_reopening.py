@@ -109,6 +109,12 @@ def test_unusual_states_come_back(reopen, set_up, show):
     assert not before.notices or before.notices == ("exit code 1",)
 
 
+def test_saving_the_state_leaves_the_directory_as_it_was_spelled(reopen):
+    with reopen(approver=lambda request: True) as bash:
+        bash.run("mkdir real; ln -s real link; set -o posix; cd link")
+        assert bash.run("echo ${PWD##*/}").content == "link\n"
+
+
 def test_a_state_that_is_too_large_loses_only_its_largest_part(reopen, monkeypatch):
     monkeypatch.setattr("bashward.session.snapshots.MAX_STATE_BYTES", 100_000)
     with reopen() as bash:

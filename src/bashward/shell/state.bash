@@ -17,7 +17,8 @@ if [[ ${__bw_read[0]-} == "$__bw_own_functions" ]]; then __bw_read=(); else buil
   builtin printf '\0t'; builtin trap -p
   builtin printf '\0j'; builtin jobs -r
   builtin printf '\0d'; builtin pwd
-  builtin printf '\0p'; builtin pwd -P
+  # In POSIX mode, `pwd -P` changes $PWD.
+  builtin printf '\0p'; if [[ -o posix ]]; then (builtin pwd -P); else builtin pwd -P; fi
   if ((${#DIRSTACK[@]} > 1)); then builtin printf '\0s%s' "${DIRSTACK[@]:1}"; fi
   if (($#)); then builtin printf '\0@%s' "$@"; fi
   builtin printf '\0l%s\0o%s\0.' "$__bw_traps" "$__bw_options"
