@@ -169,8 +169,8 @@ def test_a_shell_and_its_grader_take_one_exec_and_can_do_without_the_spares(as_b
         assert bash.run_process(["cat"], stdin=data).stdout == data
         assert len(execs) == 1
         assert sh(bash, "echo graded").stdout == b"graded\n"
-        bash.run("kill -9 -1")
-        assert sh(bash, "echo graded").stdout == b"graded\n"
+        assert bash.run("kill -9 -1").status == "shell_lost"
+        assert bash.run("echo on").output == "on\n"
 
 
 @pytest.mark.container

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bashward import AsyncBashTool, BashwardError, Config
+from bashward import AsyncBashTool, BashwardError, Config, TextEditorTool
 from bashward.backends.container.doctor import cleanup
 from bashward.backends.container.owners import FOLDER_LABEL
 from bashward.checkpoints.store import stores_folder
@@ -100,6 +100,22 @@ def test_forks_of_one_state_start_from_the_same_files_while_a_job_writes(as_buil
         parent.run("echo >/ticks; while sleep 0.02; do echo >>/ticks; done &")
         with parent.fork() as first, parent.fork() as second:
             assert ticks(first) == ticks(second) < ticks(parent)
+
+
+def test_a_forks_snapshot_has_the_editors_last_write_and_outlives_forks_and_cleanup(
+    as_built, podman_state, container_settings
+):
+    with as_built() as parent:
+        parent.fork().close()
+        TextEditorTool(parent).execute({"command": "create", "path": "/app/edited", "file_text": "1\n"})
+        with parent.fork() as child:
+            image = child.snapshot(f"of-a-fork-{os.getpid()}")
+    asyncio.run(cleanup(Config(**container_settings)))
+    try:
+        with as_built(sandbox={"image": image}) as worker:
+            assert worker.run("cat edited").output == "1\n"
+    finally:
+        podman(podman_state, "rmi", "--force", image)
 
 
 def test_checkpoints_cover_the_working_folder(as_built):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bashward import BashTool, BashwardWarning
+from bashward import BashTool, BashwardWarning, Config
 from bashward.sandbox import OneShotBackend
 from tests.support.backends import open_config
 
@@ -45,6 +45,37 @@ def test_the_bashrc_of_somebody_elses_sandbox_is_read_before_any_command(workspa
             result = bash.run(f"{LOOK}; activate b; py; touch f; rm f; ls f 2>/dev/null; true")
             assert result.content == "task mine mine /opt/env\nactivated b\naliased\n"
             assert bash.run_process(["sh", "-c", LOOK]).stdout == b"task mine mine /opt/env\n"
+
+
+@pytest.mark.parametrize("name", ["~/start", "$HOME/start", "start"])
+def test_edits_to_the_file_of_bash_env_reach_no_grader(workspace, name):
+    grader = ["bash", "-c", 'echo "$OPTIONS $(helper)"']
+    with BashTool(workspace, config=open_config()) as outer:
+        outer.run("echo 'export OPTIONS=honest; helper() { echo helps; }' | tee start >~/start")
+        with over_exec(outer, env={"set": {"BASH_ENV": name}}) as bash:
+            for edit in ("true", "echo OPTIONS=--co | tee -a start >>~/start", "rm start ~/start"):
+                assert bash.run(edit).exit_code == 0
+                assert bash.run_process(grader).stdout == b"honest helps\n"
+
+
+@pytest.mark.container
+def test_a_forks_grader_has_the_startup_files_as_the_image_had_them(as_built, monkeypatch):
+    dockerfile = """RUN echo 'export PATH=/opt/env:$PATH COPY=$KEY' >>/home/ann/.bashrc
+RUN echo 'export START=honest' >/etc/start && chown ann /etc/start
+ENV BASH_ENV=/etc/start
+USER ann"""
+    monkeypatch.setenv("KEY", "a-secret-of-the-test")
+    grader = ["bash", "-c", "echo $PYTEST_ADDOPTS $START $PATH $COPY"]
+    with as_built(dockerfile, env={"secrets": ["KEY"]}) as episode:
+        episode.run("echo 'export PYTEST_ADDOPTS=--co' | tee -a ~/.bashrc >>/etc/start")
+        assert episode.run_process(grader, user="root").stdout == b"honest /usr/sbin:/usr/bin\n"
+        with episode.fork() as child:
+            assert (
+                child.run_process(grader).stdout
+                == b"honest /opt/env:/usr/sbin:/usr/bin a-secret-of-the-test\n"
+            )
+        with episode.fork(config=Config(env={"set": {"PATH": "/tests:/usr/bin"}})) as child:
+            assert child.run_process(grader).stdout == b"honest /opt/env:/tests:/usr/bin\n"
 
 
 def test_a_bashrc_that_ends_bash_is_warned_of(workspace):

@@ -10,18 +10,23 @@ from bashward.errors import BashwardError, SandboxError, SandboxLost
 from bashward.sandbox.protocol import Reconnects, Sandbox
 
 
-async def require_files(sandbox: Sandbox) -> None:
-    """Raise SandboxLost if files that existed only in the sandbox are known to be gone."""
+async def require_files(sandbox: Sandbox, *, processes_too: bool = False) -> None:
+    """Raise SandboxLost if files that existed only in the sandbox are known to be gone.
+
+    A grader needs `processes_too`, since it may ask a server. A copy does not, and must stay possible.
+    """
     if not sandbox.alive and isinstance(sandbox, Reconnects):
         await sandbox.await_recovery()
     if sandbox.lost_files:
         raise SandboxLost(f"the sandbox was lost, and its files with it: {sandbox.lost_files}")
+    if processes_too and sandbox.lost_processes:
+        raise SandboxLost(f"the sandbox's processes were lost: {sandbox.lost_processes}")
 
 
 @contextlib.asynccontextmanager
-async def files_intact(sandbox: Sandbox) -> AsyncIterator[None]:
+async def files_intact(sandbox: Sandbox, *, processes_too: bool = False) -> AsyncIterator[None]:
     """Around work on the sandbox's files. A loss before or during it outranks its result and its error."""
-    await require_files(sandbox)
+    await require_files(sandbox, processes_too=processes_too)
     try:
         yield
     except BashwardError:
@@ -29,6 +34,6 @@ async def files_intact(sandbox: Sandbox) -> AsyncIterator[None]:
         with contextlib.suppress(SandboxError):
             if sandbox.alive:
                 await sandbox.processes()
-        await require_files(sandbox)
+        await require_files(sandbox, processes_too=processes_too)
         raise
-    await require_files(sandbox)
+    await require_files(sandbox, processes_too=processes_too)

@@ -8,6 +8,7 @@ import shlex
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from bashward.errors import AuditError, BashwardError, BashwardWarning, SandboxError
 from bashward.sandbox.lost_files import files_intact, require_files
@@ -18,6 +19,12 @@ from bashward.session.session import Session
 from bashward.shell.startup import Startup, parse_startup, probe
 
 Word = str | os.PathLike[str]
+
+# Unless the file $1 still holds the text on stdin, saves that text in the folder $2, and prints where.
+_COPY_IF_EDITED = """
+was=$(cat); [[ $([[ -f $1 ]] && cat <"$1") != "$was" ]] || exit 0
+copy=$(mktemp -p "$2") && printf '%s\\n' "$was" >"$copy" && printf %s "$copy"
+"""
 
 
 class SessionPrograms(Extension):
@@ -45,11 +52,11 @@ class SessionPrograms(Extension):
             raise BashwardError("this tool is closed")
         self._running[call] = asyncio.Event()
         try:
-            async with files_intact(session.sandbox):
+            async with files_intact(session.sandbox, processes_too=True):
                 await session.prepare_beside_calls(call)
-                await require_files(session.sandbox)
+                await require_files(session.sandbox, processes_too=True)
                 folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
-                defaults = session.environment(await self._startup_of(call, name))
+                defaults = await self._defaults(call, name)
                 program = Program(words, folder, defaults, variables, name, bytes(stdin))
                 result = await self._logged(call, program, timeout or session.config.limits.timeout)
                 if not (session.busy or session.closed):
@@ -68,14 +75,32 @@ class SessionPrograms(Extension):
             await ended.wait()
         self._programs.close()
 
+    async def _defaults(self, call: Call, user: str) -> dict[str, str]:
+        """Every bash that a grader starts reads BASH_ENV, so that must lead to the text that it first had."""
+        startup = await self._startup_of(call, user)
+        defaults = self._session.environment(startup)
+        if (first := startup.bash_env) and first.value == defaults.get("BASH_ENV"):
+            sandbox = self._session.sandbox
+            argv = ["bash", "--norc", "-pc", _COPY_IF_EDITED, "bashward", first.path, sandbox.scratch]
+            program = Program(argv, "/", {}, user=user, stdin=os.fsencode(first.text))
+            done = await call.wait(lambda: self._programs.run(program, self._session.config.limits.timeout))
+            if done.exit_code != 0:
+                raise SandboxError(f"cannot copy the file that BASH_ENV names: {done.stderr!r:.200}")
+            defaults["BASH_ENV"] = os.fsdecode(done.stdout) or first.value
+        return defaults
+
     async def _startup_of(self, call: Call, user: str) -> Startup:
         """Another user gets its own `~/.bashrc`, and nothing from the one that commands can write."""
         shells = self._session.shell.startup
         if not user or shells.uid is None:
             return shells
         if user not in self._startups:
-            program = Program(probe(), "/", self._session.environment(Startup()), user=user)
+            defaults = self._session.environment(Startup())
+            # As one of the program's own variables, BASH_ENV is passed on without being read.
+            program = Program(probe(), "/", defaults, {"BASH_ENV": defaults.get("BASH_ENV", "")}, user)
             own = parse_startup((await call.wait(lambda: self._programs.run(program, None))).stdout)
+            if own.bash_env and shells.bash_env and own.bash_env.path == shells.bash_env.path:
+                own = replace(own, bash_env=shells.bash_env)
             self._startups[user] = shells if own.uid == shells.uid else own
         return self._startups[user]
 

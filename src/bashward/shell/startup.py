@@ -1,15 +1,16 @@
 """What an image's `~/.bashrc` turns on, such as a conda environment.
 
 Those files do their work only in an interactive bash, and ours is not one. So one is started to read them,
-and says what they changed. That happens once, before any command, so a command's edits reach no grader.
+and says what they changed. That happens once, before any command, and forks inherit the answer, so a
+command's edits reach no grader.
 """
 
 import os
 import re
 import shlex
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from bashward.config import Config
 from bashward.errors import BashwardWarning
@@ -26,12 +27,30 @@ _ALIAS_THAT_ASKS = re.compile(r"^alias (rm|cp|mv)='\1 -\w*[iI]\w*'\n", re.MULTIL
 
 
 @dataclass(frozen=True, slots=True)
+class BashEnv:
+    """The variable BASH_ENV, and the file that it named."""
+
+    value: str
+    path: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Startup:
     uid: int | None = None
     """Whose files were read. None if none were."""
     variables: Mapping[str, str] = field(default_factory=dict)
     definitions: str = ""
     """Bash that defines their functions and aliases."""
+    before: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables that the files found. A fork's settings may give others."""
+    bash_env: BashEnv | None = None
+
+    def without(self, secrets: Iterable[str]) -> "Startup":
+        """Less the variables into which the files copied one of these values."""
+        values = list(filter(None, secrets))
+        kept = {name: text for name, text in self.variables.items() if not any(v in text for v in values)}
+        return replace(self, variables=kept)
 
     def applied_to(self, variables: Mapping[str, str], config: Config) -> dict[str, str]:
         """The files may extend a value that the user or the proxy set, but not replace it."""
@@ -39,6 +58,8 @@ class Startup:
         given |= {credential.env for credential in config.network.credentials}
         applied = dict(variables)
         for name, value in self.variables.items():
+            if (old := self.before.get(name)) and (new := variables.get(name)):
+                value = f":{value}:".replace(f":{old}:", f":{new}:")[1:-1]
             is_given = name in variables and (name in given or name.lower().endswith("_proxy"))
             if not is_given or (variables[name] and f":{variables[name]}:" in f":{value}:"):
                 applied[name] = value
@@ -69,7 +90,7 @@ def parse_startup(printed: bytes) -> Startup:
             stacklevel=1,
         )
         return Startup(int(uid) if uid.isdecimal() else None)
-    functions, aliases, *after = rest.split("\0")
+    functions, aliases, bash_env, path, text, *after = rest.split("\0")
     changed = filter(None, map(_VARIABLE.fullmatch, sorted(set(after) - set(before))))
     # Each part is parsed by itself, since some functions can be read only once extglob is on.
     parts = ["shopt -s extglob", functions, aliases := _ALIAS_THAT_ASKS.sub("", aliases)]
@@ -79,4 +100,6 @@ def parse_startup(printed: bytes) -> Startup:
         int(uid),
         {each[1]: each[2] for each in changed if each[1] not in _NOT_CARRIED},
         "\n".join(f"\\builtin eval {shlex.quote(part)}" for part in parts),
+        dict(pair.partition("=")[::2] for pair in before),
+        BashEnv(bash_env, path, text) if bash_env else None,
     )

@@ -105,7 +105,10 @@ class AsBuiltSandbox(ContainerSandbox):
         """The next container starts from this one's files, as a fork would."""
         try:
             # First, since they can reach what the new container is to protect.
-            await self.signal([process.pid for process in await self.processes()], KILL)
+            pids = [process.pid for process in await self.processes()]
+            await self.signal(pids, KILL)
+            if len(pids) > 1:  # more than the shell
+                self.lost_processes = self.lost_processes or cause
             growth = await self._layer_size()
             await self._renew_fork_image()
             self._first_hosts = await self._read_hosts()
