@@ -28,7 +28,7 @@ class StartError(SandboxError):
 
 
 class SandboxLost(SandboxError):
-    """Files that existed only in the sandbox are gone, so what is there now must not be graded or copied."""
+    """The sandbox's own files, or its processes, are gone, so what is there now must not be graded."""
 
 
 class AuditError(BashwardError):

@@ -24,7 +24,7 @@ def unattended(config: object) -> Config:
 
 
 async def require_sandbox(bash: AsyncBashTool) -> None:
-    """After a call: raise SandboxError if the task's files are lost, or out of reach."""
+    """After a call: raise SandboxError if the task's files or processes are lost, or out of reach."""
     if not (sandbox := runner_of(bash).session.sandbox).alive:
         await bash.run_process(["true"], cwd="/")
-    await require_files(sandbox)
+    await require_files(sandbox, processes_too=True)

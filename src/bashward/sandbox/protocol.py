@@ -118,6 +118,8 @@ class Sandbox(ABC):
     monitors: Sequence[Monitor] = ()
     lost_files = ""
     """Once files that existed only in the sandbox are gone: why. A new `start` does not clear it."""
+    lost_processes = ""
+    """Likewise, once such a sandbox has lost its servers and jobs, as a broken connection makes it."""
     is_outdated = False
     """`before_call` sets it to be started afresh while only the shell runs. The shell keeps its state."""
     directory = ""

@@ -400,7 +400,8 @@ class Shell:
         await write_home_files(self._sandbox, self._home_files)
         if not self._has_run:
             await check_devices(self._sandbox)
-            self.startup = await read_startup(self._sandbox, self._environment())
+            if self.startup.uid is None:  # A fork has the first tool's.
+                self.startup = await read_startup(self._sandbox, self._environment())
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None
 

@@ -116,6 +116,10 @@ class Fork:
                 raise BashwardError(
                     f"the {parent.backend.name!r} back end cannot fork without a workspace on the host"
                 )
+        if child.config.container.user == parent.config.container.user:
+            withheld = set(parent.config.env.secrets) - set(child.config.env.secrets)
+            given = parent.environment()
+            child.shell.startup = parent.shell.startup.without(given.get(name, "") for name in withheld)
         child.is_temporary = self._directory is None
         await file_worker.run(lambda: child.secrets.inherit(parent.secrets))
         if self._folder:

@@ -320,6 +320,8 @@ class ExecSandbox(Sandbox):
             timer.cancel()
             self._announce(lost)
             self._note_lost_files()
+            if self._has_run and self.has_own_files:
+                self.lost_processes = self.lost_processes or self.loss
 
     def _note_lost_files(self) -> None:
         if self._has_run and self.has_own_files and not self._control:

@@ -92,8 +92,9 @@ class _OneShotSandbox(Sandbox):
 
     async def start(self) -> None:
         if self._image:
+            loss = self.loss
             await self._link.install(self._directory)
-            self.lost_files = self._link.lost_files
+            self.lost_files, self.lost_processes = self._link.lost_files, self.lost_processes or loss
             await end_shell_processes(self)  # What the last shell left must not run on unseen.
         else:
             self._image = Image.parse(await self._link.install(self._directory))
