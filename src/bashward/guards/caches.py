@@ -100,9 +100,10 @@ def find_caches(spec: SandboxSpec, shares: Shares, folder: Path) -> list[Cache]:
 
 
 def copy_cache(cache: Path, copy: Path, owner: Owner | None, secrets: Iterable[Path] = ()) -> None:
-    """Where no overlay can be mounted. `copy` is made once, before any command has run. Blocks."""
+    """Where no overlay can be mounted. `copy` is made once, while no command runs. Blocks."""
     if (done := copy.with_name(f"{copy.name}.copied")).exists():
         return
+    remove_tree(copy)  # `cp` would write through a link that a command has left in an overlay's layer
     argv = ["cp", "-RPT", "--preserve=mode,timestamps,links", "--reflink=auto", "--", str(cache), str(copy)]
     ended = subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stdin=subprocess.DEVNULL, capture_output=True)
     if ended.returncode:

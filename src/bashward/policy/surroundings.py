@@ -1,5 +1,6 @@
 """What the sandbox keeps commands from, which decides whether a question can matter."""
 
+import contextlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -43,7 +44,12 @@ class Surroundings:
             and all(_is_web_site(HostRule.parse(entry)) for entry in network.allow)
             and not any(may_overlap(path, folder) for path in in_view for folder in _SOCKET_FOLDERS)
         )
-        return cls(private, _spellings(sandbox.write, workspace), _spellings(["~"], workspace), sealed)
+        return cls(
+            private,
+            _spellings((*sandbox.write, *_main_jj_workspace(workspace)), workspace),
+            _spellings(["~"], workspace),
+            sealed,
+        )
 
     def is_shared(self, path: str) -> bool:
         """Whether `path` may hold, or lie in, a path that the user shared for writing."""
@@ -68,6 +74,14 @@ class Surroundings:
 def _spellings(paths: Collection[str], workspace: str) -> tuple[str, ...]:
     absolute = [os.path.join(workspace, os.path.expanduser(path)) for path in paths]
     return tuple({*map(os.path.normpath, absolute), *map(os.path.realpath, absolute)})
+
+
+def _main_jj_workspace(workspace: str) -> list[str]:
+    """A second workspace writes to the first one's repository. A false pointer only adds questions."""
+    if os.path.isfile(pointer := os.path.join(workspace, ".jj", "repo")):
+        with contextlib.suppress(OSError), open(pointer, "rb") as file:
+            return [os.path.join(".jj", os.fsdecode(file.read(4096).replace(b"\0", b"")), "..", "..")]
+    return []
 
 
 def _is_web_site(rule: HostRule) -> bool:

@@ -5,6 +5,7 @@ import pytest
 from bashward import BashTool
 from bashward.backends.bubblewrap import protection
 from bashward.errors import ConfigError
+from bashward.tool.base import runner_of
 from tests.support.backends import open_config
 from tests.support.sandboxes import on_host
 
@@ -62,3 +63,13 @@ def test_what_cannot_be_a_cache_is_refused(workspace, path, why):
     config = open_config(sandbox={"caches": [path]})
     with pytest.raises(ConfigError, match=why), BashTool(workspace, config=config) as bash:
         bash.run("true")
+
+
+def test_what_commands_wrote_outlasts_a_new_sandbox(open_tool, home):
+    (home / "cache").mkdir()
+    with open_tool("~/cache") as bash:
+        bash.run("echo kept >~/cache/new")
+        sandbox = bash._session.sandbox
+        runner_of(bash).perform(lambda call: sandbox.start())
+        assert bash.run("cat ~/cache/new").output == "kept\n"
+    assert not any((home / "cache").iterdir())

@@ -97,7 +97,8 @@ def test_a_commit_goes_through_pre_commit(open_tool, workspace, home, outside):
     with open_tool() as bash:
         assert "(sandbox.caches)" in bash.run("git commit -m first").content
     with open_tool(caches=["~/.cache/pre-commit"]) as bash:
-        assert "Failed" in bash.run("echo TODO >a; git add a; git commit -m untidy").output
+        untidy = bash.run("echo TODO >a; git add a; git commit -m untidy || cat ~/.cache/pre-commit/*.log")
+        assert "Failed" in untidy.output, untidy.content
         assert "Passed" in output(bash, "echo done >a; git commit -am tidy")
     assert on_host(workspace, "git log --format=%s") == "tidy\n"
     assert on_host(home / ".cache/pre-commit", LISTING) == before
