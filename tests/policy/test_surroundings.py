@@ -153,3 +153,11 @@ def test_options_before_a_subcommand_and_gits_listing_options_are_read():
     assert_verdicts(judge(), "ask", "helm -n list uninstall web", "live systems")
     listings = "git branch --column --no-contains main\ngit tag --no-merged main\ngit reflog --format=%gs"
     assert_verdicts(judge(policy={"preset": "read-only"}), "allow", listings)
+
+
+def test_the_repository_of_a_second_jj_workspace_is_no_scratch(workspace):
+    (workspace / ".jj").mkdir()
+    (workspace / ".jj/repo").write_text("/home/me/main/.jj/repo")
+    policy = Policy.for_sandbox(Config(), find_backend("bubblewrap").enforces, str(workspace))
+    verdicts = [policy.check(f"rm -rf ~/{folder}").verdict for folder in ("main", "other")]
+    assert verdicts == ["ask", "allow"]

@@ -163,9 +163,9 @@ async def trial(backend: Backend, config: Config) -> AsyncIterator[Sandbox]:
         f"sandbox.{key}": tuple(
             path for path in getattr(config.sandbox, key) if os.path.isabs(os.path.expanduser(path))
         )
-        for key in ("read", "write", "caches")
+        for key in ("read", "write")
     }
-    config = with_values(config, paths)
+    config = with_values(config, {**paths, "sandbox.caches": ()})  # they may have to be copied
     with (
         tempfile.TemporaryDirectory(prefix="bashward-doctor-") as folder,
         warnings.catch_warnings(action="ignore", category=BashwardWarning),  # the diagnosis says the same

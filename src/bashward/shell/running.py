@@ -20,7 +20,6 @@ _TRAP_SECONDS = 1.5
 _STOPPED = 130
 _FULL_SCREEN = {
     "vi vim view vimdiff nvim nano pico emacs micro joe hx mcedit": "sed, a here-document or the editor tool",
-    "less more most": "cat, head or sed -n",
     "top htop btop atop": "ps or `top -bn1`",
     "watch": "the command itself, or `job wait N --for TEXT`",
     "tig lazygit gitui": "git",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 from bashward.backends.container import builds, doctor, snapshots
 from bashward.backends.container.images import ensure_image
@@ -36,6 +37,9 @@ class ContainerBackend(Backend):
         }
     )
     ignores = frozenset({"sandbox.network_enforced"})
+    advice = MappingProxyType(
+        {"sandbox.caches": "put the dependencies into the image, or keep them with sandbox.persist_home"}
+    )
 
     def create(self, spec: SandboxSpec) -> Sandbox:
         if not spec.config.sandbox.as_built:

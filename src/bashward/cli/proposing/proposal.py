@@ -62,6 +62,10 @@ def propose(workspace: Path, usual: Config, backend_name: str | None, image: str
     files = find_files(workspace)
     if honours(backend, "sandbox.caches") and (caches := _caches_used(files, workspace, usual)):
         settings["sandbox.caches"] = caches
+        if backend.name == "landlock":
+            findings.note(
+                "Landlock copies each of sandbox.caches at every start, so take out any that is large."
+            )
     if not usual.network.open and honours(backend, "network.allow"):
         Managers(workspace, findings).ask(file.manager for file in files)
         for file in files:
