@@ -171,6 +171,18 @@ def test_hidden_files_stay_and_links_lead_into_the_original(workspace, fork_of):
     assert os.readlink(workspace / "new") == os.readlink(workspace / "old") == str(workspace / "a")
 
 
+def test_text_that_names_a_temporary_fork_comes_to_name_the_original(workspace, fork_of):
+    write(workspace, {".venv/own.pth": f"{workspace}/src\n"})
+    ran(
+        fork := fork_of(), 'echo "$PWD/src" >.venv/own.pth; echo "#!$PWD/python" >run; printf "$PWD\\0" >data'
+    )
+    assert listed(fork.apply()) == {"run": "added", "data": "added"}
+    assert (workspace / "run").read_text() == f"#!{workspace}/python\n"
+    assert (workspace / "data").read_text() == f"{fork.workspace}\0"
+    ran(fork, "echo more >>run")
+    assert listed(fork.apply()) == {"run": "modified"}
+
+
 @pytest.mark.parametrize("kind", ["bubblewrap", "landlock", "copying"])
 def test_commits_branches_tags_and_stashes_arrive(workspace, copying, system_toolchains, kind):
     repository(workspace, {"a": "one\n", "b": "one\n"})

@@ -47,14 +47,21 @@ class Copier:
     """Every method blocks. Trouble with one path costs that path, and `left_out` says why."""
 
     def __init__(
-        self, source: Tree, pulse: Pulse, relink: Callable[[str, str], str] = lambda path, text: text
+        self,
+        source: Tree,
+        pulse: Pulse,
+        relink: Callable[[str, str], str] = lambda path, text: text,
+        rewrite: Callable[[bytes], bytes] = lambda data: data,
     ) -> None:
-        """`relink` is given each link's path and target, and says what the copy's target is to be."""
+        """`relink` is given each link's path and target, and says what the copy's target is to be.
+
+        `rewrite` does the same for the content of each small file.
+        """
         self.stamps: dict[str, Stamp] = {}
         """What there is to copy, each folder before its entries."""
         self.left_out: dict[str, str] = {}
         self.copied: dict[str, Version] = {}
-        self._source, self._pulse, self._relink = source, pulse, relink
+        self._source, self._pulse, self._relink, self._rewrite = source, pulse, relink, rewrite
         self._limit = self._bytes = 0
 
     def walk(
@@ -147,7 +154,7 @@ class Copier:
             for path, data in self._source.read(stamps, 1) if is_small else dict.fromkeys(stamps).items():
                 self._pulse()
                 if data is not None and len(data) <= stamps[path][1]:
-                    yield path, [data]
+                    yield path, [self._rewrite(data)]
                     continue
                 pieces = self._source.stream(path)
                 try:

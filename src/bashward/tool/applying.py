@@ -117,8 +117,10 @@ async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
     async def write_for_owner() -> Applied:
         assert owner
         await owner.prepare_sandbox(call)
-        checkpoints = owner.find(SessionCheckpoints)
-        async with checkpoints.recording(_LABEL) if checkpoints else contextlib.nullcontext({}) as not_kept:
+        recording: contextlib.AbstractAsyncContextManager[dict[str, str]] = contextlib.nullcontext({})
+        if checkpoints := owner.find(SessionCheckpoints):
+            recording = checkpoints.recording(_LABEL)
+        async with recording as not_kept:
             applied = await write(contextlib.nullcontext(not_kept))
         if paths := [change.path for change in applied.changes]:
             owner.notices.add(f"the changes of a fork were applied to {format_paths(paths)}")
@@ -142,6 +144,10 @@ class _Changes:
         source = (copy.parent or session).sandbox
         self.spec: SandboxSpec = dataclasses.replace(source.spec, workspace=original)
         self._linked_as = source.workspace if is_on_host(source) else str(original)
+        is_at_own_path = is_on_host(sandbox) and sandbox.workspace == str(sandbox.spec.workspace)
+        self._temporary_path = (
+            os.fsencode(sandbox.workspace) if session.is_temporary and is_at_own_path else b""
+        )
         self.owner = copy.parent if is_on_host(source) else None
         """The tool that works on the original, if any. It may be closed."""
         self.is_needed = False
@@ -175,7 +181,7 @@ class _Changes:
             inside.git_path = self._git_path
             tree = HostTree(sandbox.spec.workspace) if is_on_host(sandbox) else inside
             held.callback(tree.close)
-            copier = Copier(tree, pulse, self._relink)
+            copier = Copier(tree, pulse, self._relink, self._rewrite)
             copier.walk(refuse, lambda path, names: rules.notice_folder(self.spec.workspace / path, names))
             theirs = copier.versions(copier.stamps)
             changed = differing(base, theirs)
@@ -300,6 +306,12 @@ class _Changes:
         if version and stat.S_ISLNK(mode) and not reason:
             return rules.against_linking(place, Path(os.path.realpath(place.parent / version.ref)))
         return reason
+
+    def _rewrite(self, data: bytes) -> bytes:
+        """Installers write the fork's random path into scripts, which would break when that folder goes."""
+        if self._temporary_path and self._temporary_path in data and b"\0" not in data:
+            return data.replace(self._temporary_path, os.fsencode(self._linked_as))
+        return data
 
     def _relink(self, path: str, text: str) -> str:
         """A link into the copy comes to lead into the original."""
