@@ -339,21 +339,12 @@ class Scan:
                     if not (stamp and stat.S_ISDIR(stamp[0])):
                         self._visit(path, self._index.get(path), stamp)
                 if stamp and path in self.unread and self._fits(path, stamp, budget):
-                    self._keep(path, stamp, functools.partial(self._stream_database, path, stamp), budget)
+                    self._keep(path, stamp, functools.partial(self._tree.stream, path), budget)
             earlier, stamps = stamps, {path: self._tree.stat(path) for path in paths}
             if all(stamps[path] == earlier[path] or databases.is_scratch(path) for path in paths):
                 return
         for path in self.unread.keys() & paths:
             self._omit(path, self.unread[path], UNREADABLE)
-
-    def _stream_database(self, path: str, stamp: Stamp) -> Iterator[bytes]:
-        if stamp[4] in self._locked_here:
-            return databases.read_in_child(self._selection.workspace / path, stamp)
-        return self._tree.stream(path)
-
-    @functools.cached_property
-    def _locked_here(self) -> set[int]:
-        return databases.locked_inodes(os.getpid())
 
     def _omit(self, path: str, stamp: Stamp, why: str) -> None:
         if self._selection.is_own(path):
