@@ -83,6 +83,15 @@ def git_folder_of(top: Path) -> Path | None:
     return _real(entry) if os.path.isdir(entry) else _pointer(entry, "gitdir:")
 
 
+def separate_git_folder(top: Path) -> Path | None:
+    """What `--separate-git-dir` made for `top`: it is not bare, and yet names no checkout."""
+    folder = git_folder_of(top)
+    if not folder or folder.name == ".git" or folder.is_relative_to(top) or not is_git_folder(folder):
+        return None
+    is_bare = dict(_settings(folder / "config")).get("core.bare") != "false"
+    return None if is_bare or _tree_of(folder) else folder
+
+
 def tracked(paths: Iterable[Path]) -> dict[Path, list[Entry]]:
     """Those of `paths` that the nearest repository above tracks, or tracks a file in. Blocks."""
     wanted: dict[Path, dict[str, Path]] = {}

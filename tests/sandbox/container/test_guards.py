@@ -96,6 +96,12 @@ def test_tmp_and_home_are_private_and_outlast_a_restart(open_tool, tmp_path, tmp
         assert not os.path.exists(f"/tmp/{tmp_path.name}")
 
 
+def test_a_git_too_old_for_our_variables_finds_the_settings_from_a_tmpfs_home(open_tool):
+    with open_tool(container={"tmpfs": True}) as bash:
+        found = bash.run("grep masked $(sed -n 's/^path = //p' ~/.config/git/config) </dev/null")
+        assert found.exit_code == 0, found.content
+
+
 def test_shared_paths_are_as_writable_as_asked(open_tool, tmp_path):
     for name in ("read", "write"):
         (tmp_path / name).mkdir()

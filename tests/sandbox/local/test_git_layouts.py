@@ -1,9 +1,11 @@
 """Repositories as people have them: shallow, partial, borrowing, bare, shared, and in other formats."""
 
+import asyncio
+
 import pytest
 
 from bashward import BashTool, Config
-from tests.support.sandboxes import Box, on_host
+from tests.support.sandboxes import Box, on_host, until
 
 pytestmark = pytest.mark.anyio
 COMMITS = "git init -qb main; for n in 1 2 3; do echo $n >a; git add a; git commit -qm $n; done"
@@ -59,22 +61,62 @@ async def test_a_partial_clone_fetches_what_it_lacks(workspace, outside):
     )
 
 
-@pytest.mark.parametrize(
-    ("setup", "key"),
-    [
-        ("git clone -q --shared . {workspace}", "read"),
-        ("git clone -q --separate-git-dir store . {workspace}", "write"),
-    ],
-)
-async def test_a_pointer_is_followed_only_once_the_user_shares_its_target(workspace, outside, setup, key):
-    on_host(outside, f"chmod 755 .; {COMMITS}; {setup.format(workspace=workspace)}")
-    async with Box(workspace) as box:
-        await box.failure("git log")
-        assert f"sandbox.{key}" in notices(box)
-        await box.failure(f"ls {outside}")
-    async with Box(workspace, **{key: [outside / ("store" if key == "write" else ".git/objects")]}) as box:
-        await box.output(f"{WORK}; git config core.pager planted")
+@pytest.mark.parametrize("how", ["--shared .", "--reference . file://$PWD", "--separate-git-dir store ."])
+async def test_the_users_own_pointer_is_followed(workspace, outside, how):
+    on_host(outside, f"chmod 755 .; {COMMITS}; git clone -q {how} {workspace}")
+    for command in (WORK, "git log; git config core.pager planted"):
+        async with Box(workspace) as box:
+            await box.output(command)
+            await box.failure(f"cat {outside}/a")
+            await box.failure(f"touch {outside}/.git/objects/new")
     assert on_host(workspace, f"{SOUND}; ! git config core.pager") == "b\nnew\n3\n2\n1\n"
+
+
+POINTERS = [
+    ("git init -q; echo {}/store/objects >.git/objects/info/alternates", "read"),
+    ("echo gitdir: {}/store >.git", "write"),
+]
+
+
+@pytest.mark.parametrize(("plant", "key"), POINTERS)
+async def test_a_commands_pointer_is_followed_only_once_the_user_shares_its_target(outside, plant, key):
+    separate = COMMITS.replace("init", "init --separate-git-dir ../store")
+    ask = "git log -1 --format=%s " + on_host(
+        outside, f"chmod 755 .; mkdir one first; cd one; {separate}; git rev-parse HEAD"
+    )
+    async with Box(outside / "first") as box:
+        await box.output(plant.format(outside))
+    on_host(outside, "cp -a first copy")
+    for name in ("copy", "first"):
+        async with Box(outside / name) as box:
+            await box.failure(ask)
+            assert f"sandbox.{key}" in notices(box)
+    async with Box(outside / "first", **{key: [outside / "store"]}) as box:
+        assert await box.output(ask) == "3\n"
+
+
+@pytest.mark.parametrize("how", ["--shared", "--separate-git-dir store"])
+def test_a_fork_has_the_history_that_the_user_pointed_at(workspace, outside, how):
+    on_host(outside, f"chmod 755 .; {COMMITS}; git clone -q {how} . {workspace}")
+    with BashTool(workspace, config=Config(policy={"preset": "sandbox-only"})) as bash, bash.fork() as fork:
+        assert fork.run("git commit -qm 4 --allow-empty; git rev-list --count HEAD").output == "4\n"
+    assert on_host(workspace, "git rev-list --count HEAD") == "3\n"
+
+
+def test_undo_takes_back_a_commit_in_a_separate_git_folder(workspace, outside):
+    on_host(outside, f"chmod 755 .; {COMMITS}; git clone -q --separate-git-dir store . {workspace}")
+    with BashTool(workspace, config=Config(policy={"preset": "sandbox-only"})) as bash:
+        assert bash.run("echo 4 >a; git commit -qam 4").exit_code == 0
+        bash.undo()
+    assert on_host(workspace, "git status -s; git log -1 --format=%s") == "3\n"
+
+
+def test_a_fork_does_not_follow_a_commands_pointer(workspace, outside):
+    on_host(outside, f"chmod 755 .; {COMMITS}")
+    with BashTool(workspace, config=Config(policy={"preset": "sandbox-only"})) as bash:
+        bash.run(f"git init -q; echo {outside}/.git/objects >.git/objects/info/alternates")
+        with bash.fork() as fork:
+            assert "No such file" in fork.run(f"ls {outside}/.git/objects").output
 
 
 async def test_checkouts_inside_a_bare_repository(outside, either_box):
@@ -142,6 +184,18 @@ async def test_the_user_can_rename_a_repository_in_the_workspace(workspace):
         if not box.sandbox.alive:
             await box.sandbox.start()
         await box.output(f"cd new; {WORK}")
+    assert on_host(workspace / "new", SOUND) == "b\nnew\n3\n2\n1\n"
+
+
+async def test_a_commit_follows_a_repository_that_the_user_renames_during_its_call(workspace):
+    on_host(workspace, f"mkdir old; cd old; {COMMITS}")
+    async with Box(workspace) as box:
+        call = asyncio.create_task(
+            box.call(f"cd old; {WORK}; cd ..; touch done; until [ -e new ]; do sleep 0.01; done")
+        )
+        await until((workspace / "done").exists)
+        on_host(workspace, "mv old new")
+        await call
     assert on_host(workspace / "new", SOUND) == "b\nnew\n3\n2\n1\n"
 
 

@@ -132,6 +132,16 @@ async def test_what_a_command_drops_is_kept_as_long_as_checkpoints(workspace):
     ]
 
 
+@pytest.mark.parametrize("begin", ["rebase", "merge"])
+async def test_the_users_autostash_outlasts_the_removal_of_its_record(workspace, begin):
+    both = "git branch side; for b in side main; do git switch -q $b; echo $b >a; git commit -qam $b; done"
+    on_host(workspace, f"echo b >b; {FIRST_COMMIT}; {both}; echo mine >b; ! git {begin} --autostash side")
+    async with Box(workspace) as box:
+        await box.output("rm -rf .git/rebase-merge .git/MERGE_*; git reset -q --hard")
+    asked = "git gc -q --prune=now; git show $(git for-each-ref --format='%(refname):b' refs/bashward)"
+    assert on_host(workspace, asked) == "mine\n"
+
+
 @pytest.mark.parametrize(
     "wreck",
     [

@@ -32,10 +32,11 @@ from bashward.guards.devices import find_devices
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git.finding import own_repository
 from bashward.guards.git.guard import GitGuard
+from bashward.guards.git.pointers import shares_with_targets
 from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
-from bashward.guards.mounts.plan import check_workspace, find_shares, inside
+from bashward.guards.mounts.plan import check_workspace, inside
 from bashward.guards.mounts.replaced import ReplacedShares
 from bashward.guards.network import Egress
 from bashward.host import linux, procfs
@@ -191,7 +192,7 @@ class Bubblewrap(LocalSandbox):
 
     def _lay_out(self) -> tuple[View, str]:
         spec = self.spec
-        shares = find_shares(spec, own_repository(spec))
+        shares = shares_with_targets(spec, own_repository(spec))
         if (program := find_program("bwrap", shares.writable)) is None:
             raise trouble.not_installed()
         bash = find_bash(shares.writable)

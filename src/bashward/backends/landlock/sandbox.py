@@ -21,10 +21,11 @@ from bashward.errors import BashwardWarning, StartError
 from bashward.files.repository import find_repository
 from bashward.guards.explain import NO_NETWORK, NO_PRIVILEGES, Explainer, Guards
 from bashward.guards.git.guard import GitGuard
+from bashward.guards.git.pointers import shares_with_targets
 from bashward.guards.git.settings import is_git_old
 from bashward.guards.limits import Limiter
 from bashward.guards.mounts.home import KeptHome, install_variables
-from bashward.guards.mounts.plan import check_workspace, find_hidden, find_shares, inside
+from bashward.guards.mounts.plan import check_workspace, find_hidden, inside
 from bashward.guards.mounts.replaced import ReplacedShares
 from bashward.guards.network import Egress
 from bashward.guards.network.clients import add_java_properties
@@ -196,7 +197,7 @@ class Landlock(TreeSandbox):
             self._warn_of_unhidden(hidden, view)
 
     def _lay_out(self) -> tuple[View, str]:
-        shares = find_shares(self.spec, find_repository(self.spec.workspace))
+        shares = shares_with_targets(self.spec, find_repository(self.spec.workspace))
         bash = find_bash(shares.writable)
         compiled_filter()
         if self.spec.config.sandbox.persist_home and not (self._kept_home or self._on_trial):

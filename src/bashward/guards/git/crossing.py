@@ -23,6 +23,7 @@ from bashward.host.git import Git
 _OF_A_WORKTREE = (Role.INDEX, Role.OPERATION, Role.POINTER)
 # Either side may set these in passing, without having worked in the worktree.
 _NO_STATE = ("ORIG_HEAD", "AUTO_MERGE")
+_AUTOSTASH = "MERGE_AUTOSTASH"  # with reftable it is a ref, and otherwise a file
 _LOG_ENTRY = rb"(?:([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\n<]*<[^\n>]*> \d+ [-+]\d+(?:\t[^\n]*)?\n)"
 _NO_HEAD = b"ref: refs/heads/bashward-unborn\n"
 _TABLES = "reftable/tables.list"
@@ -92,7 +93,7 @@ class Crossing:
             {name: worktrees[name] for name in worktrees.keys() - removed},
             tuple(stash for stash in theirs.stashes if stash not in dropped),
         )
-        before, tips = theirs.tips(), after.tips() | refs.ids(overruled.values())
+        before, tips = theirs.tips() | self._ended_autostashes(), after.tips() | refs.ids(overruled.values())
         # Asking against every ref is slow, and the refs that moved usually lead to all that they left.
         at_risk = refs.unreachable(self._user, (shipment.commits | before) - tips, tips - before or tips)
         refs.keep(self._user, refs.unreachable(self._user, at_risk, tips))
@@ -116,6 +117,16 @@ class Crossing:
                 "changed it at the same time or has it checked out. Your files are as you left them"
                 + (f", and your commits are kept as {format_paths(kept)}" if kept else "")
             )
+
+    def _ended_autostashes(self) -> set[str]:
+        """A merge or rebase may hold the only copy of the user's uncommitted work, in no list of stashes."""
+        files = (each.name for each in self._places if each.rest.lower().endswith("autostash"))
+        text = b" ".join(self._pair.base.read(name) or b"" for name in files)
+        return set(re.findall("[0-9a-f]{40,64}", os.fsdecode(text))) | refs.ids(
+            own.get(_AUTOSTASH, "")
+            for worktree, own in self._old.worktrees.items()
+            if own != self._new.worktrees.get(worktree)
+        )
 
     def _message(self, worktree: str, moves: Moves) -> str:
         """For the log. With reftable it is all that crosses of the commands' entries."""

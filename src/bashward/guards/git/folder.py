@@ -72,6 +72,13 @@ class Folder:
         except OSError:
             return False
 
+    def whereabouts(self) -> Path | None:
+        """Where it has been moved to. None if it was removed, or the system does not say."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.lstat(path := os.readlink(f"/proc/self/fd/{self._root}")), self._identity):
+                return Path(path)
+        return None
+
     def may_have_changed(self) -> bool:
         return bool(self.changed) or self._watcher.hints() != {}
 

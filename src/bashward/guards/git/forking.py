@@ -14,6 +14,7 @@ from bashward.guards.git.folder import Folder
 from bashward.guards.git.harmless import change_settings
 from bashward.guards.git.layout import Place, Role, find_repositories, locate
 from bashward.guards.git.pair import is_checkout
+from bashward.guards.git.pointers import note_places, users_git_folder, users_stores
 from bashward.guards.git.refs import move, moves, own_refs
 from bashward.guards.mounts.plan import inside
 from bashward.host.git import Git, parse_settings
@@ -32,9 +33,12 @@ def copy_repositories(source: Path, target: Path, tops: Iterable[Path], is_hidde
     Raises BashwardError or OSError.
     """
     tops, done = sorted(tops), set[Path]()
+    separate = users_git_folder(source)
+    # The copy is a new place, but what it holds may be a command's work.
+    note_places([target], users_stores(find_repository(source, separate)))
     for top in tops:
         # A submodule, or a worktree in the workspace, comes with its repository.
-        if top not in done and (repository := find_repository(top)):
+        if top not in done and (repository := find_repository(top, separate)):
             done |= _copy(repository, source, target, is_hidden)
     for top in set(tops) - done:  # what it points at is not the workspace's, so it is not the copy's either
         if os.path.isfile(top / ".git") and not os.path.islink(top / ".git"):

@@ -13,7 +13,7 @@ from typing import Literal
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.files.repository import Checkout, Repository, is_git_folder, resurvey
 from bashward.files.search import FileSearch
-from bashward.guards.git import finding, mounting, settings
+from bashward.guards.git import finding, mounting, pointers, settings
 from bashward.guards.git.exposed import ExposedRepository
 from bashward.guards.git.folder import Owner
 from bashward.guards.git.harmless import KEY
@@ -399,6 +399,7 @@ class GitGuard:
                 is_done = False
                 notice = f"the sandbox's last changes to {common} are kept for the next start"
                 self._news.append(f"{notice} or `bashward cleanup`: {error}")
+        pointers.note_commands_pointers(self._spec.workspace, self._repositories.values())
         for hooks in self._hooks.values():
             with contextlib.suppress(OSError), contextlib.closing(hooks):
                 hooks.sync()

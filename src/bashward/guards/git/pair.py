@@ -103,6 +103,15 @@ class Pair:
         with contextlib.suppress(OSError):
             (self.common / "bashward").rmdir()
 
+    def follow_move(self) -> bool:
+        """Go on with the user's git folder where it is now. False if it has been removed."""
+        if not self.user.in_place() and (place := self.user.whereabouts()):
+            if self.held.path.is_relative_to(self.common):
+                self.held.path = place / self.held.path.relative_to(self.common)
+            self.common = self.user.path = place
+            (self.records / "terms.json").write_text(json.dumps(asdict(self.terms) | {"common": str(place)}))
+        return self.user.in_place()
+
     def tell_once(self, notice: str, version: object = None) -> None:
         if (notice, version) not in self._told:
             self._told.add((notice, version))

@@ -323,7 +323,7 @@ def finish(outbound: Outbound) -> str:
     pair, problem, is_done = outbound.pair, "", False
     try:
         try:
-            if pair.user.in_place() and pair.private.in_place():
+            if pair.follow_move() and pair.private.in_place():
                 outbound.carry(last=True)
         except Damaged as damage:
             problem = f"the sandbox's last changes to {pair.common} did not reach it, since {damage}"

@@ -72,6 +72,13 @@ def environment(seen_at: Path) -> dict[str, str]:
 
 
 ENVIRONMENT = environment(SHARED)
+INCLUDE_IN_HOME = (
+    "bash",
+    "-c",
+    'mkdir -p ~/.config/git && set -C && printf "[include]\\npath = %s\\n" "$0" >~/.config/git/config',
+    ENVIRONMENT["GIT_CONFIG_SYSTEM"],
+)
+"""A command that does what `GitSettings.include_in` does."""
 
 
 class GitSettings:

@@ -62,7 +62,7 @@ def recover() -> dict[Path, str]:
                 outcomes[pair.common] = finish(outbound)
             except (FileNotFoundError, json.JSONDecodeError):
                 # The user's repository may be on a disk that is not mounted now.
-                is_done &= not any(path.is_file() for path in private.glob("**/objects/??/*"))
+                is_done &= not any(any(private.glob(f"**/objects/{each}/*")) for each in ("??", "pack"))
             except (OSError, GitError):
                 is_done = False
         if is_done:
