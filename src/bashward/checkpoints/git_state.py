@@ -21,6 +21,7 @@ from bashward.files.host_tree import HostTree
 from bashward.files.repository import Checkout, find_repository, git_folder_of, read_small_file
 from bashward.files.watcher import Watcher
 from bashward.guards.git import harmless
+from bashward.guards.git.pointers import users_git_folder
 from bashward.host.git import Git, GitError
 
 FOLDER, HEAD, INDEX, STASH = "folder", "HEAD", "index", "stash"
@@ -83,7 +84,8 @@ class Repositories:
             return None
         common = Path(os.path.realpath(own / read_small_file(own / "commondir").rstrip("\n")))
         if not (own.is_relative_to(self._workspace) and common.is_relative_to(self._workspace)):
-            found = find_repository(top if repository == ".git" else self._workspace)
+            holder = top if repository == ".git" else self._workspace
+            found = find_repository(holder, users_git_folder(holder))
             known = {(each.own, each.common) for each in found.checkouts} if found else set()
             if (own, common) not in known:
                 return None

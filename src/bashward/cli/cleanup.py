@@ -27,6 +27,7 @@ def command(
 
     from bashward.checkpoints.pruning import clean_up
     from bashward.errors import BashwardError
+    from bashward.guards.git.pointers import remove_old_notes
     from bashward.guards.git.storage import recover
     from bashward.output.printable import printable
     from bashward.sandbox import Backend
@@ -49,6 +50,7 @@ def command(
         return
     for folder, problem in recover().items():
         typer.echo(printable(f"git: {problem or f'carried the last changes of a dead host to {folder}'}"))
+    remove_old_notes()
     for line in clean_up(settings.checkpoints):
         typer.echo(printable(f"checkpoints: {line}"))
     chosen = backend or settings.sandbox.backend

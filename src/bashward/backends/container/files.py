@@ -15,9 +15,10 @@ from bashward.backends.container.request import SCRATCH_FOLDERS, Identity, Mount
 from bashward.guards.explain import find_unshared
 from bashward.guards.git.finding import own_repository
 from bashward.guards.git.guard import GitGuard
+from bashward.guards.git.pointers import shares_with_targets
 from bashward.guards.mounts.home import KeptHome
 from bashward.guards.mounts.ownership import TemporaryOwnership, needs_chown
-from bashward.guards.mounts.plan import Shares, find_shares, inside, leading_folder
+from bashward.guards.mounts.plan import Shares, inside, leading_folder
 from bashward.host.child import find_program
 from bashward.host.folder import SHARED, Folder
 from bashward.host.workers import file_worker
@@ -82,7 +83,7 @@ class HostFiles:
         for folder in (self._ours, self._ours / "output"):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-        return find_shares(self._spec, own_repository(self._spec))
+        return shares_with_targets(self._spec, own_repository(self._spec))
 
     def prepare_mounts(self) -> list[Mount]:
         """Make all ready for a new container, while none runs, and return its mounts."""

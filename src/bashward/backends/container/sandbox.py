@@ -147,6 +147,8 @@ class ContainerSandbox(ExecSandbox):
             if not self.alive:
                 await super().start()
             await self.egress.start()
+            if self.spec.config.container.tmpfs:  # the host cannot reach this home
+                await self.execute(git.INCLUDE_IN_HOME, max_output=0, timeout=60)
             await self._start_entry_point()
         except BaseException as error:
             if first:
