@@ -295,6 +295,20 @@ async def test_what_a_full_disk_holds_up_waits_for_the_next_start(workspace, mon
     assert on_host(workspace, "git log --all --format=%s") == "two\none\n"
 
 
+async def test_a_commit_that_would_fill_the_users_disk_waits_for_room(workspace, monkeypatch):
+    on_host(workspace, FIRST_COMMIT)
+    asked = "git log --format=%s; git count-objects | cut -d' ' -f1"
+    async with Box(workspace) as box:
+        with monkeypatch.context() as full:
+            real, tight = os.statvfs, os.statvfs_result((4096, 4096, 9000, 250, 250, 99, 99, 99, 0, 255))
+            full.setattr(os, "statvfs", lambda path: tight if path == workspace / ".git" else real(path))
+            await box.output("head -c 1M /dev/urandom >big; git add big; git commit -qm big")
+            assert "No space left" in box.incidents[0].notice
+            assert on_host(workspace, asked) == "one\n3\n"
+        await box.output("true")
+        assert on_host(workspace, asked) == "big\none\n6\n"
+
+
 async def test_a_branch_can_take_the_place_of_a_folder_and_back(workspace):
     on_host(workspace, f"{FIRST_COMMIT}; git branch a")
     async with Box(workspace) as box:

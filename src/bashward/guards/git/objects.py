@@ -1,6 +1,7 @@
 """Bringing objects and LFS content from a folder that we cannot trust into the user's repository."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
@@ -37,7 +38,7 @@ def missing(git: Git, objects: Collection[str]) -> set[str]:
 
 
 class Shipment:
-    """The objects that commands have made. Every method blocks, and raises GitError."""
+    """The objects that commands have made. Every method blocks, and raises GitError or OSError."""
 
     def __init__(self, source: Git, user: Git, held: Path, *, partial: bool) -> None:
         """`source` has only those objects. `held` has the user's, even those that a gc has since removed."""
@@ -96,6 +97,7 @@ class Shipment:
             pack = on_failure.enter_context(tempfile.TemporaryFile(buffering=0, dir=git.folder))
             listed = "".join(f"{line}\n" for line in lines).encode()
             git.run("pack-objects", "-q", "--stdout", *words, stdin=listed, stdout=pack)
+            _check_room(self._user.folder, os.fstat(pack.fileno()).st_size)
             pack.seek(0)
             on_failure.pop_all()
         return pack
@@ -144,6 +146,15 @@ def store_lfs(content: IO[bytes], name: str, storage: Path) -> None:
             part.rename(target)
     finally:
         part.unlink(missing_ok=True)
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """Git leaves behind what it could only half write, so each attempt would fill the user's disk further."""
+    disk = os.statvfs(folder)
+    free = disk.f_bavail if os.geteuid() else disk.f_bfree
+    # A loose object takes a block, and so may its folder. Some file systems report no size at all.
+    if disk.f_blocks and free * disk.f_frsize < size + 2 * _MOST_LOOSE * 4096:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def _tips(git: Git) -> set[str]:
