@@ -192,17 +192,24 @@ def crowded(tmp_path_factory):
         "cp huge.csv data",
         "sed -i s/a/b/ data/*",
         "mv data /tmp/aside",
+        "mv data/huge.csv old && rm old",
+        "mv data old; mv old older; echo >older/huge.csv",
         "bash -c 'f=data/huge.csv; : >$f'",
     ],
 )
 def test_a_plain_loss_of_a_file_beyond_the_budget_asks_first(crowded, command):
     result = crowded.run(command)
     assert result.status is Status.REFUSED
-    assert "does not cover data/huge.csv (no room within checkpoints.max_store_size)" in result.content
+    assert (
+        "does not cover data/huge.csv (no room within checkpoints.max_store_size, or on the disk)"
+        in result.content
+    )
 
 
 def test_what_spares_its_content_does_not_ask_and_any_other_loss_is_reported_at_once(crowded):
     assert ran(crowded, "mv data moved; mv moved data; chmod 600 data/*; wc -c data/* >sizes").notices == ()
+    assert ran(crowded, "mkdir d; mv data/huge.csv d; cp sizes d").notices == ()
+    ran(crowded, "mv d/huge.csv data")
     overwrite = {"command": "create", "path": "data/huge.csv", "file_text": ""}
     assert TextEditorTool(crowded).execute(overwrite).status is Status.REFUSED
     for command in ("echo >>data/huge.csv", "python3 -c 'import os; os.remove(\"data/huge.csv\")'"):

@@ -1,8 +1,10 @@
 """The store stays within its bounds, and outlasts a kill and a full disk."""
 
+import contextlib
 import logging
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,8 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from bashward import BashwardError
+from bashward import BashTool, BashwardError, BashwardWarning, Config, Status
 from bashward.checkpoints import pruning, waiting
+from bashward.checkpoints.heartbeat import Heartbeat
 from bashward.checkpoints.store import FILE, folder_for
 from bashward.config.checkpoints import CheckpointsConfig
 from bashward.files.host_tree import HostTree
@@ -117,6 +120,7 @@ def test_a_full_disk_loses_nothing_and_the_undo_can_be_repeated(tmp_path):
                 assert "not recorded yet" in ran(tool, "head -c 99999 /dev/urandom >a").content
                 refused = tool.run("rm -r keep").content
                 assert "there is no checkpoint" in refused and "disk is full" in refused, refused
+                assert "there is no checkpoint of a:" in tool.run("rm a").content
                 with pytest.raises(BashwardError, match="disk is full"):
                     tool.undo()
             ran(tool, "rm -r d")
@@ -125,6 +129,12 @@ def test_a_full_disk_loses_nothing_and_the_undo_can_be_repeated(tmp_path):
             tool.undo()
             tool.undo()
         assert picture(workspace) == before
+
+        write(workspace := room / "larger", {"small": "s", "large": os.urandom(3 << 20)})
+        with BashTool(workspace, config=config) as tool:
+            assert "does not cover large (no room" in tool.run("rm large").content
+            ran(tool, "rm small")
+            assert listed(tool.undo()) == {"small": "added"}
     """
     mounts = []
     for name in ("disk", "room"):
@@ -159,7 +169,19 @@ def test_the_smallest_files_are_kept_and_what_does_not_fit_is_never_read(workspa
         ran(tool, "rm *")
         undone = tool.undo()
     assert (set(listed(undone)), "a" in read) == ({"b", "c", "d"}, False)
-    assert undone.notes == ("not restored: a (no room within checkpoints.max_store_size)",)
+    assert undone.notes == ("not restored: a (no room within checkpoints.max_store_size, or on the disk)",)
+
+
+def test_an_undo_removes_a_file_that_it_has_no_room_for_only_by_force(workspace):
+    write(workspace, {"large": os.urandom(2 << 20)})
+    with open_tool(workspace, checkpoints={"max_store_size": "1M"}) as tool:
+        start = tool.checkpoint()
+        ran(tool, "cp large only-copy; echo >small")
+        (workspace / "large").unlink()
+        undone = tool.undo()
+        assert (listed(undone), os.listdir(workspace)) == ({"small": "deleted"}, ["only-copy"])
+        assert undone.notes[0].startswith("left in place: only-copy (no room")
+        assert listed(tool.undo(start, force=True)) == {"only-copy": "deleted"}
 
 
 def test_a_change_to_a_large_file_costs_only_its_pieces(workspace):
@@ -204,17 +226,74 @@ def test_tools_that_start_at_once_share_a_new_store(workspace):
         assert all(pool.map(episode, range(8)))
 
 
-def test_a_newer_or_damaged_store_is_a_plain_error(workspace):
+@contextlib.contextmanager
+def no_folder(folder):
+    folder.parent.parent.mkdir(parents=True, exist_ok=True)
+    folder.parent.touch()
+    yield "checkpoints failed"
+    folder.parent.unlink()
+
+
+@contextlib.contextmanager
+def newer_release(folder):
+    folder.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(folder / FILE)) as database:
+        database.execute("PRAGMA user_version = 3")
+    yield "need a newer bashward"
+    shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def earlier_release_open(folder):
+    folder.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(folder / FILE)) as database:
+        database.executescript((Path(__file__).parent / "store_version_1.sql").read_text())
+    with contextlib.closing(Heartbeat(folder, "2")):
+        yield "an earlier bashward is using"
+
+
+@pytest.mark.parametrize("trouble", [no_folder, newer_release, earlier_release_open])
+def test_without_a_store_work_goes_on_and_a_loss_asks_first(workspace, trouble):
+    write(workspace, {"d/mine": "mine"})
+    with contextlib.closing(BashTool(workspace, config=Config())) as tool:
+        with trouble(folder_for(workspace)) as cause:
+            with pytest.warns(BashwardWarning, match=cause):
+                assert "this call has no checkpoint" in ran(tool, "echo >new; cp new d").content
+            for command in ("rm d/mine", "cd d && echo >mine", "rm d/m*"):
+                assert (result := tool.run(command)).status is Status.REFUSED
+                assert "there is no checkpoint of d/mine" in result.content
+            with pytest.raises(BashwardError, match=cause):
+                tool.undo()
+        assert ran(tool, "rm d/mine").notices == ()
+        assert listed(tool.undo()) == {"d/mine": "added"}
+
+
+def test_a_damaged_store_is_moved_aside(workspace):
+    write(workspace, {"a": "mine"})
     open_tool(workspace).__enter__().close()
-    database = sqlite3.connect(file := folder_for(workspace) / FILE)
-    database.execute("PRAGMA user_version = 3")
-    database.close()
-    with pytest.raises(BashwardError, match="need a newer bashward"):
-        open_tool(workspace).run("true")
-    file.write_bytes(b"rubbish" * 1000)
-    with pytest.raises(BashwardError, match="remove that folder"):
-        open_tool(workspace).run("true")
-    assert list(pruning.clean_up(CheckpointsConfig())) == [f"removed the damaged store {file.parent}"]
+    (folder_for(workspace) / FILE).write_bytes(b"rubbish" * 1000)
+    with contextlib.closing(open_tool(workspace)) as tool:
+        with pytest.warns(BashwardWarning, match="are damaged"):
+            ran(tool, "rm a")
+        assert listed(tool.undo()) == {"a": "added"}
+    [aside] = folder_for(workspace).parent.glob("damaged-*")
+    assert list(pruning.clean_up(CheckpointsConfig())) == [f"removed the damaged store {aside}"]
+
+
+def test_a_store_that_is_removed_or_damaged_while_in_use_begins_anew(workspace):
+    def damage(folder):
+        with contextlib.closing(sqlite3.connect(folder / FILE)) as database:
+            database.execute("PRAGMA writable_schema = ON")
+            database.executescript("UPDATE sqlite_master SET sql = 'CREATE x'; PRAGMA schema_version = 99")
+
+    with open_tool(workspace) as tool:
+        for harm in (shutil.rmtree, damage):
+            harm(folder_for(workspace))
+            write(workspace, {"a": harm.__name__})
+            with pytest.warns(BashwardWarning, match="new history"):
+                assert "checkpoint" not in ran(tool, "rm a").content
+            tool.undo()
+            assert (workspace / "a").read_text() == harm.__name__
 
 
 def test_a_long_first_checkpoint_shows_progress(workspace, monkeypatch, caplog):

@@ -1,5 +1,6 @@
 """Whether the checkpoint holds all that a command could destroy."""
 
+import glob
 import os
 import posixpath
 import re
@@ -7,6 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from bashward.checkpoints.index import Index
 from bashward.errors import SandboxError
@@ -123,6 +125,18 @@ def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
             if entry and entry.omitted in NOT_KEPT and is_target(each):
                 gaps[each] = REASONS[entry.omitted]
     return gaps
+
+
+def existing(targets: Sequence[Target], workspace: str, on_host: Path) -> list[str]:
+    """What a command plainly destroys, for when there is no index. `on_host` is the same workspace."""
+    found = set()
+    for target in targets:
+        if target.destroys and within(target.path, workspace):
+            pattern = "*".join(map(glob.escape, MARKER.split(posixpath.relpath(target.path, workspace))))
+            is_lost = os.path.lexists if target.recursive else os.path.isfile
+            matches = glob.iglob(pattern, root_dir=on_host, include_hidden=True)
+            found.update(path for path in matches if is_lost(on_host / path))
+    return sorted(found)
 
 
 def covers(targets: Sequence[Target], workspace: str) -> Callable[[str], bool]:

@@ -92,6 +92,8 @@ def _enabled(session: Session) -> SessionCheckpoints:
 
 
 def _recording(own: SessionCheckpoints) -> SessionCheckpoints:
+    if own.failure:
+        raise BashwardError(f"there are no checkpoints: {own.failure}")
     if not own.is_recording:
         raise BashwardError(
             "there are no checkpoints yet: a temporary fork, or a tool without a workspace, records from its "

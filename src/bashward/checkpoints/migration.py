@@ -3,13 +3,10 @@
 import json
 import sqlite3
 import stat
-from pathlib import Path
 from typing import Any, Protocol
 
-from bashward.checkpoints import heartbeat
 from bashward.checkpoints.history import Author, Step, has_news
 from bashward.checkpoints.index import Index
-from bashward.errors import BashwardError
 from bashward.files.entries import FULL, GIT, Entry, identity, join
 
 _OLD_LIMITS = ("max_file_size", "max_ignored_size")
@@ -18,7 +15,6 @@ _OLD_LIMITS = ("max_file_size", "max_ignored_size")
 class _NewStore(Protocol):
     """What the conversion needs of the store that calls it."""
 
-    folder: Path
     index: Index
 
     def has(self, digest: str) -> bool: ...
@@ -31,8 +27,6 @@ class _NewStore(Protocol):
 def from_version_1(store: _NewStore, database: sqlite3.Connection) -> None:
     """Inside the transaction that made the new tables. The last tool's checkpoints keep their ids."""
     rows = database.execute("SELECT id, facts, manifest, step FROM tools ORDER BY id").fetchall()
-    if any(status.alive for status in heartbeat.statuses(store.folder).values()):
-        raise BashwardError(f"an earlier bashward is using the checkpoints in {store.folder}: close it first")
     # A pod's steps were about a copy of the files, which is gone.
     tools = [(number, json.loads(facts), *rest) for number, facts, *rest in rows]
     tools = [tool for tool in tools if tool[1]["on_host"]]

@@ -18,6 +18,7 @@ from bashward.checkpoints.store import (
     WORKSPACE,
     Store,
     alone_in,
+    is_lock_of,
     last_removed_id,
     stores_folder,
 )
@@ -30,6 +31,8 @@ _OVERHEAD = 400
 """Bytes that the store needs for a file besides its content."""
 _SMALL = 64 << 10
 _LEAST_GARBAGE = 32 << 20
+_LEFT_FREE = 1 << 30
+"""Of the store's disk, or a tenth of a small one. Only small files are stored beyond that."""
 _LATE = 1.01
 """Steps come of age one by one, and go in batches."""
 _GRACE = 60
@@ -53,16 +56,17 @@ class Budget:
         self._least: int | None = None
         """What the present files took before this scan."""
         self._is_pruned = False
+        self._disk = shutil.disk_usage(store.folder)
 
     def may_fit(self, size: int, new_bytes: int) -> bool:
         """Whether a file is worth reading, if at least `new_bytes` of it are not stored yet."""
-        return not self._limit or (size <= self._most(size) and self._make_room(size, new_bytes))
+        return (not self._limit or size <= self._most(size)) and self._make_room(size, new_bytes)
 
     def for_file(self, size: int) -> Callable[[int], bool]:
         """For `Store.put`."""
 
         def take(piece: int) -> bool:
-            if self._limit and not self._make_room(size, piece):
+            if not self._make_room(size, piece):
                 return False
             self._used, self._added = self._used + piece + _OVERHEAD, self._added + piece
             return True
@@ -73,6 +77,12 @@ class Budget:
         return self._limit if size <= _SMALL else self._limit * 7 // 8
 
     def _make_room(self, size: int, needed: int) -> bool:
+        left_free = min(_LEFT_FREE, self._disk.total // 10) if size > _SMALL else 0
+        # SQLite writes it to its log first, and so twice. Some file systems give no sizes.
+        if self._disk.total and 2 * (self._added + needed) > self._disk.free - left_free:
+            return False
+        if not self._limit:
+            return True
         room = self._most(size) - needed - _OVERHEAD
         if self._used > room:
             self._used = self._store.size()
@@ -189,17 +199,24 @@ def _clean_up(folder: Path, settings: CheckpointsConfig) -> str | None:
 
 def remove(folder: Path, *, spare_ids: bool = True) -> bool:
     """Unless somebody is using it. With `spare_ids`, no later store uses its checkpoints' ids again."""
+    # Out of the way first, so that whoever comes next starts a whole new one.
+    if gone := set_aside(folder, "gone", spare_ids=spare_ids):
+        shutil.rmtree(gone, ignore_errors=True)  # another process's sweep may be at it too
+    return bool(gone)
+
+
+def set_aside(folder: Path, why: str, *, spare_ids: bool = True) -> Path | None:
+    """Its new place, where it is swept like any store. None if somebody is using it."""
     with (folder / LOCK).open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            return False
+            return None
+        if not is_lock_of(folder, lock.fileno()):
+            return None
         if spare_ids:
             _spare_ids(folder)
-        # Out of the way first, so that whoever comes next starts a whole new one.
-        gone = folder.rename(folder.with_name(f"gone-{os.urandom(8).hex()}"))
-        shutil.rmtree(gone)
-    return True
+        return folder.rename(folder.with_name(f"{why}-{os.urandom(8).hex()}"))
 
 
 def _spare_ids(folder: Path) -> None:

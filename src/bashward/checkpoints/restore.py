@@ -11,6 +11,7 @@ from bashward.checkpoints.store import Store
 from bashward.errors import BashwardError
 from bashward.files import databases
 from bashward.files.entries import (
+    FULL,
     HIDDEN,
     REASONS,
     Delta,
@@ -174,6 +175,8 @@ class Plan:
                 stays = self._force  # which must not cost a person's work for good
             elif then and then.omitted:
                 stays = False  # only its mode is put back
+            elif now.omitted == FULL and not (then or self._force):
+                stays = True  # no redo could bring it back
             else:
                 # A file that is older than the call was moved here from where we do not look.
                 stays = may_be_last_copy or now.mtime < began - 50_000_000

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import time
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -14,11 +15,11 @@ from bashward.checkpoints.authors import Evidence, Survivors
 from bashward.checkpoints.heartbeat import Heartbeat
 from bashward.checkpoints.history import Author, History, Step, net_change
 from bashward.checkpoints.recorder import Choice, Recorder
-from bashward.checkpoints.store import explained, folder_for
+from bashward.checkpoints.store import DamagedStore, StoreError, explained, folder_for
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.checkpoints.waiting import Progress, aside, is_on_host, tree_of
-from bashward.errors import BashwardError
-from bashward.files.entries import Delta, visible
+from bashward.errors import BashwardError, BashwardWarning
+from bashward.files.entries import Delta, format_paths, visible
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision, Verdict
@@ -56,6 +57,8 @@ class SessionCheckpoints(Extension):
         self._using_store = asyncio.Lock()
         self._heartbeat: Heartbeat | None = None
         """None while nothing is recorded."""
+        self.failure = ""
+        """Why nothing is recorded though it should be. Each call tries again."""
         self._beat: asyncio.TimerHandle | None = None
         self._decision: Decision | None = None
         """The running call's."""
@@ -91,7 +94,7 @@ class SessionCheckpoints(Extension):
             await start_sandbox()  # these files are nobody's work, so recording waits until it is asked for
         elif traits.files == "mounted" and traits.host_programs and os.path.isdir(self._folder):
             # Both at once only where that is quick, and the start changes no owners.
-            beginning = asyncio.create_task(self.begin(call))
+            beginning = asyncio.create_task(self._try_to_begin(call))
             try:
                 await start_sandbox()
             except BaseException:
@@ -100,7 +103,7 @@ class SessionCheckpoints(Extension):
             await beginning
         else:
             await start_sandbox()
-            await self.begin(call)
+            await self._try_to_begin(call)
 
     @property
     def is_recording(self) -> bool:
@@ -127,9 +130,57 @@ class SessionCheckpoints(Extension):
             self._last_step = store.last_id()
             pruning.sweep()
 
-        with contextlib.closing(progress):
-            await self._aside(begin)
+        try:
+            with contextlib.closing(progress):
+                await self._aside(begin)
+        except (Exception, asyncio.CancelledError):
+            await self._let_go()
+            raise
+        self.failure, self._is_overdue = "", False
         self._session.journal.write({"checkpoints": tool})
+
+    async def _try_to_begin(self, call: Call) -> None:
+        """A store that cannot be used stops no work."""
+        try:
+            try:
+                await self.begin(call)
+            except DamagedStore as error:
+                await self._set_aside(error)
+                await self.begin(call)
+        except StoreError as error:
+            is_news, self.failure = not self.failure, str(error)
+            if is_news:
+                _warn(f"there are no checkpoints for now, so a call that destroys a file asks first: {error}")
+
+    async def _set_aside(self, error: DamagedStore) -> None:
+        await self._let_go()
+        with contextlib.suppress(StoreError):  # then it is found damaged again
+            if place := await self._aside(lambda: pruning.set_aside(self._folder, "damaged")):
+                _warn(f"{error}; they are now in {place}, and a new history begins")
+
+    async def _let_go(self) -> None:
+        self._heartbeat = None
+        async with self._using_store:
+            with contextlib.suppress(OSError):
+                await cleaner.run(self._held.close)
+
+    async def _catch_up(self, call: Call) -> str:
+        """Before a call: record what has changed, in a new store if need be. Why that failed, or nothing."""
+        if self._heartbeat and self._recorder.store.is_removed():
+            self.failure = f"{self._folder} was removed"
+            _warn(f"{self.failure}, so a new history of checkpoints begins")
+            await self._let_go()
+        try:
+            if self._heartbeat and self._on_host:
+                await self._look()
+        except DamagedStore as error:
+            self.failure = str(error)
+            await self._set_aside(error)
+        except BashwardError as error:
+            return str(error)
+        if self.failure:
+            await self._try_to_begin(call)
+        return self.failure
 
     async def close(self) -> None:
         try:
@@ -142,25 +193,28 @@ class SessionCheckpoints(Extension):
         finally:
             if self._beat:
                 self._beat.cancel()
-            self._heartbeat = self._beat = None
-            async with self._using_store:
+            self._beat = None
+            await self._let_go()
+            if self._is_temporary:
                 with contextlib.suppress(OSError):
-                    await cleaner.run(self._held.close)
-                    if self._is_temporary:
-                        await cleaner.run(lambda: pruning.remove(self._folder, spare_ids=False))
+                    await cleaner.run(lambda: pruning.remove(self._folder, spare_ids=False))
 
     async def reconsider(self, call: Call, decision: Decision) -> Decision:
         """Lift a question about a loss that can be undone, or raise one about a loss that cannot."""
-        if not self._heartbeat or decision.verdict is Verdict.DENY:
+        if not (self._heartbeat or self.failure) or decision.verdict is Verdict.DENY:
             return decision
-        if decision.verdict is Verdict.ASK and self._session.config.policy.allow_undoable:
+        settings = self._session.config.policy
+        may_ask = self._on_host and settings.preset != "sandbox-only"
+        if failure := await self._catch_up(call):
+            return await self._ask_if_destructive(decision, failure) if may_ask else decision
+        if decision.verdict is Verdict.ASK and settings.allow_undoable:
             decision = await self._allow_if_covered(call, decision)
-        if self._on_host and self._session.config.policy.preset != "sandbox-only":
-            with contextlib.suppress(BashwardError):  # `begin_call` tries again, and says so
-                await self._look()
-                if self._recorder.has_files_not_kept:
-                    decision = await self._ask_if_not_kept(decision)
-                self._looked_for = decision if decision.verdict is Verdict.ALLOW else None
+        if may_ask and self._recorder.has_files_not_kept:
+            try:
+                decision = await self._ask_if_not_kept(decision)
+            except StoreError as error:
+                return await self._ask_if_destructive(decision, str(error))
+        self._looked_for = decision if self._on_host and decision.verdict is Verdict.ALLOW else None
         return decision
 
     async def _allow_if_covered(self, call: Call, decision: Decision) -> Decision:
@@ -186,23 +240,27 @@ class SessionCheckpoints(Extension):
     async def _ask_if_not_kept(self, decision: Decision) -> Decision:
         from bashward.checkpoints import coverage
 
-        policy, index, workspace = (
-            self._session.gate.policy,
-            self._recorder.store.index,
-            self._sandbox.workspace,
-        )
+        policy, index = self._session.gate.policy, self._recorder.store.index
+        workspace = self._sandbox.workspace
         gaps = await self._aside(lambda: coverage.not_kept(policy.targets(decision), index, workspace))
         if not gaps or "the checkpoint does not cover" in decision.reason:
             return decision
-        reason = f"the checkpoint does not cover {reports.with_reasons(gaps)}"
-        if decision.verdict is Verdict.ASK:
-            return revised(decision, reason)
-        reason = f"it removes or overwrites a file for good: {reason}"
-        return altered(decision, verdict=Verdict.ASK, reason=reason, rule=NOT_COVERED_RULE)
+        return _asking(decision, f"the checkpoint does not cover {reports.with_reasons(gaps)}")
+
+    async def _ask_if_destructive(self, decision: Decision, failure: str) -> Decision:
+        from bashward.checkpoints import coverage
+
+        policy, sandbox = self._session.gate.policy, self._sandbox
+        inside, on_host = sandbox.workspace, sandbox.spec.workspace
+        lost = await aside(lambda: coverage.existing(policy.targets(decision), inside, on_host))
+        reason = f"there is no checkpoint of {format_paths(lost, 3)}: {failure}"
+        return _asking(decision, reason) if lost else decision
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Why the call must not run after all, if it was allowed for a checkpoint that has now failed."""
         if not self._heartbeat:
+            if self.failure:
+                self._session.notices.add(f"this call has no checkpoint: {self.failure}")
             return None
         is_behind = False
         try:
@@ -383,6 +441,17 @@ class SessionCheckpoints(Extension):
         if self._heartbeat:
             self._heartbeat.touch()
             self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
+
+
+def _asking(decision: Decision, reason: str) -> Decision:
+    if decision.verdict is Verdict.ASK:
+        return revised(decision, reason)
+    reason = f"it removes or overwrites a file for good: {reason}"
+    return altered(decision, verdict=Verdict.ASK, reason=reason, rule=NOT_COVERED_RULE)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, BashwardWarning, stacklevel=1)
 
 
 def _may_change_globs(text: str) -> bool:

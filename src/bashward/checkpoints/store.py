@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from bashward.checkpoints import heartbeat
 from bashward.checkpoints.history import Author, Step
 from bashward.checkpoints.index import Index
 from bashward.config import state_directory
@@ -45,6 +46,10 @@ class StoreError(BashwardError):
     pass
 
 
+class DamagedStore(StoreError):
+    pass
+
+
 def stores_folder() -> Path:
     return state_directory() / "checkpoints"
 
@@ -66,10 +71,9 @@ def explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        is_damaged = type(error) is sqlite3.DatabaseError
-        advice = "; remove that folder to start afresh" if is_damaged else ""
-        if "I/O" in str(error):
-            advice = "; perhaps the disk is full"
+        if type(error) is sqlite3.DatabaseError:
+            raise DamagedStore(f"the checkpoints in {folder} are damaged: {error}") from None
+        advice = "; perhaps the disk is full" if "I/O" in str(error) else ""
         raise StoreError(f"cannot use the checkpoints in {folder}: {error}{advice}") from None
     except BashwardError:
         raise
@@ -115,7 +119,7 @@ class Store:
     def _prepare(self) -> None:
         version = self._value("PRAGMA user_version")
         if version > VERSION:
-            raise BashwardError(f"the checkpoints in {self.folder} need a newer bashward")
+            raise StoreError(f"the checkpoints in {self.folder} need a newer bashward")
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA journal_size_limit = 0")
         if version == VERSION:
@@ -130,11 +134,16 @@ class Store:
             if version:
                 from bashward.checkpoints.migration import from_version_1
 
+                if any(status.alive for status in heartbeat.statuses(self.folder).values()):
+                    raise StoreError(f"an earlier bashward is using the checkpoints in {self.folder}")
                 from_version_1(self, self._db)
             else:
                 self._db.execute("INSERT INTO sqlite_sequence VALUES ('history', ?)", (last_removed_id(),))
             self._db.execute(f"PRAGMA user_version = {VERSION}")
         self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def is_removed(self) -> bool:
+        return not is_lock_of(self.folder, self._lock)
 
     def make_quick(self) -> None:
         """From now on a commit waits for no disk. Before, the first contents are written once, not twice."""
@@ -333,6 +342,14 @@ def _in_pieces(content: Iterable[bytes]) -> Iterator[bytes]:
         yield rest
 
 
+def is_lock_of(folder: Path, lock: int) -> bool:
+    """No longer, once the store that it was opened in has been removed."""
+    try:
+        return os.path.samestat(os.fstat(lock), os.stat(folder / LOCK))
+    except OSError:
+        return False
+
+
 def _share(folder: Path) -> int:
     """Whoever uses a store holds this lock, and whoever removes one holds it alone."""
     while True:
@@ -341,6 +358,6 @@ def _share(folder: Path) -> int:
         with contextlib.suppress(FileNotFoundError):
             lock = fork.private(lambda: os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o600))
             fcntl.flock(lock, fcntl.LOCK_SH)
-            if (folder / LOCK).exists() and os.path.samestat(os.fstat(lock), os.stat(folder / LOCK)):
+            if is_lock_of(folder, lock):
                 return lock
             fork.close(lock)

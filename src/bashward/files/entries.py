@@ -21,7 +21,7 @@ HIDDEN, GIT, SPECIAL, DEEP, UNSAFE = "hidden", "git", "special", "deep", "unsafe
 REASONS = {
     LARGE: "larger than checkpoints.max_file_size",
     IGNORED: "it can be built again, or checkpoints.ignore names it",
-    FULL: "no room within checkpoints.max_store_size",
+    FULL: "no room within checkpoints.max_store_size, or on the disk",
     UNREADABLE: "it could not be read",
     HIDDEN: "hidden, so never copied",
     GIT: "git's own records",

@@ -76,6 +76,8 @@ class Losses:
     explained: set[Part] = field(default_factory=set)
     bounded: bool = True
     targets: list[Target] = field(default_factory=list)
+    _moves: list[tuple[str, str]] = field(default_factory=list)
+    """Where earlier steps took something from, and a path that it may have now."""
     _has_staged: bool = False
     _has_checked_out: bool = False
 
@@ -113,14 +115,21 @@ class Losses:
                 self._removal(review, call, operand, None)
 
     def note_target(self, review: Review, value: str, *, destroys: bool, recursive: bool = False) -> None:
-        paths = locate(review, value, wary=True) or locate(review, assume_names(value), wary=True) or ()
-        self.targets += [Target(path, destroys, recursive) for path in paths if value]
+        paths = _places(review, value)
+        # What is lost may have had another name when the call began.
+        for source, end in reversed(self._moves) if destroys else ():
+            review.budget.spend(len(paths))
+            earlier = [source + path[len(end) :] for path in paths if within(path, end)]
+            earlier += [source for path in paths if recursive and within(end, path)]
+            paths = [*dict.fromkeys(paths + earlier)]
+        self.targets += [Target(path, destroys, recursive) for path in paths]
 
     def _note_targets(self, review: Review, call: Call, effects: Sequence[Effect]) -> None:
         parsed = parse_options(call.arguments, call.spec)
         keeps = call.program in _KEEP_CONTENT or (call.program == "tee" and parsed.has("-a", "--append"))
-        sources, folders = [], [each.value for each in parsed.values("-t", "--target-directory")]
+        sources, folders = [], []
         if call.program in _INTO_A_FOLDER and parsed.operands:
+            folders = [each.value for each in parsed.values("-t", "--target-directory")]
             sources = [each.value for each in (parsed.operands if folders else parsed.operands[:-1])]
             folders = folders or [parsed.operands[-1].value]
             for source in sources:
@@ -134,8 +143,15 @@ class Losses:
                 self.note_target(review, effect.target.value, destroys=True, recursive=effect.recursive)
             elif isinstance(effect, Writes) and effect.path in sources:
                 self.note_target(review, effect.path, destroys=leaves, recursive=True)
+            elif isinstance(effect, Writes) and effect.path in folders:
+                # It may be a folder that an earlier step moved something into, which stays.
+                self.targets += [Target(path, True) for path in _places(review, effect.path)]
             elif isinstance(effect, Writes):
                 self.note_target(review, effect.path, destroys=not keeps)
+        for source in sources if call.program == "mv" else ():
+            name = posixpath.basename(source.rstrip("/"))
+            for start in _places(review, source):
+                self._moves += [(start, path) for end in ends or () for path in (end, f"{end}/{name}")]
 
     def _removal(self, review: Review, call: Call, target: Argument, recursive: bool | None) -> None:
         book, value = review.book, target.value
@@ -195,3 +211,8 @@ class Losses:
                     after_new_rules=self._has_checked_out or bool(_IGNORE_RULES.search(review.text)),
                 )
             )
+
+
+def _places(review: Review, value: str) -> list[str]:
+    paths = locate(review, value, wary=True) or locate(review, assume_names(value), wary=True)
+    return [*paths] if paths and value else []
