@@ -126,7 +126,8 @@ def test_no_tool_shows_a_hidden_file_or_a_token(framework, project, server, tmp_
         }
         assert "token [REDACTED" in json.dumps(server.requests[0].body["system"])
     else:
-        assert offered == {"bash", EDITOR, "glob", "grep"}
+        # Claude Code lists a placeholder, which does nothing, for models that can load tools later.
+        assert offered - {"DeferredToolPlaceholder"} == {"bash", EDITOR, "glob", "grep"}
 
 
 def a_turn_that_waits(framework, project, server):
