@@ -66,6 +66,17 @@ def test_each_kind_of_change_comes_back_and_can_be_redone(project, name):
         assert "rebase" not in ran(tool, "git status").output
 
 
+def test_a_file_that_was_only_intended_to_be_added_is_not_staged_empty(project):
+    write(project, {"src/intended *": "text", "src/intended empty": ""})
+    git(project, "add", "src/intended empty")
+    git(project, "--literal-pathspecs", "add", "-N", "src/intended *")
+    before = git(project, "status", "--porcelain")
+    with open_tool(project) as tool:
+        for command in ("git commit -qam more", "git reset -q"):
+            ran(tool, command)
+            assert (tool.undo().notes, git(project, "status", "--porcelain")) == ((), before)
+
+
 def test_what_the_user_moved_too_stays(project):
     with open_tool(project) as tool:
         ran(tool, "git commit -qm agent; git tag v2; git stash drop -q")

@@ -270,12 +270,14 @@ def test_without_a_store_work_goes_on_and_a_loss_asks_first(workspace, trouble):
 
 def test_a_damaged_store_is_moved_aside(workspace):
     write(workspace, {"a": "mine"})
-    open_tool(workspace).__enter__().close()
+    with open_tool(workspace) as tool:
+        earlier = tool.checkpoint()
     (folder_for(workspace) / FILE).write_bytes(b"rubbish" * 1000)
     with contextlib.closing(open_tool(workspace)) as tool:
         with pytest.warns(BashwardWarning, match="are damaged"):
             ran(tool, "rm a")
         assert listed(tool.undo()) == {"a": "added"}
+        assert tool.checkpoints()[0].id > earlier.id
     [aside] = folder_for(workspace).parent.glob("damaged-*")
     assert list(pruning.clean_up(CheckpointsConfig())) == [f"removed the damaged store {aside}"]
 

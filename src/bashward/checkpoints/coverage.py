@@ -129,7 +129,7 @@ def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
 
 def existing(targets: Sequence[Target], workspace: str, on_host: Path) -> list[str]:
     """What a command plainly destroys, for when there is no index. `on_host` is the same workspace."""
-    found = set()
+    found: set[str] = set()
     for target in targets:
         if target.destroys and within(target.path, workspace):
             pattern = "*".join(map(glob.escape, MARKER.split(posixpath.relpath(target.path, workspace))))

@@ -6,6 +6,7 @@ A repository that git cannot read has none.
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -26,6 +27,8 @@ from bashward.host.git import Git, GitError
 
 FOLDER, HEAD, INDEX, STASH = "folder", "HEAD", "index", "stash"
 REF, FILE = "refs:", "file:"
+INTENDED = b"N"
+"""The flag of a row in an index's listing that `git add -N` made."""
 _NOT_UNDONE = ("refs/remotes/", "refs/prefetch/", "refs/bashward/", "refs/stash")
 """Refs that say how another repository stands, or that are ours."""
 # The files of a merge, cherry-pick, revert, rebase or bisect that is under way.
@@ -191,7 +194,7 @@ class Repositories:
         if not head:  # detached, or on a branch without commits
             ref = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
             head = f"{ref} " if ref else f" {git.text('rev-parse', '--verify', 'HEAD')}"
-        state[HEAD], state[INDEX] = head, git.run("ls-files", "--stage", "-v", "-z")
+        state[HEAD], state[INDEX] = head, _index_listing(git)
         self._elsewhere.pop(repository, None)
         if (checkout.common / "worktrees").is_dir():
             self._elsewhere[repository] = elsewhere
@@ -238,6 +241,23 @@ def _is_harmless(name: str, old: bytes, new: bytes, file: Path) -> bool:
 def stashes(entry: Entry | None) -> dict[str, None]:
     """Each one's commit and message, the newest first."""
     return dict.fromkeys(json.loads(entry.ref) if entry else ())
+
+
+def empty_object(kind: str, row: bytes) -> str:
+    """The name of the empty blob or tree, with the hash that a row of an index's listing uses."""
+    algorithm = "sha1" if row.index(b"\t") < 64 else "sha256"
+    return hashlib.new(algorithm, f"{kind} 0\0".encode(), usedforsecurity=False).hexdigest()
+
+
+def _index_listing(git: Git) -> bytes:
+    """Git lists a file that is only intended to be added as an empty one, which a commit would then hold."""
+    listing = git.run("ls-files", "--stage", "-v", "-z")
+    if not listing or (blob := empty_object("blob", listing).encode()) not in listing:
+        return listing
+    words = "--cached", "--ita-invisible-in-index", "--name-only", "-z", empty_object("tree", listing)
+    staged = set(git.run("diff-index", *words).split(b"\0"))
+    empty_row = rb"(?<![^\0])H( \d+ %b 0\t([^\0]*))" % blob
+    return re.sub(empty_row, lambda row: row[0] if row[2] in staged else INTENDED + row[1], listing)
 
 
 def _files_under_way(own: Path) -> Iterator[tuple[str, bytes]]:

@@ -5,7 +5,19 @@ import json
 import tempfile
 from pathlib import Path
 
-from bashward.checkpoints.git_state import FILE, HEAD, INDEX, REF, STASH, State, branch_of, ref_of, stashes
+from bashward.checkpoints.git_state import (
+    FILE,
+    HEAD,
+    INDEX,
+    INTENDED,
+    REF,
+    STASH,
+    State,
+    branch_of,
+    empty_object,
+    ref_of,
+    stashes,
+)
 from bashward.checkpoints.store import Store
 from bashward.files.entries import Delta, Entry, format_paths, split, stamp_of
 from bashward.files.host_tree import HostTree
@@ -114,6 +126,9 @@ def _restore_index(git: Git, going: list[bytes], coming: list[bytes]) -> None:
     for option, flags in ("--skip-worktree", b"Ss"), ("--assume-unchanged", b"hs"):
         if flagged := [_path_in(row) + b"\0" for row in coming if row[0] in flags]:
             git.run("update-index", option, "-z", "--stdin", stdin=b"".join(flagged))
+    if intended := [_path_in(row) + b"\0" for row in coming if row.startswith(INTENDED)]:
+        paths = "--pathspec-from-file=-", "--pathspec-file-nul"
+        git.run("reset", "-q", "-N", *paths, empty_object("tree", coming[0]), stdin=b"".join(intended))
 
 
 def _restore_stash(git: Git, present: list[str], now: Entry | None, then: Entry | None) -> None:

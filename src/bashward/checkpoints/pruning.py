@@ -35,6 +35,7 @@ _LEFT_FREE = 1 << 30
 """Of the store's disk, or a tenth of a small one. Only small files are stored beyond that."""
 _LATE = 1.01
 """Steps come of age one by one, and go in batches."""
+_IDS_OF_A_DAMAGED_STORE = 1_000_000
 _GRACE = 60
 """Seconds for which a new store, which has no date yet, is left alone."""
 _REST_AFTER_SWEEP = 20
@@ -220,15 +221,24 @@ def set_aside(folder: Path, why: str, *, spare_ids: bool = True) -> Path | None:
 
 
 def _spare_ids(folder: Path) -> None:
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(folder / FILE)) as database:
-        is_version_1 = database.execute("PRAGMA user_version").fetchone() == (1,)
-        query = "SELECT max(number) FROM steps" if is_version_1 else "SELECT max(seq) FROM sqlite_sequence"
-        last = database.execute(query).fetchone()[0] or 0
-        with alone_in(folder.parent):
-            if last > last_removed_id():
-                (staged := folder / LAST_ID).touch(0o600)
-                staged.write_text(str(last))
-                staged.rename(folder.parent / LAST_ID)
+    last = _last_id(folder)
+    with alone_in(folder.parent):
+        if last > last_removed_id():
+            (staged := folder / LAST_ID).touch(0o600)
+            staged.write_text(str(last))
+            staged.rename(folder.parent / LAST_ID)
+
+
+def _last_id(folder: Path) -> int:
+    try:
+        with contextlib.closing(sqlite3.connect(folder / FILE)) as database:
+            is_old = database.execute("PRAGMA user_version").fetchone() == (1,)
+            query = "SELECT max(number) FROM steps" if is_old else "SELECT max(seq) FROM sqlite_sequence"
+            return int(database.execute(query).fetchone()[0] or 0)
+    except sqlite3.OperationalError:  # it never got its tables
+        return 0
+    except sqlite3.DatabaseError:
+        return last_removed_id() + _IDS_OF_A_DAMAGED_STORE
 
 
 def name_workspace(folder: Path, workspace: Path) -> None:
