@@ -9,13 +9,11 @@ from pathlib import Path
 
 PARTS = (
     "calls",
-    "stages",
     "starts",
     "sessions",
     "growth",
     "checkpoints",
     "git",
-    "policy",
     "redaction",
     "downloads",
     "idle",

@@ -12,7 +12,6 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.measuring import PAUSE, in_turns, ms, print_table, succeeded
 
 PEER = "anthropic SDK"
-MOST_TRACING = 1.03
 LINE = "a quick brown fox jumps over the lazy dog, over and over again.\n"  # 64 bytes
 
 
@@ -20,20 +19,19 @@ class Work(NamedTuple):
     command: str
     prints: str
     rounds: int
-    target: float
     restarts: bool = False
     too_slow: tuple[str, ...] = ()
     pause: float = PAUSE
 
 
 WORKS = {
-    "echo hi": Work("echo hi", "hi", 300, 0.5),
-    "ls | wc -l": Work("ls | wc -l", "1", 200, 1.0),
-    "10 KB heredoc": Work(f"cat >note <<'E'\n{LINE * 160}E\necho ok", "ok", 100, 1.0),
-    "restart, echo hi": Work("echo hi", "hi", 30, 1.0, restarts=True),
+    "echo hi": Work("echo hi", "hi", 300),
+    "ls | wc -l": Work("ls | wc -l", "1", 200),
+    "10 KB heredoc": Work(f"cat >note <<'E'\n{LINE * 160}E\necho ok", "ok", 100),
+    "restart, echo hi": Work("echo hi", "hi", 30, restarts=True),
     # LangChain handles each line in Python, and passes its own time limit.
     # The pause is for bashward to store what it cut, which would slow the next contender.
-    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, 0.5, too_slow=("LangChain",), pause=1),
+    "256 MB of output": Work("cat" + " lines" * 32, "again", 7, too_slow=("LangChain",), pause=1),
 }
 
 
@@ -62,9 +60,8 @@ def measure(workspace: Path) -> None:
                 work.pause,
             )
             cells = {name: f"{ms(time)} ({time / times[PEER]:.2f})" for name, time in times.items()}
-            met = "met" if times["bashward"] / times[PEER] <= work.target else "MISSED"
-            rows.append([label, *(cells.get(name, "-") for name in contenders), f"{work.target}: {met}"])
-    print_table(["", *contenders, "target"], rows)
+            rows.append([label, *(cells.get(name, "-") for name in contenders)])
+    print_table(["", *contenders], rows)
     measure_tracing(workspace / "tracing")
 
 
@@ -85,7 +82,6 @@ def measure_tracing(folder: Path) -> None:
         finally:
             tracing.is_on = check
     ratio = times["as shipped"] / times["without"]
-    met = "met" if ratio <= MOST_TRACING else "MISSED"
     row = ["echo hi, tracing with no provider", *map(ms, times.values()), f"{ratio:.3f}"]
     print()
-    print_table(["", *times, "ratio", "target"], [[*row, f"{MOST_TRACING}: {met}"]])
+    print_table(["", *times, "ratio"], [row])

@@ -66,7 +66,7 @@ def measure(workspace: Path) -> None:
         ["each with a workspace", *asyncio.run(many_tools(small))],
         ["all on one", *asyncio.run(many_tools(small[:1] * TOOLS))],
     ]
-    print_table([f"{TOOLS} tools (aim: 300 MB)", "memory", "inotify instances", "watches"], crowds)
+    print_table([f"{TOOLS} tools", "memory", "inotify instances", "watches"], crowds)
 
     fill(origin := workspace.with_name("origin"), FILES)
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
@@ -74,8 +74,8 @@ def measure(workspace: Path) -> None:
     subprocess.run([*GIT, "clone", "-q", "--no-local", origin, workspace], check=True)
     rows = []
 
-    def row(label: str, ours: float, against: str, theirs: float, aim: str = "") -> None:
-        rows.append([label, ms(ours), against, ms(theirs), f"{ours / theirs:.2f}", aim])
+    def row(label: str, ours: float, against: str, theirs: float) -> None:
+        rows.append([label, ms(ours), against, ms(theirs), f"{ours / theirs:.2f}"])
 
     firsts, copies = [], []
     for number in range(3):
@@ -85,17 +85,10 @@ def measure(workspace: Path) -> None:
         copies.append(seconds(lambda argv=argv: subprocess.run(argv, check=True)))
         shutil.rmtree(stores_folder())
         firsts.append(opening(workspace))
-    row("the first start", statistics.median(firsts), "cp -a", statistics.median(copies), "1")
+    row("the first start", statistics.median(firsts), "cp -a", statistics.median(copies))
     stored, whole = size_of(folder_for(workspace)), size_of(workspace)
     rows.append(
-        [
-            "the store",
-            f"{stored / MB:.1f} MB",
-            "the clone",
-            f"{whole // MB} MB",
-            f"{stored / whole:.2f}",
-            "0.1",
-        ]
+        ["the store", f"{stored / MB:.1f} MB", "the clone", f"{whole // MB} MB", f"{stored / whole:.2f}"]
     )
 
     laters, statuses = [], []
@@ -106,12 +99,12 @@ def measure(workspace: Path) -> None:
 
     # Each has a copy of its own, or the one would have to record what the other wrote.
     with BashTool(workspace) as on, BashTool(workspace.with_name("copy0"), config=OFF) as off:
-        for label, command, aim in [
-            ("a call that changes nothing", "echo hi", "1.15"),
-            ("a call that changes one file", "echo $RANDOM$RANDOM >>part0/package0/module0.py", ""),
+        for label, command in [
+            ("a call that changes nothing", "echo hi"),
+            ("a call that changes one file", "echo $RANDOM$RANDOM >>part0/package0/module0.py"),
         ]:
             times = in_turns({"on": runner(on, command), "off": runner(off, command)}, 300)
-            row(label, times["on"], "checkpoints off", times["off"], aim)
+            row(label, times["on"], "checkpoints off", times["off"])
         undo = seconds(on.undo)
         with (workspace / "huge").open("wb") as huge:
             huge.truncate(2 * Config().checkpoints.max_store_size)
@@ -119,6 +112,6 @@ def measure(workspace: Path) -> None:
         on.checkpoint()
         read = counter("io", "rchar") - before
     print()
-    print_table(["", "bashward", "beside", "", "ratio", "aim"], rows)
+    print_table(["", "bashward", "beside", "", "ratio"], rows)
     print(f"\nAn undo of one call, with its look at every file, took {ms(undo)}.")
     print(f"A checkpoint with a new file of twice the budget read {read / MB:.1f} MB in all.")

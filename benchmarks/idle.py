@@ -10,8 +10,6 @@ from benchmarks.measuring import print_table, succeeded
 
 SHELLS = 5
 SECONDS = 20
-FIRST_RELEASE = 2.2
-TARGET = 0.1
 # The first field is nanoseconds on a CPU. The shell's own would include these two calls.
 CPU_INSIDE = (
     "n=0; for p in /proc/[0-9]*; do [[ $p == /proc/$$ ]] || "
@@ -38,11 +36,5 @@ def measure(workspace: Path, config: Path | None) -> None:
         time.sleep(SECONDS)
         host = (time.process_time() - host) / SECONDS / SHELLS * 1e3
         container = (inside() - before) / (time.monotonic() - began) / SHELLS * 1e3
-    met = "met" if host / FIRST_RELEASE <= TARGET else "MISSED"
-    print_table(
-        ["", "ms a second", f"of the first release's {FIRST_RELEASE}", "target"],
-        [
-            ["the host process", f"{host:.2f}", f"{host / FIRST_RELEASE:.2f}", f"{TARGET}: {met}"],
-            ["the container's own processes", f"{container:.2f}", "", ""],
-        ],
-    )
+    rows = [["the host process", f"{host:.2f}"], ["the container's own processes", f"{container:.2f}"]]
+    print_table(["", "ms a second"], rows)

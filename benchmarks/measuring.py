@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from bashward import BashTool, Result
 
@@ -31,41 +30,6 @@ def in_turns(
             times[name].append(seconds(works[name]))
             time.sleep(max(pause, min(times[name][-1], 0.4)))
     return {name: statistics.median(each) for name, each in times.items()}
-
-
-class Probes:
-    """Times stages. A boundary is a method, the stage that ends as it is entered, and as it returns."""
-
-    def __init__(self, boundaries: Iterable[tuple[type, str, str | None, str | None]]) -> None:
-        self._ends: dict[str, float] = {}
-        self._times: dict[str, list[float]] = {}
-        for boundary in boundaries:
-            self._watch(*boundary)
-
-    def run(self, work: Callable[[], object], last_stage: str) -> None:
-        self._ends.clear()
-        last = time.perf_counter()
-        work()
-        for stage, end in (self._ends | {last_stage: time.perf_counter()}).items():
-            self._times.setdefault(stage, []).append(end - last)
-            last = end
-
-    def take_medians(self) -> dict[str, float]:
-        times, self._times = self._times, {}
-        return {stage: statistics.median(each) for stage, each in times.items()}
-
-    def _watch(self, kind: type, name: str, entered: str | None, returned: str | None) -> None:
-        method = getattr(kind, name)
-
-        def watched(*arguments: Any, **options: Any) -> Any:
-            if entered:
-                self._ends[entered] = time.perf_counter()
-            value = method(*arguments, **options)
-            if returned:
-                self._ends[returned] = time.perf_counter()
-            return value
-
-        setattr(kind, name, watched)
 
 
 def succeeded(result: Result) -> Result:

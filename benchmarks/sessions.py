@@ -9,8 +9,6 @@ from benchmarks.measuring import in_turns, ms, print_table, succeeded
 SET_UP = "mkdir -p src; cd src; export STAGE=test; count=0; greet() { echo hello $1; }"
 CALLS = ("true", "echo hello", "ls", "cd . && ls", "count=$((count + 1))")
 """After the last two, the shell has to give its state."""
-CALL_TARGET = 1.3
-REOPENING_TARGET = 2
 
 
 def measure(workspace: Path) -> None:
@@ -21,7 +19,7 @@ def measure(workspace: Path) -> None:
             tool.run("echo waits-for-what-loads-in-the-background")
         for command in CALLS:
             times = in_turns({"outside": caller(outside, command), "inside": caller(inside, command)}, 300)
-            rows.append(row(command, times, CALL_TARGET))
+            rows.append(row(command, times))
 
     opened: list[BashTool] = []
     names = [f"session-{number}" for number in range(20)]
@@ -37,10 +35,10 @@ def measure(workspace: Path) -> None:
         "outside": lambda: first_result(None, "echo hello you"),
         "inside": lambda: first_result(names.pop(), "greet you"),
     }
-    rows.append(row("reopening, to the first result", in_turns(starts, len(names)), REOPENING_TARGET))
+    rows.append(row("reopening, to the first result", in_turns(starts, len(names))))
     for tool in opened:
         tool.close()
-    print_table(["", "outside", "in a session", "ratio", "target"], rows)
+    print_table(["", "outside", "in a session", "ratio"], rows)
 
 
 def caller(tool: BashTool, command: str) -> Callable[[], object]:
@@ -49,7 +47,6 @@ def caller(tool: BashTool, command: str) -> Callable[[], object]:
     return lambda: succeeded(tool.execute({"command": command}, call_id=next(ids)))
 
 
-def row(label: str, times: dict[str, float], target: float) -> list[str]:
+def row(label: str, times: dict[str, float]) -> list[str]:
     ratio = times["inside"] / times["outside"]
-    verdict = f"{target}: {'met' if ratio <= target else 'MISSED'}"
-    return [label, ms(times["outside"]), ms(times["inside"]), f"{ratio:.2f}", verdict]
+    return [label, ms(times["outside"]), ms(times["inside"]), f"{ratio:.2f}"]

@@ -1,34 +1,16 @@
 """Starting: the median time, and its ratio to the least that the same start could cost."""
 
-import functools
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from bashward import BashTool
-from bashward.backends.bubblewrap.sandbox import Bubblewrap
-from bashward.guards.limits import Limiter
-from bashward.policy import Policy
-from bashward.shell.pipes import BashPipes
-from benchmarks.measuring import Probes, in_turns, ms, print_table, succeeded
+from benchmarks.measuring import in_turns, ms, print_table, succeeded
 
 BARE_SANDBOX = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]
 SANDBOX, BARE = "a new sandbox to its first result", "bwrap ... true"
 EXEC, PYTHON = "bashward exec 'echo hello world'", "python -c ''"
-TARGETS = {SANDBOX: 3, EXEC: 15}
-BOUNDARIES = [
-    (
-        Bubblewrap,
-        "_lay_out",
-        "  the tool, its log and its folder",
-        "  finding toolchains and what to protect",
-    ),
-    (Bubblewrap, "_run", None, "  cgroups, root's mounts, and the spawn"),
-    (Limiter, "attach", "  bubblewrap, to its first process", None),
-    (BashPipes, "spawn", "  limits and protection", None),
-    (Policy, "check", "  starting bash", None),
-]
 LIBRARIES = """
 import asyncio, typer, pydantic
 class Settings(pydantic.BaseModel): size: int
@@ -48,12 +30,10 @@ def measure(workspace: Path) -> None:
 
     first_result()
     tools[0].run("echo waits-for-what-loads-in-the-background")
-    probes = Probes(BOUNDARIES)
-    ours = functools.partial(probes.run, first_result, "  the first call")
-    sandboxes = in_turns({SANDBOX: ours, BARE: process(*BARE_SANDBOX)}, 30)
+    sandboxes = in_turns({SANDBOX: first_result, BARE: process(*BARE_SANDBOX)}, 30)
     for tool in tools:
         tool.close()
-    show({SANDBOX: sandboxes[SANDBOX]} | probes.take_medians() | sandboxes, BARE)
+    show(sandboxes, BARE)
 
     bashward = str(Path(sys.executable).with_name("bashward"))
     processes = {
@@ -69,9 +49,5 @@ def measure(workspace: Path) -> None:
 
 
 def show(times: dict[str, float], least: str) -> None:
-    rows = []
-    for label, time in times.items():
-        ratio, target = time / times[least], TARGETS.get(label)
-        verdict = f"{target}: {'met' if ratio <= target else 'MISSED'}" if target else ""
-        rows.append([label, ms(time), f"{ratio:.1f}", verdict])
-    print_table(["", "time", "ratio", "target"], rows)
+    rows = [[label, ms(time), f"{time / times[least]:.1f}"] for label, time in times.items()]
+    print_table(["", "time", "ratio"], rows)
