@@ -41,10 +41,13 @@ def test_a_timeout_ends_the_call_and_keeps_the_shell(shell, text):
     result = time_out(shell, f"echo so far; : >../began; {text}; touch late\ntouch late", "[ -e began ]", 0.2)
     assert (result.status, result.exit_code, result.is_error) == (Status.TIMED_OUT, None, True)
     assert result.output == "so far\n" or (text == "yes" and result.output.startswith("so far\ny\n"))
-    assert result.notices == (
-        "timed out after 0.2 s; the command and its processes were ended; the shell and older jobs are kept",
-        "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`",
+    more_time = "to give it more time, run it as a job: `job start 'COMMAND'`, and then `job wait N`"
+    stopped = "was stopped by a signal, and waits for `kill -CONT`, not for more time"
+    ended, advice = result.notices
+    assert ended == (
+        "timed out after 0.2 s; the command and its processes were ended; the shell and older jobs are kept"
     )
+    assert advice.endswith(stopped if "-STOP" in text else more_time)
     after = shell.run(f'echo "${{PWD##*/}} $v [$hidden]" late* $({SLEEPERS}); kill -0 $job && echo $$')
     assert after.content == f"d 7 [] late* 0\n{pid}"
 
