@@ -3,24 +3,31 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import gc
 import os
 import random
 import re
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from bashward import AsyncBashTool, Config
+from bashward import AsyncBashTool, Config, ask_later
 from bashward.audit.reader import read_lines
 from bashward.audit.verify import verify
 from tests.support.egress import serving
-from tests.support.soak import Session
+from tests.support.soak import ASKED, NEW_REPOSITORY, Session
 
-SHELLS = [("kill", False), ("background", True), ("kill", True), ("background", False)]
-"""What each does at a timeout, and whether it has checkpoints."""
+SHELLS = [
+    ("kill", set()),
+    ("background", {"checkpoints", "git", "session"}),
+    ("kill", {"checkpoints", "git"}),
+    ("background", {"session"}),
+]
+"""What each does at a timeout, and what it has."""
 REPORT_SECONDS = 30
 
 
@@ -87,22 +94,29 @@ async def watch(sessions, auditor):
             )
 
 
+def approve(request):
+    return ask_later(request) if request.command == ASKED else True
+
+
 async def soak(folder, auditor, seed, calls, trouble):
     async with contextlib.AsyncExitStack() as stack:
         servers = [stack.enter_context(serving(folder)) for _ in ("allowed", "unlisted")]
         sessions = []
-        for number, (action, checkpoints) in enumerate(SHELLS):
+        for number, (action, has) in enumerate(SHELLS):
             config = Config(
-                policy={"preset": "sandbox-only", "deny": ["shred"]},
+                policy={"preset": "sandbox-only", "deny": ["shred"], "ask": ["truncate"]},
                 limits={"disk": "16M", "memory": "128M", "timeout": 60, "on_timeout": action},
                 audit={"path": auditor.path, "rotate_size": "512K"},
-                checkpoints={"enabled": checkpoints},
+                checkpoints={"enabled": "checkpoints" in has},
                 network={"allow": [servers[0].host]},
             )
             (workspace := folder / f"shell{number}").mkdir(parents=True)
-            bash = AsyncBashTool(workspace, config=config, approver=lambda request: True)
-            rng = random.Random(f"{seed} {number}")
-            sessions.append(Session(await stack.enter_async_context(bash), rng, workspace.name, servers))
+            if "git" in has:
+                subprocess.run(["bash", "-ec", NEW_REPOSITORY], cwd=workspace, check=True)
+            name = "soak" if "session" in has else None
+            tool = functools.partial(AsyncBashTool, workspace, config=config, approver=approve, session=name)
+            sessions.append(Session(tool, random.Random(f"{seed} {number}"), workspace.name, servers))
+            stack.push_async_callback(lambda session=sessions[-1]: session.bash.aclose())
         async with asyncio.TaskGroup() as group:
             watcher = group.create_task(watch(sessions, auditor))
             runs = [group.create_task(session.go_on(calls / len(SHELLS), trouble)) for session in sessions]

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import re
+import subprocess
 import traceback
 
 import pytest
@@ -13,14 +14,18 @@ STEP_SECONDS = 300
 MOST_FAILURES = 5
 STUCK = ["sleep 600", "while :; do :; done", "sleep 600 | cat", "(sleep 600; echo late) & wait"]
 ENDINGS = {"exit 3": 3, "set -e; (exit 4)": 4, "fi": 2, ': "${nope:?}"': 1, "no_such_program || exit": 127}
+NEW_REPOSITORY = """git init -qb main; git config user.name t; git config user.email t@example.com
+echo >.tracked; git add .tracked; git commit -qm first"""
+WRECKINGS = ["rm -rf .git", "find .git -type f -exec sed -i s/a/b/ {} +", "git gc -q --prune=now"]
+ASKED = "truncate -s +1 /tmp/asked"
 
 
 class Session:
     """Drives one shell, and knows what each answer must be. `count` lives in the shell and here."""
 
-    def __init__(self, bash, rng, name, servers):
-        self.bash, self.rng, self.name, self.servers = bash, rng, name, servers
-        self.editor = AsyncTextEditorTool(bash)
+    def __init__(self, make_tool, rng, name, servers):
+        self.make_tool, self.rng, self.name, self.servers = make_tool, rng, name, servers
+        self.bash = make_tool()
         self.count = self.calls = self.jobs = 0
         self.steps = collections.Counter()
 
@@ -31,7 +36,7 @@ class Session:
         first = f"{self.name} {self.calls} {self.count}\n"
         result = await self.bash.run(f"echo {self.name} {self.calls} $((++count))\n{text}", **options)
         assert result.output.startswith(first), (text, result)
-        assert "background jobs" not in result.content
+        assert "background jobs printed" not in result.content
         return result, result.output.removeprefix(first)
 
     async def ordinary(self):
@@ -126,7 +131,7 @@ class Session:
 
     async def edit(self, command, **fields):
         self.calls += 1
-        return await self.editor.execute({"command": command, "path": "edited", **fields})
+        return await AsyncTextEditorTool(self.bash).execute({"command": command, "path": "edited", **fields})
 
     async def editing(self):
         """A cancelled edit is either made or not."""
@@ -183,6 +188,54 @@ class Session:
         with pytest.raises(asyncio.CancelledError):
             await call
 
+    def users_git(self, *words):
+        return subprocess.check_output(["git", "-C", self.bash.workspace, *words], text=True).strip()
+
+    async def commit(self):
+        word = f"{self.name}-{self.calls}"
+        result, rest = await self.run(f"echo {word} >.tracked; git commit -qam {word}; git rev-parse HEAD")
+        assert self.users_git("log", "-1", "--format=%H %s") == f"{rest.strip()} {word}", result
+        assert self.users_git("status", "--short", "--untracked-files=no") == ""
+
+    async def stash(self):
+        word = f"{self.name}-{self.calls}"
+        await self.run(f"echo {word} >.tracked; git stash -q")
+        assert self.users_git("show", "stash:.tracked") == word
+        _, rest = await self.run("git stash pop -q; cat .tracked; git checkout -q .tracked")
+        assert (rest.strip(), self.users_git("stash", "list")) == (word, "")
+
+    async def users_commit(self):
+        word = f"user-{self.calls}"
+        self.users_git("commit", "-q", "--allow-empty", "-m", word)
+        result, rest = await self.run("git log -1 --format=%s")
+        assert rest.strip() == word, result
+
+    async def wrecked_repository(self):
+        head = self.users_git("rev-parse", "HEAD")
+        await self.run(self.rng.choice(WRECKINGS))
+        result, rest = await self.run("git rev-parse HEAD")
+        assert (rest.strip(), self.users_git("rev-parse", "HEAD")) == (head, head), result
+
+    async def reopen(self):
+        """The next call's `count` shows that the shell's state came back."""
+        await self.bash.aclose()
+        self.bash, self.jobs = self.make_tool(), 0
+        self.calls += 1
+        assert (await self.bash.run("echo $count")).output == f"{self.count or ''}\n"
+
+    async def question(self):
+        """It waits across a reopening, and its call runs once, or not at all."""
+        self.calls += 1
+        asked = await self.bash.run(ASKED)
+        assert asked.status is Status.PENDING, asked
+        await self.bash.aclose()
+        self.bash, self.jobs, is_approved = self.make_tool(), 0, self.rng.random() < 0.7
+        assert (await self.bash.pending()).id == asked.request.id
+        results = [await self.bash.resolve(asked.request.id, is_approved) for _ in range(2)]
+        assert [each.status for each in results] == [Status.EXITED if is_approved else Status.REFUSED] * 2
+        _, rest = await self.run("touch /tmp/asked; wc -c </tmp/asked; rm /tmp/asked")
+        assert int(rest) == is_approved
+
     async def go_on(self, calls, trouble):
         """Returns the failures. It goes on after a few, so that a long run finds more than one."""
         weights = {
@@ -203,6 +256,10 @@ class Session:
         }
         if self.bash.config.checkpoints.enabled:
             weights[self.undo] = 2
+        if self.bash.session:
+            weights |= {self.reopen: 1, self.question: 1}
+        if has_git := (self.bash.workspace / ".git").exists():
+            weights |= {self.commit: 3, self.stash: 1, self.users_commit: 1, self.wrecked_repository: 1}
         due = list(weights)  # each at least once, however short the run
         failures = []
         while (due or self.calls < calls) and len(failures) < MOST_FAILURES:
@@ -221,4 +278,6 @@ class Session:
                 self.count = self.jobs = 0
         _, sleepers = await self.run("grep -lxE 'sleep|curl|tr|script' /proc/[0-9]*/comm")
         assert sleepers == ""
+        if has_git:
+            self.users_git("fsck", "--no-dangling")
         return failures
