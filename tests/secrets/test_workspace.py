@@ -312,6 +312,19 @@ def test_an_application_that_logs_at_info_gets_no_output(workspace, caplog):
     assert "diagnosis" not in caplog.text
 
 
+def test_a_value_that_the_user_has_just_added_is_read_before_a_call_can_move_it(workspace):
+    with BashTool(workspace, config=config()) as bash:
+        bash.run("true")
+        (workspace / "master.key").write_text(SECRET)
+        assert bash.run("mv master.key notes; cat notes").output.strip() == "[REDACTED:master.key]"
+
+
+def test_a_folder_that_can_be_listed_but_not_entered_hides_its_secrets(workspace):
+    on_host(workspace, f"mkdir a; echo PASSWORD={SECRET} >a/.env; chmod 600 a")
+    with BashTool(workspace, config=config()) as bash:
+        assert SECRET not in bash.run("chmod 700 a; fold -w 1 a/.env").output.replace("\n", "")
+
+
 def test_a_folder_that_the_user_unlocks_shows_all_but_its_secrets(workspace):
     on_host(
         workspace, f"mkdir a b; echo one >a/f; echo two >b/f; echo PASSWORD={SECRET} >b/.env; chmod 0 a b"

@@ -1,6 +1,5 @@
 """One comparison of the files with the index. It stores new contents, and changes nothing else."""
 
-import errno
 import functools
 import hashlib
 import os
@@ -33,12 +32,12 @@ from bashward.files.entries import (
     same,
     split,
 )
+from bashward.files.host_tree import OUT_OF_RESOURCES
 from bashward.files.tree import Tree
 
 _READ_WHOLE = 1 << 20
 _BATCH = 32 << 20
 _DATABASE_TRIES = 3
-_NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -316,7 +315,7 @@ class Scan:
             else:
                 self._omit(path, stamp, FULL)
         except OSError as error:
-            if error.errno in _NOT_THE_FILES_FAULT:
+            if error.errno in OUT_OF_RESOURCES:
                 raise
             self._omit(path, stamp, UNREADABLE)
         self._done += 1

@@ -21,8 +21,8 @@ from bashward.files.watcher import Watcher
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_OUR_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-"""Any other error in reading is one path's, and must not end a scan."""
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""These errors say nothing about a path, and so end a scan. Any other costs only the path that had it."""
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _BLOCK = bytes(4096)
 _PASSING = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -70,14 +70,14 @@ class HostTree(Tree):
         try:
             descriptor = self._enter(folder)
             self._watcher.watch(descriptor, folder)
-            names = _names_in(descriptor) if self._strict and not folder else os.listdir(descriptor)
+            names = _names_in(self._top) if self._strict and not folder else os.listdir(descriptor)
             try:
                 stamps = [stamp_of(os.lstat(name, dir_fd=descriptor)) for name in names]
             except FileNotFoundError:
                 found = {name: stamp for name in names if (stamp := _stat(name, descriptor))}
                 names, stamps = [*found], [*found.values()]
         except OSError as error:
-            if error.errno in _OUR_TROUBLE or not folder:
+            if error.errno in OUT_OF_RESOURCES or not folder:
                 raise
             return None
         return names, stamps
@@ -349,8 +349,17 @@ def open_folder(folder: Path, *, create: bool = False) -> int:
     return descriptor
 
 
-def _names_in(passed: int) -> list[str]:
-    descriptor = os.open(".", _FOLDER, dir_fd=passed)
+def open_to_list(folder: Path) -> int:
+    """As `open_folder`. It raises PermissionError unless the folder may be both listed and entered."""
+    passed = open_folder(folder)
+    try:
+        return os.open(".", _FOLDER, dir_fd=passed)
+    finally:
+        os.close(passed)
+
+
+def _names_in(folder: Path) -> list[str]:
+    descriptor = open_to_list(folder)
     try:
         return os.listdir(descriptor)
     finally:
@@ -399,7 +408,7 @@ def _unless_gone() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _OUR_TROUBLE:
+        if error.errno in OUT_OF_RESOURCES:
             raise
 
 

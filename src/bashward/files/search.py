@@ -1,61 +1,43 @@
-"""The workspace's files that have a wanted name, found once and then followed through the watcher."""
+"""The workspace's files that have a wanted name, found once and then followed through the watcher.
+
+All of a process's searches of one workspace share one listing of it, so it is walked and held only once.
+"""
 
 import contextlib
-import errno
+import itertools
+import math
 import os
 import stat
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.files.entries import TOP, join, split
+from bashward.files.host_tree import OUT_OF_RESOURCES, open_to_list
 from bashward.files.secret_names import SKIPPED_FOLDERS
 from bashward.files.tree import MAX_PATH
 from bashward.files.watcher import Hints, Watcher
+from bashward.host import fork
 from bashward.host.pacing import give_way
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-OUR_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-"""Errors that say nothing about the path, which so must not be passed over."""
 _CLOCK_TICK_NS = 10_000_000
 _PAUSE = 20e-6
 """Without hints: the seconds between two sweeps, for each folder. Checking one takes a quarter of that."""
+_RECENT_CHANGES = 2000
+"""A search that has missed more changes than these goes through all the names again."""
 
 _Stamp = tuple[int, int] | None
+"""A path's inode and the time of its last change, or None if it cannot be seen."""
 
-
-def open_inside(top: Path, path: str) -> int:
-    """A descriptor to read a file by. A link is followed only if it ends inside `top`. Raises OSError."""
-    end = Path(os.path.realpath(top / path))
-    if top not in end.parents:
-        raise OSError(errno.EXDEV, "it leads out of the workspace")
-    return _open(top, str(end.relative_to(top)), _FILE)
-
-
-def _open(top: Path, path: str, flags: int) -> int:
-    """By descriptors, since a command could put a link in any folder's place meanwhile."""
-    descriptor = os.open(top, _FOLDER)
-    names = path.split("/") if path else []
-    for depth, name in enumerate(names, 1):
-        parent = descriptor
-        try:
-            descriptor = os.open(name, flags if depth == len(names) else _FOLDER, dir_fd=parent)
-        finally:
-            os.close(parent)
-    return descriptor
-
-
-@dataclass(slots=True)
-class _Folder:
-    stamp: _Stamp
-    folders: set[str] = field(default_factory=set)
-    files: set[str] = field(default_factory=set)
+_listings: "dict[tuple[int, Path], _Listing]" = {}
+_listings_lock = fork.process_lock()
 
 
 class FileSearch:
-    """Paths are relative to the top. One thread at a time may use it."""
+    """Paths are relative to the top, which must be resolved. One thread at a time may use a search."""
 
     def __init__(
         self, top: Path, wanted: Callable[[str], bool], *, follow: bool = True, folders: bool = False
@@ -63,161 +45,235 @@ class FileSearch:
         """Without `follow`, it is for one `update`, and need not be closed. `folders` finds those too."""
         self.files: dict[str, _Stamp] = {}
         self.locked: set[str] = set()
-        """Our user's folders that cannot be listed, and may hold a wanted file. A command can unlock one."""
+        """The user's folders that cannot be listed, and may hold a wanted file. A command can unlock one."""
         self.changed: set[str] = set()
         """Those of `files` and `locked` that have come, changed or gone. The caller clears it."""
         self.activity = 0
         """Goes up whenever anything may have happened to a path that the search `follows`."""
-        self._top = top
-        self._wanted = wanted
-        self._finds_folders = folders
-        self._watcher = Watcher(follow)
-        self._folders: dict[str, _Folder] = {}
+        self._top, self._wanted, self._finds_folders = top, wanted, folders
+        self._key = os.getpid(), top
+        with _listings_lock:
+            self._listing = _listings.get(self._key) or _Listing(top, watched=follow)
+            if follow:
+                _listings.setdefault(self._key, self._listing).followers.add(id(self))
+        self._seen = 0
+        """How many of the listing's changes this search has taken in."""
         self._linked: set[str] = set()
-        """Those of `files` that can be written under another name, which is then all that a hint gives."""
-        self._hints: Hints = {}
-        self._unchecked: set[str] = set()
+        """The files that can be written under another name. The watcher then gives only that name."""
+        self._unchecked: dict[str, bool] = {}
+        """Each path to look at, and whether the listing reported a change to it."""
+        self._unread_folders: list[str] = []
         self._next_sweep = 0.0
 
     def update(self) -> None:
         """Blocks, unless nothing has changed. If `give_way` stops it, the next call goes on from there."""
-        hints = self._watcher.hints()
-        self._watcher.seen()
-        self.activity += hints != {}
-        if hints is not None:
-            self._hints |= {path: deep or self._hints.get(path, False) for path, deep in hints.items()}
-            self._next_sweep = 0
-            if hints:
-                self._linked = {path for path in self._linked if path in self.files}
-                self._unchecked.update(split(path)[0] for path in self._linked)
-        elif time.monotonic() >= self._next_sweep:
-            self._unchecked.update(self._folders)
-            self._next_sweep = time.monotonic() + _PAUSE * len(self._folders)
-        # Nothing tells the watcher that the top itself was replaced.
-        if "" not in self._folders or _inode(self._folders[""].stamp) != _inode(self._stamp("")):
-            self._unchecked.add("")
-            self.activity += 1
-        while self._hints:
-            give_way()
-            self._note(*self._hints.popitem())
-        while self._unchecked:
-            give_way()
-            self._check_folder(self._unchecked.pop())
+        listing = self._listing
+        with listing.lock:
+            may_sweep, is_first = time.monotonic() >= self._next_sweep, not self._next_sweep
+            if may_sweep:
+                self._next_sweep = time.monotonic() + _PAUSE * len(listing.folders)
+            listing.update(may_sweep=may_sweep, must_sweep=is_first)
+            self.activity += listing.change_count != self._seen or not listing.watcher.is_on
+            if listing.change_count != self._seen:
+                self._take_changes()
+            while self._unchecked or self._unread_folders:
+                give_way()
+                if self._unchecked:
+                    self._check(*self._unchecked.popitem())
+                elif known := listing.folders.get(folder := self._unread_folders.pop()):
+                    self._unchecked = {join(folder, name): False for name in known.names}
 
     def follows(self, path: str) -> bool:
-        """Whether the watcher tells of a change to it, wanted or not, and to a folder's list of names."""
-        if path in self._folders:
-            return path not in self.locked
-        parent = split(path)[0]
-        return parent in self._folders and parent not in self.locked and not os.path.isdir(self._top / path)
+        """Whether the watcher reports a change to this path, wanted or not, and to a folder's names."""
+        folders = self._listing.folders
+        if path not in folders and os.path.isdir(self._top / path):
+            return False
+        folder = path if path in folders else split(path)[0]
+        return folder in folders and folder not in self._listing.locked
 
     def close(self) -> None:
-        self._watcher.close()
+        with _listings_lock:
+            self._listing.followers.discard(id(self))
+            if not self._listing.followers and _listings.get(self._key) is self._listing:
+                _listings.pop(self._key).watcher.close()
 
-    def _note(self, path: str, deep: bool) -> None:
-        path = "" if path == TOP else path
-        parent = self._folders.get(split(path)[0])
-        if path in self._folders and deep:  # Its number may be that of the folder whose place it took.
-            self._forget(path)
-        if path in self._folders or (parent and deep and self._is_searched(path)):
-            self._unchecked.add(path)
-        if parent and path and self._wanted(path):
-            self._check_file(path, parent, written=True)
+    def _take_changes(self) -> None:
+        listing = self._listing
+        missed = listing.change_count - self._seen
+        if is_far_behind := missed > len(listing.recent_changes) or not self._seen:
+            self._unread_folders = [*listing.folders]
+        else:
+            self._unchecked |= dict.fromkeys(itertools.islice(reversed(listing.recent_changes), missed), True)
+        suspects = self.files if self._unchecked.pop(TOP, False) or is_far_behind else self._linked
+        self._unchecked = dict.fromkeys(suspects, False) | self._unchecked
+        locked = set(filter(self._may_hold_wanted, listing.locked))
+        self.changed |= locked ^ self.locked
+        self.locked, self._seen = locked, listing.change_count
 
-    def _check_file(self, path: str, parent: _Folder, *, written: bool = False) -> None:
-        whole = f"{self._top}/{path}"
-        if not os.path.lexists(whole) or (os.path.isdir(whole) and not self._finds_folders):
+    def _may_hold_wanted(self, locked: str) -> bool:
+        """False only if this search saw that the folder held nothing wanted before it was locked."""
+        if locked in self.locked or self._unread_folders or self._listing.locked[locked] > self._seen:
+            return True
+        known = (*self.files, *self.locked, *filter(self._wanted, self._unchecked))
+        return any(path.startswith(join(locked, "")) for path in known)
+
+    def _check(self, path: str, was_reported: bool) -> None:
+        if not (path and self._wanted(path)):
+            return
+        (folder, name), whole = split(path), f"{self._top}/{path}"
+        is_listed = folder in self._listing.folders and name in self._listing.folders[folder].names
+        if not is_listed or (os.path.isdir(whole) and not self._finds_folders):
             if path in self.files:
                 del self.files[path]
-                parent.files.discard(path)
+                self._linked.discard(path)
                 self.changed.add(path)
-        elif (stamp := self._stamp(path, follow=True)) != self.files.get(path, ()) or written:
+        elif (stamp := _stamp(whole, follow=True)) != self.files.get(path, ()) or was_reported:
             self.files[path] = _trusted(stamp)
-            parent.files.add(path)
             self.changed.add(path)
             with contextlib.suppress(OSError):
                 if stat.S_ISLNK((status := os.lstat(whole)).st_mode) or status.st_nlink > 1:
                     self._linked.add(path)
 
+
+class PacedLock:
+    """While a thread waits for it, `give_way` can still stop that thread's work."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=0.001):
+            give_way()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+
+@dataclass(slots=True)
+class _Folder:
+    stamp: _Stamp
+    names: dict[str, bool]
+    """Each entry, and whether it is a folder."""
+    listed_at: float
+    """The count of changes when it was first listed. Infinite if it never was."""
+
+
+class _Listing:
+    """Every name in a workspace, outside the folders that are skipped. Whoever uses it holds its lock."""
+
+    def __init__(self, top: Path, *, watched: bool) -> None:
+        self.lock, self.watcher = PacedLock(), Watcher(watched)
+        self.followers: set[int] = set()
+        self.folders: dict[str, _Folder] = {}
+        self.locked: dict[str, float] = {}
+        """The user's folders that cannot be listed now, each with its `listed_at`."""
+        self.recent_changes: deque[str] = deque(maxlen=_RECENT_CHANGES)
+        """The paths that came, went or were written. `TOP` means that any file may have been written."""
+        self.change_count = 0
+        self._top = top
+        self._hints: Hints = {}
+        self._unchecked: set[str] = set()
+
+    def update(self, *, may_sweep: bool, must_sweep: bool) -> None:
+        """A sweep compares every folder's stamp. Without a watcher, only a sweep finds a change."""
+        hints = self.watcher.hints()
+        self.watcher.seen()
+        for path, deep in (hints or {}).items():
+            self._hints[path] = deep or self._hints.get(path, False)
+        if has_lost_track := hints is None and (may_sweep or self.watcher.is_on):
+            self._report(TOP)
+        if has_lost_track or must_sweep:
+            self._unchecked.update(self.folders)
+        # Nothing tells the watcher that the top itself was replaced.
+        if "" not in self.folders or _inode(self.folders[""].stamp) != _inode(_stamp(f"{self._top}/")):
+            self._unchecked.add("")
+        while self._hints:
+            give_way()
+            self._follow_hint(*self._hints.popitem())
+        while self._unchecked:
+            give_way()
+            self._check_folder(self._unchecked.pop())
+
+    def _report(self, path: str) -> None:
+        self.recent_changes.append(path)
+        self.change_count += 1
+
+    def _follow_hint(self, path: str, deep: bool) -> None:
+        self._report(path := "" if path == TOP else path)
+        if path in self.folders:
+            self._unchecked.add(path)
+            if deep:  # A new folder may have the inode of the one whose place it took.
+                self._forget(path)
+        folder, name = split(path)
+        if path and (parent := self.folders.get(folder)):
+            try:
+                parent.names[name] = is_folder = stat.S_ISDIR(os.lstat(f"{self._top}/{path}").st_mode)
+            except OSError:
+                parent.names.pop(name, None)
+            else:
+                if is_folder and _is_searched(path):
+                    self._unchecked.add(path)
+
     def _check_folder(self, path: str) -> None:
-        stamp, known = self._stamp(path), self._folders.get(path)
+        stamp, known = _stamp(f"{self._top}/{path}"), self.folders.get(path)
         if known and _inode(known.stamp) != _inode(stamp):
             self._forget(path)
-        elif known and known.stamp == stamp:
-            for file in list(known.files):
-                self._check_file(file, known)
+            known = None
+        if (known and known.stamp == stamp) or (path and split(path)[0] not in self.folders):
             return
-        if (parent := self._folders.get(split(path)[0])) is None and path:
-            return
+        listed_at = known.listed_at if known else math.inf
         try:
-            names, is_locked = self._list(path), False
+            names = self._list(path)
         except OSError as error:
-            if error.errno in OUR_TROUBLE:
+            if error.errno in OUT_OF_RESOURCES:
                 self._unchecked.add(path)
                 raise
-            was_clear = path in self._folders and not any(
-                f"{each}/".startswith(join(path, "")) for each in (*self.files, *self.locked)
-            )
             self._forget(path)
-            if not isinstance(error, PermissionError):
-                return
-            names, is_locked = {}, not was_clear and self._is_ours(path)
-        if is_locked != (path in self.locked):
-            self.locked ^= {path}
-            self.changed.add(path)
-        folder = self._folders.setdefault(path, _Folder(stamp))
-        folder.stamp = _trusted(stamp)
-        if parent and path:
-            parent.folders.add(path)
-        files = {
-            file
-            for name, is_folder in names.items()
-            if (self._finds_folders or not is_folder) and self._wanted(file := join(path, name))
-        }
-        for file in files | folder.files:
-            self._check_file(file, folder)
-        below = {join(path, name) for name, is_folder in names.items() if is_folder}
-        self._unchecked.update(filter(self._is_searched, below ^ folder.folders))
+            if isinstance(error, PermissionError):
+                self.folders[path] = _Folder(_trusted(stamp), {}, listed_at)
+                with contextlib.suppress(OSError):
+                    if os.lstat(self._top / path).st_uid == os.geteuid():
+                        self.locked[path] = listed_at
+            return
+        if self.locked.pop(path, None) or not known:
+            self._report(path)
+        self.folders[path] = _Folder(_trusted(stamp), names, min(listed_at, self.change_count))
+        for name, _ in names.items() ^ (known.names if known else {}).items():
+            self._report(join(path, name))
+            if join(path, name) in self.folders and not names.get(name):
+                self._forget(join(path, name))
+        below = (join(path, name) for name, is_folder in names.items() if is_folder)
+        self._unchecked.update(each for each in below if each not in self.folders and _is_searched(each))
 
     def _list(self, folder: str) -> dict[str, bool]:
-        """Each name, with whether it is a folder."""
-        descriptor = _open(self._top, folder, _FOLDER)
+        descriptor = open_to_list(self._top / folder)
         try:
-            self._watcher.watch(descriptor, folder)
+            self.watcher.watch(descriptor, folder)
             with os.scandir(descriptor) as entries:
                 return {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
         finally:
             os.close(descriptor)
 
     def _forget(self, top: str) -> None:
-        """All that is known of a folder which is gone or was replaced."""
-        if parent := self._folders.get(split(top)[0]):
-            parent.folders.discard(top)
+        """Drop all that is known of a folder which is gone, locked or replaced."""
         waiting = [top]
         while waiting:
-            if folder := self._folders.pop(path := waiting.pop(), None):
-                waiting += folder.folders
-                self.changed |= folder.files | (self.locked & {path})
-                self.locked.discard(path)
-                for file in folder.files:
-                    del self.files[file]
+            self._report(path := waiting.pop())
+            self.locked.pop(path, None)
+            if folder := self.folders.pop(path, None):
+                waiting += (join(path, name) for name in folder.names)
 
-    @staticmethod
-    def _is_searched(folder: str) -> bool:
-        return split(folder)[1] not in SKIPPED_FOLDERS and len(folder) <= MAX_PATH
 
-    def _is_ours(self, path: str) -> bool:
-        try:
-            return os.lstat(self._top / path).st_uid == os.geteuid()
-        except OSError:
-            return False
+def _is_searched(folder: str) -> bool:
+    return split(folder)[1] not in SKIPPED_FOLDERS and len(folder) <= MAX_PATH
 
-    def _stamp(self, path: str, *, follow: bool = False) -> _Stamp:
-        try:
-            status = os.stat(f"{self._top}/{path}", follow_symlinks=follow)
-        except OSError:
-            return None
-        return status.st_ino, status.st_ctime_ns
+
+def _stamp(path: str, *, follow: bool = False) -> _Stamp:
+    try:
+        status = os.stat(path, follow_symlinks=follow)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
 
 
 def _inode(stamp: _Stamp) -> int | None:

@@ -58,6 +58,10 @@ class Watcher:
             with _lock:
                 self._inotify = _Inotify.of_this_process()
 
+    @property
+    def is_on(self) -> bool:
+        return self._inotify is not None
+
     def watch(self, folder: int | Path, path: str, *, as_one: bool = False) -> None:
         """Call it before listing `folder`, which may be a descriptor. Its entries are named below `path`.
 

@@ -146,6 +146,7 @@ class ToolSecrets:
 
     def judge(self, policy: Policy, command: str, directory: str) -> Decision:
         """The policy's verdict, unless the command could write a placeholder where the real value stands."""
+        self._catch_up("")  # now, since the command may move or remove a secret file that has just changed
         decision = policy.check(command, directory)
         placeholder = None if decision.verdict is Verdict.DENY else self.placeholder_in(command)
         if placeholder is None or policy.only_reads(command, directory):

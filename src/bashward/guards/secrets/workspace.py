@@ -3,14 +3,15 @@
 import contextlib
 import os
 import stat
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 
 from bashward.errors import SandboxError
 from bashward.files.hidden import HiddenPaths
+from bashward.files.host_tree import HostTree
 from bashward.files.repository import in_head
-from bashward.files.search import OUR_TROUBLE, FileSearch, open_inside
+from bashward.files.search import FileSearch, PacedLock
 from bashward.files.secret_names import SecretKind, extension, listed_kind
 from bashward.guards.secrets.fingerprints import Fingerprint, Fingerprints, fingerprint
 from bashward.host.pacing import give_way, leave_loop
@@ -45,7 +46,7 @@ class WorkspaceValues:
         self._chosen: set[str] = set()
         self._fingerprints = Fingerprints(spec.workspace)
         self._is_opening = True
-        self._lock = threading.Lock()
+        self._lock = PacedLock()
 
     def catch_up(self, text: str = "") -> None:
         """Read what has changed, and recognise in `text` the values that only earlier tools have read.
@@ -53,7 +54,7 @@ class WorkspaceValues:
         With nothing to read it takes microseconds. It is safe to stop.
         """
         try:
-            with self._locked():
+            with self._lock:
                 self._search.update()
                 if self._search.changed:
                     leave_loop()
@@ -66,29 +67,20 @@ class WorkspaceValues:
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         if (kind := self._kind(path)) and not kind.is_example:
-            with self._locked():
+            with self._lock:
                 self._take({path: self._new_values(read() or b"", kind, path)})
 
     def fingerprints(self) -> list[Fingerprint]:
-        with self._locked():
+        with self._lock:
             return [*self._fingerprints.all]
 
     def remember(self, fingerprints: list[Fingerprint]) -> None:
-        with self._locked():
+        with self._lock:
             self._fingerprints.add(fingerprints)
 
     def close(self) -> None:
-        with self._locked():
+        with self._lock:
             self._search.close()
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        while not self._lock.acquire(timeout=0.001):
-            give_way()
-        try:
-            yield
-        finally:
-            self._lock.release()
 
     def _recognise(self, text: str) -> None:
         # A command that commits the user's secret, or copies it to an example file, does not make it public.
@@ -142,14 +134,15 @@ class WorkspaceValues:
         return path in self._chosen or listed_kind(path) is not None
 
     def _content(self, path: str, limit: int) -> bytes:
+        """A link is followed only if it ends inside the workspace."""
         give_way()
-        try:
-            with open(open_inside(self._spec.workspace, path), "rb") as file:
-                return file.read(limit) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
-        except OSError as error:
-            if error.errno in OUR_TROUBLE:
-                raise
-            return b""
+        end = Path(os.path.realpath(self._spec.workspace / path))
+        with contextlib.closing(HostTree(end.parent, strict=True)) as tree:
+            stamp = tree.stat(end.name) if self._spec.workspace in end.parents else None
+            if not (stamp and stat.S_ISREG(stamp[0])):
+                return b""
+            [(_, data)] = tree.read({end.name: (stamp[0], min(stamp[1], limit), *stamp[2:])})
+        return data or b""
 
     def _new_values(self, data: bytes, kind: SecretKind, path: str) -> dict[str, str]:
         from bashward.guards.secrets.values import secret_values
