@@ -15,6 +15,7 @@ PIECE = 2 << 20
 """Bytes of a large file that are read, held or sent at once."""
 ZEROS = bytes(PIECE)
 """The piece that stands for a hole in a sparse file."""
+NEWER = "the host has a newer version of it"
 
 Pulse = Callable[[], None]
 """Called often during long work, which it may end by raising."""

@@ -152,7 +152,7 @@ def new_session(
     if config.checkpoints.enabled:
         session.use(SessionCheckpoints)
     if session.sandbox.traits.files == "copied":
-        from bashward.tool.own_copy import OwnCopy
+        from bashward.copies.own_copy import OwnCopy
 
         session.use(OwnCopy)
     return session

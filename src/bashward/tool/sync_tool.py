@@ -144,7 +144,7 @@ class BashTool(BashToolBase[BlockingRunner]):
 
     def upload(self, source: str | os.PathLike[str], target: str) -> dict[str, str]:
         """Copy a file or folder of the host to `target` in the sandbox. Returns what it left out, and why."""
-        from bashward.tool.copying import upload
+        from bashward.copies.methods import upload
 
         return self._runner.perform(lambda call: upload(self._session, call, source, target))
 
@@ -153,7 +153,7 @@ class BashTool(BashToolBase[BlockingRunner]):
 
         It overwrites no newer edit on the host, unless `force`, and does not wait for a running call.
         """
-        from bashward.tool.copying import download
+        from bashward.copies.methods import download
 
         return self._runner.perform(lambda call: download(self._session, call, source, target, force))
 
@@ -193,9 +193,9 @@ class BashTool(BashToolBase[BlockingRunner]):
         `directory` must be new or empty. Without one, the copy is temporary, and goes when its tool closes.
         `config` gives it other limits, network, policy and variables, and `labels` add to this tool's.
         """
-        from bashward.tool.forking import Fork
+        from bashward.copies.forking import Fork
 
-        fork, tool = Fork(self._session, directory, config, labels), BashTool.__new__(BashTool)
+        fork, tool = Fork(self._session, directory, config, labels, new_session), BashTool.__new__(BashTool)
         try:
             session = self._runner.perform(fork.make)
             BashToolBase.__init__(tool, BlockingRunner(session, self._runner.approver))
@@ -209,7 +209,7 @@ class BashTool(BashToolBase[BlockingRunner]):
 
         If both sides have changed a path, it raises and touches nothing, unless `force`.
         """
-        from bashward.tool.applying import apply
+        from bashward.copies.applying import apply
 
         return (self._runner.perform(lambda call: apply(self._session, call, force))).warned()
 

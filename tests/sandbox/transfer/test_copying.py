@@ -6,11 +6,11 @@ import tracemalloc
 
 import pytest
 
+from bashward.copies.download import download
 from bashward.errors import SandboxError
-from bashward.files.destination import NEWER
 from bashward.files.helper import Helper
-from bashward.files.tree import PIECE
-from bashward.guards.transfers import download, upload
+from bashward.files.tree import NEWER, PIECE
+from bashward.guards.upload import upload
 from tests.support.transfer import fill, picture
 
 pytestmark = pytest.mark.anyio

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from bashward.config import Config
+from bashward.copies.download import download
 from bashward.errors import SandboxError
 from bashward.files.helper import Helper
 from bashward.guards.copy_rules import GIT, HIDDEN, PRIVATE
-from bashward.guards.transfers import download, upload
+from bashward.guards.upload import upload
 from bashward.sandbox import SandboxSpec
 from tests.support.transfer import fill, picture, started
 

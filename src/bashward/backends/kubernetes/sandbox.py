@@ -23,7 +23,7 @@ from bashward.guards.git import settings as git
 from bashward.guards.mounts.home import install_variables
 from bashward.guards.mounts.plan import check_workspace
 from bashward.guards.network.relayed import RelayedEgress
-from bashward.guards.transfers import upload
+from bashward.guards.upload import upload
 from bashward.host.folder import SHARED
 from bashward.host.threads import on_thread
 from bashward.sandbox.exec import OUTPUT, ExecSandbox, ExecStream, Receiver

@@ -27,7 +27,7 @@ class BringingBack:
         session = self._runner.session
         if session.sandbox.traits.files != "copied":
             return []
-        from bashward.tool.applying import apply
+        from bashward.copies.applying import apply
 
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         kept = state_directory() / "unapplied" / workspace_label(session.sandbox.spec.workspace) / name

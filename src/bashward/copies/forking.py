@@ -10,6 +10,8 @@ from pathlib import Path
 
 from bashward.checkpoints.waiting import is_on_host
 from bashward.config import Config, guarded_files, guarding, with_values
+from bashward.copies.commits import References, references_on_host
+from bashward.copies.own_copy import OwnCopy
 from bashward.errors import BashwardError, ConfigError
 from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.entries import Stamp, format_paths, split
@@ -17,7 +19,6 @@ from bashward.files.host_tree import HostTree
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.guards.copy_commits import References, references_on_host
 from bashward.guards.copy_rules import Rules
 from bashward.guards.git.forking import copy_repositories
 from bashward.host.folder import Folder, remove_tree
@@ -28,8 +29,6 @@ from bashward.sandbox.lost_files import files_intact
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
 from bashward.session.snapshots import ShellSnapshots
-from bashward.tool.base import new_session
-from bashward.tool.own_copy import OwnCopy
 
 _ALWAYS_GIVEN = ("limits", "network", "policy", "env")
 _NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
@@ -50,10 +49,11 @@ class Fork:
         directory: str | os.PathLike[str] | None,
         config: Config | None,
         labels: Mapping[str, str] | None,
+        new_session: Callable[..., Session],
     ) -> None:
         if not isinstance(labels, Mapping | None):
             raise BashwardError("labels must map strings to strings")
-        self._parent, self._directory = parent, directory
+        self._parent, self._directory, self._new_session = parent, directory, new_session
         self._config, self._labels = _settings(parent.config, config), {**parent.labels, **(labels or {})}
         self._keeps_policy = config is None
         self._child: Session | None = None
@@ -102,7 +102,7 @@ class Fork:
                 raise BashwardError(
                     "this sandbox has no workspace on the host, so its fork takes no directory"
                 )
-            self._child = child = new_session(
+            self._child = child = self._new_session(
                 self._folder,
                 self._config,
                 self._labels,

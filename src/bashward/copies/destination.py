@@ -11,9 +11,8 @@ from bashward.files import databases
 from bashward.files.copying import Copier, Version
 from bashward.files.entries import TOP, Stamp, split
 from bashward.files.host_tree import HostTree
-from bashward.files.tree import Action, Pulse
+from bashward.files.tree import NEWER, Action, Pulse
 
-NEWER = "the host has a newer version of it"
 OPEN = "it is a database that a program on the host has open"
 
 

@@ -19,17 +19,18 @@ from bashward.checkpoints import outside
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change
 from bashward.checkpoints.waiting import is_on_host
+from bashward.copies.commits import Commits, References, keep_harmless_settings, references_in
+from bashward.copies.destination import Destination
+from bashward.copies.merging import Merge, differing
+from bashward.copies.own_copy import OwnCopy
 from bashward.editor.files import FileError
 from bashward.editor.locking import locked
 from bashward.errors import BashwardError, BashwardWarning, SandboxError
 from bashward.files.copying import Copier, Version, off_loop
-from bashward.files.destination import Destination
 from bashward.files.entries import Stamp, format_paths, join, parents, split, stamp_of
 from bashward.files.host_tree import HostTree
-from bashward.files.merging import Merge, differing
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.guards.copy_commits import Commits, References, keep_harmless_settings, references_in
 from bashward.guards.copy_rules import GIT, HIDDEN, Rules
 from bashward.guards.mounts.ownership import BORROWER
 from bashward.host.folder import Folder, remove_tree
@@ -39,7 +40,6 @@ from bashward.sandbox import SandboxSpec
 from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
-from bashward.tool.own_copy import OwnCopy
 
 _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
+from bashward.copies.applying import apply
+from bashward.copies.destination import OPEN
 from bashward.files import helper
-from bashward.files.destination import NEWER, OPEN
-from bashward.tool.applying import apply
+from bashward.files.tree import NEWER
 from bashward.tool.base import runner_of
 from tests.support.backends import open_config
 from tests.support.checkpoints import (

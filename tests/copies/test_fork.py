@@ -7,8 +7,8 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, Config, Status
 from bashward.checkpoints.store import folder_for
+from bashward.copies import forking
 from bashward.host.folder import Folder
-from bashward.tool import forking
 from tests.support.checkpoints import git, listed, open_tool, picture, picture_inside, ran, repository, write
 
 

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
+from bashward.copies.commits import references_in, references_on_host
 from bashward.files.copying import Copier, off_loop
 from bashward.files.entries import split
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
-from bashward.guards.copy_commits import references_in, references_on_host
 from bashward.session.call import Call
 from bashward.session.extension import Extension
 from bashward.session.session import Session

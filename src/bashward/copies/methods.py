@@ -4,8 +4,9 @@ import os
 import posixpath
 from pathlib import Path
 
+from bashward.copies.download import download as copy_out
 from bashward.errors import BashwardError
-from bashward.guards import transfers
+from bashward.guards.upload import upload as copy_in
 from bashward.sandbox.lost_files import files_intact, require_files
 from bashward.session.call import Call, Interrupted
 from bashward.session.session import Session
@@ -18,7 +19,7 @@ async def upload(session: Session, call: Call, source: str | os.PathLike[str], t
         async with files_intact(session.sandbox):
             await session.prepare(call)
             host, inside = _places(session, source, target)
-            return await call.wait(lambda: transfers.upload(session.sandbox, host, inside))
+            return await call.wait(lambda: copy_in(session.sandbox, host, inside))
 
     try:
         return await session.in_turn(call, work)
@@ -35,7 +36,7 @@ async def download(
             await session.prepare_beside_calls(call)
             await require_files(sandbox)
             host, inside = _places(session, target, source)
-            return await call.wait(lambda: transfers.download(sandbox, inside, host, force=force is True))
+            return await call.wait(lambda: copy_out(sandbox, inside, host, force=force is True))
     except Interrupted:
         raise BashwardError("the copy was interrupted") from None
 
