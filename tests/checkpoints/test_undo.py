@@ -1,6 +1,7 @@
 """What an undo takes back, what it leaves, and what it says."""
 
 import asyncio
+import itertools
 import os
 import stat
 import subprocess
@@ -9,7 +10,7 @@ import time
 import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, BashwardWarning, Change, TextEditorTool
-from bashward.checkpoints.store import stores_folder
+from bashward.checkpoints.store import Store, stores_folder
 from tests.support.checkpoints import (
     git,
     listed,
@@ -124,6 +125,23 @@ def test_a_path_that_both_changed_is_a_refusal_that_touches_nothing(tool, worksp
     assert (workspace / "a").read_text() == "one\n"
     tool.undo(forced.redo)
     assert picture(workspace) == before
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_what_a_person_saves_while_the_undo_runs_stays(tool, workspace, monkeypatch, force):
+    def save_meanwhile(store, digest):
+        if next(calls) == 0:
+            write(workspace, {"a": "mine\n", "b": "mine\n"})
+        yield from stream(store, digest)
+
+    ran(tool, "echo new >a; rm b src/deep/c")
+    stream, calls = Store.stream, itertools.count()
+    monkeypatch.setattr(Store, "stream", save_meanwhile)
+    undone = tool.undo(force=force)
+    assert listed(undone) == {"src/deep/c": "added"}
+    assert undone.notes == ("not restored: a, b (the host has a newer version of it)",)
+    assert listed(tool.undo(undone.redo)) == {"src/deep/c": "deleted"}
+    assert [(workspace / name).read_text() for name in "ab"] == ["mine\n", "mine\n"]
 
 
 def test_an_edit_that_gave_no_hint_is_still_a_refusal(tool, workspace, tmp_path):

@@ -13,6 +13,10 @@ from pathlib import Path
 import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
+from bashward.checkpoints.heartbeat import Heartbeat
+from bashward.checkpoints.recorder import Recorder
+from bashward.checkpoints.store import folder_for
+from bashward.copies import applying
 from bashward.copies.applying import apply
 from bashward.copies.destination import OPEN
 from bashward.files import helper
@@ -28,6 +32,7 @@ from tests.support.checkpoints import (
     ran,
     repository,
     rows_in,
+    undo_from_outside,
     write,
 )
 from tests.support.plugin import Namespaces, NamespaceSandbox
@@ -144,6 +149,49 @@ def test_a_secret_file_that_the_copy_made_is_its_own_until_the_user_edits_it(wor
     with pytest.warns(BashwardWarning, match=r"left out: \.env"):
         assert fork.apply(force=True) == []
     assert (workspace / ".env").read_text() == "A=the user's"
+
+
+def test_even_force_spares_a_secret_file_that_the_user_makes_during_the_apply(
+    workspace, fork_of, monkeypatch
+):
+    def save_first(changes, *arguments):
+        write(workspace, {".env": "MINE=1\n"})
+        return write_changes(changes, *arguments)
+
+    ran(fork := fork_of(), "echo THEIRS=1 >.env")
+    write_changes = applying._Changes.write
+    monkeypatch.setattr(applying._Changes, "write", save_first)
+    with pytest.warns(BashwardWarning, match="left out: .env"):
+        assert fork.apply(force=True) == []
+    assert (workspace / ".env").read_text() == "MINE=1\n"
+
+
+def test_a_slow_apply_that_is_cut_off_can_be_undone(workspace, fork_of, monkeypatch):
+    def is_killed(*arguments, **options):
+        raise BashwardError("killed")
+
+    def begin_long_ago(beat, label, began):
+        in_call(beat, label, began)
+        os.utime(beat._file, (began - 60, began - 60))
+
+    write(workspace, {"a": "one\n"})
+    ran(fork := fork_of(), "echo two >a")
+    in_call = Heartbeat.in_call
+    with monkeypatch.context() as patched:
+        patched.setattr(Heartbeat, "in_call", begin_long_ago)
+        patched.setattr(Recorder, "record", is_killed)
+        patched.setattr(applying._Changes, "write", write_and_stop_the_heartbeat(patched))
+        with pytest.raises(BashwardError, match="killed"):
+            fork.apply()
+    assert listed(undo_from_outside(workspace)) == {"a": "modified"}
+
+
+def write_and_stop_the_heartbeat(patched, write_changes=applying._Changes.write):
+    def write_then_stop(*arguments):
+        write_changes(*arguments)
+        patched.setattr(Heartbeat, "touch", lambda beat: None)
+
+    return write_then_stop
 
 
 def test_commits_come_in_pieces_and_their_failure_does_not_cost_the_files(workspace, fork_of, monkeypatch):
@@ -396,6 +444,22 @@ def test_a_download_leaves_a_database_whose_journal_has_the_users_rows(workspace
         assert rows_in(out / "app.db") == 7
         assert tool.download(".", out, force=True) == {}
     assert rows_in(out / "app.db") == 505
+
+
+@pytest.mark.filterwarnings("ignore:there are no checkpoints")
+@pytest.mark.parametrize("is_parent_open", [True, False])
+def test_without_a_store_only_force_replaces_a_file(workspace, is_parent_open):
+    write(workspace, {"a": "one\n"})
+    write(folder_for(workspace).parent, {folder_for(workspace).name: "a file in the store's place"})
+    with open_tool(workspace) as tool, tool.fork() as fork:
+        if not is_parent_open:
+            tool.close()
+        write(fork.workspace, {"new": "new\n"})
+        assert listed(fork.apply()) == {"new": "added"}
+        write(fork.workspace, {"a": "two\n"})
+        with pytest.raises(BashwardError, match="could not bring back the original's a "):
+            fork.apply()
+        assert listed(fork.apply(force=True)) == {"a": "modified"}
 
 
 @pytest.mark.parametrize("is_parent_open", [True, False])

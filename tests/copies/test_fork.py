@@ -44,6 +44,12 @@ def test_a_named_folder_stays_and_gets_no_hidden_file(workspace, tmp_path):
     assert (copy / "a").stat().st_mtime_ns == (workspace / "a").stat().st_mtime_ns
 
 
+def test_a_named_folder_is_as_private_as_the_workspace(workspace, tmp_path):
+    workspace.chmod(0o700)
+    with open_tool(workspace) as tool, tool.fork(tmp_path / "copy"):
+        assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_linked_worktrees_fork_commits_without_moving_the_original(workspace, tmp_path):
     repository(workspace, {"a": "one\n"})
     git(workspace, "worktree", "add", "-q", "-b", "task", linked := tmp_path / "linked")

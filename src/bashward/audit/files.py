@@ -16,7 +16,7 @@ _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK |
 
 class Tail(NamedTuple):
     link: ChainPosition | None
-    """Of the last whole record, if there is one."""
+    """The position of the last whole record, if there is one."""
     fragment: Fragment | None
     """What follows that record, if anything but line breaks does."""
     ends_line: bool

@@ -113,7 +113,7 @@ class AuditLog:
         reason: str,
         approved_by: str | None,
     ) -> None:
-        """Before it runs. If this raises, it must not."""
+        """Record a call before it runs. If this raises, the call must not run."""
         number = next(self._numbers)
         fields = {
             "call": number,

@@ -17,9 +17,9 @@ class Line(NamedTuple):
     file: Path
     number: int
     text: bytes
-    """Without its line break."""
+    """The line without its line break."""
     finished: bool
-    """Whether it had one."""
+    """Whether the line had a line break."""
 
     @property
     def place(self) -> str:

@@ -13,9 +13,9 @@ from bashward.audit.reader import Line
 @dataclass(slots=True)
 class Report:
     records: int = 0
-    """How many are sound, before the fault if there is one."""
+    """The number of sound records, up to the fault if there is one."""
     head: ChainPosition | None = None
-    """The last of those."""
+    """The position of the last sound record."""
     notes: list[str] = field(default_factory=list)
     """What a reader should know, though it leaves the chain whole."""
     fault: str | None = None
@@ -49,7 +49,7 @@ class _Walk:
         self.report = Report()
         self._fragment = Fragment()
         self._fragment_lines: tuple[Line, Line] | None = None
-        """The first and the last."""
+        """The first and the last line of the torn write that is being read."""
 
     def step(self, line: Line) -> None:
         if self._fragment_lines and self._fragment_lines[0].file != line.file:

@@ -67,7 +67,7 @@ class Writer:
         self._last = chain.ORIGIN
         """The furthest that this process has seen the chain reach."""
         self._beginning = b""
-        """The first bytes of the file in which it saw that."""
+        """The first bytes of the file in which `_last` was seen."""
 
     def __del__(self) -> None:
         self._close()

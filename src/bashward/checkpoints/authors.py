@@ -24,11 +24,11 @@ class Evidence:
     """What the tool that scans knows of its own commands."""
 
     open_files: Collection[str] = ()
-    """Those that its jobs have open for writing."""
+    """The files that the tool's jobs have open for writing."""
     is_named: Callable[[str], bool] = lambda path: False
-    """Whether its running call plainly writes or removes a path."""
+    """Whether the tool's running call plainly writes or removes a path."""
     unseen_before: float = 0.0
-    """It could not look as its call began, at this time, so what is older is not that call's."""
+    """The start of the running call, if the scan before it failed. Older changes are not that call's."""
 
 
 def busy_since(looked: float, statuses: Mapping[str, ToolStatus]) -> dict[str, ToolStatus]:
@@ -83,7 +83,7 @@ def _could_write(status: ToolStatus, entry: Entry | None, evidence: Evidence) ->
         return False
     if status.alive and not status.call_ended:
         return True
-    # The earlier of the two, since a change of owner moves the one.
+    # The earlier of both times, since a change of owner moves the ctime.
     return min(changed, entry.mtime / 1e9) <= status.time + (0.05 if status.alive else _LONGEST_SILENCE)
 
 
@@ -109,7 +109,7 @@ class Survivors:
         return bool(self._tags)
 
     async def after_call(self, is_shell: Callable[[ProcessInfo], bool], may_have_left_some: bool) -> bool:
-        """Whether the call left new ones. `is_shell` tells the shell's own processes."""
+        """Whether the call left new processes running. `is_shell` recognises the shell's own."""
         if not (self._tags or may_have_left_some):
             return False
         known, tags = self._tags, set(self._tags.values()) - {None}
@@ -117,7 +117,7 @@ class Survivors:
         return any(pid not in known and tag not in tags for pid, tag in self._tags.items())
 
     async def open_files(self) -> set[str]:
-        """The workspace's files that they have open for writing."""
+        """The workspace's files that these processes have open for writing."""
         tags = set(self._tags.values()) - {None}
         pids = with_descendants(
             await self._processes(), lambda each: each.pid in self._tags or each.tag in tags

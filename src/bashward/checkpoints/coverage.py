@@ -8,11 +8,22 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from bashward.checkpoints.index import Index
 from bashward.errors import SandboxError
-from bashward.files.entries import NOT_KEPT, REASONS, TOP, Entry, is_cache, join, parents
+from bashward.files.entries import (
+    NOT_KEPT,
+    REASONS,
+    TOP,
+    Entry,
+    format_paths,
+    is_cache,
+    join,
+    parents,
+    with_reasons,
+)
+from bashward.policy import Decision, Policy, Verdict
+from bashward.policy.decision import altered, revised
 from bashward.policy.losses import GitDiscard, Loss, Removal, Target
 from bashward.policy.paths import within
 from bashward.policy.values import MARKER, is_known
@@ -50,7 +61,7 @@ done
 async def at_risk(
     losses: Sequence[Loss], sandbox: Sandbox, environment: dict[str, str]
 ) -> tuple[list[Removal], Gaps]:
-    """All as removals, for which git is asked what it would discard; and the gaps that show on the way."""
+    """The losses as removed paths, asking git what it would discard. Also the gaps that this finds."""
     removals = [loss for loss in losses if isinstance(loss, Removal)]
     gaps: Gaps = {}
     settings = b"".join(os.fsencode(f"{name}={value}\0") for name, value in environment.items())
@@ -93,7 +104,7 @@ async def at_risk(
 
 
 def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_globs: bool) -> Gaps:
-    """With `plain_globs`, a star does not match a leading dot."""
+    """What the removals cover and the store lacks. With `plain_globs`, a star matches no leading dot."""
     gaps: Gaps = {}
     for removal in removals:
         path = posixpath.relpath(removal.path, workspace)
@@ -110,9 +121,9 @@ def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_g
     return gaps
 
 
-def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
-    """The files that a command plainly destroys, and whose content the store lacks."""
-    targets = [target for target in targets if target.destroys]
+def ask_if_not_kept(decision: Decision, policy: Policy, index: Index, sandbox: Sandbox) -> Decision:
+    """Ask about a command that plainly destroys a file whose content the store lacks."""
+    targets, workspace = [each for each in policy.targets(decision) if each.destroys], sandbox.workspace
     known = [target for target in targets if is_known(target.path)]
     targets += [replace(each, path=end) for each in known for end in _ends(each.path, workspace, index)]
     gaps: Gaps = {}
@@ -124,30 +135,41 @@ def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
         for each, entry in ((path, index.get(path)), *inside):
             if entry and entry.omitted in NOT_KEPT and is_target(each):
                 gaps[each] = REASONS[entry.omitted]
-    return gaps
+    if not gaps or "the checkpoint does not cover" in decision.reason:
+        return decision
+    return _asking(decision, f"the checkpoint does not cover {with_reasons(gaps)}")
 
 
-def existing(targets: Sequence[Target], workspace: str, on_host: Path) -> list[str]:
-    """What a command plainly destroys, for when there is no index. `on_host` is the same workspace."""
-    found: set[str] = set()
-    for target in targets:
+def ask_if_destructive(decision: Decision, policy: Policy, sandbox: Sandbox, failure: str) -> Decision:
+    """While there are no checkpoints: ask about a command that plainly destroys any file."""
+    lost: set[str] = set()
+    workspace, on_host = sandbox.workspace, sandbox.spec.workspace
+    for target in policy.targets(decision):
         if target.destroys and within(target.path, workspace):
             pattern = "*".join(map(glob.escape, MARKER.split(posixpath.relpath(target.path, workspace))))
             is_lost = os.path.lexists if target.recursive else os.path.isfile
             matches = glob.iglob(pattern, root_dir=on_host, include_hidden=True)
-            found.update(path for path in matches if is_lost(on_host / path))
-    return sorted(found)
+            lost.update(path for path in matches if is_lost(on_host / path))
+    reason = f"there is no checkpoint of {format_paths(sorted(lost), 3)}: {failure}"
+    return _asking(decision, reason) if lost else decision
+
+
+def _asking(decision: Decision, reason: str) -> Decision:
+    if decision.verdict is Verdict.ASK:
+        return revised(decision, reason)
+    reason = f"it removes or overwrites a file for good: {reason}"
+    return altered(decision, verdict=Verdict.ASK, reason=reason, rule="checkpoints: cannot be undone")
 
 
 def covers(targets: Sequence[Target], workspace: str) -> Callable[[str], bool]:
-    """A test of a path in the workspace."""
+    """A test of whether a path, relative to the workspace, is one of the targets."""
     spelled = [_as_pattern(each.path) + ("(?:/.*)?" if each.recursive else "") for each in targets]
     pattern = re.compile("|".join(spelled) or "(?!)", re.DOTALL)
     return lambda path: bool(pattern.fullmatch(f"{workspace.rstrip('/')}/{path}"))
 
 
 def _ends(path: str, workspace: str, index: Index) -> Iterator[str]:
-    """Where it leads if it is a link, or lies behind one."""
+    """Where a path leads, link by link."""
     for _ in range(_MOST_LINKS):
         inner = posixpath.relpath(path, workspace)
         steps = ((each, index.get(each)) for each in (*reversed([*parents(inner)]), inner))
@@ -159,7 +181,7 @@ def _ends(path: str, workspace: str, index: Index) -> Iterator[str]:
 
 
 def _as_pattern(path: str) -> str:
-    """What is known only at run time may be anything. That is a name's part for a glob, and so here."""
+    """A regular expression in which each part that is known only at run time matches as a star does."""
     return "[^/]*".join(map(re.escape, MARKER.split(path.rstrip("/"))))
 
 
@@ -179,7 +201,7 @@ def _omitted(entries: Iterable[tuple[str, Entry]]) -> Gaps:
 
 
 def _expand(pattern: str, index: Index, folder: str = "") -> Iterator[str]:
-    """The paths that it matches. Where we cannot look in, the path that stops us."""
+    """The paths that a glob matches. Behind a link or an omitted folder, the rest stays unexpanded."""
     first, _, rest = pattern.partition("/")
     for name, entry in index.entries(folder).items():
         is_skipped = name == TOP or (name.startswith(".") and not first.startswith("."))

@@ -42,7 +42,7 @@ _STEERS_GIT = re.compile(
 )
 
 State = dict[str, str | bytes]
-"""By name. Bytes go into the store."""
+"""Each part of a repository's state, by name. A text is held in the index, and bytes in the store."""
 
 
 def key(repository: str, name: str) -> str:
@@ -69,7 +69,7 @@ def branch_of(head: Entry | None) -> str:
 
 
 class Repositories:
-    """Those of one workspace on the host."""
+    """The repositories in one workspace on the host."""
 
     def __init__(self, workspace: Path, *, watched: bool, with_parent: bool) -> None:
         """`with_parent`: commands may use the repository that the workspace lies in."""
@@ -156,7 +156,7 @@ class Repositories:
         return True
 
     def _stamps(self, repository: str, checkout: Checkout) -> Iterator[tuple[int, int]]:
-        """They change with the state, since git replaces a ref's file whole. It also watches the folders."""
+        """Stamps that change whenever the repository's state does. This also watches their folders."""
         tops = {checkout.own, checkout.common}
         waiting = [top / name for top in tops for name in ("refs", "reftable", *_UNDER_WAY_FOLDERS)]
         files = [checkout.common / "logs/refs/stash"]
@@ -239,7 +239,7 @@ def _is_harmless(name: str, old: bytes, new: bytes, file: Path) -> bool:
 
 
 def stashes(entry: Entry | None) -> dict[str, None]:
-    """Each one's commit and message, the newest first."""
+    """Each stash's commit and message, the newest first."""
     return dict.fromkeys(json.loads(entry.ref) if entry else ())
 
 

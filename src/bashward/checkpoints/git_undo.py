@@ -23,10 +23,10 @@ from bashward.files.entries import Delta, Entry, format_paths, split, stamp_of
 from bashward.files.host_tree import HostTree
 from bashward.files.repository import Checkout
 from bashward.files.tree import Action
-from bashward.guards.git.refs import keep, unreachable
+from bashward.guards.git.refs import SYMBOLIC, keep, move, unreachable
 from bashward.host.git import Git, GitError
 
-_REASON = ("-m", "bashward undo")
+_REASON = "bashward undo"
 
 
 def describe_names(changes: Delta) -> list[str]:
@@ -78,23 +78,16 @@ def _keep_what_goes(git: Git, changes: Delta, state: State) -> None:
 
 
 def _restore_refs(git: Git, changes: Delta, state: State) -> None:
-    deletions, updates = [], []
-    for name, (now, then) in changes.items():
-        # Worktrees share their refs, so the undo of another may have done it.
-        if name.startswith(REF) and state.get(name) != (then.ref if then else None):
-            if then:
-                updates.append(f"update {ref_of(name)} {then.ref} {now.ref if now else '0' * len(then.ref)}")
-            elif now:
-                deletions.append(f"delete {ref_of(name)} {now.ref}")
-    # Apart, since git refuses to delete "a" and make "a/b" at once.
-    for lines in filter(None, (deletions, updates)):
-        git.lines("update-ref", "--no-deref", *_REASON, "--stdin", stdin=lines)
+    moves = {
+        ref_of(name): (now.ref if now else "", then.ref if then else "")
+        for name, (now, then) in changes.items()
+        # Worktrees share their refs, so the undo of another worktree may have moved it already.
+        if name.startswith(REF) and state.get(name) != (then.ref if then else None)
+    }
+    move(git, moves, _REASON)
     if (head := changes.get(HEAD, (None, None))[1]) and _is_news(HEAD, changes):
         ref, _, commit = head.ref.partition(" ")
-        if ref:
-            git.run("symbolic-ref", *_REASON, "HEAD", ref)
-        else:
-            git.run("update-ref", "--no-deref", *_REASON, "HEAD", commit)
+        move(git, {"HEAD": (SYMBOLIC, SYMBOLIC + ref if ref else commit)}, _REASON)
 
 
 def _differing_rows(now: bytes, then: bytes) -> tuple[list[bytes], list[bytes]]:
@@ -132,7 +125,7 @@ def _restore_index(git: Git, going: list[bytes], coming: list[bytes]) -> None:
 
 
 def _restore_stash(git: Git, present: list[str], now: Entry | None, then: Entry | None) -> None:
-    """New ones go on top, so the oldest that agree stay, and the rest are stored before any is dropped."""
+    """Git adds stashes only on top. The oldest that match stay; the rest are added before any is dropped."""
     wanted = [*stashes(then)]
     if present == wanted:
         return
@@ -178,7 +171,7 @@ def _restore_files(own: Path, changes: Delta, store: Store) -> None:
         actions.append(
             Action("file", path, stamp, content=store.stream(then.digest)) if then else Action("remove", path)
         )
-    with contextlib.closing(HostTree(own, in_use=True)) as tree:
+    with contextlib.closing(HostTree(own, keep_owners=True)) as tree:
         failed = tree.apply(actions)
         # Git takes even an empty one of these folders for work under way.
         tree.apply(Action("remove_folder", name) for name in {split(path)[0] for path in files} - {""})
@@ -195,6 +188,6 @@ def _name(name: str) -> str:
 
 
 def _is_news(name: str, changes: Delta) -> bool:
-    """HEAD is none while it only follows its branch."""
+    """Whether a change is worth naming. A HEAD that only follows its branch is not."""
     now, then = changes[name]
     return name != HEAD or not branch_of(then) or branch_of(now) != branch_of(then)

@@ -17,13 +17,13 @@ _IDLE, _JOBS, _CALL, _UNRECORDED = b"-", b"j", b"c", b"u"
 class ToolStatus:
     alive: bool
     time: float
-    """When it last gave a sign of life."""
+    """When the tool last wrote or touched its file."""
     jobs: bool = False
     call: str | None = None
     """The label of a call whose changes are not all recorded."""
     call_began: float = 0.0
     call_ended: bool = False
-    """That call ended at `time`, or its tool died."""
+    """Whether that call ended at `time`, or its tool died."""
 
 
 class Heartbeat:
@@ -62,7 +62,7 @@ class Heartbeat:
 
 
 def statuses(folder: Path) -> dict[str, ToolStatus]:
-    """Of the tools that are open, and of those that died since the last scan."""
+    """The status of each tool that is open, or has died since the last scan."""
     found = {}
     for name in os.listdir(folder):
         if name.endswith(_SUFFIX):
@@ -72,7 +72,7 @@ def statuses(folder: Path) -> dict[str, ToolStatus]:
 
 
 def forget(folder: Path, tool: str) -> None:
-    """Once all that a dead tool changed is recorded."""
+    """Remove a dead tool's file, once all of its changes are recorded."""
     (folder / f"{tool}{_SUFFIX}").unlink(missing_ok=True)
 
 

@@ -28,7 +28,7 @@ class Author(StrEnum):
 
 @dataclass(slots=True)
 class Step:
-    """What is known to be the user's own change is no step."""
+    """One entry in the history. A change that is known to be the user's own is not recorded."""
 
     author: Author
     label: str
@@ -36,9 +36,9 @@ class Step:
     tools: dict[str, float]
     """Each tool that may have made it, with the start of its running call, or 0 outside a call."""
     id: int = 0
-    """Also that of the checkpoint from just before it."""
+    """Also the id of the checkpoint from just before this step."""
     has_changes: bool = False
-    """It changed something that people are shown."""
+    """Whether it changed anything that is shown to people; see `has_news`."""
     undone: list[int] = field(default_factory=list)
     """For an undo: every step that is not in effect after it."""
     left: list[int] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Trail:
     first: Entry | None
     last: Entry | None
     foreign: bool = False
-    """Someone else changed it between two of them."""
+    """Whether someone else changed the path between two of the steps."""
     halfway: list[Entry | None] = field(default_factory=list)
     """Other states that an undo which was cut short may have left."""
 
@@ -82,7 +82,7 @@ class Trail:
 
 
 def trails(steps: Iterable[Step]) -> dict[str, Trail]:
-    """For each path that the steps leave changed."""
+    """The trail of each path that the steps leave changed."""
     # Someone else's change begins a new stretch. One that ends as it began, as after an undo, does not count.
     stretches: dict[str, list[Trail]] = {}
     for step in steps:
@@ -110,7 +110,7 @@ def is_beyond_gits_state(path: str, before: Entry | None) -> bool:
 
 
 def has_news(delta: Delta) -> bool:
-    """Whether people would call it a change. Git's refreshing of its index is none, for example."""
+    """Whether people would call this a change. It is not one that git refreshed its index, for example."""
     return bool(visible(delta)) or any(
         is_git_state(path) or (is_in_git(*pair) and is_beyond_gits_state(path, pair[0]))
         for path, pair in delta.items()
@@ -122,10 +122,10 @@ def net_change(steps: Iterable[Step]) -> Delta:
 
 
 class History:
-    """The steps that one viewer may list and take back."""
+    """The steps that one tool, or the user, may list and take back."""
 
     def __init__(self, steps: Sequence[Step], tool: str = "", open_tools: Collection[str] = ()) -> None:
-        """A `tool` has its own, and those of closed tools from before it opened. Without one, it is all."""
+        """A `tool` sees its own steps, and closed tools' from before it opened. The user sees all."""
         self._all, self._open_tools = steps, set(open_tools) - {tool}
         self._places = {step.id: at for at, step in enumerate(steps)}
         openings = (
@@ -139,7 +139,7 @@ class History:
         ]
 
     def checkpoints(self) -> list[Checkpoint]:
-        """A call that was recorded in several steps has one."""
+        """One for each call, even if it was recorded in several steps, and one for each mark or undo."""
         calls: set[tuple[str, float]] = set()
         found = []
         for step in self.steps:
@@ -151,7 +151,7 @@ class History:
         return found
 
     def since(self, given: object) -> list[Step]:
-        """From a checkpoint that the caller named. One of a closed tool brings that tool's steps with it."""
+        """The steps after a checkpoint. If it is a closed tool's, they include that tool's steps."""
         start = self._find(given)
         own = {step.id for step in self.steps}
         tools = set() if start.id in own else set(start.tools)
@@ -195,7 +195,7 @@ class History:
         return set(next((each.undone for each in reversed(earlier) if each.author is Author.UNDO), []))
 
     def undone_after(self, steps: Sequence[Step]) -> list[int]:
-        """Those that will not be in effect once `steps` are taken back. Undoing an undo revives some."""
+        """The ids of the steps not in effect once `steps` are undone. Undoing an undo revives some."""
         undone = self.undone_before(None)
         for step in reversed(steps):
             if step.author is Author.UNDO:
@@ -225,5 +225,5 @@ def _calls_of(step: Step) -> set[tuple[str, float]]:
 
 
 def _is_decisive(step: Step) -> bool:
-    """Whether it is something that a person did or asked for, after which an earlier undo is past."""
+    """After such a step, a forced undo no longer returns to what an earlier undo left in place."""
     return step.is_call or step.author in (Author.UNDO, Author.INTENT)

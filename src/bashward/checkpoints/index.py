@@ -47,19 +47,19 @@ class Index:
         return {_decode(name): _entry(*fields) for name, *fields in rows}
 
     def below(self, folder: str) -> list[tuple[str, Entry]]:
-        """All that lies in it, at any depth."""
+        """All entries in the folder, at any depth."""
         if folder:
             return self._select("folder = ? OR folder > ? AND folder < ?", folder, f"{folder}/", f"{folder}0")
         return [each for each in self._select("folder < ? OR folder >= ?", "/", "0") if each[0] != TOP]
 
     def has_files_not_kept(self) -> bool:
-        """Whether some would be lost for good, other than hidden ones."""
+        """Whether some file is left out though it may be somebody's only copy."""
         return bool(
             self._db.execute(f"SELECT 1 FROM entries INDEXED BY not_kept WHERE {_IS_NOT_KEPT}").fetchone()
         )
 
     def not_kept(self) -> dict[str, str]:
-        """Each such file's reason."""
+        """Why each such file is left out."""
         return {path: REASONS[each.omitted] for path, each in self._select(_IS_NOT_KEPT, using="not_kept")}
 
     def repositories(self) -> list[str]:

@@ -50,7 +50,7 @@ async def undo(session: Session, call: Call, to: object, force: bool) -> Undone:
 
 
 def warned(undone: Undone) -> Undone:
-    """On the caller's own stack, for a caller who looks only at the list."""
+    """Warn with the notes, for a caller who looks only at the list. The tool calls this itself."""
     if undone.notes:
         warnings.warn(f"undo: {'; '.join(undone.notes)}", BashwardWarning, stacklevel=3)
     return undone

@@ -4,9 +4,9 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bashward.audit import AuditLog
 from bashward.checkpoints import pruning, reports
@@ -14,12 +14,13 @@ from bashward.checkpoints.authors import Evidence
 from bashward.checkpoints.history import Author, History
 from bashward.checkpoints.recorder import Choice, Recorder
 from bashward.checkpoints.restore import Plan
-from bashward.checkpoints.store import FILE, Store, explained, folder_for
+from bashward.checkpoints.store import FILE, Store, StoreError, explained, folder_for
 from bashward.checkpoints.values import Checkpoint, Undone
 from bashward.config import Config, with_values
 from bashward.errors import BashwardError, BashwardWarning
 from bashward.files.entries import Delta
 from bashward.files.host_tree import HostTree
+from bashward.files.tree import Pulse
 from bashward.guards.secrets.tool_secrets import ToolSecrets
 from bashward.sandbox import SandboxSpec
 
@@ -57,7 +58,7 @@ class Checkpoints:
         self.redactor = self.secrets.redactor
 
     def listed(self) -> list[Checkpoint]:
-        """Without the openings of tools that did nothing."""
+        """The checkpoints, without the opening ones of tools that did nothing."""
         self._look()
         history = self._recorder.history()
         active = {tool for step in history.steps if step.author is not Author.OPENED for tool in step.tools}
@@ -97,7 +98,7 @@ class Checkpoints:
 
 @contextlib.contextmanager
 def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
-    """Of the workspace `place`, or else of the nearest one that it lies in. The last tool's settings hold."""
+    """The checkpoints of `place`, or of the nearest workspace above it, under its last tool's settings."""
     place = Path(os.path.realpath(place.expanduser()))
     if not place.is_dir():
         raise BashwardError(f"the workspace {place} is not a directory")
@@ -116,22 +117,37 @@ def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
         yield found
 
 
+class Recording(NamedTuple):
+    """For a caller that changes the workspace from the host, as an apply does."""
+
+    why_not_kept: Callable[[str], str | None]
+    """For a file's path: why an undo could not bring it back, if it could not."""
+    pulse: Pulse = lambda: None
+    """Call it often. After a kill, what was written later than the last pulse counts as the user's."""
+
+
 @contextlib.contextmanager
-def recording(spec: SandboxSpec, label: str) -> Iterator[dict[str, str]]:
-    """What the caller changes meanwhile can be undone as one step, but for the files given. It blocks."""
+def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
+    """Record the caller's changes as one step, in a workspace on which it has no open tool. Blocks."""
     if not (spec.config.checkpoints.enabled and spec.workspace.is_dir()):
-        yield {}
+        yield Recording(lambda path: None)
         return
-    folder, tool = folder_for(spec.workspace), os.urandom(6).hex()
+    folder, tool, failure = folder_for(spec.workspace), os.urandom(6).hex(), ""
     with contextlib.ExitStack() as held:
-        with explained(folder):
-            store = held.enter_context(opened_store(spec.workspace, spec.config))
-            tree = held.enter_context(contextlib.closing(HostTree(spec.workspace)))
-            recorder = Recorder(store, tree, spec, "mounted", tool)
-            beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
+        try:
+            with explained(folder):
+                store = held.enter_context(opened_store(spec.workspace, spec.config))
+                tree = held.enter_context(contextlib.closing(HostTree(spec.workspace)))
+                recorder = Recorder(store, tree, spec, "mounted", tool)
+                beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
+        except StoreError as error:
+            failure = str(error)
+        if failure:
+            yield Recording(lambda path: failure)
+            return
         beat.in_call(label, began := time.time())
         try:
-            yield store.index.not_kept()
+            yield Recording(store.index.not_kept().get, beat.touch)
         finally:
             beat.touch()
             with explained(folder):
@@ -141,7 +157,7 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[dict[str, str]]:
 
 @contextlib.contextmanager
 def opened_store(workspace: Path, config: Config) -> Iterator[Store]:
-    """For a tool, which keeps it from being swept."""
+    """The workspace's store, dated so that no sweep removes it within `max_age_days`."""
     with contextlib.closing(Store(folder_for(workspace))) as store:
         store.keep_until(config.checkpoints.max_age_days)
         pruning.name_workspace(store.folder, workspace)

@@ -32,14 +32,14 @@ _OVERHEAD = 400
 _SMALL = 64 << 10
 _LEAST_GARBAGE = 32 << 20
 _LEFT_FREE = 1 << 30
-"""Of the store's disk, or a tenth of a small one. Only small files are stored beyond that."""
+"""The room that large files leave on the store's disk. On a small disk it is a tenth."""
 _LATE = 1.01
-"""Steps come of age one by one, and go in batches."""
+"""Pruning by age waits a little longer than `max_age_days`, so that steps go in batches."""
 _IDS_OF_A_DAMAGED_STORE = 1_000_000
 _GRACE = 60
 """Seconds for which a new store, which has no date yet, is left alone."""
 _REST_AFTER_SWEEP = 20
-"""Times as long as it took, so that many tools among many stores do not spend their starts on it."""
+"""A process waits this many times a sweep's duration before the next, so that starts stay quick."""
 _next_sweep: dict[Path, float] = {}
 
 
@@ -52,7 +52,7 @@ class Budget:
     def __init__(self, store: Store, limit: int) -> None:
         self._store, self._limit = store, limit
         self._used = store.size()
-        """An upper bound."""
+        """An upper bound on the store's size."""
         self._added = 0
         self._least: int | None = None
         """What the present files took before this scan."""
@@ -64,7 +64,7 @@ class Budget:
         return (not self._limit or size <= self._most(size)) and self._make_room(size, new_bytes)
 
     def for_file(self, size: int) -> Callable[[int], bool]:
-        """For `Store.put`."""
+        """The `has_room` argument of `Store.put`, for a file of this size."""
 
         def take(piece: int) -> bool:
             if not self._make_room(size, piece):
@@ -110,7 +110,7 @@ def is_due(store: Store, settings: CheckpointsConfig) -> bool:
 
 
 def tidy(store: Store, settings: CheckpointsConfig) -> None:
-    """Inside a transaction."""
+    """Prune the store by age and size. Call it inside a transaction."""
     before = time.time() - settings.max_age_days * DAY
     _forget(store, [step for step in store.steps() if step.time < before])
     if 0 < settings.max_store_size < store.size():
@@ -199,7 +199,7 @@ def _clean_up(folder: Path, settings: CheckpointsConfig) -> str | None:
 
 
 def remove(folder: Path, *, spare_ids: bool = True) -> bool:
-    """Unless somebody is using it. With `spare_ids`, no later store uses its checkpoints' ids again."""
+    """Remove a store, unless it is in use. With `spare_ids`, no later store uses its ids again."""
     # Out of the way first, so that whoever comes next starts a whole new one.
     if gone := set_aside(folder, "gone", spare_ids=spare_ids):
         shutil.rmtree(gone, ignore_errors=True)  # another process's sweep may be at it too
@@ -207,7 +207,7 @@ def remove(folder: Path, *, spare_ids: bool = True) -> bool:
 
 
 def set_aside(folder: Path, why: str, *, spare_ids: bool = True) -> Path | None:
-    """Its new place, where it is swept like any store. None if somebody is using it."""
+    """Rename a store, which is then swept like any other. Returns its new path, or None if it is in use."""
     with (folder / LOCK).open("ab") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -242,7 +242,7 @@ def _last_id(folder: Path) -> int:
 
 
 def name_workspace(folder: Path, workspace: Path) -> None:
-    """For `sweep`."""
+    """Write down the store's workspace and its device, so that `sweep` can tell when it is gone."""
     nearest = next(each for each in (workspace, *workspace.parents) if each.exists())
     (folder / WORKSPACE).touch(0o600)
     (folder / WORKSPACE).write_bytes(b"%d %b" % (nearest.stat().st_dev, bytes(workspace)))

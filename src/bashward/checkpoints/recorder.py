@@ -1,4 +1,4 @@
-"""One viewer's work on a workspace's store: noticing changes, and taking them back. Every method blocks."""
+"""Recording a workspace's changes in its store, and taking them back. Every method blocks."""
 
 import contextlib
 import dataclasses
@@ -19,8 +19,8 @@ from bashward.checkpoints.selection import Selection
 from bashward.checkpoints.store import Store, StoreError
 from bashward.checkpoints.values import Undone
 from bashward.errors import BashwardError
-from bashward.files.entries import Delta, Entry, format_paths, is_git_state, same, visible
-from bashward.files.tree import Tree
+from bashward.files.entries import Delta, Entry, by_reason, format_paths, is_git_state, same, visible
+from bashward.files.tree import NEWER, Tree
 from bashward.host.git import GitError
 from bashward.sandbox.protocol import SandboxSpec
 
@@ -42,11 +42,11 @@ class Recorder:
         *,
         watched: bool = False,
     ) -> None:
-        """`files` is the sandbox's trait of that name. Without a `tool`, the viewer is the user."""
+        """`files` is the sandbox's trait of that name. Without a `tool`, it acts for the user."""
         self.store, self.tree, self.tool = store, tree, tool
         self.selection = Selection(spec, tree, files)
         self.has_files_not_kept = False
-        """As of the last scan."""
+        """Whether the last scan left out a file that may be somebody's only copy."""
         self._settings = spec.config.checkpoints
         self._protects_git = spec.config.sandbox.protect_git and self.selection.on_host
         self._repositories = None
@@ -69,7 +69,7 @@ class Recorder:
         return True
 
     def _hints(self, thorough: bool) -> Mapping[str, bool] | None:
-        """No event tells of another folder in the workspace's place."""
+        """The tree's hints, or None if the workspace was replaced, of which the kernel sends no event."""
         if self.selection.on_host:
             top, self._top = self._top, _inode_of(self.selection.workspace)
             thorough |= top != self._top
@@ -93,13 +93,13 @@ class Recorder:
                     store.set_tool(self.tool, {**facts, "guards_git": selection.guards_git})
                     store.add_step(Step(Author.OPENED, "opened", time.time(), {self.tool: 0}))
                 beat = failure.enter_context(contextlib.closing(Heartbeat(store.folder, self.tool)))
-                store.make_quick()
+                store.use_write_ahead_log()
                 self.tidy()
             failure.pop_all()
         return beat
 
     def record(self, evidence: Evidence, *, thorough: bool = False, ours_since: float | None = None) -> None:
-        """Note what changed since any tool looked. `ours_since`: the start of the call that ended."""
+        """Record what changed since any tool's last scan. `ours_since` is the start of a call that ended."""
         hints = self._hints(thorough)
         if hints == {} and (not self._repositories or self._repositories.watcher.hints() == {}):
             return
@@ -118,7 +118,7 @@ class Recorder:
             self.store.shrink()
 
     def add(self, author: Author, label: str, began: float = 0.0) -> Step:
-        """A step without changes."""
+        """Add a step without changes, such as a named checkpoint."""
         with self.store.writing():
             return self.store.add_step(Step(author, label, began or time.time(), {self.tool: began}))
 
@@ -150,7 +150,7 @@ class Recorder:
                 return Plan(steps, history, self.store, force=force, on_host=self.selection.on_host)
 
     def undo(self, choose: Choice, evidence: Evidence, *, force: bool, shown: Plan | None = None) -> Undone:
-        """It does nothing but raise if the plan is no longer the one that was `shown`."""
+        """Raises, and changes nothing, if the plan now differs from the one that the user was `shown`."""
         with self.store.alone():
             plan = self.plan(choose, evidence, force=force)
             if shown and not plan.is_like(shown):
@@ -158,7 +158,7 @@ class Recorder:
             if not plan.changes_anything:
                 return Undone(notes=plan.notes)
             tools = dict.fromkeys([*plan.tools, *([self.tool] if self.tool else [])], 0.0)
-            # Written first, so that a second try knows the first one's work from a person's.
+            # Stored first, so that a retry after a kill can tell this undo's changes from the user's.
             intent = Step(
                 Author.INTENT, "an undo", time.time(), tools, has_changes=True, delta=plan.all_changes()
             )
@@ -169,10 +169,8 @@ class Recorder:
             except OSError as error:
                 cause = error.strerror or error
                 raise StoreError(f"the undo stopped half way: {cause}; mend that, and undo again") from None
-            notes = [
-                f"not restored: {format_paths(path for path in failed if failed[path] == why)} ({why})"
-                for why in dict.fromkeys(failed.values())
-            ]
+            notes = [f"not restored: {each}" for each in by_reason(failed)]
+            intent.delta = {path: pair for path, pair in intent.delta.items() if failed.get(path) != NEWER}
             facts = self._restore_git(plan, notes) + plan.repairs()
             done = self._record_undo(plan, intent, evidence)
         return Undone(visible(done.delta), [*notes, *plan.notes], done.id, facts)
@@ -265,7 +263,7 @@ class Recorder:
         self.store.index.update(scan.updates, scan.fingerprints)
 
     def _with_contents(self, delta: Delta, scan: Scan) -> Delta:
-        """A step names nothing that only git has."""
+        """Copy borrowed contents into the store, since the history must not depend on git's objects."""
         olds, news = (
             borrowing.copy_in(
                 {path: each for path, pair in delta.items() if (each := pair[side]) and each.is_borrowed},

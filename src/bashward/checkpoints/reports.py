@@ -2,12 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bashward.checkpoints import git_state, git_undo
 from bashward.checkpoints.values import Change, ChangeKind
-from bashward.files.entries import IN_GIT, NOT_KEPT, REASONS, Delta, format_paths, is_git_state, same, visible
+from bashward.files.entries import (
+    IN_GIT,
+    NOT_KEPT,
+    REASONS,
+    Delta,
+    format_paths,
+    is_git_state,
+    same,
+    visible,
+    with_reasons,
+)
 
 MAX_LOGGED = 1000
 _UNDID = {ChangeKind.ADDED: "brought back", ChangeKind.MODIFIED: "restored", ChangeKind.DELETED: "removed"}
@@ -45,7 +55,7 @@ def told_of_undo(delta: Delta) -> list[str]:
             f"the user took back changes to the workspace, which {summary(changes, 4, undone=True)}"
         )
     repositories = git_state.by_repository(delta).items()
-    # One that came or went as a whole is no news of its own.
+    # A repository that came or went as a whole is already among the changed files.
     facts = [
         fact
         for name, each in repositories
@@ -55,12 +65,8 @@ def told_of_undo(delta: Delta) -> list[str]:
     return notices + ([f"the user took back changes in git: {format_paths(facts, 4)}"] if facts else [])
 
 
-def with_reasons(reasons: Mapping[str, str]) -> str:
-    return format_paths((f"{format_paths([path])} ({why})" for path, why in sorted(reasons.items())), 3)
-
-
 def lost_for_good(delta: Delta) -> str:
-    """The files whose earlier content nobody has, with the reasons. One that was only moved is none."""
+    """The changed files whose earlier content was not kept, with the reasons. A move loses nothing."""
     present = {after.ref for _, after in delta.values() if after}
     lost = {
         path: REASONS[before.omitted]

@@ -1,8 +1,9 @@
 """From the steps to take back, to what must be done to the files. It reads the index and the store."""
 
 import stat
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
 
 from bashward.checkpoints import git_state, git_undo
 from bashward.checkpoints.git_plan import GitPlan
@@ -17,6 +18,7 @@ from bashward.files.entries import (
     Delta,
     Entry,
     Stamp,
+    by_reason,
     format_paths,
     is_cache,
     is_git_state,
@@ -49,16 +51,23 @@ class Plan:
         self._index, self._store, self._force = store.index, store, force
         self._moves: dict[str, str] = {}
         self._conflicts: set[str] = set()
-        self._lost: dict[str, list[str]] = defaultdict(list)
-        self._left: dict[str, list[str]] = defaultdict(list)
+        self._lost: dict[str, str] = {}
+        """Why each of these paths cannot be restored."""
+        self._left: dict[str, str] = {}
+        """Why each of these paths is left in place."""
 
         passed_over = [step for step in steps if step.author is Author.UNSURE and not force]
         taken = [step for step in steps if force or step.author is not Author.UNSURE]
         found, unsure = trails(taken), trails(passed_over)
+        self._written_by_jobs = {
+            path for step in steps if step.author in (Author.JOB, Author.UNSURE) for path in step.delta
+        }
         git = GitPlan(found, self._index)
         self.git = git.changes
-        """The same for git's state: by each `.git`, and then by name."""
-        self._aim({path: trail for path, trail in found.items() if git.restores_as_file(path, trail)})
+        """As `delta`, for git's state: by the path of each `.git`, and then by name."""
+        self._compare_with_present(
+            {path: trail for path, trail in found.items() if git.restores_as_file(path, trail)}
+        )
         self._find_moves()
         self._drop_what_is_not_kept(taken)
         self._keep_databases_whole(taken, found, unsure, on_host)
@@ -67,10 +76,11 @@ class Plan:
         if self._conflicts and not force:
             raise Conflict(sorted(self._conflicts))
         left = {path: trail for path, trail in unsure.items() if path not in found}
-        if names := _names({path: trail for path, trail in left.items() if not git.goes_whole(path)}):
-            self._left[_UNSURE] = names
-        self.notes = [f"not restored: {format_paths(paths)} ({why})" for why, paths in self._lost.items()]
-        self.notes += [f"left in place: {format_paths(paths)} ({why})" for why, paths in self._left.items()]
+        names = _names({path: trail for path, trail in left.items() if not git.goes_whole(path)})
+        self.notes = [f"not restored: {each}" for each in by_reason(self._lost)]
+        self.notes += [
+            f"left in place: {each}" for each in by_reason(self._left | dict.fromkeys(names, _UNSURE))
+        ]
         self.notes += git.notes
         self.tools = [*dict.fromkeys(tool for step in steps for tool in step.tools if step.delta)]
         self.left = [step.id for step in passed_over if step.has_changes]
@@ -110,32 +120,38 @@ class Plan:
             if now and now.is_closed_folder:
                 yield Action("remove_tree", path)
             elif now and not now.is_folder and (then is None or then.is_folder):
-                yield Action("remove", path)
+                yield Action("remove", path, expects=self._expected(path, now))
         for path, now, then in rows:
             if then and then.is_folder and not (now and now.is_folder):
                 yield Action("folder", path)
         for path, source in self._moves.items():
-            yield Action("move", path, other=source)
+            yield Action("move", path, other=source, expects=self._expected(path, self.delta[path][0]))
         for path, now, then in reversed(rows):
             if now and now.is_folder and not (then and then.is_folder):
                 yield Action("remove_folder", path)
-        twins = self._twins()
-        for path, _, then in rows:
+        originals = self._hard_link_sources()
+        for path, now, then in rows:
             if then and not then.is_folder:
-                yield self._making(path, then, twins)
+                yield replace(self._making(path, then, originals), expects=self._expected(path, now))
         # Last and from below, since a folder's mode may forbid all else.
         for path, _, then in reversed(rows):
             if then and then.is_folder:
                 yield Action("mode", path, _stamp(then))
 
-    def _aim(self, found: Mapping[str, Trail]) -> None:
+    def _expected(self, path: str, now: Entry | None) -> Stamp | Literal["anything"] | None:
+        """What the user saves while the undo runs is in no checkpoint, and so must not be replaced."""
+        if path in self._written_by_jobs or _is_nobodys_work(path, *self.delta[path]):
+            return "anything"
+        return _stamp(now) if now and not stat.S_ISDIR(now.mode) else None
+
+    def _compare_with_present(self, found: Mapping[str, Trail]) -> None:
         for path, trail in sorted(found.items()):
             now, then = self._index.get(path), trail.first
             if trail.halfway and (staged := self._index.get(staging := join(split(path)[0], STAGING))):
                 self.delta[staging] = staged, None
             if now and then and now.is_closed_folder and then.is_closed_folder:
                 if not is_cache(path):
-                    self._lost[REASONS[then.omitted]].append(f"what changed in {path}")
+                    self._lost[f"what changed in {path}"] = REASONS[then.omitted]
             elif not same(now, then):
                 self.delta[path] = now, then
                 if not (trail.is_only_ours(now) or _is_nobodys_work(path, now, then)):
@@ -162,7 +178,7 @@ class Plan:
             if path not in moved and then and not self._can_make(now, then):
                 self._drop(path)
                 if not is_cache(path):
-                    self._lost[REASONS.get(then.omitted, _PRUNED)].append(path)
+                    self._lost[path] = REASONS.get(then.omitted, _PRUNED)
         # Otherwise `gzip big` would be undone by removing the only copy.
         may_be_last_copy = bool(self._lost)
         began = int(min((step.time for step in steps), default=0) * 1e9)
@@ -172,7 +188,7 @@ class Plan:
             if now.is_closed_folder or (now.omitted == HIDDEN and then):
                 stays = True
             elif path in self._conflicts:
-                stays = self._force  # which must not cost a person's work for good
+                stays = self._force  # even force must not destroy a person's only copy
             elif then and then.omitted:
                 stays = False  # only its mode is put back
             elif now.omitted == FULL and not (then or self._force):
@@ -182,7 +198,7 @@ class Plan:
                 stays = may_be_last_copy or now.mtime < began - 50_000_000
             if stays:
                 self._drop(path)
-                self._left[REASONS[now.omitted]].append(path)
+                self._left[path] = REASONS[now.omitted]
 
     def _keep_databases_whole(
         self, steps: Sequence[Step], found: Mapping[str, Trail], unsure: Mapping[str, Trail], on_host: bool
@@ -227,7 +243,7 @@ class Plan:
             for path in paths:
                 if path in self.delta:
                     self._drop(path)
-            self._lost[why].append(name)
+            self._lost[name] = why
 
     def _can_make(self, now: Entry | None, then: Entry) -> bool:
         if then.omitted:
@@ -243,7 +259,7 @@ class Plan:
                 self._drop(path)
                 if then:
                     self._conflicts.update(staying)
-                    self._lost["a folder with other files has its name"].append(path)
+                    self._lost[path] = "a folder with other files has its name"
 
     def _provide_parents(self) -> None:
         for path, (_, then) in sorted(self.delta.items()):
@@ -255,7 +271,7 @@ class Plan:
                 assert then
                 if now and now.omitted:
                     self._drop(path)
-                    self._lost[f"{format_paths([folder])} is in the way"].append(path)
+                    self._lost[path] = f"{format_paths([folder])} is in the way"
                     break
                 if folder not in self.delta:
                     self._conflicts.add(folder)
@@ -267,8 +283,8 @@ class Plan:
         if source := self._moves.pop(path, None):
             self._drop(source)
 
-    def _twins(self) -> dict[tuple[int, int, str], str]:
-        """For files that had several names: one that is as it was, to link the others to."""
+    def _hard_link_sources(self) -> dict[tuple[int, int, str], str]:
+        """For each file that had several names: a name that is unchanged, to link the others to."""
         if not any(then and then.digest and then.links > 1 for _, then in self.delta.values()):
             return {}
         return {
@@ -277,15 +293,18 @@ class Plan:
             if entry.digest and path not in self.delta
         }
 
-    def _making(self, path: str, then: Entry, twins: dict[tuple[int, int, str], str]) -> Action:
+    def _making(self, path: str, then: Entry, originals: dict[tuple[int, int, str], str]) -> Action:
         if stat.S_ISLNK(then.mode):
             return Action("link", path, _stamp(then), then.ref)
         if stat.S_ISFIFO(then.mode):
             return Action("pipe", path, _stamp(then))
         if not then.digest:
             return Action("mode", path, _stamp(then))
-        if then.links > 1 and (twin := twins.setdefault((then.inode, then.mode, then.ref), path)) != path:
-            return Action("twin", path, other=twin)
+        if (
+            then.links > 1
+            and (original := originals.setdefault((then.inode, then.mode, then.ref), path)) != path
+        ):
+            return Action("hard_link", path, other=original)
         return Action("file", path, _stamp(then), content=self._store.stream(then.digest))
 
 
@@ -298,7 +317,7 @@ def _identity(entry: Entry) -> tuple[int, ...]:
 
 
 def _is_nobodys_work(path: str, now: Entry | None, then: Entry | None) -> bool:
-    """Whether it may be replaced though someone else has changed it. Even `git status` writes git's index."""
+    """Whether a path may be replaced though someone else changed it. Even `git status` writes the index."""
     if is_cache(path):
         return all(entry is None or entry.omitted for entry in (now, then))
     is_index = is_in_git(now, then) and path.endswith("/index")

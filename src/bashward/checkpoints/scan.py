@@ -43,11 +43,11 @@ _DATABASE_TRIES = 3
 @dataclass(frozen=True, slots=True)
 class Occasion:
     at_start: bool = False
-    """It is a tool's first scan."""
+    """Whether this is a tool's first scan."""
     new_selection: bool = False
     """The index was made with other settings, so every path is judged again."""
     may_keep_less: bool = False
-    """Then, too, what was kept stays so unless no other tool is open."""
+    """Whether the new settings may drop what was kept. They may not while another tool is open."""
     ours_since: int | None = None
     """When the call or the undo began that has just ended, in nanoseconds."""
     restored: Container[str] = ()
@@ -102,14 +102,14 @@ class Scan:
             self._walk()
 
     def entry(self, path: str) -> Entry | None:
-        """As it is now, once it has been read."""
+        """The path's present entry. A changed file has one only after `read`."""
         return self.updates[path] if path in self.updates else self._index.get(path)
 
     def replace(self, path: str, old: Entry | None, new: Entry | None) -> None:
         self._olds[path], self.updates[path] = old, new
 
     def read_again(self, path: str, old: Entry) -> None:
-        """For a file whose content git may no longer hold."""
+        """Store a borrowed file after all, since git may no longer hold its content."""
         if path not in self.updates:
             self._olds[path], self._roles[path] = old, old.role
             self.unread.setdefault(path, old[:8])
@@ -193,7 +193,7 @@ class Scan:
                 self._visit(join(folder, name), known[name], None)
 
     def _enter_subfolders(self, folder: str, names: list[str], stamps: list[Stamp]) -> None:
-        """Of a folder in which nothing has changed."""
+        """Go on below a folder in which nothing has changed."""
         for name, stamp in zip(names, stamps, strict=True):
             if stat.S_ISDIR(stamp[0]):
                 if (old := self._index.get(path := join(folder, name))) and old.is_folder:
@@ -230,7 +230,7 @@ class Scan:
                 self._has_hard_links |= hinted and entry.links > 1 and entry.is_kept and not entry.role
 
     def _visit_folder(self, path: str, old: Entry | None, stamp: Stamp, deep: bool) -> bool:
-        """Whether what lies in it is looked at."""
+        """Returns whether the scan looks inside the folder."""
         is_same = bool(old and stat.S_ISDIR(old.mode) and old.inode == stamp[4])
         was_open = bool(old and old.is_folder)
         omitted = ""
@@ -277,7 +277,7 @@ class Scan:
             (self.unread if stat.S_ISREG(stamp[0]) else self._links)[path] = stamp
 
     def _read_together(self, files: Mapping[str, Stamp], budget: Budget) -> None:
-        """In the order of their folders, which are then opened once."""
+        """Store small files, in sorted order so that each folder is opened once."""
         for path, data in self._tree.read(dict(sorted(files.items()))) if files else ():
             if data is None:
                 self._omit(path, files[path], UNREADABLE)
@@ -285,7 +285,7 @@ class Scan:
                 self._keep(path, files[path], functools.partial(list, [data]), budget)
 
     def _fits(self, path: str, stamp: Stamp, budget: Budget) -> bool:
-        """Notes the file as left out if not. Its earlier version may share most pieces with it."""
+        """Whether the file fits the budget; if not, it is omitted. Its last version may share its pieces."""
         old = self._olds.get(path)
         shared = old.size if old and old.digest and old.inode == stamp[4] else 0
         if self._git_name(path, stamp) or budget.may_fit(stamp[1], max(stamp[1] - shared, 0)):
@@ -321,13 +321,13 @@ class Scan:
         self._done += 1
 
     def _databases(self, paths: Iterable[str]) -> set[str]:
-        """Those that any of these paths belong to."""
+        """The databases that any of these paths belong to."""
         paths = set(paths)
         known = databases.find_databases([*self._index.journals(), *paths]) if paths else set()
         return {each for each in known if not paths.isdisjoint(databases.files_of(each))}
 
     def _read_database(self, database: str, budget: Budget) -> None:
-        """Its files count as kept only if none was written while they were read."""
+        """Store a database with its journals. They count as kept only if none was written meanwhile."""
         paths = databases.files_of(database)
         stamps = {path: self._tree.stat(path) for path in paths}
         for _ in range(_DATABASE_TRIES):
@@ -368,7 +368,7 @@ class Scan:
 
 
 def _file_id(stamp: Stamp | Entry) -> tuple[object, ...]:
-    """What stays the same when it is moved."""
+    """The part of a stamp that stays the same when the file is moved."""
     return (stamp[4],) if stat.S_ISDIR(stamp[0]) else (stamp[4], stamp[1], stamp[2])
 
 

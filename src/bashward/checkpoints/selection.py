@@ -43,10 +43,10 @@ class Selection:
         self.keeps_all_that_git_has = not (self._patterns or self._largest or config.sandbox.hide)
         self._own = {os.path.realpath(path).removeprefix(f"{spec.workspace}/") for path in spec.private}
         self._guarded: set[int] = set()
-        """The inodes of those git folders."""
+        """The inodes of the git folders that commands cannot write."""
         repository = find_repository(spec.workspace) if self.on_host else None
         self._git_folder = str(repository.common).removeprefix(f"{spec.workspace}/") if repository else ".git"
-        """It may have any name, such as `.bare`."""
+        """The workspace's own git folder, which may have any name, such as `.bare`."""
         hiding = config.sandbox.model_dump(include={"hide", "show", "hide_env_files"})
         inside = sorted(path for path in self._own if not path.startswith("/"))
         facts = self._largest, config.checkpoints.ignore, hiding, inside, self._masks, self.guards_git
@@ -61,7 +61,7 @@ class Selection:
         return path in self._own
 
     def omits_folder(self, path: str, stamp: Stamp, *, at_start: bool) -> str:
-        """Why what lies in it is not looked at, or nothing."""
+        """Why the scan does not look inside this folder. Empty if it does."""
         name = split(path)[1]
         if path in self._own or (self._masks and self._has_hidden_name(path, True)):
             return entries.HIDDEN
@@ -84,7 +84,7 @@ class Selection:
     def judge_file(
         self, path: str, stamp: Stamp, old: Entry | None, ours_since: int | None
     ) -> tuple[str, str]:
-        """Why its content is not kept, or nothing; and its role.
+        """Why the file's content is not kept (empty if it is), and the file's role.
 
         A command or an undo wrote it if it is newer than `ours_since`, and then a secret's name does not
         stop it from being kept: what commands can write, they can destroy.

@@ -19,11 +19,11 @@ from bashward.checkpoints.store import DamagedStore, StoreError, explained, fold
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.checkpoints.waiting import Progress, aside, is_on_host, tree_of
 from bashward.errors import BashwardError, BashwardWarning
-from bashward.files.entries import Delta, format_paths, visible
+from bashward.files.entries import Delta, visible, with_reasons
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision, Verdict
-from bashward.policy.decision import altered, revised
+from bashward.policy.decision import revised
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -36,9 +36,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 COVERED_RULE = "checkpoints: can be undone"
-NOT_COVERED_RULE = "checkpoints: cannot be undone"
 OPENING = object()
-"""In the place of a checkpoint: all that this tool did, and nothing of others."""
+"""Given in place of a checkpoint, it selects all of this tool's steps and no other tool's."""
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 _USUAL_PATH = 160
@@ -61,16 +60,16 @@ class SessionCheckpoints(Extension):
         """Why nothing is recorded though it should be. Each call tries again."""
         self._beat: asyncio.TimerHandle | None = None
         self._decision: Decision | None = None
-        """The running call's."""
-        self._looked_for: Decision | None = None
-        """That of a call which runs at once after the last look, and so needs no other."""
+        """The policy's decision on the running call."""
+        self._scanned_for: Decision | None = None
+        """The decision on a call that runs right after `reconsider` has scanned, and needs no second scan."""
         self._label, self._began, self._unseen_before = "", 0.0, 0.0
         self._is_overdue = False
         """The last call's changes could not be recorded as it ended."""
         self._last_step = 0
         self._call_steps: list[Step] = []
         self._changed: Delta = {}
-        """By the call that has just ended."""
+        """What the call that has just ended changed."""
         self._plain_globs = True
 
     @functools.cached_property
@@ -80,7 +79,7 @@ class SessionCheckpoints(Extension):
 
     @functools.cached_property
     def _place(self) -> Path:
-        """What the store is of. A temporary one names no real folder, so it is swept after a kill."""
+        """The path that names the store. A temporary store's does not exist, so it is swept after a kill."""
         workspace = self._sandbox.spec.workspace
         return workspace / self._session.log.shell if self._is_temporary else workspace
 
@@ -93,7 +92,7 @@ class SessionCheckpoints(Extension):
         if (session.is_temporary or traits.files == "own") and not session.config.policy.allow_undoable:
             await start_sandbox()  # these files are nobody's work, so recording waits until it is asked for
         elif traits.files == "mounted" and traits.host_programs and os.path.isdir(self._folder):
-            # Both at once only where that is quick, and the start changes no owners.
+            # Scan while the sandbox starts, if a store exists already and the start changes no owners.
             beginning = asyncio.create_task(self._try_to_begin(call))
             try:
                 await start_sandbox()
@@ -112,7 +111,7 @@ class SessionCheckpoints(Extension):
     async def begin(self, call: Call) -> None:
         """Take the first checkpoint."""
         sandbox, held, progress = self._sandbox, self._held, Progress()
-        tree = held.enter_context(contextlib.closing(tree_of(sandbox, in_use=True)))
+        tree = held.enter_context(contextlib.closing(tree_of(sandbox)))
         # A named session goes on as the same tool.
         tool = self._session.journal.get("checkpoints") or self._session.log.shell
 
@@ -134,7 +133,7 @@ class SessionCheckpoints(Extension):
             with contextlib.closing(progress):
                 await self._aside(begin)
         except (Exception, asyncio.CancelledError):
-            await self._let_go()
+            await self._close_store()
             raise
         self.failure, self._is_overdue = "", False
         self._session.journal.write({"checkpoints": tool})
@@ -153,26 +152,26 @@ class SessionCheckpoints(Extension):
                 _warn(f"there are no checkpoints for now, so a call that destroys a file asks first: {error}")
 
     async def _set_aside(self, error: DamagedStore) -> None:
-        await self._let_go()
+        await self._close_store()
         with contextlib.suppress(StoreError):  # then it is found damaged again
             if place := await self._aside(lambda: pruning.set_aside(self._folder, "damaged")):
                 _warn(f"{error}; they are now in {place}, and a new history begins")
 
-    async def _let_go(self) -> None:
+    async def _close_store(self) -> None:
         self._heartbeat = None
         async with self._using_store:
             with contextlib.suppress(OSError):
                 await cleaner.run(self._held.close)
 
     async def _catch_up(self, call: Call) -> str:
-        """Before a call: record what has changed, in a new store if need be. Why that failed, or nothing."""
+        """Before a call: record what has changed, in a new store if need be. Returns why that failed."""
         if self._heartbeat and self._recorder.store.is_removed():
             self.failure = f"{self._folder} was removed"
             _warn(f"{self.failure}, so a new history of checkpoints begins")
-            await self._let_go()
+            await self._close_store()
         try:
             if self._heartbeat and self._on_host:
-                await self._look()
+                await self._scan()
         except DamagedStore as error:
             self.failure = str(error)
             await self._set_aside(error)
@@ -185,16 +184,15 @@ class SessionCheckpoints(Extension):
     async def close(self) -> None:
         try:
             if self._heartbeat and self._on_host and (self._survivors or self._is_overdue):
-                # No thread can be started once Python has begun to exit.
-                with contextlib.suppress(BashwardError, RuntimeError):
-                    await self._look()
+                with contextlib.suppress(BashwardError):
+                    await self._scan()
                     if not self._beat:
                         self._heartbeat.idle(jobs=False)
         finally:
             if self._beat:
                 self._beat.cancel()
             self._beat = None
-            await self._let_go()
+            await self._close_store()
             if self._is_temporary:
                 with contextlib.suppress(OSError):
                     await cleaner.run(lambda: pruning.remove(self._folder, spare_ids=False))
@@ -205,16 +203,14 @@ class SessionCheckpoints(Extension):
             return decision
         settings = self._session.config.policy
         may_ask = self._on_host and settings.preset != "sandbox-only"
-        if failure := await self._catch_up(call):
-            return await self._ask_if_destructive(decision, failure) if may_ask else decision
-        if decision.verdict is Verdict.ASK and settings.allow_undoable:
+        failure = await self._catch_up(call)
+        if decision.verdict is Verdict.ASK and settings.allow_undoable and not failure:
             decision = await self._allow_if_covered(call, decision)
-        if may_ask and self._recorder.has_files_not_kept:
-            try:
-                decision = await self._ask_if_not_kept(decision)
-            except StoreError as error:
-                return await self._ask_if_destructive(decision, str(error))
-        self._looked_for = decision if self._on_host and decision.verdict is Verdict.ALLOW else None
+        if may_ask and (failure or self._recorder.has_files_not_kept):
+            decision = await self._ask_if_not_covered(decision, failure)
+        self._scanned_for = (
+            decision if self._on_host and decision.verdict is Verdict.ALLOW and not failure else None
+        )
         return decision
 
     async def _allow_if_covered(self, call: Call, decision: Decision) -> Decision:
@@ -228,33 +224,26 @@ class SessionCheckpoints(Extension):
             removals, gaps = await call.wait(
                 lambda: coverage.at_risk(losses, self._sandbox, session.environment())
             )
-            await self._look(thorough=True)
+            await self._scan(thorough=True)
             index, workspace = self._recorder.store.index, self._sandbox.workspace
             gaps |= await self._aside(lambda: coverage.find_gaps(removals, index, workspace, plain_globs))
         except BashwardError as error:
             return revised(decision, f"there is no checkpoint of it: {error}")
         if gaps:
-            return revised(decision, f"the checkpoint does not cover {reports.with_reasons(gaps)}")
+            return revised(decision, f"the checkpoint does not cover {with_reasons(gaps)}")
         return revised(decision, "the checkpoint holds all that it could destroy", COVERED_RULE)
 
-    async def _ask_if_not_kept(self, decision: Decision) -> Decision:
-        from bashward.checkpoints import coverage
-
-        policy, index = self._session.gate.policy, self._recorder.store.index
-        workspace = self._sandbox.workspace
-        gaps = await self._aside(lambda: coverage.not_kept(policy.targets(decision), index, workspace))
-        if not gaps or "the checkpoint does not cover" in decision.reason:
-            return decision
-        return _asking(decision, f"the checkpoint does not cover {reports.with_reasons(gaps)}")
-
-    async def _ask_if_destructive(self, decision: Decision, failure: str) -> Decision:
+    async def _ask_if_not_covered(self, decision: Decision, failure: str) -> Decision:
         from bashward.checkpoints import coverage
 
         policy, sandbox = self._session.gate.policy, self._sandbox
-        inside, on_host = sandbox.workspace, sandbox.spec.workspace
-        lost = await aside(lambda: coverage.existing(policy.targets(decision), inside, on_host))
-        reason = f"there is no checkpoint of {format_paths(lost, 3)}: {failure}"
-        return _asking(decision, reason) if lost else decision
+        if not failure:
+            index = self._recorder.store.index
+            try:
+                return await self._aside(lambda: coverage.ask_if_not_kept(decision, policy, index, sandbox))
+            except StoreError as error:
+                failure = str(error)
+        return await aside(lambda: coverage.ask_if_destructive(decision, policy, sandbox, failure))
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Why the call must not run after all, if it was allowed for a checkpoint that has now failed."""
@@ -264,8 +253,8 @@ class SessionCheckpoints(Extension):
             return None
         is_behind = False
         try:
-            if decision is not self._looked_for:
-                await self._look()
+            if decision is not self._scanned_for:
+                await self._scan()
         except BashwardError as error:
             if decision.rule == COVERED_RULE:
                 return f"there is no checkpoint to bring the files back: {error}"
@@ -273,14 +262,14 @@ class SessionCheckpoints(Extension):
             self._session.notices.add(f"this call has no checkpoint: {error}")
         first_line = self._session.gate.last_admitted[:2000].strip().partition("\n")[0]
         self._plain_globs = self._plain_globs and not _may_change_globs(command)
-        self._enter(shorten(first_line, _MAX_LABEL), decision)
+        self._start_step(shorten(first_line, _MAX_LABEL), decision)
         # After two failures in a row, the earlier call's changes count as this one's.
         self._unseen_before = self._began if is_behind and not self._is_overdue else 0.0
         return None
 
     async def after_command(self) -> None:
         if self._beat:
-            self._changed = await self._leave()
+            self._changed = await self._end_step()
             if self._changed and (lost := reports.lost_for_good(self._changed)):
                 self._session.notices.add(f"undo cannot bring back what this call changed in {lost}")
 
@@ -291,31 +280,30 @@ class SessionCheckpoints(Extension):
         return (tuple(visible(delta)), await self._log_fields(delta)) if delta else ((), {})
 
     @contextlib.asynccontextmanager
-    async def recording(self, label: str) -> AsyncIterator[dict[str, str]]:
-        """In turn: what the host changes meanwhile can be undone like a call, but for the files given."""
-        if not self._heartbeat:
-            yield {}
+    async def recording(self, call: Call, label: str) -> AsyncIterator[outside.Recording]:
+        """Record the host's own changes as one call. The caller must have the session's turn."""
+        if (failure := await self._catch_up(call)) or not self._heartbeat:
+            yield outside.Recording(lambda path: failure)
             return
-        await self._look()
         not_kept = await self._aside(self._recorder.store.index.not_kept)
-        self._enter(label, None)
+        self._start_step(label, None)
         try:
-            yield not_kept
+            yield outside.Recording(not_kept.get)
         finally:
-            await self._leave()
+            await self._end_step()
 
-    def _enter(self, label: str, decision: Decision | None) -> None:
+    def _start_step(self, label: str, decision: Decision | None) -> None:
         assert self._heartbeat
         self._label, self._began, self._decision, self._call_steps = label, time.time(), decision, []
         self._heartbeat.in_call(label, self._began)
-        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
+        self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._touch_heartbeat)
 
     async def _leave(self) -> Delta:
         assert self._heartbeat
         shell = self._session.shell
         left_jobs = await self._survivors.after_call(shell.is_own, shell.has_jobs)
         try:
-            await self._look(call_has_ended=True)
+            await self._scan(call_has_ended=True)
             if left_jobs and not self._call_steps:
                 await self._aside(lambda: self._recorder.add(Author.CALL, self._label, self._began))
         except BashwardError as error:
@@ -333,15 +321,15 @@ class SessionCheckpoints(Extension):
         return net_change(steps) if steps else {}
 
     async def checkpoint(self, label: str) -> Checkpoint:
-        await self._look(thorough=True)
+        await self._scan(thorough=True)
         return await self._aside(lambda: self._recorder.add(Author.MARK, label).checkpoint())
 
     async def checkpoints(self) -> list[Checkpoint]:
-        await self._look()
+        await self._scan()
         return await self._aside(lambda: self._recorder.history().checkpoints())
 
     async def delta(self, since: object) -> Delta:
-        await self._look()
+        await self._scan()
         choose = self._since(OPENING if since is None else since)
         return await self._aside(lambda: self._recorder.delta(choose))
 
@@ -357,7 +345,7 @@ class SessionCheckpoints(Extension):
         return await self._aside(lambda: [*file_diffs(delta, self._recorder.store, self._session.secrets)])
 
     async def undo(self, to: object, force: bool) -> Undone:
-        await self._look()
+        await self._scan()
         evidence = await self._evidence()
         choose = functools.partial(History.latest, force=force) if to is None else self._since(to)
         undone, steps = await self._writing(lambda: self._recorder.undo(choose, evidence, force=force))
@@ -368,8 +356,8 @@ class SessionCheckpoints(Extension):
                     self._session.notices.add(note)
         return undone
 
-    async def _look(self, *, thorough: bool = False, call_has_ended: bool = False) -> None:
-        """Record what has happened since the last look."""
+    async def _scan(self, *, thorough: bool = False, call_has_ended: bool = False) -> None:
+        """Record what has happened since the last scan."""
         recorder = self._recorder
         if not (thorough or self._is_overdue or self._using_store.locked()) and recorder.is_up_to_date():
             return
@@ -395,7 +383,7 @@ class SessionCheckpoints(Extension):
         return Evidence(is_named=lambda path: named()(path), unseen_before=self._unseen_before)
 
     async def _writing(self, work: Callable[[], _T]) -> tuple[_T, list[Step]]:
-        """Then deal with the new steps that concern this tool, whoever recorded them, and give those too."""
+        """Do `work`, then report and return the new steps that concern this tool, whoever recorded them."""
         store, tool = self._recorder.store, self._recorder.tool
 
         def work_and_read() -> tuple[_T, list[Step]]:
@@ -436,18 +424,11 @@ class SessionCheckpoints(Extension):
             with explained(self._folder):
                 return await aside(work)
 
-    def _show_life(self) -> None:
-        """If the host is killed, this tells the call's changes from those made afterwards."""
+    def _touch_heartbeat(self) -> None:
+        """After a kill, the heartbeat's time separates the call's changes from the user's later ones."""
         if self._heartbeat:
             self._heartbeat.touch()
-            self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._show_life)
-
-
-def _asking(decision: Decision, reason: str) -> Decision:
-    if decision.verdict is Verdict.ASK:
-        return revised(decision, reason)
-    reason = f"it removes or overwrites a file for good: {reason}"
-    return altered(decision, verdict=Verdict.ASK, reason=reason, rule=NOT_COVERED_RULE)
+            self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._touch_heartbeat)
 
 
 def _warn(text: str) -> None:

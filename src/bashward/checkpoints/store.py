@@ -84,7 +84,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def alone_in(folder: Path) -> Iterator[None]:
-    """Waits in the kernel for the others, where SQLite would poll, or for a new kind of log not wait."""
+    """Lock a folder. SQLite's own lock would poll, and fails at once while the journal's mode changes."""
     turn = fork.private(lambda: os.open(folder, os.O_RDONLY))
     try:
         fcntl.flock(turn, fcntl.LOCK_EX)
@@ -145,8 +145,8 @@ class Store:
     def is_removed(self) -> bool:
         return not is_lock_of(self.folder, self._lock)
 
-    def make_quick(self) -> None:
-        """From now on a commit waits for no disk. Before, the first contents are written once, not twice."""
+    def use_write_ahead_log(self) -> None:
+        """Stop commits from waiting for the disk. It comes after the first scan, which a log would double."""
         if self._value("PRAGMA journal_mode") != "wal":
             with self.alone():
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -207,7 +207,7 @@ class Store:
     def put(
         self, content: Iterable[bytes], has_room: Callable[[int], bool] = lambda size: True
     ) -> str | None:
-        """Its SHA-256, or None if `has_room` refused a piece. Then nothing of it stays."""
+        """Store a content, and return its SHA-256. If `has_room` refuses a piece, nothing is stored."""
         digests: list[bytes] = []
         added: list[tuple[bytes]] = []
         whole = hashlib.sha256()
@@ -268,12 +268,12 @@ class Store:
     # Tools and their steps
 
     def tools(self) -> dict[str, dict[str, Any]]:
-        """Each one's facts, the last to open last."""
+        """Each tool's facts, in the order in which they opened."""
         rows = self._db.execute("SELECT name, facts FROM owners ORDER BY rowid")
         return {name: json.loads(facts) for name, facts in rows}
 
     def tool(self, name: str) -> dict[str, Any]:
-        """Its facts, or none if it was pruned."""
+        """A tool's facts. Empty if it was pruned."""
         return dict(json.loads(self._value("SELECT facts FROM owners WHERE name = ?", name) or "{}"))
 
     def set_tool(self, name: str, facts: dict[str, Any] | None) -> None:
@@ -290,7 +290,7 @@ class Store:
         return [Step(Author(author), **json.loads(head)) for author, head in rows]
 
     def oldest_time(self) -> float:
-        """Of the steps that have contents."""
+        """The time of the oldest step that still has contents."""
         for (text,) in self._db.execute("SELECT head FROM history WHERE author != 'opened' ORDER BY place"):
             if not (head := json.loads(text))["pruned"]:
                 return float(head["time"])
@@ -302,7 +302,7 @@ class Store:
         return steps
 
     def add_step(self, step: Step, place: int | None = None) -> Step:
-        """It gets the next id, unless it is given the `place` of an earlier step."""
+        """The step gets the next id, unless it is given the `place` of an earlier step."""
         if place is None:
             step.id = place = self.last_id() + 1
         head = json.dumps({name: getattr(step, name) for name in _HEAD}, separators=(",", ":"))
@@ -316,7 +316,7 @@ class Store:
         return place
 
     def _place(self, step: Step) -> int:
-        """Its id, but for the steps of version 1, whose ids were not in order."""
+        """The step's row. That is its id, except for steps of version 1, whose ids were not in order."""
         moved = self._value("SELECT value FROM notes WHERE name = ?", f"place of {step.id}")
         return int(moved or step.id)
 
@@ -331,7 +331,7 @@ class Store:
 
 
 def _in_pieces(content: Iterable[bytes]) -> Iterator[bytes]:
-    """At least one."""
+    """The content in pieces of `PIECE` bytes. An empty content has one empty piece."""
     rest, is_empty = b"", True
     for data in content:
         rest += data
@@ -343,7 +343,7 @@ def _in_pieces(content: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def is_lock_of(folder: Path, lock: int) -> bool:
-    """No longer, once the store that it was opened in has been removed."""
+    """Whether a descriptor is still the folder's lock. It is not once that store has been removed."""
     try:
         return os.path.samestat(os.fstat(lock), os.stat(folder / LOCK))
     except OSError:

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import logging
 import sys
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 from bashward.files.host_tree import HostTree
 from bashward.files.tree import Tree
 from bashward.host.cancelling import to_the_end
+from bashward.host.threads import on_thread
 from bashward.sandbox import Sandbox
 
 _T = TypeVar("_T")
@@ -27,33 +26,22 @@ def is_on_host(sandbox: Sandbox) -> bool:
     return sandbox.traits.files in ("host", "mounted")
 
 
-def tree_of(sandbox: Sandbox, *, in_use: bool) -> Tree:
+def tree_of(sandbox: Sandbox) -> Tree:
+    """The files of an open tool. While root lends them, their owner is no account's id."""
     if is_on_host(sandbox):
-        return HostTree(sandbox.spec.workspace, in_use=in_use)
+        return HostTree(sandbox.spec.workspace, watched=True, keep_owners=True)
     from bashward.files.sandbox_tree import SandboxTree
 
     return SandboxTree(sandbox, asyncio.get_running_loop())
 
 
 async def aside(work: Callable[[], _T]) -> _T:
-    """Do `work` to its end, even if cancelled.
-
-    It gets a thread of its own: it may wait for the loop, and so for the threads that the loop shares.
-    """
-    done: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except BaseException as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="bashward-checkpoints", daemon=True).start()
-    return await to_the_end(asyncio.wrap_future(done))
+    """Do `work` to its end, even if cancelled. It may wait for the loop, so it gets a thread of its own."""
+    return await to_the_end(on_thread("checkpoints", work))
 
 
 class Progress:
-    """Of a first checkpoint that takes long: on the terminal if there is one, and in the log."""
+    """Shows how far a slow first checkpoint has got: on the terminal if there is one, and in the log."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr if sys.stderr and sys.stderr.isatty() else None

@@ -15,10 +15,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bashward.checkpoints import outside
+from bashward.checkpoints.outside import Recording, recording
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change
-from bashward.checkpoints.waiting import is_on_host
+from bashward.checkpoints.waiting import aside, is_on_host
 from bashward.copies.commits import Commits, References, keep_harmless_settings, references_in
 from bashward.copies.destination import Destination
 from bashward.copies.merging import Merge, differing
@@ -27,12 +27,20 @@ from bashward.editor.files import FileError
 from bashward.editor.locking import locked
 from bashward.errors import BashwardError, BashwardWarning, SandboxError
 from bashward.files.copying import Copier, Version, off_loop
-from bashward.files.entries import Stamp, format_paths, join, parents, split, stamp_of
+from bashward.files.entries import (
+    Stamp,
+    format_paths,
+    is_unchanged,
+    join,
+    parents,
+    split,
+    stamp_of,
+    with_reasons,
+)
 from bashward.files.host_tree import HostTree
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import Pulse
 from bashward.guards.copy_rules import GIT, HIDDEN, Rules
-from bashward.guards.mounts.ownership import BORROWER
 from bashward.host.folder import Folder, remove_tree
 from bashward.host.git import GitError
 from bashward.host.workers import cleaner
@@ -45,9 +53,6 @@ _LABEL = "applying a copy's changes"
 _MOST_NAMED = 20
 _FROM_GITS_TEMPLATE = re.compile(r"(?s)(.*/)?\.git/(hooks/[^/]*\.sample|description|info/exclude)")
 
-_Recording = contextlib.AbstractContextManager[dict[str, str]]
-"""Gives the files that an undo could not bring back, and why."""
-
 
 @dataclass(frozen=True, slots=True)
 class Applied:
@@ -56,7 +61,7 @@ class Applied:
     """What was left out or put elsewhere, a sentence each."""
 
     def warned(self) -> list[Change]:
-        """Call it on the caller's own stack."""
+        """The changes, after a warning with the notes. The tool calls this, so that it names the caller."""
         if self.notes:
             warnings.warn(f"apply: {'; '.join(self.notes)}", BashwardWarning, stacklevel=3)
         return self.changes
@@ -106,29 +111,29 @@ async def _write(changes: "_Changes", call: Call, force: bool) -> Applied:
     """Once the writing has begun it goes to its end, whatever interrupts the call."""
     owner = changes.owner
 
-    async def write(recorded: _Recording) -> Applied:
-        async with locked(changes.spec.workspace, call):
-            return await off_loop(lambda pulse: write_within(recorded))
+    async def write(recorder: contextlib.AbstractContextManager[Recording]) -> Applied:
+        def work() -> Applied:
+            with recorder as recorded:
+                return changes.write(force, recorded)
 
-    def write_within(recorded: _Recording) -> Applied:
-        with recorded as not_kept:
-            return changes.write(force, not_kept)
+        async with locked(changes.spec.workspace, call):
+            return await aside(work)
 
     async def write_for_owner() -> Applied:
         assert owner
         await owner.prepare_sandbox(call)
-        recording: contextlib.AbstractAsyncContextManager[dict[str, str]] = contextlib.nullcontext({})
         if checkpoints := owner.find(SessionCheckpoints):
-            recording = checkpoints.recording(_LABEL)
-        async with recording as not_kept:
-            applied = await write(contextlib.nullcontext(not_kept))
+            async with checkpoints.recording(call, _LABEL) as recorded:
+                applied = await write(contextlib.nullcontext(recorded))
+        else:
+            applied = await write(recording(changes.spec, _LABEL))
         if paths := [change.path for change in applied.changes]:
             owner.notices.add(f"the changes of a fork were applied to {format_paths(paths)}")
         return applied
 
     if owner and not owner.closed:
         return await owner.in_turn(call, write_for_owner)
-    return await write(outside.recording(changes.spec, _LABEL))
+    return await write(recording(changes.spec, _LABEL))
 
 
 class _Changes:
@@ -155,10 +160,9 @@ class _Changes:
         self._theirs: dict[str, Version] = {}
         self._changed: set[str] = set()
         self._refused: dict[str, str] = {}
-        """Each one's reason, which is empty if nobody would miss it."""
+        """Why each path may not be written. The reason is empty if nobody would miss the path."""
         self._commits: list[Commits] = []
-        self._trouble = ""
-        """Why the commits could not be fetched."""
+        self._commits_error = ""
         self._own_secrets: set[str] = set()
         self._new_repositories: dict[str, References] = {}
         self._files = Path()
@@ -190,10 +194,10 @@ class _Changes:
             try:
                 self._fetch_commits(inside, folder, changed & theirs.keys())
             except SandboxError as error:  # The files matter more, and can go without them.
-                self._commits, self._trouble = [], str(error)
+                self._commits, self._commits_error = [], str(error)
         if unread:  # or they would count as deleted
-            raise BashwardError(f"nothing was applied: cannot read {_with_reasons(unread)}")
-        if not (changed or self._commits or self._trouble):
+            raise BashwardError(f"nothing was applied: cannot read {with_reasons(unread)}")
+        if not (changed or self._commits or self._commits_error):
             return False
         self._theirs = theirs | copier.copied
         vanished = theirs.keys() - copier.copied.keys()
@@ -203,19 +207,23 @@ class _Changes:
         self.is_needed = True
         return True
 
-    def write(self, force: bool, not_kept: dict[str, str]) -> Applied:
+    def write(self, force: bool, recorded: Recording) -> Applied:
         workspace, ledger = self.spec.workspace, self._ledger
         if not workspace.is_dir():
             raise BashwardError(f"nothing was applied: the original workspace, {workspace}, is gone")
+        # Again, since the user may have made such a file while we waited for their tool's call.
+        self._refused |= dict.fromkeys(filter(self._is_users_secret, self._own_secrets), HIDDEN)
+        self._own_secrets -= self._refused.keys()
+        self._changed -= self._refused.keys()
         with (
-            contextlib.closing(Destination(workspace, lambda: None, borrower=BORROWER, strict=False)) as host,
+            contextlib.closing(Destination(workspace, recorded.pulse, strict=False)) as host,
             contextlib.closing(HostTree(self._files)) as fetched,
         ):
             merge = Merge(ledger.base, self._theirs, host.look(_with_parents(self._changed)))
             merge.plan(self._changed, lambda folder: (host.tree.list(folder) or (["?"],))[0])
-            if obstacle := _obstacle(merge, host, force, not_kept):
+            if obstacle := _obstacle(merge, host, force, recorded):
                 raise BashwardError(f"nothing was applied, because {obstacle}")
-            copier = Copier(fetched, lambda: None)
+            copier = Copier(fetched, recorded.pulse)
             copier.walk(lambda path, stamp: None)
             try:
                 failed = host.write(merge.removals())
@@ -234,18 +242,18 @@ class _Changes:
             with contextlib.suppress(OSError):
                 ledger.secret_files[path] = stamp_of(os.lstat(workspace / path))
         if failed:
-            raise BashwardError(f"the changes were applied, except to {_with_reasons(failed)}")
+            raise BashwardError(f"the changes were applied, except to {with_reasons(failed)}")
         ledger.repositories |= self._new_repositories
         refused = {path: why for path, why in self._refused.items() if why}
-        notes = [f"left out: {_with_reasons(refused)}"] if refused else []
+        notes = [f"left out: {with_reasons(refused)}"] if refused else []
         for commits in self._commits:
             try:
                 notes += commits.bring_to(workspace)
             except GitError as error:
                 raise BashwardError(f"the files were applied, but not the commits: {error}") from None
             ledger.repositories[commits.top] = commits.theirs
-        if self._trouble:
-            raise BashwardError(f"the files were applied, but not the commits: {self._trouble}")
+        if self._commits_error:
+            raise BashwardError(f"the files were applied, but not the commits: {self._commits_error}")
         self.is_needed = bool(refused)
         return Applied(merge.changes(), notes)
 
@@ -254,7 +262,7 @@ class _Changes:
         self._files.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._files.mkdir()
         wanted = _with_parents(paths)
-        stage = Destination(self._files, lambda: None, borrower=BORROWER, strict=False)
+        stage = Destination(self._files, lambda: None, strict=False)
         with contextlib.closing(stage):
             return stage.write(copier.actions([path for path in copier.stamps if path in wanted]))
 
@@ -270,7 +278,7 @@ class _Changes:
                 self._commits.append(commits)
 
     def _sort(self, changed: set[str], rules: Rules, copier: Copier) -> None:
-        """Into those that may go to the original, and those that are refused."""
+        """Sort the changed paths into those that may go to the original, and those that are refused."""
         new_configs = {join(top, ".git/config") for top in self._new_repositories}
         for path in changed:
             was, theirs = self._ledger.base.get(path), self._theirs.get(path)
@@ -282,7 +290,7 @@ class _Changes:
             elif reason == HIDDEN and self._is_own_secret(rules, path, theirs or was):
                 self._own_secrets.add(path)
                 reason = None
-            # An empty one is a placeholder of the sandbox's own.
+            # An empty file or a folder here is the sandbox's own placeholder.
             is_empty = theirs and (stat.S_ISDIR(theirs.mode) or not copier.stamps[path][1])
             if not reason:
                 self._changed.add(path)
@@ -292,13 +300,14 @@ class _Changes:
                 self._refused[path] = reason
 
     def _is_own_secret(self, rules: Rules, path: str, version: Version | None) -> bool:
-        """A command may make a `.env` where there is none. It is the copy's until the user edits it."""
+        """A command may make a `.env` where the user has none. It is the copy's until the user edits it."""
+        is_file = bool(version and stat.S_ISREG(version.mode))
+        place = self.spec.workspace / path
+        return is_file and rules.is_hidden_only_by_its_name(place) and not self._is_users_secret(path)
+
+    def _is_users_secret(self, path: str) -> bool:
         place, written = self.spec.workspace / path, self._ledger.secret_files.get(path)
-        if not (version and stat.S_ISREG(version.mode) and rules.is_hidden_only_by_its_name(place)):
-            return False
-        if not os.path.lexists(place):
-            return True
-        return written is not None and stamp_of(os.lstat(place))[:3] == written[:3]
+        return os.path.lexists(place) and not is_unchanged(stamp_of(os.lstat(place)), written)
 
     def _against(self, rules: Rules, path: str, version: Version | None) -> str | None:
         place, mode = self.spec.workspace / path, version.mode if version else 0
@@ -321,22 +330,16 @@ class _Changes:
         return text
 
 
-def _obstacle(merge: Merge, host: Destination, force: bool, not_kept: dict[str, str]) -> str | None:
+def _obstacle(merge: Merge, host: Destination, force: bool, recorded: Recording) -> str | None:
     if paths := merge.blocked if force else merge.blocked | merge.conflicts:
         return f"the original's {format_paths(sorted(paths), _MOST_NAMED)} changed too"
     if paths := {name for name, is_open in host.databases_of(merge.steps).items() if is_open}:
         return f"a program has the original's database {format_paths(sorted(paths))} open; close it first"
-    if not force and (lost := {path: not_kept[path] for path in merge.steps.keys() & not_kept.keys()}):
-        return f"undo could not bring back the original's {_with_reasons(lost)}; force=True accepts that"
+    replaced = (path for path in merge.steps.keys() & merge.ours.keys() if not force)
+    if lost := {path: why for path in replaced if (why := recorded.why_not_kept(path))}:
+        return f"undo could not bring back the original's {with_reasons(lost)}; force=True accepts that"
     return None
 
 
 def _with_parents(paths: set[str]) -> set[str]:
     return paths | {folder for path in paths for folder in parents(path)}
-
-
-def _with_reasons(reasons: dict[str, str]) -> str:
-    return "; ".join(
-        f"{format_paths(sorted(path for path in reasons if reasons[path] == why))} ({why})"
-        for why in sorted(set(reasons.values()))
-    )

@@ -20,7 +20,7 @@ from bashward.guards.git.objects import store_lfs
 from bashward.host.git import Git, GitError, parse_settings
 
 References = dict[str, str]
-"""Each branch's, tag's and note's object. HEAD has a commit or a branch's name, and "stash X" has X."""
+"""Each ref's object. "HEAD" maps to a commit or a branch's name, and "stash ID" to that stash's commit."""
 
 _KINDS = ("refs/heads", "refs/tags", "refs/notes")
 _STASH = "refs/stash"
@@ -30,7 +30,7 @@ _REASON = "bashward: applied from a copy"
 
 
 def references_in(tree: SandboxTree, top: str) -> References:
-    """Of the repository in that folder of the sandbox. Empty if git cannot read it, or there is no git."""
+    """The refs of the sandbox's repository at `top`. Empty if there is no git, or it cannot read them."""
     found = _LINE.findall(os.fsdecode(tree.ask_git("references", top)))
     return {
         f"stash {value}" if name == "stash" else name: value
@@ -40,7 +40,7 @@ def references_in(tree: SandboxTree, top: str) -> References:
 
 
 def references_on_host(checkout: Path) -> References:
-    """Of the user's own repository, or a copy in which no command has run. Empty if git cannot read it."""
+    """The refs of a repository that no command has written. Empty if git cannot read them."""
     with contextlib.suppress(GitError):
         if repository := find_repository(checkout):
             return _references_of(Git(repository.checkouts[0].own, checkout))[0]
@@ -48,7 +48,7 @@ def references_on_host(checkout: Path) -> References:
 
 
 def keep_harmless_settings(config: Path) -> None:
-    """In the fetched config file of a repository that was made in the copy. Raises GitError."""
+    """Remove all other settings from the config of a repository that the copy made. Raises GitError."""
     settings = harmless.by_key(parse_settings(config.read_bytes()))
     unsafe = [key for key, values in settings.items() if not harmless.is_harmless(key, values)]
     harmless.change_settings(config, {key: [] for key in unsafe if key not in harmless.FORMATS})
@@ -113,7 +113,9 @@ class Commits:
         if head and not switch and not head.startswith("refs/"):
             new["HEAD"], held = head, [*held, "HEAD"]
         moves = {name: (ours.get(name, ""), value) for name, value in new.items() if name not in held}
-        moves |= {self._aside(name): (ours.get(self._aside(name), ""), new[name]) for name in held}
+        moves |= {
+            self._spare_branch(name): (ours.get(self._spare_branch(name), ""), new[name]) for name in held
+        }
         refs.move(git, moves, _REASON)
         if switch:
             git.run("read-tree", "-m", "-i", *switch)
@@ -126,13 +128,15 @@ class Commits:
         place = f" of {self.top}" if self.top else ""
         return [
             f"{_short(name)}{place} has changed or is in use in the original, so the copy's commits are "
-            f"on the branch {_short(self._aside(name))}"
+            f"on the branch {_short(self._spare_branch(name))}"
             for name in held
         ]
 
     def _header(self) -> bytes:
         tips = {
-            self._aside(ref): value for ref, value in self._new().items() if not value.startswith("refs/")
+            self._spare_branch(ref): value
+            for ref, value in self._new().items()
+            if not value.startswith("refs/")
         }
         is_sha256 = any(len(value) == 64 for value in tips.values())
         lines = ["# v3 git bundle", "@object-format=sha256"] if is_sha256 else ["# v2 git bundle"]
@@ -141,7 +145,7 @@ class Commits:
     def _new(self) -> References:
         return {name: value for name, value in self.theirs.items() if self.base.get(name) != value}
 
-    def _aside(self, name: str) -> str:
+    def _spare_branch(self, name: str) -> str:
         return f"refs/heads/bashward/{_short(name).partition(' ')[0]}-{self.theirs[name][:8]}"
 
     def _index_switch(self, git: Git, ours: References) -> tuple[str, str] | None:
@@ -158,7 +162,7 @@ class Commits:
 
 
 def _references_of(git: Git) -> tuple[References, set[str]]:
-    """Also the branches that some worktree has checked out."""
+    """The refs, and the branches that some worktree has checked out."""
     columns = "--format=%(refname) %(objectname) %(HEAD)%(if)%(worktreepath)%(then)used%(end)"
     rows = [line.split(" ", 2) for line in git.lines("for-each-ref", columns, *_KINDS, _STASH)]
     found = {name: value for name, value, _ in rows}

@@ -1,6 +1,5 @@
-"""A folder of the user's that receives files from a sandbox. Neither those nor what lies here is trusted."""
+"""A folder of the user's that receives files from a sandbox, in an apply or a download."""
 
-import errno
 import os
 import stat
 from collections.abc import Collection, Iterable, Iterator
@@ -11,7 +10,8 @@ from bashward.files import databases
 from bashward.files.copying import Copier, Version
 from bashward.files.entries import TOP, Stamp, split
 from bashward.files.host_tree import HostTree
-from bashward.files.tree import NEWER, Action, Pulse
+from bashward.files.tree import Action, Pulse
+from bashward.guards.mounts.ownership import BORROWER
 
 OPEN = "it is a database that a program on the host has open"
 
@@ -19,13 +19,13 @@ OPEN = "it is a database that a program on the host has open"
 class Destination:
     """`look` at the paths first. `write` then changes only those that are still as they were seen."""
 
-    def __init__(self, root: Path, pulse: Pulse, *, borrower: int, strict: bool) -> None:
-        """`root` is resolved. `borrower` is the id to which root lends a workspace while a tool is open."""
-        self.root = root
-        self.tree = HostTree(root, strict=strict, keep_owners=True)
+    def __init__(self, root: Path, pulse: Pulse, *, strict: bool) -> None:
+        """`root` is resolved. Downloads, which are `strict`, may run side by side; applies take turns."""
+        staging = f".bashward-{os.urandom(6).hex() if strict else 'apply'}"
+        self.tree = HostTree(root, strict=strict, keep_owners=True, staging=staging)
         self.stamps: dict[str, Stamp] = {}
-        """Of the paths that were looked at, and exist."""
-        self._pulse, self._borrower = pulse, borrower
+        """The stamp that each existing path had when `look` saw it."""
+        self._pulse = pulse
 
     def look(self, paths: Collection[str]) -> dict[str, Version]:
         """A path that exists but cannot be read has a version that equals no other."""
@@ -50,39 +50,25 @@ class Destination:
 
     def write(self, actions: Iterable[Action]) -> dict[str, str]:
         """Returns why each path failed. A full disk is raised."""
-        changed: dict[str, str] = {}
-        return self.tree.apply(self._checked(actions, changed)) | changed
+        return self.tree.apply(self._checked(actions))
 
     def close(self) -> None:
         self.tree.close()
 
-    def _checked(self, actions: Iterable[Action], changed: dict[str, str]) -> Iterator[Action]:
+    def _checked(self, actions: Iterable[Action]) -> Iterator[Action]:
         for action in actions:
             path = action.path
-            if action.kind == "remove_folder":
-                yield action
-                self.stamps.pop(path, None)
-            elif action.kind == "folder":
+            if action.kind == "folder":
                 if not self.tree.stat(path):
                     yield action
                 yield Action("mode", path, self._stamp_for(action))
-            elif not self.is_as_seen(path):
-                changed[path] = NEWER
-            elif action.kind == "remove":
-                yield action
+            elif action.kind == "remove_folder":
                 self.stamps.pop(path, None)
+                yield action
+            elif action.kind == "remove":
+                yield replace(action, expects=self.stamps.pop(path, None))
             else:
-                yield replace(action, stamp=self._stamp_for(action), content=self._then_check(action))
-
-    def _then_check(self, action: Action) -> Iterator[bytes]:
-        """A large file takes long to arrive, and the user may save theirs meanwhile."""
-        yield from action.content
-        if not self.is_as_seen(action.path):
-            raise OSError(errno.EEXIST, NEWER)
-
-    def is_as_seen(self, path: str) -> bool:
-        now, then = self.tree.stat(path), self.stamps.get(path)
-        return (now and now[:3] + now[4:5]) == (then and then[:3] + then[4:5])
+                yield replace(action, stamp=self._stamp_for(action), expects=self.stamps.get(path))
 
     def _stamp_for(self, action: Action) -> Stamp:
         """What is replaced keeps its owner. What is new gets its folder's, and so is not left as root's."""
@@ -93,4 +79,4 @@ class Destination:
         folder = split(action.path)[0]
         owner = old or (self.tree.stat(folder) if folder else None) or self.tree.stat(TOP)
         uid, gid = owner[6:] if owner else (os.geteuid(), os.getegid())
-        return mode, 0, 0, 0, 0, 0, self._borrower if gid == self._borrower else uid, gid
+        return mode, 0, 0, 0, 0, 0, BORROWER if gid == BORROWER else uid, gid

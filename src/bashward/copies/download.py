@@ -13,13 +13,12 @@ from bashward.copies.destination import OPEN, Destination
 from bashward.errors import SandboxError
 from bashward.files.copying import Copier, Version, off_loop
 from bashward.files.databases import database_of, files_of, is_scratch
-from bashward.files.entries import Stamp, parents
+from bashward.files.entries import Stamp, is_unchanged, parents
 from bashward.files.host_tree import open_folder
 from bashward.files.ledger import Ledger
 from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import NEWER, Action, Pulse
 from bashward.guards.copy_rules import Rules, against_copying
-from bashward.guards.mounts.ownership import BORROWER
 from bashward.guards.upload import explained, path_inside, resolve_on_host
 from bashward.sandbox import Sandbox
 
@@ -44,7 +43,10 @@ async def download(sandbox: Sandbox, source: str, target: Path, *, force: bool =
 
 
 class _Download:
-    """Paths are relative to the source folder, or for one file they are its name. Every method blocks."""
+    """A "path" is relative to the source folder, and a "name" to the host's. Every method blocks.
+
+    The two differ only when a single file is downloaded under another name.
+    """
 
     def __init__(self, sandbox: Sandbox, tree: SandboxTree, pulse: Pulse, source: str, target: Path) -> None:
         self._sandbox, self._pulse, self._ledger = sandbox, pulse, Ledger.of(sandbox)
@@ -55,13 +57,13 @@ class _Download:
         self._rules = Rules(sandbox.spec)
         self._copier = Copier(tree, pulse, self._relink)
         self._stale_journals: dict[str, list[str]] = {}
-        """For each database that is replaced: the host's journals of it, if the sandbox has no such."""
+        """For each database that is replaced: the journals that only the host has."""
 
     def run(self, force: bool) -> dict[str, str]:
         copier = self._copier
         self._list()
         os.close(open_folder(self._root, create=True))
-        host = Destination(self._root, self._pulse, borrower=BORROWER, strict=True)
+        host = Destination(self._root, self._pulse, strict=True)
         with contextlib.closing(host):
             wanted, same = self._choose(host, force)
             try:
@@ -69,7 +71,8 @@ class _Download:
             finally:
                 failed_links = self._remove_stray_links(host, wanted)
                 for path, journals in self._stale_journals.items():
-                    if not host.is_as_seen(self._name_of(path)):  # it was replaced
+                    name = self._name_of(path)
+                    if not is_unchanged(host.tree.stat(name), host.stamps.get(name)):  # it was replaced
                         host.write(Action("remove", journal) for journal in journals)
         left_out = copier.left_out | {self._path_of(name): why for name, why in failed.items()} | failed_links
         for path, version in (same | copier.copied).items():
@@ -212,13 +215,12 @@ class _Download:
         return text
 
     def _name_of(self, path: str) -> str:
-        """In the host's folder."""
         return path if self._is_folder else self._target.name
 
     def _path_of(self, name: str) -> str:
         return name if self._is_folder else posixpath.basename(self._source)
 
     def _places(self, path: str) -> tuple[str, str]:
-        """Its absolute paths on the host and in the sandbox."""
+        """The file's absolute paths on the host and in the sandbox."""
         suffix = f"/{path}" if self._is_folder else ""
         return f"{self._target}{suffix}", self._source + suffix

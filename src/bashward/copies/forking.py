@@ -41,7 +41,7 @@ class _State:
 
 
 class Fork:
-    """One attempt. Whoever does not get its session, for whatever reason, calls `abandon`."""
+    """One attempt to fork. The caller must call `abandon` if, for any reason, it does not get the session."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Fork:
         self._repositories: dict[str, References] = {}
 
     async def make(self, call: Call) -> Session:
-        """A started session."""
+        """The fork's session, started."""
         try:
             child, state = await self._parent.in_turn(call, lambda: self._copy(call))
             # Out of the first tool's turn, so that many forks can start at once.
@@ -79,7 +79,7 @@ class Fork:
         return child
 
     async def abandon(self) -> None:
-        """Take away all that was made."""
+        """Close the fork, and remove its files."""
         try:
             if self._child:
                 await self._child.close()
@@ -148,7 +148,7 @@ class Fork:
         gate.policy = gate.fresh_policy.knowing(state.policy)
 
     def _copy_files(self, loop: asyncio.AbstractEventLoop, pulse: Pulse) -> dict[str, Version]:
-        """All but hidden files, sockets and devices. Returns what the originals held. Blocks."""
+        """Copy all but hidden files, sockets and devices. Returns the originals' versions. Blocks."""
         sandbox = self._parent.sandbox
         original, inside, on_host = str(sandbox.spec.workspace), sandbox.workspace, is_on_host(sandbox)
         folder, self._remove = _make_folder(self._directory, sandbox.spec.workspace)
@@ -196,7 +196,8 @@ def _make_folder(directory: str | os.PathLike[str] | None, source: Path) -> tupl
     if folder.is_relative_to(source):
         raise BashwardError(f"a fork cannot lie in the workspace that it copies, as {folder} does")
     existed = folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
+    # A private workspace may be all that keeps other users from its files.
+    folder.mkdir(source.stat().st_mode & 0o777 | 0o700, parents=True, exist_ok=True)
     if any(folder.iterdir()):
         raise BashwardError(f"a fork needs an empty folder, and {folder} is not")
 

@@ -1,4 +1,7 @@
-"""Which of a copy's changes can go to the original, which has its own since they last agreed. Pure."""
+"""A three-way merge of whole files: which of a copy's changes can go to the original. Pure.
+
+"Theirs" is the copy, "ours" the original, and "base" how both were when they last agreed.
+"""
 
 import stat
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -66,7 +69,7 @@ class Merge:
         ]
 
     def changes(self) -> list[Change]:
-        """As people want them listed: no folder that its files imply, no bytecode, and a `.git` as one."""
+        """The changes to show to people: no bytecode, no folder that holds a change, and `.git` as one."""
         listed = {
             path: theirs
             for path, theirs in self.steps.items()

@@ -13,7 +13,7 @@ from bashward.session.session import Session
 
 
 async def upload(session: Session, call: Call, source: str | os.PathLike[str], target: str) -> dict[str, str]:
-    """In turn with the calls, since it changes their files."""
+    """It waits for a running call, since it changes that call's files."""
 
     async def work() -> dict[str, str]:
         async with files_intact(session.sandbox):
@@ -42,7 +42,7 @@ async def download(
 
 
 def _places(session: Session, host: str | os.PathLike[str], inside: str) -> tuple[Path, str]:
-    """After the start, since only then is the workspace of every sandbox known."""
+    """Both paths, made absolute. Call it after the start, when the sandbox's workspace is known."""
     try:
         inside = posixpath.normpath(posixpath.join(session.sandbox.workspace, inside))
         return Path(host).expanduser().absolute(), inside

@@ -37,7 +37,7 @@ class OwnCopy(Extension):
                 if not ledger.base:
                     (reader := Copier(tree, pulse)).walk(lambda path, stamp: None)
                     ledger.base = reader.versions(reader.stamps)
-                # The original's may have moved on already. They serve where git is yet to be installed.
+                # The original's refs may have moved already, so they serve only if the sandbox has no git.
                 ledger.repositories = {
                     top: references_in(tree, top) or references_on_host(original / top)
                     for top, name in map(split, ledger.base)

@@ -90,11 +90,11 @@ class Copier:
         self._limit = size
         if len(self.stamps) > MAX_ENTRIES:
             raise SandboxError(f"it has more than {MAX_ENTRIES:,} entries")
-        self._check_room(sum(self.stamps[path][1] for path in self._those(self.stamps, stat.S_IFREG)))
+        self._check_room(sum(self.stamps[path][1] for path in self._of_kind(self.stamps, stat.S_IFREG)))
 
     def versions(self, paths: Collection[str]) -> dict[str, Version]:
-        """Of those among `stamps` that can be read."""
-        files = {path: self.stamps[path] for path in self._those(paths, stat.S_IFREG)}
+        """The version of each of these paths that can be read. They must be in `stamps`."""
+        files = {path: self.stamps[path] for path in self._of_kind(paths, stat.S_IFREG)}
         refs = self._source.digests({path: each for path, each in files.items() if each[1] <= _HASHED_WHOLE})
         found: dict[str, Version] = {}
         for path, pieces in self._contents([path for path in files if path not in refs]):
@@ -106,13 +106,13 @@ class Copier:
         return found | {path: Version.of(self.stamps[path], ref) for path, ref in refs.items()}
 
     def actions(self, paths: Collection[str], *, exact: bool = False) -> Iterator[Action]:
-        """Files come in the order of their times, which is what make reads.
+        """The actions that copy these paths. Files come oldest first, so that `make` sees the same order.
 
         An `exact` copy is for a tree that keeps times. It keeps hard links too, and folders' modes come last.
         """
         stamps = self.stamps
-        folders, files = self._those(paths, stat.S_IFDIR), self._those(paths, stat.S_IFREG)
-        for path in (*folders, *self._those(paths, stat.S_IFIFO)):
+        folders, files = self._of_kind(paths, stat.S_IFDIR), self._of_kind(paths, stat.S_IFREG)
+        for path in (*folders, *self._of_kind(paths, stat.S_IFIFO)):
             self.copied[path] = Version.of(stamps[path])
             yield Action("folder" if stat.S_ISDIR(stamps[path][0]) else "pipe", path, stamps[path])
         first_names: dict[tuple[int, int, int], str] = {}
@@ -129,7 +129,7 @@ class Copier:
         for path, first in further_names.items():
             if first in self.copied:
                 self.copied[path] = self.copied[first]
-                yield Action("twin", path, other=first)
+                yield Action("hard_link", path, other=first)
             else:
                 self._leave_out(path, _CHANGED)
         for path, text in self._targets(paths).items():
@@ -138,11 +138,11 @@ class Copier:
         for path in reversed(folders) if exact else ():
             yield Action("mode", path, stamps[path])
 
-    def _those(self, paths: Iterable[str], kind: int) -> list[str]:
+    def _of_kind(self, paths: Iterable[str], kind: int) -> list[str]:
         return [path for path in paths if stat.S_IFMT(self.stamps[path][0]) == kind]
 
     def _targets(self, paths: Iterable[str]) -> dict[str, str]:
-        found = self._source.targets(links := self._those(paths, stat.S_IFLNK))
+        found = self._source.targets(links := self._of_kind(paths, stat.S_IFLNK))
         for path in set(links) - found.keys():
             self._leave_out(path, _CHANGED)
         return {path: self._relink(path, text) for path, text in found.items()}

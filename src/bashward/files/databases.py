@@ -18,7 +18,7 @@ _SMALLEST_PAGE = 512
 
 
 def database_of(path: str) -> str:
-    """The path itself, unless it is named like a journal."""
+    """The database that a journal belongs to. Any other path is returned as it is."""
     return next((path.removesuffix(each) for each in JOURNALS if path.endswith(each)), path)
 
 
@@ -36,7 +36,7 @@ def is_scratch(path: str) -> bool:
 
 
 def has_whole_pages(stamp: Stamp) -> bool:
-    """As a database and its `-shm` have, whatever they are named. Few other files do."""
+    """Whether a file has the size of a database or its `-shm`. Few other files do."""
     return stat.S_ISREG(stamp[0]) and stamp[1] > 0 and stamp[1] % _SMALLEST_PAGE == 0
 
 
@@ -58,7 +58,7 @@ def locked_inodes(process: int | None = None) -> set[int]:
 
 
 def open_inodes(names: Collection[str]) -> set[int]:
-    """Of the files with these base names that a process has open, as far as this user may see."""
+    """The inodes of the open files with these base names, in the processes that this user may inspect."""
     found = set()
     for descriptor in glob.iglob("/proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
@@ -68,7 +68,7 @@ def open_inodes(names: Collection[str]) -> set[int]:
 
 
 def read_in_child(path: Path, stamp: Stamp) -> Iterator[bytes]:
-    """For a file that this process has locked: closing any descriptor of it here would drop those locks."""
+    """Read a file that this process has locked. Closing a descriptor of it here would drop the locks."""
     handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # the one kind of descriptor that does not
     try:
         if (status := os.fstat(handle)).st_ino != stamp[4] or status.st_mode != stamp[0]:

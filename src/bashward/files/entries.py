@@ -8,12 +8,12 @@ from typing import NamedTuple
 from bashward.checkpoints.values import Change, ChangeKind
 
 Stamp = tuple[int, int, int, int, int, int, int, int]
-"""The first fields of an `Entry`. While it stays the same, so does the content."""
+"""The first eight fields of an `Entry`, from `lstat`. A file with the same stamp has the same content."""
 stamp_of = operator.attrgetter(
     "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino", "st_nlink", "st_uid", "st_gid"
 )
 TOP = "."
-"""The workspace's own entry, which its top folder lists."""
+"""The path of the workspace's top folder, where that needs an entry of its own."""
 
 # Why a path's content is not kept. These are stored, so they keep their spelling.
 LARGE, IGNORED, FULL, UNREADABLE = "large", "ignored", "full", "unreadable"
@@ -32,10 +32,10 @@ REASONS = {
 NOT_KEPT = (LARGE, FULL, UNREADABLE)
 """The reasons for which a file is left out though it may be somebody's only copy."""
 
-# What an entry is, besides a file of the workspace. These are stored too.
+# An entry's role, if it is no ordinary file. These are stored too.
 IN_GIT, SECRET = "git", "secret"
 BORROWED = "g"
-"""It begins the `ref` of a file whose content is in a repository, before git's name for that."""
+"""The prefix of a `ref` that names a git object, for a file whose content is left in the repository."""
 JOURNALS = ("-wal", "-shm", "-journal")
 """The endings of the files that SQLite keeps beside a database."""
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
@@ -47,13 +47,13 @@ class Entry(NamedTuple):
     size: int
     mtime: int
     ctime: int
-    """0 if it was read so soon after a write that another could have got the same time."""
+    """0 if the file was read so soon after a write that a second write could get the same time."""
     inode: int
     links: int
     uid: int
     gid: int
     ref: str = ""
-    """A file's SHA-256, a link's target, or for what is omitted, some text that changes when it does."""
+    """A file's SHA-256, a link's target, or the `identity` of an omitted path."""
     omitted: str = ""
     role: str = ""
 
@@ -77,7 +77,7 @@ class Entry(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Of its content in the store. For git's index, a commit's name follows in `ref`."""
+        """The key of the content in the store. In the `ref` of git's index, a commit's id follows it."""
         return self.ref.partition(" ")[0] if self.is_kept and not self.is_borrowed else ""
 
 
@@ -97,8 +97,13 @@ def same(one: Entry | None, other: Entry | None) -> bool:
     return one.inode == other.inode and (stat.S_ISDIR(one.mode) or one[1:3] == other[1:3])
 
 
+def is_unchanged(now: Stamp | None, then: Stamp | None) -> bool:
+    """Whether a path has the same file with the same content. A new owner or hard link is no change."""
+    return (now and now[:3] + now[4:5]) == (then and then[:3] + then[4:5])
+
+
 def identity(stamp: Stamp) -> str:
-    """The `ref` of what is omitted. It outlasts a move, and a change of owner."""
+    """The `ref` of an omitted path: it changes with the content, but not with a move or a new owner."""
     return f"{stamp[4]} {stamp[1]} {stamp[2]}"
 
 
@@ -117,7 +122,7 @@ def join(folder: str, name: str) -> str:
 
 
 def parents(path: str) -> Iterator[str]:
-    """The nearest first, and without the top."""
+    """The folders above a path, the nearest first, without the top."""
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -128,7 +133,7 @@ def is_cache(path: str) -> bool:
 
 
 def is_git_state(path: str) -> bool:
-    """Whether it is no file's path, but that of a ref or the like."""
+    """Whether the path stands for a part of git's state, such as a branch, and not for a file."""
     return path.startswith("/")
 
 
@@ -137,7 +142,7 @@ def is_in_git(before: Entry | None, after: Entry | None) -> bool:
 
 
 def visible(delta: Mapping[str, Pair]) -> list[Change]:
-    """As people want it listed: no folder that its files imply, and of omitted folders only the loss."""
+    """The changes to show to people. A folder is listed only if it is empty, or was omitted and is gone."""
     implied = {parent for path in delta for parent in parents(path)}
     changes = []
     for path, (before, after) in sorted(delta.items()):
@@ -160,3 +165,15 @@ def format_paths(paths: Iterable[str], most: int = 5) -> str:
     names = [path if path.isprintable() else ascii(path) for path in paths]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def by_reason(reasons: Mapping[str, str]) -> list[str]:
+    """Paths with their reasons, as one phrase for each reason, such as "a, b (it could not be read)"."""
+    return [
+        f"{format_paths(sorted(path for path in reasons if reasons[path] == why))} ({why})"
+        for why in sorted(set(reasons.values()))
+    ]
+
+
+def with_reasons(reasons: Mapping[str, str]) -> str:
+    return "; ".join(by_reason(reasons))

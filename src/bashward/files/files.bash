@@ -178,7 +178,7 @@ act() {
 
 act_once() {
     local top=$1 kind=$2 path=$3 mode=$4 other=$5 name staged=./.bashward-undo
-    if [[ $kind == move || $kind == twin ]]; then
+    if [[ $kind == move || $kind == hard_link ]]; then
         enter "$top" "$other" && { [[ -w . ]] || unlock "$PWD"; } && other=$PWD/$name || return
     fi
     enter "$top" "$path" || return
@@ -196,7 +196,7 @@ act_once() {
         file) [[ ! -e $staged && ! -L $staged ]] || rm -f -- "$staged" && printf %b "$other" >"$staged" ;;
         end) [[ $(stat -c %s -- "$staged") == "$other" ]] ;;
         link) ln -sfT -- "$other" "$staged" ;;
-        twin) ln -fT -- "$other" "$staged" ;;
+        hard_link) ln -fT -- "$other" "$staged" ;;
         pipe) rm -f -- "$staged" && mkfifo -- "$staged" ;;
         esac && { [[ ! $mode ]] || chmod -- "$mode" "$staged"; } && mv -fT -- "$staged" "$name" ||
             { rm -f -- "$staged" && false; }

@@ -1,4 +1,4 @@
-"""The host's end of the line to files.bash. One request is open at a time, which bounds memory."""
+"""The host's client of files.bash. One request is open at a time, which bounds memory."""
 
 import asyncio
 import secrets

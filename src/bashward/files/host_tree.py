@@ -5,7 +5,6 @@ import errno
 import functools
 import os
 import pwd
-import secrets
 import shutil
 import stat
 import time
@@ -14,8 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bashward.files.databases import has_whole_pages, locked_inodes, read_in_child
-from bashward.files.entries import TOP, Stamp, split, stamp_of
-from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Tree
+from bashward.files.entries import TOP, Stamp, is_unchanged, split, stamp_of
+from bashward.files.tree import NEWER, PIECE, STAGING, ZEROS, Action, Tree
 from bashward.files.watcher import Watcher
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -34,27 +33,27 @@ class HostTree(Tree):
         self,
         top: Path,
         *,
-        in_use: bool = False,
+        watched: bool = False,
         keep_times: bool = False,
         keep_owners: bool = False,
         strict: bool = False,
+        staging: str = STAGING,
     ) -> None:
-        """A tree that is `in_use` by an open tool is watched, and keeps owners that are no user's ids.
+        """With `keep_owners`, root gives a file its recorded owner even if no account has that id.
 
-        A `strict` tree is any folder that the user names. Nothing in it is unlocked, other processes may
-        write to it at the same time, and `top` must be resolved: no link on the way to it is followed.
+        In a `strict` tree nothing is unlocked, and `top` must be resolved: no link on the way is followed.
+        Two trees that may write to one folder at the same time need different `staging` names.
         """
-        self._top, self._strict = top, strict
-        self._staging = f".bashward-{secrets.token_hex(6)}" if strict else STAGING
-        self._keep_owners = in_use or keep_owners
+        self._top, self._strict, self._staging = top, strict, staging
+        self._keep_owners = keep_owners
         self._keep_times = keep_times
-        self._watcher = Watcher(in_use)
+        self._watcher = Watcher(watched)
         self._user = os.geteuid()
         self._names: list[str] = []
         self._open: list[int] = []
-        """The top, and then a descriptor for each of those names."""
+        """The descriptors of the top, and of each folder in `_names`."""
         self._unlocked: dict[int, int] = {}
-        """The modes to put back, for folders of ours that a command had locked."""
+        """By descriptor: the mode to put back on a folder that a command had locked."""
         self._record_locks: set[int] | None = None
 
     def hints(self, thorough: bool) -> dict[str, bool] | None:
@@ -68,7 +67,7 @@ class HostTree(Tree):
 
     def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
         try:
-            descriptor = self._enter(folder)
+            descriptor = self.enter(folder)
             self._watcher.watch(descriptor, folder)
             names = _names_in(self._top) if self._strict and not folder else os.listdir(descriptor)
             try:
@@ -88,19 +87,19 @@ class HostTree(Tree):
             return stamp_of(os.lstat(self._top))
         folder, name = split(path)
         with _unless_gone():
-            return _stat(name, self._enter(folder))
+            return _stat(name, self.enter(folder))
         return None
 
     def leave_out(self, folder: str) -> None:
         with contextlib.suppress(OSError):
-            self._watcher.watch(self._enter(folder), folder, as_one=True)
+            self._watcher.watch(self.enter(folder), folder, as_one=True)
 
     def targets(self, links: Iterable[str]) -> dict[str, str]:
         found = {}
         for path in links:
             folder, name = split(path)
             with contextlib.suppress(OSError):
-                found[path] = os.readlink(name, dir_fd=self._enter(folder))
+                found[path] = os.readlink(name, dir_fd=self.enter(folder))
         return found
 
     def read(self, files: Mapping[str, Stamp], slack: int = 0) -> Iterator[tuple[str, bytes | None]]:
@@ -146,24 +145,33 @@ class HostTree(Tree):
 
     def _do(self, action: Action) -> None:
         folder, name = split(action.path)
+        self._check_expected(action)
         if action.kind == "mode":
             assert action.stamp
             self._set_mode(action.path, action.stamp)
-        elif action.kind in ("move", "twin"):
+        elif action.kind in ("move", "hard_link"):
             self._from_other(action)
         elif action.kind == "remove":
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(name, dir_fd=self._enter(folder, writing=True))
+                os.unlink(name, dir_fd=self.enter(folder, writing=True))
         elif action.kind == "remove_folder":
             with contextlib.suppress(FileNotFoundError):
-                os.rmdir(name, dir_fd=self._enter(folder, writing=True))
+                os.rmdir(name, dir_fd=self.enter(folder, writing=True))
         elif action.kind == "remove_tree":
-            shutil.rmtree(name, dir_fd=self._enter(folder, writing=True))
+            shutil.rmtree(name, dir_fd=self.enter(folder, writing=True))
         elif action.kind == "folder":
-            os.mkdir(name, 0o700, dir_fd=self._enter(folder, writing=True))
+            os.mkdir(name, 0o700, dir_fd=self.enter(folder, writing=True))
         else:
-            with self._staged(action.path) as parent:
+            with self._staged(action) as parent:
                 self._make(action, parent)
+
+    def _check_expected(self, action: Action) -> None:
+        if action.expects == "anything" or action.kind == "mode":
+            return
+        if not is_unchanged(now := self.stat(action.path), action.expects) and (
+            now or action.kind != "remove"
+        ):
+            raise OSError(errno.EEXIST, NEWER)
 
     def _make(self, action: Action, parent: int) -> None:
         assert action.stamp
@@ -187,23 +195,24 @@ class HostTree(Tree):
         (source, old), (folder, new) = split(action.other), split(action.path)
         with contextlib.closing(HostTree(self._top)) as second:
             self.rest()
-            origin = second._enter(source, writing=action.kind == "move")
+            origin = second.enter(source, writing=action.kind == "move")
             if action.kind == "move":
-                os.rename(old, new, src_dir_fd=origin, dst_dir_fd=self._enter(folder, writing=True))
+                os.rename(old, new, src_dir_fd=origin, dst_dir_fd=self.enter(folder, writing=True))
             else:
-                with self._staged(action.path) as parent:
+                with self._staged(action) as parent:
                     os.link(old, self._staging, src_dir_fd=origin, dst_dir_fd=parent, follow_symlinks=False)
             self.rest()
 
     @contextlib.contextmanager
-    def _staged(self, path: str) -> Iterator[int]:
-        """What is made under the staging name takes the place of `path` whole, or not at all."""
-        folder, name = split(path)
-        parent = self._enter(folder, writing=True)
+    def _staged(self, action: Action) -> Iterator[int]:
+        """What is made under the staging name replaces the action's path whole, or not at all."""
+        folder, name = split(action.path)
+        parent = self.enter(folder, writing=True)
         try:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._staging, dir_fd=parent)
             yield parent
+            self._check_expected(action)  # again, since the user may save while a large file is written
             os.rename(self._staging, name, src_dir_fd=parent, dst_dir_fd=parent)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -216,7 +225,7 @@ class HostTree(Tree):
             os.chmod(self._top, stat.S_IMODE(stamp[0]))
             return
         if stat.S_ISDIR(stamp[0]):
-            descriptor = self._enter(path)
+            descriptor = self.enter(path)
             self._unlocked.pop(descriptor, None)
             self._finish(descriptor, stamp, self._open[-2])
             self._leave(len(self._open) - 1)
@@ -240,7 +249,7 @@ class HostTree(Tree):
             os.utime(descriptor, ns=(stamp[2], stamp[2]))
 
     def _owner(self, stamp: Stamp, parent: int) -> tuple[int, int] | None:
-        """Root makes files for others, who must still be able to change them."""
+        """The owner that root gives a new file, so that the user can still change it. None for others."""
         if self._user:
             return None
         if self._keep_owners or _is_user(stamp[6]):
@@ -249,7 +258,7 @@ class HostTree(Tree):
         return status.st_uid, status.st_gid
 
     def _locked_here(self, path: str) -> Stamp | None:
-        """Its stamp, if it is a database that the application which embeds us has open."""
+        """The file's stamp, if it is a database on which this very process holds a lock."""
         if not ((stamp := self.stat(path)) and has_whole_pages(stamp)):
             return None
         if self._record_locks is None:
@@ -268,7 +277,7 @@ class HostTree(Tree):
 
     def _open_file(self, path: str) -> int:
         folder, name = split(path)
-        descriptor, mode = self._unlocking(name, _FILE, self._enter(folder))
+        descriptor, mode = self._unlocking(name, _FILE, self.enter(folder))
         if mode is not None:
             os.fchmod(descriptor, mode)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -276,7 +285,7 @@ class HostTree(Tree):
             raise OSError(errno.ENXIO, "it is no longer a regular file")
         return descriptor
 
-    def _enter(self, folder: str, writing: bool = False) -> int:
+    def enter(self, folder: str, writing: bool = False) -> int:
         """A descriptor that stays valid until another folder is entered."""
         names = folder.split("/") if folder else []
         if names != self._names or not self._open:
@@ -319,7 +328,7 @@ class HostTree(Tree):
             self._unlocked.setdefault(descriptor, stat.S_IMODE(status.st_mode))
 
     def _unlocking(self, name: str, flags: int, parent: int | None) -> tuple[int, int | None]:
-        """Open even what a command made unreadable, if it is ours. Also gives the mode to put back."""
+        """Open the user's own path even if a command made it unreadable. Also returns the mode to restore."""
         try:
             return os.open(name, flags, dir_fd=parent), None
         except PermissionError:

@@ -1,4 +1,4 @@
-"""What the host's files held when they last crossed to or from a sandbox. It tells whose change is whose."""
+"""What the host's files held when last copied to or from a sandbox. It shows which side has changed one."""
 
 import weakref
 from collections.abc import Collection
@@ -20,9 +20,9 @@ class Ledger:
         self.repositories: dict[str, dict[str, str]] = {}
         """In the same way, the HEAD and references of each repository in it."""
         self.secret_files: dict[str, Stamp] = {}
-        """Those that the copy made under a hidden name, such as `.env`, as an apply left them."""
+        """The stamps of the applied files that the copy made under a hidden name, such as `.env`."""
         self._others: dict[str, Version] = {}
-        """By absolute path on the host."""
+        """As `base`, for copies to or from any other place, by absolute path on the host."""
 
     @staticmethod
     def of(sandbox: Sandbox) -> "Ledger":
@@ -39,7 +39,7 @@ class Ledger:
                 del self.base[path]
 
     def counterpart(self, host: str, inside: str, workspace: str) -> str | None:
-        """If the sandbox's path `inside` is the copy of the path `host`: its name in `base`."""
+        """The key in `base`, if the sandbox's path `inside` is the workspace's copy of the path `host`."""
         path = host.removeprefix(f"{self.original}/")
         return path if self.original and path != host and inside == f"{workspace}/{path}" else None
 

@@ -93,7 +93,7 @@ def separate_git_folder(top: Path) -> Path | None:
 
 
 def tracked(paths: Iterable[Path]) -> dict[Path, list[Entry]]:
-    """Those of `paths` that the nearest repository above tracks, or tracks a file in. Blocks."""
+    """The index's entries at or below each path, in the nearest repository above it. Blocks."""
     wanted: dict[Path, dict[str, Path]] = {}
     tops: dict[Path, Path | None] = {}
     for path in paths:
@@ -142,7 +142,7 @@ def in_head(paths: Iterable[Path]) -> set[Path]:
 
 
 def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
-    """All of them if there are no `names`."""
+    """The index's entries for `names`, or all of its entries if there are no names."""
     folder = git_folder_of(top)
     # Git would wait for good on a pipe in the place of one of these.
     if folder is None or not all(
@@ -157,7 +157,7 @@ def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
 
 
 def as_pattern(path: str) -> str:
-    """For a list of ignores, or any other place where git takes a glob."""
+    """A glob that matches just this path, for a list of ignores or the like."""
     return re.sub(r"[*?[\\ ]", r"\\\g<0>", path).replace("\n", "?")
 
 

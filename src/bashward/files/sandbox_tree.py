@@ -1,4 +1,4 @@
-"""A workspace that only the sandbox can reach, as in a pod. Only what has changed crosses the line.
+"""A workspace that only the sandbox can reach, as in a pod. Only changes are sent to the host.
 
 The host keeps a copy of the sandbox's last listing. The methods block, on a thread beside the event loop.
 """
@@ -17,7 +17,7 @@ from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from bashward.errors import SandboxError
-from bashward.files.entries import TOP, Stamp, join, parents, split
+from bashward.files.entries import TOP, Stamp, is_young, join, parents, split
 from bashward.files.helper import Helper, Refused, batches
 from bashward.files.host_tree import HostTree
 from bashward.files.tree import PIECE, STAGING, ZEROS, Action, Pulse, Tree
@@ -32,7 +32,6 @@ _PULSE_SECONDS = 0.1
 _MALFORMED = "the sandbox's list of files is malformed"
 _WORTH_HASHING = 256 << 10
 _DONE = b"done"
-_YOUNG = 25_000_000
 _MOST_CLOSED = 500
 _NOT_FILES = ("proc", "sys", "dev")
 
@@ -54,11 +53,11 @@ class SandboxTree(Tree):
         self._closed: set[str] = set()
         self._hints: dict[str, bool] | None = None
         self._looked_again = False
-        """In the middle of a scan, which may have passed the paths that this found changed."""
+        """Whether the sandbox was listed again during a scan, which may so have missed those changes."""
         self._young: list[str] = []
         self._now = 0
         self._listing = b""
-        """The file in the sandbox that our copy is of."""
+        """The file in the sandbox that holds the last listing."""
         self._digests: dict[str, str] = {}
         self._helper: Helper | None = None
         self.git_path: str | None = None
@@ -149,7 +148,7 @@ class SandboxTree(Tree):
             yield piece
 
     def ask_git(self, verb: str, top: str) -> bytes:
-        """A verb about the repository in the folder `top`."""
+        """Run one of the script's git verbs on the repository in the folder `top`."""
         return self._request(verb, *self._git_arguments(top))
 
     def stream_git(self, verb: str, top: str, *arguments: str) -> Iterator[bytes]:
@@ -343,7 +342,7 @@ class SandboxTree(Tree):
             self._folders.get(folder, {}).pop(name, None)
             return path
         self._folders.setdefault(folder, {})[name] = stamp
-        if stamp[3] > self._now - (_YOUNG if stamp[3] % 10**9 else 3 * 10**9):
+        if is_young(stamp[3], self._now):
             self._young.append(path)
         return path
 

@@ -8,7 +8,7 @@ from typing import Literal
 from bashward.files.entries import Stamp
 
 STAGING = ".bashward-undo"
-"""Where a file is written in its folder, before it takes its name."""
+"""The name under which a file is written, before it is renamed into place."""
 MAX_DEPTH = 200
 MAX_PATH = 3000
 PIECE = 2 << 20
@@ -17,16 +17,15 @@ ZEROS = bytes(PIECE)
 """The piece that stands for a hole in a sparse file."""
 NEWER = "the host has a newer version of it"
 
+_Making = Literal["file", "link", "hard_link", "pipe", "folder"]
 Pulse = Callable[[], None]
 """Called often during long work, which it may end by raising."""
 
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    kind: Literal[
-        "remove", "remove_folder", "remove_tree", "folder", "mode", "move", "file", "link", "twin", "pipe"
-    ]
-    """A "twin" is a hard link. That, a file, a link and a pipe take the place of any but a folder."""
+    kind: _Making | Literal["mode", "move", "remove", "remove_folder", "remove_tree"]
+    """A file, a pipe and either kind of link replace whatever is at the path, unless that is a folder."""
     path: str
     stamp: Stamp | None = None
     """The mode and owner to give it."""
@@ -34,6 +33,8 @@ class Action:
     """A link's target, or the path that is moved or linked here."""
     content: Iterable[bytes] = ()
     """Long runs of zeros in it become holes."""
+    expects: Stamp | Literal["anything"] | None = "anything"
+    """What was last seen at the path. On the host, the action fails with `NEWER` if that has changed."""
 
 
 class Tree(ABC):
@@ -41,9 +42,9 @@ class Tree(ABC):
 
     @abstractmethod
     def hints(self, thorough: bool) -> dict[str, bool] | None:
-        """Begin a scan. The paths that may have changed, or None if any may have, or if `thorough`.
+        """Begin a scan. Returns the paths that may have changed, or None if all must be compared.
 
-        Each has whether all below it must be looked at too. They are given again until `seen` is called.
+        A path maps to True if all below it must be compared too. Hints are repeated until `seen` is called.
         """
 
     @abstractmethod
@@ -51,30 +52,30 @@ class Tree(ABC):
 
     @abstractmethod
     def now(self) -> int:
-        """By the clock of the files, in nanoseconds, and no later than any later read."""
+        """The time on the files' own clock, in nanoseconds, from before any read that follows."""
 
     @abstractmethod
     def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
-        """Its names and their stamps, or None if it cannot be read."""
+        """The folder's names and their stamps, or None if it cannot be read."""
 
     @abstractmethod
     def stat(self, path: str) -> Stamp | None: ...
 
     @abstractmethod
     def leave_out(self, folder: str) -> None:
-        """What lies in this folder is of no interest."""
+        """Later scans need not look inside this folder."""
 
     @abstractmethod
     def targets(self, links: Iterable[str]) -> dict[str, str]:
-        """Those that are no longer links are missing."""
+        """Each link's target. A path that is no longer a link is left out."""
 
     def digests(self, files: Mapping[str, Stamp]) -> dict[str, str]:
-        """The SHA-256 of those files for which that costs much less than their content."""
+        """The files' SHA-256, where the tree can give that much more cheaply than their content."""
         return {}
 
     @abstractmethod
     def read(self, files: Mapping[str, Stamp], slack: int = 0) -> Iterator[tuple[str, bytes | None]]:
-        """Each file's content, or None. Of one that has grown, `slack` more bytes than its stamp says."""
+        """Each file's content, or None if it is unreadable. At most `slack` bytes beyond its stamp's size."""
 
     @abstractmethod
     def stream(self, path: str) -> Iterator[bytes]:
@@ -82,11 +83,11 @@ class Tree(ABC):
 
     @abstractmethod
     def apply(self, actions: Iterable[Action]) -> dict[str, str]:
-        """In order. Returns why each path failed. A full disk is raised, and ends it."""
+        """Do the actions in order, and return why each failed path failed. A full disk raises OSError."""
 
     @abstractmethod
     def rest(self) -> None:
-        """Let go of what the last scan or change held."""
+        """Release the descriptors or the process that the last scan or change used."""
 
     def close(self) -> None:
         self.rest()

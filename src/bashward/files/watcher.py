@@ -53,7 +53,7 @@ class Watcher:
         self._inotify: _Inotify | None = None
         self._new: Hints | None = {}
         self._taken: Hints | None = None
-        """Handed out, and not yet `seen`. None at first, since nothing is known yet."""
+        """The hints that were handed out, and not yet `seen`. None at first, since nothing is known yet."""
         if wanted and sys.platform == "linux":
             with _lock:
                 self._inotify = _Inotify.of_this_process()
@@ -65,7 +65,7 @@ class Watcher:
     def watch(self, folder: int | Path, path: str, *, as_one: bool = False) -> None:
         """Call it before listing `folder`, which may be a descriptor. Its entries are named below `path`.
 
-        With `as_one`, whatever happens in it is a hint of `path` itself. One that is gone is passed over.
+        With `as_one`, any change in the folder is reported as `path`. A folder that is gone is skipped.
         """
         with _lock:
             if self._inotify:
@@ -195,7 +195,7 @@ def _has_proc() -> bool:
 
 @functools.cache
 def _most_watches() -> int:
-    """Half of the user's, so that their editor can still watch files."""
+    """Half of the user's limit, so that their editor can still watch files."""
     try:
         return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text()) // 2
     except (OSError, ValueError):

@@ -112,7 +112,7 @@ def resolve_on_host(path: Path, workspace: Path) -> Path:
 
 @contextlib.contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Why a whole transfer failed, as an error that is also the usual OSError where there is one."""
+    """Turn a transfer's failure into a SandboxError that is also the matching OSError, if there is one."""
     try:
         yield
     except (SandboxError, OSError, ValueError) as error:

@@ -53,7 +53,7 @@ class HiddenFiles:
 
     @property
     def activity(self) -> int:
-        """While it stays the same, so does each path that the watcher `follows`."""
+        """While this number stays the same, no path that the watcher `follows` has changed."""
         return self._search.activity
 
     def follows(self, path: str) -> bool:
@@ -106,7 +106,7 @@ def _inode(path: Path) -> int | None:
 
 
 def _versions(path: Path) -> dict[Path, Version]:
-    """Of all that the user would change to put a secret there."""
+    """The versions of all the paths that the user might change to put a secret at `path`."""
     paths = [path, Path(os.path.realpath(path))] if os.path.islink(path) else [path]
     if os.path.isdir(path):
         below = (Path(top, name) for top, folders, files in os.walk(path) for name in (*folders, *files))

@@ -14,7 +14,7 @@ from bashward.guards.mounts.plan import ProtectedPath
 _ENV_TEXT = b"HIDDEN_BY_THE_SANDBOX=\n"
 _MAX_BYTES = 1 << 24
 _MOST_OF_THEIR_OWN = 64
-"""Beyond so many, untracked files share a mask."""
+"""With more hidden files than this, the untracked ones share a mask."""
 
 
 class Masks:
@@ -73,7 +73,7 @@ class Masks:
                     self._fill(mask, path)
 
     def _fill(self, mask: Path, path: Path) -> None:
-        """In place, since it may be mounted."""
+        """Write the mask in place, since it may be mounted."""
         text, mode = self._text_for(path), 0o644
         if entry := self._entries.get(path):
             size, mode = min(entry.size, _MAX_BYTES), mode | entry.mode & 0o111

@@ -13,6 +13,8 @@ import stat
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from bashward.files.entries import split
+from bashward.files.host_tree import HostTree
 from bashward.files.records import Fields, Record
 from bashward.guards.mounts.placeholders import parent_of
 
@@ -37,7 +39,7 @@ class TemporaryOwnership:
         self._anchors: dict[str, tuple[int, int]] = self._record.fields["anchors"]
 
     def chown_to_sandbox(self, spared: Collection[Path]) -> int:
-        """Lend what is root's, but for `spared` and what lies in it. Returns how many entries that was."""
+        """Lend root's files, except `spared` and what lies in those. Returns the number of paths lent."""
         count = 0
         anchors = set()
         for name, (_, mode) in self._anchors.items():
@@ -56,7 +58,7 @@ class TemporaryOwnership:
                         os.fchown(file, BORROWER, -1)
                         count += 1
 
-        _walk(self.tree, visit, {str(path) for path in spared})
+        _walk(self.tree, visit, {os.path.relpath(path, self.tree.parent) for path in spared})
         return count
 
     def leave(self) -> None:
@@ -80,9 +82,9 @@ def _may_lend(status: os.stat_result) -> bool:
 
 
 def _find_anchors(tree: Path) -> dict[str, tuple[int, int]]:
-    """The group and mode of what is lent by group, since root's git refuses it unless root is the owner.
+    """The group and mode of the paths that stay root's, since root's git refuses any other owner.
 
-    That is each checkout, its `.git`, and each folder with a HEAD, such as the record of a worktree.
+    They are lent by group instead: each checkout, its `.git`, and each folder with a HEAD.
     """
     found = {}
     for top, folders, files in os.walk(tree):
@@ -129,32 +131,26 @@ def _take_back(folder: int, name: str, status: os.stat_result) -> None:
         os.fchown(file, owner, group)
 
 
-def _walk(tree: Path, visit: _Visit, spared: Collection[str]) -> None:
-    """Visit `tree` and all in it on the same file system. What vanishes or refuses is passed over."""
-    with contextlib.suppress(OSError):
-        stack = [(os.open(tree.parent, os.O_RDONLY), str(tree.parent).rstrip("/"), [tree.name])]
-        device = None
-        while stack:
-            folder, path, names = stack[-1]
-            if not names:
-                os.close(stack.pop()[0])
-                continue
-            name = names.pop()
+def _walk(top: Path, visit: _Visit, spared: Collection[str]) -> None:
+    """Visit `top` and all in it on the same file system. A path that vanishes or refuses is skipped."""
+    waiting, device = [top.name], None
+    with contextlib.closing(HostTree(top.parent, strict=True)) as tree:
+        while waiting:
+            folder, name = split(path := waiting.pop())
             with contextlib.suppress(OSError):
-                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                status = os.lstat(name, dir_fd=tree.enter(folder))
                 device = status.st_dev if device is None else device
                 is_folder = stat.S_ISDIR(status.st_mode)
-                if f"{path}/{name}" in spared or (is_folder and status.st_dev != device):
-                    continue
-                visit(folder, name, status)
-                if is_folder:
-                    stack.append((os.open(name, _OPEN | os.O_DIRECTORY, dir_fd=folder), f"{path}/{name}", []))
-                    stack[-1][2].extend(os.listdir(stack[-1][0]))
+                if path not in spared and not (is_folder and status.st_dev != device):
+                    visit(tree.enter(folder), name, status)
+                    waiting += (
+                        f"{path}/{each}" for each in (os.listdir(tree.enter(path)) if is_folder else ())
+                    )
 
 
 @contextlib.contextmanager
-def _opened(path: Path | str, folder: int | None = None) -> Iterator[int]:
-    descriptor = os.open(path, _OPEN, dir_fd=folder)
+def _opened(name: str, folder: int) -> Iterator[int]:
+    descriptor = os.open(name, _OPEN, dir_fd=folder)
     try:
         yield descriptor
     finally:

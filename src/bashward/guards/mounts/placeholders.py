@@ -31,7 +31,7 @@ class Placeholders:
                     os.chown(step.name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 
     def remove(self) -> None:
-        """Those that are still empty."""
+        """Remove the placeholders that are still empty."""
         while self._made:
             path = self._made.pop()
             with contextlib.suppress(OSError), parent_of(path) as folder:

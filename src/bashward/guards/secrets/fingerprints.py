@@ -23,7 +23,7 @@ _START = 3
 _LONGEST = 512
 _MOST_BYTES = 2 << 20
 _MOST_WITH_ONE_START = 16
-"""Of different lengths. Each costs a hash wherever that start occurs."""
+"""The most lengths that are tried for one start. Each costs a hash wherever that start occurs."""
 
 
 class Fingerprint(NamedTuple):
@@ -32,7 +32,7 @@ class Fingerprint(NamedTuple):
     digest: str
     name: str
     path: str
-    """Of the file that held the value."""
+    """The file that held the value."""
     at_opening: bool
     """The value was there as a tool opened, so that tool's commands did not choose it."""
 

@@ -65,7 +65,7 @@ class ToolSecrets:
         )
 
     def for_fork(self, config: Config) -> GivenSecrets:
-        """Those that its config adds come from where ours did. Those that it drops stay masked."""
+        """A fork's secrets. Names that its config adds come from the same source as this tool's."""
         credential_names = {each.env for each in config.network.credentials}
         names = (*config.env.secrets, *credential_names) if self._reads_environment else ()
         added = {name: os.environ[name] for name in names if name in os.environ}
@@ -119,7 +119,7 @@ class ToolSecrets:
             self._workspace.learn(path, read)
 
     def close(self) -> None:
-        """What is known stays masked."""
+        """Stop following the workspace. The values that are known stay masked."""
         workspace, self._workspace = self._workspace, None
         if workspace:
             workspace.close()

@@ -21,7 +21,7 @@ from bashward.sandbox.protocol import SandboxSpec
 MOST_VALUES = 10_000
 MOST_IN_A_FILE = 2_000
 _MOST_SECONDS = 10
-"""Of processor time for one batch of changed files, since a result waits for it."""
+"""Processor time for one batch of changed files, since a result waits for it."""
 _MOST_BYTES = 1 << 20
 _MOST_BYTES_OF_JSON = 32 << 20
 _MOST_OF_THE_USERS_CHOICE = 500
