@@ -14,7 +14,6 @@ import pytest
 
 from bashward import BashTool, BashwardError, BashwardWarning
 from bashward.checkpoints.heartbeat import Heartbeat
-from bashward.checkpoints.recorder import Recorder
 from bashward.checkpoints.store import folder_for
 from bashward.copies import applying
 from bashward.copies.applying import apply
@@ -166,32 +165,21 @@ def test_even_force_spares_a_secret_file_that_the_user_makes_during_the_apply(
     assert (workspace / ".env").read_text() == "MINE=1\n"
 
 
-def test_a_slow_apply_that_is_cut_off_can_be_undone(workspace, fork_of, monkeypatch):
-    def is_killed(*arguments, **options):
-        raise BashwardError("killed")
-
-    def begin_long_ago(beat, label, began):
-        in_call(beat, label, began)
-        os.utime(beat._file, (began - 60, began - 60))
+def test_a_slow_apply_can_be_undone_after_a_kill(workspace, fork_of, monkeypatch):
+    def write_slowly_and_die(changes, force, recorded):
+        [heartbeat] = folder_for(workspace).glob("*.tool")
+        os.utime(heartbeat, (0, 0))  # as if the writing began long ago
+        write_changes(changes, force, recorded)
+        patched.setattr(Heartbeat, "touch", lambda beat: 1 / 0)
 
     write(workspace, {"a": "one\n"})
     ran(fork := fork_of(), "echo two >a")
-    in_call = Heartbeat.in_call
+    write_changes = applying._Changes.write
     with monkeypatch.context() as patched:
-        patched.setattr(Heartbeat, "in_call", begin_long_ago)
-        patched.setattr(Recorder, "record", is_killed)
-        patched.setattr(applying._Changes, "write", write_and_stop_the_heartbeat(patched))
-        with pytest.raises(BashwardError, match="killed"):
+        patched.setattr(applying._Changes, "write", write_slowly_and_die)
+        with pytest.raises(ZeroDivisionError):
             fork.apply()
     assert listed(undo_from_outside(workspace)) == {"a": "modified"}
-
-
-def write_and_stop_the_heartbeat(patched, write_changes=applying._Changes.write):
-    def write_then_stop(*arguments):
-        write_changes(*arguments)
-        patched.setattr(Heartbeat, "touch", lambda beat: None)
-
-    return write_then_stop
 
 
 def test_commits_come_in_pieces_and_their_failure_does_not_cost_the_files(workspace, fork_of, monkeypatch):

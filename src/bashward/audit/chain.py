@@ -5,12 +5,11 @@ So a writer finds its place from the last few bytes of the file, however long th
 reader checks the very bytes that were written, with no canonical form of JSON to agree on.
 """
 
-import functools
 import hashlib
 import json
 import re
-import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 VERSION = 1
@@ -38,13 +37,8 @@ ORIGIN = ChainPosition(0, "0" * 64)
 
 
 def new_record(kind: str) -> dict[str, Any]:
-    second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
-    return {"version": VERSION, "time": f"{_spell(second)}.{microsecond:06}Z", "kind": kind}
-
-
-@functools.lru_cache(maxsize=1)
-def _spell(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    return {"version": VERSION, "time": now.replace("+00:00", "Z"), "kind": kind}
 
 
 def encode(record: Mapping[str, Any]) -> bytes:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 from bashward.audit import chain, files
 from bashward.audit.writer import Writer, writer_for
@@ -25,6 +25,17 @@ if _logger.level == logging.NOTSET:
     _logger.setLevel(logging.WARNING)
 
 
+class _CallFacts(TypedDict):
+    call_id: str | None
+    tool: ToolName
+    directory: str
+    command: str
+    verdict: str | None
+    rule: str | None
+    reason: str
+    approved_by: str | None
+
+
 class _SinkError(AuditError):
     """The record is in the file, but the sink did not take it."""
 
@@ -33,6 +44,11 @@ def log_path(config: AuditConfig) -> Path:
     if not config.path:
         return state_directory().absolute() / "audit.jsonl"
     return Path(os.path.abspath(os.path.expanduser(config.path)))
+
+
+def _call_fields(number: int, facts: Mapping[str, object]) -> dict[str, object]:
+    fields = {"call": number} | {name: facts[name] for name in _CallFacts.__annotations__}
+    return fields | {name: fields[name] or None for name in ("verdict", "rule", "approved_by")}
 
 
 class AuditLog:
@@ -101,31 +117,9 @@ class AuditLog:
         """A question, as it is put. `facts` are those of the `call` or `refused` record that may follow."""
         self._write("asked", {"question": question, "call_id": call_id, "tool": tool, **facts})
 
-    def call(
-        self,
-        *,
-        call_id: str | None,
-        tool: ToolName,
-        directory: str,
-        command: str,
-        verdict: str,
-        rule: str | None,
-        reason: str,
-        approved_by: str | None,
-    ) -> None:
+    def call(self, **facts: Unpack[_CallFacts]) -> None:
         """Record a call before it runs. If this raises, the call must not run."""
-        number = next(self._numbers)
-        fields = {
-            "call": number,
-            "call_id": call_id,
-            "tool": tool,
-            "directory": directory,
-            "command": command,
-            "verdict": verdict,
-            "rule": rule or None,
-            "reason": reason,
-            "approved_by": approved_by or None,
-        }
+        fields = _call_fields(number := next(self._numbers), facts)
         try:
             self._write("call", fields)
         except _SinkError as error:
@@ -134,7 +128,7 @@ class AuditLog:
                 self._write("refused", fields | {"content": f"[not run: {error}]"})
             raise
         self.latest_call = number
-        self._unanswered.setdefault(call_id, []).append(number)
+        self._unanswered.setdefault(facts["call_id"], []).append(number)
 
     def result(
         self,
@@ -173,33 +167,9 @@ class AuditLog:
         """The next piece of what that call printed, or with None, of what jobs did."""
         self._write("output", {"call": call, "text": text, "left_out": left_out})
 
-    def refused(
-        self,
-        *,
-        call_id: str | None,
-        tool: ToolName,
-        directory: str,
-        command: str,
-        verdict: str | None,
-        rule: str | None,
-        reason: str,
-        approved_by: str | None,
-        content: str,
-    ) -> None:
+    def refused(self, *, content: str, **facts: Unpack[_CallFacts]) -> None:
         """A call that did not run: denied, not approved, or malformed. `approved_by` is who said no."""
-        fields = {
-            "call": next(self._numbers),
-            "call_id": call_id,
-            "tool": tool,
-            "directory": directory,
-            "command": command,
-            "verdict": verdict or None,
-            "rule": rule or None,
-            "reason": reason,
-            "approved_by": approved_by or None,
-            "content": content,
-        }
-        self._write("refused", fields)
+        self._write("refused", _call_fields(next(self._numbers), facts) | {"content": content})
 
     def restart(self, *, call_id: str | None) -> None:
         self._write("restart", {"call_id": call_id})

@@ -5,7 +5,6 @@ names that file, and reads where the chain ends, so nothing that happened in bet
 """
 
 import fcntl
-import functools
 import os
 import threading
 import time
@@ -31,15 +30,9 @@ _writers_lock = threading.RLock()
 def writer_for(path: Path) -> "Writer":
     """This process's one writer of that file."""
     with _writers_lock:
-        _watch_forks()
         if (writer := _writers.get(path)) is None:
             writer = _writers[path] = Writer(path)
         return writer
-
-
-@functools.cache
-def _watch_forks() -> None:
-    os.register_at_fork(after_in_child=_leave_the_parent)
 
 
 def _leave_the_parent() -> None:
@@ -47,6 +40,9 @@ def _leave_the_parent() -> None:
     _writers_lock = threading.RLock()
     for writer in list(_writers.values()):
         writer.forked()
+
+
+os.register_at_fork(after_in_child=_leave_the_parent)
 
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:
@@ -116,13 +112,8 @@ class Writer:
                 if config.rotate_size:
                     files.make_rotation_folder(self._path)
                 return []
-            full = 0 < config.rotate_size <= size
-            if not full and self._wrote_last(size):
-                line, link = chain.seal(body, self._last)
-                self._write(line, link, size, config.sync)
-                return [line]
             tail = files.read_tail(descriptor, size)
-            if full and tail.link and not tail.fragment:
+            if 0 < config.rotate_size <= size and tail.link and not tail.fragment:
                 files.rotate(self._path, config.rotate_keep)
                 return None
             return self._write_after(tail, body, size, config.sync)
@@ -155,10 +146,6 @@ class Writer:
             return None
         return status.st_size if _identity(status) == self._identity else None
 
-    def _wrote_last(self, size: int) -> bool:
-        ending = b'%b"}\n' % self._last.hash.encode()
-        return size > len(ending) and os.pread(self._descriptor, len(ending), size - len(ending)) == ending
-
     def _write_after(self, tail: files.Tail, body: bytes, size: int, sync: bool) -> list[bytes]:
         lines = []
         link, repair = self._place(tail)
@@ -167,11 +154,7 @@ class Writer:
             lines.append(line)
         line, link = chain.seal(body, link)
         lines.append(line)
-        self._write(b"".join(lines if tail.ends_line else [b"\n", *lines]), link, size, sync)
-        self._beginning = os.pread(self._descriptor, _IDENTIFYING_BYTES, 0)
-        return lines
-
-    def _write(self, data: bytes, link: ChainPosition, size: int, sync: bool) -> None:
+        data = b"".join(lines if tail.ends_line else [b"\n", *lines])
         try:
             while data:
                 data = data[os.write(self._descriptor, data) :]
@@ -182,7 +165,8 @@ class Writer:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, size)
             raise
-        self._last = link
+        self._last, self._beginning = link, os.pread(self._descriptor, _IDENTIFYING_BYTES, 0)
+        return lines
 
     def _place(self, tail: files.Tail) -> tuple[ChainPosition, bytes | None]:
         """The link to follow, and the record that must come first if the file does not simply go on."""

@@ -6,7 +6,6 @@ A repository that git cannot read has none.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -19,7 +18,7 @@ from bashward.checkpoints.scan import Scan
 from bashward.checkpoints.store import Store
 from bashward.files.entries import IN_GIT, UNSAFE, Delta, Entry, is_git_state, is_young, join, same, split
 from bashward.files.host_tree import HostTree
-from bashward.files.repository import Checkout, find_repository, git_folder_of, read_small_file
+from bashward.files.repository import Checkout, find_repository, git_folder_of, object_id, read_small_file
 from bashward.files.watcher import Watcher
 from bashward.guards.git import harmless
 from bashward.guards.git.pointers import users_git_folder
@@ -245,8 +244,7 @@ def stashes(entry: Entry | None) -> dict[str, None]:
 
 def empty_object(kind: str, row: bytes) -> str:
     """The name of the empty blob or tree, with the hash that a row of an index's listing uses."""
-    algorithm = "sha1" if row.index(b"\t") < 64 else "sha256"
-    return hashlib.new(algorithm, f"{kind} 0\0".encode(), usedforsecurity=False).hexdigest()
+    return object_id(kind, (), 0, len(row.split(b" ")[2]))
 
 
 def _index_listing(git: Git) -> bytes:

@@ -17,7 +17,6 @@ from bashward.checkpoints.store import (
     LOCK,
     WORKSPACE,
     Store,
-    alone_in,
     is_lock_of,
     last_removed_id,
     stores_folder,
@@ -25,6 +24,7 @@ from bashward.checkpoints.store import (
 from bashward.config import format_size
 from bashward.config.checkpoints import CheckpointsConfig
 from bashward.errors import BashwardError
+from bashward.files.records import locked
 
 DAY = 86_400
 _OVERHEAD = 400
@@ -222,7 +222,7 @@ def set_aside(folder: Path, why: str, *, spare_ids: bool = True) -> Path | None:
 
 def _spare_ids(folder: Path) -> None:
     last = _last_id(folder)
-    with alone_in(folder.parent):
+    with locked(folder.parent):
         if last > last_removed_id():
             (staged := folder / LAST_ID).touch(0o600)
             staged.write_text(str(last))

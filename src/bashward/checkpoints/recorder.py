@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from bashward.checkpoints import authors, borrowing, git_undo, heartbeat, pruning
@@ -20,6 +18,7 @@ from bashward.checkpoints.store import Store, StoreError
 from bashward.checkpoints.values import Undone
 from bashward.errors import BashwardError
 from bashward.files.entries import Delta, Entry, by_reason, format_paths, is_git_state, same, visible
+from bashward.files.search import inode_of
 from bashward.files.tree import NEWER, Tree
 from bashward.host.git import GitError
 from bashward.sandbox.protocol import SandboxSpec
@@ -54,7 +53,7 @@ class Recorder:
             with_parent = spec.config.sandbox.parent_repository
             self._repositories = Repositories(spec.workspace, watched=watched, with_parent=with_parent)
         self._looked = 0.0
-        self._top = _inode_of(spec.workspace)
+        self._top = inode_of(spec.workspace)
 
     def close(self) -> None:
         if self._repositories:
@@ -71,7 +70,7 @@ class Recorder:
     def _hints(self, thorough: bool) -> Mapping[str, bool] | None:
         """The tree's hints, or None if the workspace was replaced, of which the kernel sends no event."""
         if self.selection.on_host:
-            top, self._top = self._top, _inode_of(self.selection.workspace)
+            top, self._top = self._top, inode_of(self.selection.workspace)
             thorough |= top != self._top
         return self.tree.hints(thorough)
 
@@ -281,10 +280,3 @@ class Recorder:
         borrowed = {path: entry for path, entry in found.items() if entry and entry.is_borrowed}
         self.store.index.update(copied := borrowing.copy_in(borrowed, self.store), {})
         return {**found, **copied}
-
-
-def _inode_of(path: Path) -> int:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return 0

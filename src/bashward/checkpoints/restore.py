@@ -136,13 +136,13 @@ class Plan:
         # Last and from below, since a folder's mode may forbid all else.
         for path, _, then in reversed(rows):
             if then and then.is_folder:
-                yield Action("mode", path, _stamp(then))
+                yield Action("mode", path, then[:8])
 
     def _expected(self, path: str, now: Entry | None) -> Stamp | Literal["anything"] | None:
         """What the user saves while the undo runs is in no checkpoint, and so must not be replaced."""
         if path in self._written_by_jobs or _is_nobodys_work(path, *self.delta[path]):
             return "anything"
-        return _stamp(now) if now and not stat.S_ISDIR(now.mode) else None
+        return now[:8] if now and not stat.S_ISDIR(now.mode) else None
 
     def _compare_with_present(self, found: Mapping[str, Trail]) -> None:
         for path, trail in sorted(found.items()):
@@ -295,21 +295,17 @@ class Plan:
 
     def _making(self, path: str, then: Entry, originals: dict[tuple[int, int, str], str]) -> Action:
         if stat.S_ISLNK(then.mode):
-            return Action("link", path, _stamp(then), then.ref)
+            return Action("link", path, then[:8], then.ref)
         if stat.S_ISFIFO(then.mode):
-            return Action("pipe", path, _stamp(then))
+            return Action("pipe", path, then[:8])
         if not then.digest:
-            return Action("mode", path, _stamp(then))
+            return Action("mode", path, then[:8])
         if (
             then.links > 1
             and (original := originals.setdefault((then.inode, then.mode, then.ref), path)) != path
         ):
             return Action("hard_link", path, other=original)
-        return Action("file", path, _stamp(then), content=self._store.stream(then.digest))
-
-
-def _stamp(entry: Entry) -> Stamp:
-    return entry[:8]
+        return Action("file", path, then[:8], content=self._store.stream(then.digest))
 
 
 def _identity(entry: Entry) -> tuple[int, ...]:

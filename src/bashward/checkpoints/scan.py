@@ -1,7 +1,6 @@
 """One comparison of the files with the index. It stores new contents, and changes nothing else."""
 
 import functools
-import hashlib
 import os
 import stat
 import zlib
@@ -33,6 +32,7 @@ from bashward.files.entries import (
     split,
 )
 from bashward.files.host_tree import OUT_OF_RESOURCES
+from bashward.files.repository import object_id
 from bashward.files.tree import Tree
 
 _READ_WHOLE = 1 << 20
@@ -308,7 +308,8 @@ class Scan:
                     return
 
         try:
-            if (blob := self._git_name(path, stamp)) and _blob_name(pieces(), stamp[1], len(blob)) == blob:
+            blob = self._git_name(path, stamp)
+            if blob and object_id("blob", pieces(), stamp[1], len(blob)) == blob:
                 self._note(path, stamp, BORROWED + blob)
             elif digest := self._store.put(pieces(), budget.for_file(stamp[1])):
                 self._note(path, stamp, digest)
@@ -370,10 +371,3 @@ class Scan:
 def _file_id(stamp: Stamp | Entry) -> tuple[object, ...]:
     """The part of a stamp that stays the same when the file is moved."""
     return (stamp[4],) if stat.S_ISDIR(stamp[0]) else (stamp[4], stamp[1], stamp[2])
-
-
-def _blob_name(pieces: Iterable[bytes], size: int, digits: int) -> str:
-    name = hashlib.new("sha1" if digits == 40 else "sha256", b"blob %d\0" % size, usedforsecurity=False)
-    for piece in pieces:
-        name.update(piece)
-    return name.hexdigest()

@@ -12,6 +12,7 @@ from bashward.files import entries
 from bashward.files.entries import Entry, Stamp, join, split
 from bashward.files.hidden import HiddenPaths
 from bashward.files.repository import committed, find_repository, is_git_folder
+from bashward.files.search import inode_of
 from bashward.files.tree import MAX_DEPTH, MAX_PATH, Tree
 from bashward.guards.git.finding import is_unmounted
 from bashward.guards.mounts.plan import find_hidden
@@ -121,12 +122,8 @@ class Selection:
         return stamp[5] > 1 and self.on_host and stamp[4] in self._hidden_inodes
 
     @functools.cached_property
-    def _hidden_inodes(self) -> set[int]:
-        found = set()
-        for path in (*find_hidden(self._spec, set()), *self._spec.private):
-            with contextlib.suppress(OSError):
-                found.add(os.stat(path).st_ino)
-        return found
+    def _hidden_inodes(self) -> set[int | None]:
+        return {inode_of(path, follow=True) for path in (*find_hidden(self._spec), *self._spec.private)}
 
 
 def _compile(lines: Iterable[str]) -> list[tuple[re.Pattern[str], bool]]:

@@ -20,6 +20,7 @@ from bashward.checkpoints.index import Index
 from bashward.config import state_directory
 from bashward.errors import BashwardError
 from bashward.files.entries import Delta, Entry
+from bashward.files.records import locked
 from bashward.host import fork
 
 VERSION = 2
@@ -82,17 +83,6 @@ def explained(folder: Path) -> Iterator[None]:
         raise StoreError(f"checkpoints failed: {error.strerror or error}{place}") from None
 
 
-@contextlib.contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
-    """Lock a folder. SQLite's own lock would poll, and fails at once while the journal's mode changes."""
-    turn = fork.private(lambda: os.open(folder, os.O_RDONLY))
-    try:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        yield
-    finally:
-        fork.close(turn)
-
-
 class Store:
     """For one thread at a time. Raises OSError and sqlite3.Error."""
 
@@ -153,9 +143,12 @@ class Store:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """Nobody else writes the store meanwhile, and so nobody scans. It may be nested."""
+        """Nobody else writes the store meanwhile, and so nobody scans. It may be nested.
+
+        SQLite's own lock would poll, and fails at once while the journal's mode changes.
+        """
         was_alone = self._is_alone
-        with contextlib.nullcontext() if was_alone else alone_in(self.folder):
+        with contextlib.nullcontext() if was_alone else locked(self.folder):
             self._is_alone = True
             try:
                 yield

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import io
 import os
 import pwd
 import shutil
@@ -70,16 +71,12 @@ class HostTree(Tree):
             descriptor = self.enter(folder)
             self._watcher.watch(descriptor, folder)
             names = _names_in(self._top) if self._strict and not folder else os.listdir(descriptor)
-            try:
-                stamps = [stamp_of(os.lstat(name, dir_fd=descriptor)) for name in names]
-            except FileNotFoundError:
-                found = {name: stamp for name in names if (stamp := _stat(name, descriptor))}
-                names, stamps = [*found], [*found.values()]
+            found = {name: stamp for name in names if (stamp := _stat(name, descriptor))}
         except OSError as error:
             if error.errno in OUT_OF_RESOURCES or not folder:
                 raise
             return None
-        return names, stamps
+        return [*found], [*found.values()]
 
     def stat(self, path: str) -> Stamp | None:
         if path == TOP:
@@ -107,8 +104,11 @@ class HostTree(Tree):
             data = None
             with _unless_gone():
                 size = stamp[1] + slack
-                is_locked = has_whole_pages(stamp) and self._locked_here(path)
-                data = b"".join(self.stream(path))[:size] if is_locked else self._content(path, size)
+                if has_whole_pages(stamp) and self._locked_here(path):
+                    data = b"".join(self.stream(path))[:size]
+                else:
+                    with open(self._open_file(path), "rb", io.DEFAULT_BUFFER_SIZE) as file:
+                        data = file.read(size)
             yield path, data
 
     def stream(self, path: str) -> Iterator[bytes]:
@@ -264,16 +264,6 @@ class HostTree(Tree):
         if self._record_locks is None:
             self._record_locks = locked_inodes(os.getpid())
         return stamp if stamp[4] in self._record_locks else None
-
-    def _content(self, path: str, size: int) -> bytes:
-        descriptor = self._open_file(path)
-        try:
-            data = os.read(descriptor, size)
-            while len(data) < size and (more := os.read(descriptor, size - len(data))):
-                data += more
-            return data
-        finally:
-            os.close(descriptor)
 
     def _open_file(self, path: str) -> int:
         folder, name = split(path)

@@ -32,7 +32,7 @@ class Record:
         state_directory().mkdir(0o700, parents=True, exist_ok=True)
         self._path = state_directory() / kind / name
         self._path.parent.mkdir(0o700, exist_ok=True)
-        with _locked(self._path.parent), contextlib.ExitStack() as on_failure:
+        with locked(self._path.parent), contextlib.ExitStack() as on_failure:
             self._lock = fork.private(lambda: os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600))
             on_failure.callback(fork.close, self._lock)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
@@ -44,7 +44,7 @@ class Record:
     def leave(self, clean_up: CleanUp) -> None:
         """The last holder to leave cleans up."""
         self.abandon()
-        with contextlib.suppress(FileNotFoundError), _locked(self._path.parent):
+        with contextlib.suppress(FileNotFoundError), locked(self._path.parent):
             _clean_up_if_abandoned(self._path, clean_up)
 
     def abandon(self) -> None:
@@ -57,7 +57,7 @@ class Record:
     def recover(kind: str, clean_up: CleanUp) -> list[Fields]:
         """Clean up after each abandoned record. Returns the fields of those that are now gone."""
         folder, recovered = state_directory() / kind, []
-        with contextlib.suppress(OSError), _locked(folder):
+        with contextlib.suppress(OSError), locked(folder):
             for path in sorted(folder.iterdir()):
                 # One record that is damaged, or whose files refuse, must not hold up the others.
                 with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -72,7 +72,7 @@ class Record:
 
 
 def _clean_up_if_abandoned(path: Path, clean_up: CleanUp) -> Fields | None:
-    with contextlib.suppress(BlockingIOError), _locked(path, fcntl.LOCK_NB):
+    with contextlib.suppress(BlockingIOError), locked(path, fcntl.LOCK_NB):
         if (fields := _read(path)) and clean_up(path.name, fields):
             path.unlink()
             return fields
@@ -89,7 +89,8 @@ def _read(path: Path) -> Fields | None:
 
 
 @contextlib.contextmanager
-def _locked(path: Path, flags: int = 0) -> Iterator[None]:
+def locked(path: Path, flags: int = 0) -> Iterator[None]:
+    """Hold the lock on a file or a folder alone."""
     descriptor = fork.private(lambda: os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | flags)

@@ -4,7 +4,9 @@ Everything read here may have been written by a command, so no path in it is tak
 """
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import os
 import re
 import stat
@@ -94,15 +96,8 @@ def separate_git_folder(top: Path) -> Path | None:
 
 def tracked(paths: Iterable[Path]) -> dict[Path, list[Entry]]:
     """The index's entries at or below each path, in the nearest repository above it. Blocks."""
-    wanted: dict[Path, dict[str, Path]] = {}
-    tops: dict[Path, Path | None] = {}
-    for path in paths:
-        if path.parent not in tops:
-            tops[path.parent] = next((top for top in path.parents if os.path.lexists(top / ".git")), None)
-        if top := tops[path.parent]:
-            wanted.setdefault(top, {})[str(path.relative_to(top))] = path
     found: dict[Path, list[Entry]] = {}
-    for top, names in wanted.items():
+    for top, names in _by_checkout(paths).items():
         for name, entry in _index_entries(top, list(names) if len(names) <= _MOST_PATHSPECS else []):
             while name:
                 if name in names:
@@ -117,27 +112,41 @@ def committed(paths: Iterable[Path]) -> set[Path]:
     for path, (entry, *_) in tracked(paths).items():
         if stat.S_ISREG(entry.mode) and os.path.isfile(path) and not path.is_symlink():
             data = read_file(path, _MAX_FILE_BYTES + 1)
-            algorithm = "sha1" if len(entry.blob) == 40 else "sha256"
-            for text in (data, data.replace(b"\r\n", b"\n")):
-                blob = hashlib.new(algorithm, b"blob %d\0%b" % (len(text), text), usedforsecurity=False)
-                # A file that cannot be read looks empty.
-                if blob.hexdigest() == entry.blob and len(data) == os.path.getsize(path):
-                    found.add(path)
+            texts = data, data.replace(b"\r\n", b"\n")
+            ids = (object_id("blob", [text], len(text), len(entry.blob)) for text in texts)
+            if entry.blob in ids and len(data) == os.path.getsize(path):  # an unreadable file looks empty
+                found.add(path)
     return found
 
 
 def in_head(paths: Iterable[Path]) -> set[Path]:
     """As `committed`, without the files that are only staged, as a careless `git add -A` leaves them."""
-    by_top: dict[Path, dict[str, Path]] = {}
-    for path in committed(paths):
-        top = next(top for top in path.parents if os.path.lexists(top / ".git"))
-        by_top.setdefault(top, {})[str(path.relative_to(top))] = path
     found = set()
-    for top, names in by_top.items():
+    for top, names in _by_checkout(committed(paths)).items():
         with contextlib.suppress(GitError):  # There may be no commit yet.
             git = Git(git_folder_of(top) or top, top)
             staged = os.fsdecode(git.run("diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
             found |= {names[name] for name in names.keys() - staged.split("\0")}
+    return found
+
+
+def object_id(kind: str, pieces: Iterable[bytes], size: int, digits: int) -> str:
+    """Git's id for a content, in a repository whose ids have that many digits."""
+    digest = hashlib.new("sha1" if digits == 40 else "sha256", usedforsecurity=False)
+    for piece in itertools.chain([f"{kind} {size}\0".encode()], pieces):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _by_checkout(paths: Iterable[Path]) -> dict[Path, dict[str, Path]]:
+    """The paths by the top of their nearest checkout, and then by their name in it."""
+    top_of = functools.cache(
+        lambda at: next((p for p in (at, *at.parents) if os.path.lexists(p / ".git")), None)
+    )
+    found: dict[Path, dict[str, Path]] = {}
+    for path in paths:
+        if top := top_of(path.parent):
+            found.setdefault(top, {})[str(path.relative_to(top))] = path
     return found
 
 

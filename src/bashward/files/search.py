@@ -29,7 +29,7 @@ _PAUSE = 20e-6
 _RECENT_CHANGES = 2000
 """A search that has missed more changes than these goes through all the names again."""
 
-_Stamp = tuple[int, int] | None
+Version = tuple[int, int] | None
 """A path's inode and the time of its last change, or None if it cannot be seen."""
 
 _listings: "dict[tuple[int, Path], _Listing]" = {}
@@ -43,7 +43,7 @@ class FileSearch:
         self, top: Path, wanted: Callable[[str], bool], *, follow: bool = True, folders: bool = False
     ) -> None:
         """Without `follow`, it is for one `update`, and need not be closed. `folders` finds those too."""
-        self.files: dict[str, _Stamp] = {}
+        self.files: dict[str, Version] = {}
         self.locked: set[str] = set()
         """The user's folders that cannot be listed, and may hold a wanted file. A command can unlock one."""
         self.changed: set[str] = set()
@@ -127,7 +127,7 @@ class FileSearch:
                 del self.files[path]
                 self._linked.discard(path)
                 self.changed.add(path)
-        elif (stamp := _stamp(whole, follow=True)) != self.files.get(path, ()) or was_reported:
+        elif (stamp := version(whole, follow=True)) != self.files.get(path, ()) or was_reported:
             self.files[path] = _trusted(stamp)
             self.changed.add(path)
             with contextlib.suppress(OSError):
@@ -151,11 +151,14 @@ class PacedLock:
 
 @dataclass(slots=True)
 class _Folder:
-    stamp: _Stamp
+    stamp: Version
     names: dict[str, bool]
     """Each entry, and whether it is a folder."""
     listed_at: float
     """The count of changes when it was first listed. Infinite if it never was."""
+
+    def is_at(self, found: Version) -> bool:
+        return bool(found and self.stamp and found[0] == self.stamp[0])
 
 
 class _Listing:
@@ -185,7 +188,7 @@ class _Listing:
         if has_lost_track or must_sweep:
             self._unchecked.update(self.folders)
         # Nothing tells the watcher that the top itself was replaced.
-        if "" not in self.folders or _inode(self.folders[""].stamp) != _inode(_stamp(f"{self._top}/")):
+        if "" not in self.folders or not self.folders[""].is_at(version(f"{self._top}/")):
             self._unchecked.add("")
         while self._hints:
             give_way()
@@ -215,8 +218,8 @@ class _Listing:
                     self._unchecked.add(path)
 
     def _check_folder(self, path: str) -> None:
-        stamp, known = _stamp(f"{self._top}/{path}"), self.folders.get(path)
-        if known and _inode(known.stamp) != _inode(stamp):
+        stamp, known = version(f"{self._top}/{path}"), self.folders.get(path)
+        if known and not known.is_at(stamp):
             self._forget(path)
             known = None
         if (known and known.stamp == stamp) or (path and split(path)[0] not in self.folders):
@@ -268,7 +271,8 @@ def _is_searched(folder: str) -> bool:
     return split(folder)[1] not in SKIPPED_FOLDERS and len(folder) <= MAX_PATH
 
 
-def _stamp(path: str, *, follow: bool = False) -> _Stamp:
+def version(path: Path | str, *, follow: bool = False) -> Version:
+    """The inode of a replaced file is soon used again, but not with the same time of change."""
     try:
         status = os.stat(path, follow_symlinks=follow)
     except OSError:
@@ -276,10 +280,10 @@ def _stamp(path: str, *, follow: bool = False) -> _Stamp:
     return status.st_ino, status.st_ctime_ns
 
 
-def _inode(stamp: _Stamp) -> int | None:
-    return stamp[0] if stamp else None
+def inode_of(path: Path | str, *, follow: bool = False) -> int | None:
+    return found[0] if (found := version(path, follow=follow)) else None
 
 
-def _trusted(stamp: _Stamp) -> _Stamp:
+def _trusted(stamp: Version) -> Version:
     """A second change in the same tick of the clock leaves the same stamp, so a new one must not match."""
     return (stamp[0], 0) if stamp and abs(time.time_ns() - stamp[1]) < _CLOCK_TICK_NS else stamp

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from bashward.backends.container.request import Mount
 from bashward.errors import SandboxError
-from bashward.guards.mounts.hidden_files import Moment, version
+from bashward.files.search import version
+from bashward.guards.mounts.hidden_files import Moment
 from bashward.guards.mounts.plan import ProtectedPath, inside
 from bashward.guards.mounts.protection import GitMounts, Protection
 from bashward.host.child import make_room_for_descriptors

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from bashward.files.entries import format_paths
 from bashward.files.repository import Repository, config_files, hook_paths, resurvey, tracked
+from bashward.files.search import Version, version
 from bashward.guards.git import harmless
 from bashward.guards.git.folder import Folder
 from bashward.guards.git.harmless import FORMATS, KEY
 from bashward.guards.git.objects import dissociate, store_lfs
 from bashward.guards.git.settings import UNSIGNED, requires_signing, users_settings
-from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.placeholders import parent_of
 from bashward.guards.mounts.plan import inside, trace
 from bashward.host.git import GitError

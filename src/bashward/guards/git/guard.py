@@ -12,7 +12,7 @@ from typing import Literal
 
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.files.repository import Checkout, Repository, is_git_folder, resurvey
-from bashward.files.search import FileSearch
+from bashward.files.search import FileSearch, version
 from bashward.guards.git import finding, mounting, pointers, settings
 from bashward.guards.git.exposed import ExposedRepository
 from bashward.guards.git.folder import Owner
@@ -22,7 +22,6 @@ from bashward.guards.git.pair import Pair, Terms
 from bashward.guards.git.private import PrivateRepository
 from bashward.guards.git.settings import GitSettings, users_settings
 from bashward.guards.git.storage import Storage, recover
-from bashward.guards.mounts.hidden_files import version
 from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, inside
 from bashward.host.cancelling import to_the_end
 from bashward.host.folder import SHARED

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from bashward.files.hidden import HiddenPaths
-from bashward.files.search import FileSearch
+from bashward.files.search import FileSearch, Version, inode_of, version
 from bashward.guards.mounts.plan import Reason, name_hidden, shown_by_git
 from bashward.host.pacing import Stopped, briefly
 from bashward.sandbox.protocol import SandboxSpec
 
 Moment = Literal["between", "during", "after"]
 """Between calls, during one, or just as one has ended."""
-Version = tuple[int, int] | None
 
 _MOST_IN_A_FOLDER = 256
 
@@ -72,7 +71,7 @@ class HiddenFiles:
         locked = {self._workspace / path for path in self._search.locked}
         for path in named:
             # Commands cannot touch what is hidden, so it is the user who has replaced it.
-            if path in self._hidden and self._hidden[path] == _inode(path):
+            if path in self._hidden and self._hidden[path] == inode_of(path):
                 hidden[path] = self._hidden[path]
             # A checkpoint opens a locked folder for a moment, which gives it a new version.
             elif (versions := _versions(path)) == self._exempt.get(path) or (
@@ -87,22 +86,9 @@ class HiddenFiles:
                 exempt[path] = versions
         shown = shown_by_git({path: named[path] for path in new})
         self._exempt = exempt | {path: new[path] for path in shown}
-        self._hidden = hidden | {path: _inode(path) for path in new.keys() - shown}
+        self._hidden = hidden | {path: inode_of(path) for path in new.keys() - shown}
         watched.update(*self._exempt.values())
         return {path: named[path] for path in self._hidden}
-
-
-def version(path: Path | str) -> Version:
-    """The number of a replaced file is soon used again, but not with the same time of change."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns
-
-
-def _inode(path: Path) -> int | None:
-    return found[0] if (found := version(path)) else None
 
 
 def _versions(path: Path) -> dict[Path, Version]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bashward.files.repository import Checkout, Entry, tracked
+from bashward.files.search import Version, version
 from bashward.files.secret_names import extension, listed_kind
-from bashward.guards.mounts.hidden_files import Version, version
 from bashward.guards.mounts.plan import ProtectedPath
 
 # Every loader takes this, even `export $(cat .env)`, and a strict one passes over an empty value.

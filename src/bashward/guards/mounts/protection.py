@@ -17,7 +17,8 @@ from typing import Protocol
 from bashward.config.sandbox import SandboxConfig
 from bashward.errors import BashwardError, ConfigError, SandboxError
 from bashward.files.repository import Checkout
-from bashward.guards.mounts.hidden_files import HiddenFiles, Moment, Version, version
+from bashward.files.search import Version, version
+from bashward.guards.mounts.hidden_files import HiddenFiles, Moment
 from bashward.guards.mounts.home import homes_folder
 from bashward.guards.mounts.masks import Masks
 from bashward.guards.mounts.placeholders import Placeholders

@@ -1,9 +1,9 @@
 """Shares that the user replaces, as editors do on saving. A mount or a rule stays with the old file."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
+from bashward.files.search import inode_of
 from bashward.guards.mounts.plan import Shares, inside
 from bashward.sandbox.protocol import Incident, Sandbox
 
@@ -20,11 +20,15 @@ class ReplacedShares:
     def follow(self, shares: Shares) -> None:
         """At each start. What lies in a writable share is the protection's to follow."""
         paths = (*shares.writable[1:], *shares.readable)
-        self._inodes = {path: _inode(path) for path in paths if not inside(path.parent, shares.writable)}
+        self._inodes = {
+            path: inode_of(path, follow=True) for path in paths if not inside(path.parent, shares.writable)
+        }
         self._told, self._sandbox.is_outdated = set(), False
 
     async def before_call(self) -> None:
-        replaced = {path for path, inode in self._inodes.items() if _inode(path) not in (inode, None)}
+        replaced = {
+            path for path, inode in self._inodes.items() if inode_of(path, follow=True) not in (inode, None)
+        }
         self._sandbox.is_outdated = bool(replaced) and not self._has_jobs()
         for path in () if self._sandbox.is_outdated else sorted(replaced - self._told):
             self._told.add(path)
@@ -33,10 +37,3 @@ class ReplacedShares:
 
     async def after_call(self, failed: bool, tail: str) -> None:
         """There is nothing to check."""
-
-
-def _inode(path: Path) -> int | None:
-    try:
-        return os.stat(path).st_ino
-    except OSError:
-        return None
