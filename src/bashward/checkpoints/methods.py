@@ -22,11 +22,11 @@ MAX_LABEL = 10_000
 async def checkpoint(session: Session, call: Call, label: str) -> Checkpoint:
     if not isinstance(label, str) or len(label) > MAX_LABEL:
         raise BashwardError(f"a label must be text of {MAX_LABEL:,} characters at most, not {label!r:.80}")
-    return await _in_turn(session, call, lambda own: own.checkpoint(label), begins=True)
+    return await _using(session, call, lambda own: own.checkpoint(label), in_turn=True, begins=True)
 
 
 async def checkpoints(session: Session, call: Call) -> list[Checkpoint]:
-    return await _beside_calls(session, call, lambda own: own.checkpoints())
+    return await _using(session, call, lambda own: own.checkpoints())
 
 
 async def changes(session: Session, call: Call, since: object) -> list[Change]:
@@ -34,11 +34,11 @@ async def changes(session: Session, call: Call, since: object) -> list[Change]:
 
 
 async def delta(session: Session, call: Call, since: object) -> Delta:
-    return await _beside_calls(session, call, lambda own: own.delta(since))
+    return await _using(session, call, lambda own: own.delta(since))
 
 
 async def diffs(session: Session, call: Call, since: object) -> "list[FileDiff]":
-    return await _beside_calls(session, call, lambda own: own.diffs(since))
+    return await _using(session, call, lambda own: own.diffs(since))
 
 
 async def diff(session: Session, call: Call, since: object) -> str:
@@ -46,7 +46,7 @@ async def diff(session: Session, call: Call, since: object) -> str:
 
 
 async def undo(session: Session, call: Call, to: object, force: bool) -> Undone:
-    return await _in_turn(session, call, lambda own: own.undo(to, force is True))
+    return await _using(session, call, lambda own: own.undo(to, force is True), in_turn=True)
 
 
 def warned(undone: Undone) -> Undone:
@@ -56,47 +56,33 @@ def warned(undone: Undone) -> Undone:
     return undone
 
 
-async def _in_turn(
-    session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]], *, begins: bool = False
+async def _using(
+    session: Session,
+    call: Call,
+    use: Callable[[SessionCheckpoints], Awaitable[_T]],
+    *,
+    in_turn: bool = False,
+    begins: bool = False,
 ) -> _T:
-    """With `begins`, a tool that does not record yet starts to."""
-
-    async def work() -> _T:
-        await session.prepare_sandbox(call)
-        if begins and not own.is_recording:
-            await own.begin(call)
-        return await use(_recording(own))
-
-    own = _enabled(session)
-    try:
-        return await session.in_turn(call, work)
-    except Interrupted:
-        raise BashwardError("interrupted before anything was done") from None
-
-
-async def _beside_calls(
-    session: Session, call: Call, use: Callable[[SessionCheckpoints], Awaitable[_T]]
-) -> _T:
-    own = _enabled(session)
-    try:
-        await session.prepare_beside_calls(call)
-    except Interrupted:
-        raise BashwardError("interrupted before anything was done") from None
-    return await use(_recording(own))
-
-
-def _enabled(session: Session) -> SessionCheckpoints:
+    """`in_turn` waits for a running call. With `begins`, a tool that does not record yet starts to."""
     if not session.config.checkpoints.enabled:
         raise BashwardError("checkpoints are off: set checkpoints.enabled = true")
-    return session.use(SessionCheckpoints)
+    own = session.use(SessionCheckpoints)
 
+    async def work() -> _T:
+        await (session.prepare_sandbox if in_turn else session.prepare_beside_calls)(call)
+        if begins and not own.is_recording:
+            await own.begin(call)
+        if own.failure:
+            raise BashwardError(f"there are no checkpoints: {own.failure}")
+        if not own.is_recording:
+            raise BashwardError(
+                "there are no checkpoints yet: a temporary fork, or a tool without a workspace, records from "
+                "its first checkpoint() on"
+            )
+        return await use(own)
 
-def _recording(own: SessionCheckpoints) -> SessionCheckpoints:
-    if own.failure:
-        raise BashwardError(f"there are no checkpoints: {own.failure}")
-    if not own.is_recording:
-        raise BashwardError(
-            "there are no checkpoints yet: a temporary fork, or a tool without a workspace, records from its "
-            "first checkpoint() on"
-        )
-    return own
+    try:
+        return await (session.in_turn(call, work) if in_turn else work())
+    except Interrupted:
+        raise BashwardError("interrupted before anything was done") from None

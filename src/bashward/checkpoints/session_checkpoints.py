@@ -298,7 +298,7 @@ class SessionCheckpoints(Extension):
         self._heartbeat.in_call(label, self._began)
         self._beat = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._touch_heartbeat)
 
-    async def _leave(self) -> Delta:
+    async def _end_step(self) -> Delta:
         assert self._heartbeat
         shell = self._session.shell
         left_jobs = await self._survivors.after_call(shell.is_own, shell.has_jobs)

@@ -5,7 +5,6 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.checkpoints.waiting import is_on_host
@@ -34,12 +33,6 @@ _ALWAYS_GIVEN = ("limits", "network", "policy", "env")
 _NEVER_GIVEN = ("backend", "image", "dockerfile", "as_built")
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
-    texts: Mapping[str, str]
-    policy: Policy
-
-
 class Fork:
     """One attempt to fork. The caller must call `abandon` if, for any reason, it does not get the session."""
 
@@ -64,9 +57,9 @@ class Fork:
     async def make(self, call: Call) -> Session:
         """The fork's session, started."""
         try:
-            child, state = await self._parent.in_turn(call, lambda: self._copy(call))
+            child, texts, policy = await self._parent.in_turn(call, lambda: self._copy(call))
             # Out of the first tool's turn, so that many forks can start at once.
-            await child.in_turn(call, lambda: self._start(child, call, state))
+            await child.in_turn(call, lambda: self._start(child, call, texts, policy))
         except Interrupted:
             raise BashwardError("the fork was interrupted") from None
         except BashwardError:
@@ -88,13 +81,14 @@ class Fork:
                 self._remove = None
                 await cleaner.run(remove)
 
-    async def _copy(self, call: Call) -> tuple[Session, _State]:
+    async def _copy(self, call: Call) -> tuple[Session, Mapping[str, str], Policy]:
+        """The new session, with the first shell's state and what its policy knows."""
         parent, sandbox = self._parent, self._parent.sandbox
         async with files_intact(sandbox):
             await parent.prepare(call)
             if (snapshot := await parent.use(ShellSnapshots).take()) is None:
                 raise BashwardError("the shell did not give its variables, or they are too large to fork")
-            state, base = _State(snapshot.texts, parent.gate.policy), {}
+            policy, base = parent.gate.policy, {}
             if sandbox.traits.files != "own":
                 loop = asyncio.get_running_loop()
                 base = await call.wait(lambda: off_loop(lambda pulse: self._copy_files(loop, pulse)))
@@ -130,22 +124,22 @@ class Fork:
                 copy.ledger.repositories = self._repositories
             else:
                 copy.ledger.inherit(Ledger.of(sandbox))
-        return child, state
+        return child, snapshot.texts, policy
 
-    async def _start(self, child: Session, call: Call, state: _State) -> None:
+    async def _start(self, child: Session, call: Call, texts: Mapping[str, str], policy: Policy) -> None:
         await child.prepare(call)
         # Where the fork's config gives a variable another value, that one stands.
         before = self._parent.config.env.set
         given = {
             f"variable {name}" for name, value in child.config.env.set.items() if before.get(name) != value
         }
-        texts = {key: text for key, text in state.texts.items() if key not in given}
+        texts = {key: text for key, text in texts.items() if key not in given}
         if notice := await child.use(ShellSnapshots).restore(texts):
             child.notices.add(notice)
         gate, workspace = child.gate, child.sandbox.workspace
         if self._keeps_policy:  # with the rules that the user has allowed since the start
             gate.fresh_policy = self._parent.gate.fresh_policy.moved(workspace)
-        gate.policy = gate.fresh_policy.knowing(state.policy)
+        gate.policy = gate.fresh_policy.knowing(policy)
 
     def _copy_files(self, loop: asyncio.AbstractEventLoop, pulse: Pulse) -> dict[str, Version]:
         """Copy all but hidden files, sockets and devices. Returns the originals' versions. Blocks."""

@@ -64,21 +64,21 @@ list_by_stat() {
     true
 } 2>/dev/null
 
-# list_once TOP LISTER FOLDER...
-list_once() { cd -P -- "$1" && "${@:2}"; }
-
 # survey TOP OLD NEW FOLDER...: the time, then the records that the file OLD does not share, or all of them.
+# They are kept in the file NEW, if that is not empty.
 survey() {
     local top=$1 old=$2 new=$3
     shift 3
     cd -P -- "$top" && date +%s%N || return
-    if { list_by_find "$@" | sort -z >"$new" || list_by_stat "$@" | sort -z >"$new"; } 2>/dev/null; then
+    if [[ ! $new ]]; then
+        echo all && { list_by_find "$@" 2>/dev/null || list_by_stat "$@"; }
+    elif { list_by_find "$@" | sort -z >"$new" || list_by_stat "$@" | sort -z >"$new"; } 2>/dev/null; then
         if [[ -f $old ]]; then echo changes && comm -z3 -- "$old" "$new"; else echo all && cat -- "$new"; fi || return
     else
         echo all && list_by_stat "$@"
         rm -f -- "$new"
     fi
-    rm -f -- "$old"
+    [[ ! $old ]] || rm -f -- "$old"
 }
 
 # Go to the folder of the path $2, by no link, and set `name` to its last part. `relock` must follow.

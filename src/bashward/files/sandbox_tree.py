@@ -86,7 +86,7 @@ class SandboxTree(Tree):
 
     def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
         if not self._folders:
-            self._list_once()
+            self._survey(is_last=True)
         if folder in self._closed:
             self._closed.remove(folder)
             self._looked_again = True
@@ -296,19 +296,14 @@ class SandboxTree(Tree):
             else:
                 yield path, bytes(data[: stamp[1] + slack])
 
-    def _list_once(self) -> None:
-        """For a tree that is not scanned again, and so needs no file in the sandbox to compare with."""
-        closed = [*map(_remote, _NOT_FILES)] if self._top == b"/" else []
-        try:
-            listing = self._ask("list_once", b"list_by_find", *closed)
-        except Refused:
-            listing = self._ask("list_once", b"list_by_stat", *closed)
-        for record in listing.split(b"\0")[:-1]:
-            self._take(record, present=True)
-
-    def _survey(self) -> None:
+    def _survey(self, *, is_last: bool = False) -> None:
+        """After the last survey of a tree, no listing is left in the sandbox to compare with."""
         old, self._listing = self._listing, b""
-        new = os.fsencode(f"{self._sandbox.scratch}/.bashward-listing-{os.urandom(4).hex()}")
+        new = (
+            b""
+            if is_last
+            else os.fsencode(f"{self._sandbox.scratch}/.bashward-listing-{os.urandom(4).hex()}")
+        )
         self._closed = {path for path in self._closed if self.stat(path)}
         closed = {*self._closed, *(_NOT_FILES if self._top == b"/" else ())}
         try:

@@ -130,8 +130,8 @@ async def test_a_listing_that_lies_is_refused(sandbox, workspace, there, monkeyp
     ask = Helper.ask
 
     async def lie(helper, verb, *arguments, **more):
-        if verb == "list_once":
-            return b"-rw-r--r-- 0 1.0 1.0 1 1 0 0 ./%s\0" % os.fsencode(name)
+        if verb == "survey":
+            return b"1\nall\n-rw-r--r-- 0 1.0 1.0 1 1 0 0 ./%s\0" % os.fsencode(name)
         return await ask(helper, verb, *arguments, **more)
 
     monkeypatch.setattr(Helper, "ask", lie)
