@@ -171,7 +171,7 @@ def by_reason(reasons: Mapping[str, str]) -> list[str]:
     """Paths with their reasons, as one phrase for each reason, such as "a, b (it could not be read)"."""
     return [
         f"{format_paths(sorted(path for path in reasons if reasons[path] == why))} ({why})"
-        for why in sorted(set(reasons.values()))
+        for why in dict.fromkeys(reasons[path] for path in sorted(reasons))
     ]
 
 
