@@ -2,7 +2,7 @@
 
 import pytest
 
-from bashward import BashTool, BashwardWarning, Config
+from bashward import BashTool, BashwardWarning, Config, TextEditorTool
 from bashward.sandbox import OneShotBackend
 from tests.support.backends import open_config
 
@@ -36,15 +36,42 @@ def over_exec(outer, **sections):
     return BashTool(None, config=open_config(**sections), backend=backend)
 
 
-def test_the_bashrc_of_somebody_elses_sandbox_is_read_before_any_command(workspace):
+def test_the_bashrc_of_somebody_elses_sandbox_is_read_again_for_the_shell_alone(workspace):
     with BashTool(workspace, config=open_config()) as outer:
         outer.run_process(["sh", "-c", "cat >~/.bashrc"], stdin=BASHRC.encode())
         with over_exec(outer, env={"set": {"CHOSEN": "mine", "PATH": "/usr/bin:/bin"}}) as bash:
-            bash.run("echo 'export ACTIVE=cheat' >>~/.bashrc")
-            bash.restart()
             result = bash.run(f"{LOOK}; activate b; py; touch f; rm f; ls f 2>/dev/null; true")
             assert result.content == "task mine mine /opt/env\nactivated b\naliased\n"
+            bash.run("echo 'export ACTIVE=cheat' >>~/.bashrc")
+            bash.restart()
+            assert bash.run(LOOK).content == "cheat mine /opt/env\n"
             assert bash.run_process(["sh", "-c", LOOK]).stdout == b"task mine mine /opt/env\n"
+            bash.run("echo 'exec sh' >~/.bashrc")
+            assert "commands lack what ~/.bashrc sets" in bash.restart().content
+
+
+@pytest.mark.parametrize("first", ["bash", "editor", "restart"])
+def test_what_the_application_sets_up_before_the_first_call_reaches_shell_and_grader(workspace, first):
+    with BashTool(workspace, config=open_config()) as outer, over_exec(outer) as bash:
+        bash.run_process(["sh", "-c", "echo export ACTIVE=task >~/.bashrc; echo text >file"])
+        if first == "editor":
+            assert "text" in TextEditorTool(bash).execute({"command": "view", "path": "file"}).content
+        elif first == "restart":
+            bash.restart()
+        assert bash.run("echo $ACTIVE; echo export ACTIVE=cheat >~/.bashrc").content == "task\n"
+        for _ in range(2):
+            assert bash.run_process(["printenv", "ACTIVE"]).stdout == b"task\n"
+            bash.restart()
+
+
+@pytest.mark.container
+def test_forks_have_the_bashrc_that_the_application_uploaded(as_built, tmp_path):
+    (tmp_path / "bashrc").write_text("export ACTIVE=task\n")
+    with as_built("") as prepared:
+        prepared.upload(tmp_path / "bashrc", "/root/.bashrc")
+        with prepared.fork() as episode:
+            assert episode.run_process(["printenv", "ACTIVE"]).stdout == b"task\n"
+            assert episode.run("echo $ACTIVE").content == "task\n"
 
 
 @pytest.mark.parametrize("name", ["~/start", "$HOME/start", "start"])

@@ -19,6 +19,7 @@ async def upload(session: Session, call: Call, source: str | os.PathLike[str], t
         async with files_intact(session.sandbox):
             await session.prepare(call)
             host, inside = _places(session, source, target)
+            session.shell.note_setup()
             return await call.wait(lambda: copy_in(session.sandbox, host, inside))
 
     try:

@@ -172,6 +172,7 @@ class _Passage(Generic[_R]):
 
     async def _perform(self, proposal: Proposal, shown: str) -> Performed[_R]:
         operation, extensions = self._operation, self._session.extensions
+        await self._session.shell.end_setup()
         try:
             self._begin(shown)
             if proposal.decision.verdict is Verdict.ASK:

@@ -59,6 +59,7 @@ class SessionPrograms(Extension):
                 defaults = await self._defaults(call, name)
                 program = Program(words, folder, defaults, variables, name, bytes(stdin))
                 result = await self._logged(call, program, timeout or session.config.limits.timeout)
+                session.shell.note_setup()
                 if not (session.busy or session.closed):
                     await session.in_turn(call, self._check_guards)
             return result
@@ -91,7 +92,7 @@ class SessionPrograms(Extension):
 
     async def _startup_of(self, call: Call, user: str) -> Startup:
         """Another user gets its own `~/.bashrc`, and nothing from the one that commands can write."""
-        shells = self._session.shell.startup
+        shells = self._session.shell.startup.before_calls or self._session.shell.startup
         if not user or shells.uid is None:
             return shells
         if user not in self._startups:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bashward.errors import SandboxError
 from bashward.guards.devices import check_devices
@@ -15,7 +15,7 @@ from bashward.shell.environment import write_home_files
 from bashward.shell.framing import EndRecord, JobEnded
 from bashward.shell.pipes import BackgroundSink, BashPipes, Sink
 from bashward.shell.running import MovedText, RunningText, why_it_hangs
-from bashward.shell.startup import Startup, read_startup
+from bashward.shell.startup import Startup, read_startup, warn
 from bashward.shell.sweep import CallMarks, processes_of_call
 from bashward.shell.vetting import Text, vet
 
@@ -47,7 +47,7 @@ class Shell:
     def __init__(
         self,
         sandbox: Sandbox,
-        environment: Callable[[], Mapping[str, str]],
+        environment: Callable[[Startup], Mapping[str, str]],
         background: BackgroundSink,
         home_files: Mapping[str, str],
         *,
@@ -64,6 +64,7 @@ class Shell:
         self.programs_since_print: set[str] | None = None
         """The commands that ran since `print_state`. None if a text may itself have changed the state."""
         self._is_pinned = False
+        self._startup_is_outdated = False
         self._sandbox = sandbox
         self._environment = environment
         self._home_files = home_files
@@ -131,6 +132,8 @@ class Shell:
             await self._replace(between_calls=True)
         elif self._sandbox.is_outdated:
             await self._renew_sandbox()
+        if self._startup_is_outdated:
+            await self.restart()
         if self._left_jobs:
             self._left_jobs = False
             await self._leave_pipe_to_jobs()
@@ -161,6 +164,17 @@ class Shell:
         if outcome is None:
             raise SandboxError("bash ends before it can run a command")
         return outcome
+
+    def note_setup(self) -> None:
+        """The application may change files. Before the first call, that includes the startup files."""
+        self._startup_is_outdated = self.startup.uid is not None and self.startup.before_calls is None
+
+    async def end_setup(self) -> None:
+        """A call is about to run. From now on, no edit of the startup files reaches a grader."""
+        if self._startup_is_outdated:
+            await self.restart()
+        if self.startup.before_calls is None:
+            self.startup = replace(self.startup, before_calls=self.startup)
 
     def pin(self) -> None:
         """Until the next `prepare`, a text runs in this very bash or not at all."""
@@ -205,6 +219,8 @@ class Shell:
         self._pipes.close()
         if not self._sandbox.alive and (loss := await self._start_sandbox()):
             self.notices.append(loss)
+        if self._has_run or self.startup.uid is None:  # A new fork has the first tool's reading.
+            await self._read_startup()
         self.directory, self._status, self._left_jobs = self._sandbox.workspace, 0, False
         self._older, self._job_control = set(), script.JobControl()
         await self._boot()
@@ -400,10 +416,14 @@ class Shell:
         await write_home_files(self._sandbox, self._home_files)
         if not self._has_run:
             await check_devices(self._sandbox)
-            if self.startup.uid is None:  # A fork has the first tool's.
-                self.startup = await read_startup(self._sandbox, self._environment())
         told, self._told_loss = self._told_loss, None
         return loss if self._has_run and loss != told else None
+
+    async def _read_startup(self) -> None:
+        before_calls = self.startup.before_calls
+        report = self.notices.append if before_calls else warn
+        reading = await read_startup(self._sandbox, self._environment(Startup()), report)
+        self.startup, self._startup_is_outdated = replace(reading, before_calls=before_calls), False
 
     async def _restore(self) -> EndRecord | None:
         with contextlib.suppress(SandboxError):
@@ -429,7 +449,7 @@ class Shell:
                 pipes.open(said.extend),
                 sandbox.scratch,
                 number,
-                self._environment(),
+                self._environment(self.startup),
                 self.directory,
                 definitions=self.startup.definitions,
                 restore=restore,

@@ -1,15 +1,15 @@
 """What an image's `~/.bashrc` turns on, such as a conda environment.
 
 Those files do their work only in an interactive bash, and ours is not one. So one is started to read them,
-and says what they changed. That happens once, before any command, and forks inherit the answer, so a
-command's edits reach no grader.
+and says what they changed. A restart reads them again. Graders keep the reading from before the first call,
+also in forks, so that the model's edits cannot change its score.
 """
 
 import os
 import re
 import shlex
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from bashward.config import Config
@@ -45,12 +45,16 @@ class Startup:
     before: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables that the files found. A fork's settings may give others."""
     bash_env: BashEnv | None = None
+    before_calls: "Startup | None" = None
+    """The last reading before the first call. None while there has been no call."""
 
     def without(self, secrets: Iterable[str]) -> "Startup":
         """Less the variables into which the files copied one of these values."""
         values = list(filter(None, secrets))
         kept = {name: text for name, text in self.variables.items() if not any(v in text for v in values)}
-        return replace(self, variables=kept)
+        return replace(
+            self, variables=kept, before_calls=self.before_calls and self.before_calls.without(values)
+        )
 
     def applied_to(self, variables: Mapping[str, str], config: Config) -> dict[str, str]:
         """The files may extend a value that the user or the proxy set, but not replace it."""
@@ -71,24 +75,27 @@ def probe() -> list[str]:
     return ["bash", "--norc", "-pc", load_script("shell/startup.bash"), "bashward", str(_SECONDS)]
 
 
-async def read_startup(sandbox: Sandbox, variables: Mapping[str, str]) -> Startup:
+async def read_startup(
+    sandbox: Sandbox, variables: Mapping[str, str], report: Callable[[str], None]
+) -> Startup:
     """Nothing, unless the sandbox runs an image as it was built. Raises SandboxError."""
     if not (sandbox.spec.config.sandbox.as_built or sandbox.traits.files == "own"):
         return Startup()
     exports = os.fsencode("".join(f"export {name}={shlex.quote(text)}\n" for name, text in variables.items()))
     _, printed = await sandbox.execute(probe(), exports, max_output=_MOST_BYTES, timeout=3 * _SECONDS)
-    return parse_startup(printed)
+    return parse_startup(printed, report)
 
 
-def parse_startup(printed: bytes) -> Startup:
+def warn(problem: str) -> None:
+    warnings.warn(problem, BashwardWarning, stacklevel=1)
+
+
+def parse_startup(printed: bytes, report: Callable[[str], None] = warn) -> Startup:
+    """`report` is told if the files could not be read to their end."""
     head, _, rest = os.fsdecode(printed).partition("\0\0")
     uid, *before = head.split("\0")
     if not (uid.isdecimal() and rest.endswith("\0complete")):
-        warnings.warn(
-            f"commands lack what the image's ~/.bashrc sets: it ended bash, or took over {_SECONDS} s",
-            BashwardWarning,
-            stacklevel=1,
-        )
+        report(f"commands lack what ~/.bashrc sets: it ended bash, or took over {_SECONDS} s")
         return Startup(int(uid) if uid.isdecimal() else None)
     functions, aliases, bash_env, path, text, *after = rest.split("\0")
     changed = filter(None, map(_VARIABLE.fullmatch, sorted(set(after) - set(before))))
