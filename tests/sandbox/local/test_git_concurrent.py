@@ -4,14 +4,13 @@
 """
 
 import random
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from bashward.guards.git.storage import recover
+from tests.support.git_hosts import Host
 from tests.support.sandboxes import on_host
 
 STEPS = 7
@@ -19,16 +18,6 @@ SETUP = """git init -qb main lib; git -C lib commit -q --allow-empty -m lib
 git init -qb main main; cd main; echo '*.made' >.git/info/exclude; touch notes; git add notes
 git -c protocol.file.allow=always submodule -q add ../lib sub; git commit -qm first
 git worktree add -q ../one; git worktree add -q ../two"""
-HOST = """
-import sys
-from bashward import BashTool, Config
-off = dict.fromkeys(["audit", "checkpoints", "redaction"], {"enabled": False})
-with BashTool(".", config=Config(policy={"preset": "sandbox-only"}, **off)) as bash:
-    print(flush=True)
-    for command in sys.stdin:
-        bash.run(command)
-        print(flush=True)
-"""
 # Each commit and stash that git has made is written down at once, since the host may not outlive the call.
 HELPERS = (
     "commit() { touch $1 && git add $1 && git commit -qm $1 && git log -1 --format=%H --grep=^$1$ >>$made; };"
@@ -60,38 +49,12 @@ ONLY_TOOLS = [
 ]
 
 
-class Host:
-    def __init__(self, folder):
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", HOST], cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
-        assert self.process.stdout.readline()
-
-    def run(self, command, kill_after=None):
-        """Whether the host is still there."""
-        print(HELPERS, command, file=self.process.stdin, flush=True)
-        if kill_after is None:
-            assert self.process.stdout.readline()
-            return True
-        killer = threading.Timer(kill_after, self.process.kill)
-        killer.start()
-        self.process.stdout.readline()
-        killer.cancel()
-        self.process.kill()
-        self.process.communicate()
-        return False
-
-    def close(self):
-        self.process.communicate()
-        assert self.process.returncode == 0
-
-
 def be_a_tool(folder, seed, ready):
     chance, host = random.Random(f"{seed} {folder.name}"), Host(folder)
     commands = ANYONES + ONLY_TOOLS + (IN_MAIN if folder.name == "main" else IN_A_WORKTREE)
     ready.wait(300)
     for step in range(STEPS):
-        command = chance.choice(commands).format(n=f"{folder.name}{step}")
+        command = HELPERS + chance.choice(commands).format(n=f"{folder.name}{step}")
         if not host.run(command, kill_after=chance.uniform(0, 0.15) if chance.random() < 0.1 else None):
             host = Host(folder)
             host.run("git rebase --abort; git reset -q")
