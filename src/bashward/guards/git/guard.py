@@ -21,6 +21,7 @@ from bashward.guards.git.hooks import HookCopy
 from bashward.guards.git.pair import Pair, Terms
 from bashward.guards.git.private import PrivateRepository
 from bashward.guards.git.settings import GitSettings, users_settings
+from bashward.guards.git.spare import SpareCopy
 from bashward.guards.git.storage import Storage, recover
 from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, inside
 from bashward.host.cancelling import to_the_end
@@ -67,6 +68,7 @@ class GitGuard:
         self._repositories: dict[Path, Repository] = {}
         self._private: dict[Path, PrivateRepository] = {}
         self._exposed: dict[Path, ExposedRepository] = {}
+        self._spare: SpareCopy | None = None
         self._refused: set[Path] = set()
         self._ever_private: set[Path] = set()
         self._hooks: dict[Path, HookCopy] = {}
@@ -266,6 +268,7 @@ class GitGuard:
                 or any(each.may_have_changed() for each in self._private.values())
                 or any(each.may_have_changed() for each in self._hooks.values())
                 or any(each.has_changed() for each in self._exposed.values())
+                or bool(self._spare and self._spare.may_have_changed())
                 or any(_inode_of_git(place) != known for place, known in self._places.items())
             )
         except (Stopped, OSError):
@@ -300,9 +303,15 @@ class GitGuard:
     def _catch_up(self, *, by_command: bool) -> None:
         self._sync()
         self._discover(by_command=by_command)
-        for each in self._exposed.values():
-            if each.has_changed():
-                self._news += each.check(by_command=by_command)
+        try:
+            if self._spare and by_command:
+                self._news += self._spare.mend()
+        finally:
+            for each in self._exposed.values():
+                if each.has_changed():
+                    self._news += each.check(by_command=by_command)
+        if self._spare:  # last, so that it takes in no hook that was set aside
+            self._spare.follow()
 
     def _sync(self) -> None:
         for common, each in list(self._private.items()):
@@ -373,6 +382,10 @@ class GitGuard:
             return
         if not (may_mount and is_git_folder(common) and find_git()):
             self._exposed[common] = ExposedRepository(repository, self._shares.writable, is_users=is_users)
+            is_own = first.tree == self._spec.workspace and not inside(common, [self._spec.workspace])
+            if is_own and is_users and is_git_folder(common) and find_git() and not self._spare:
+                self._spare = SpareCopy(self._stored().new_place()[1], common)
+                self._spare.follow()
             return
         terms = Terms(
             common=str(common),
@@ -404,10 +417,13 @@ class GitGuard:
                 hooks.sync()
         if self._search:
             self._search.close()
+        if self._spare:
+            self._spare.expire(self._spec.config.checkpoints.max_age_days)
+            self._spare.close()
         if self._storage:
             self._storage.close(is_done=is_done)
         self._private, self._hooks, self._exposed, self._repositories = {}, {}, {}, {}
-        self._search = self._storage = None
+        self._search = self._storage = self._spare = None
 
 
 def _inode_of_git(place: Path) -> int | None:

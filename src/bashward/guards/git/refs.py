@@ -87,7 +87,7 @@ def read_state(git: Git, known: State, changed: Iterable[Place]) -> State:
         elif loose:
             refs = {name: refs[name] for name in refs.keys() - loose} | _list(git, *loose)
         if tables or names & {"packed-refs", _STASH, f"logs/{_STASH}"}:
-            stashes = _stashes(git)
+            stashes = list_stashes(git)
     return State(refs, worktrees, stashes)
 
 
@@ -124,7 +124,7 @@ def add_stash(git: Git, stash: Stash) -> None:
 
 
 def drop_stash(git: Git, stash: Stash) -> None:
-    if stash in (stashes := _stashes(git)):
+    if stash in (stashes := list_stashes(git)):
         said = git.text("stash", "drop", f"stash@{{{stashes.index(stash)}}}")
         # Git drops by position, and the user may have stashed in this very moment.
         if (dropped := re.search(r"\((\w+)\)", said)) and dropped[1] != stash[0]:
@@ -185,6 +185,6 @@ def own_refs(git: Git) -> Refs:
     return refs | {"HEAD": SYMBOLIC + branch if branch else git.text("rev-parse", "--verify", "HEAD")}
 
 
-def _stashes(git: Git) -> tuple[Stash, ...]:
+def list_stashes(git: Git) -> tuple[Stash, ...]:
     rows = git.lines("log", "--ignore-missing", "-g", "--format=%H %gs", _STASH, "--")
     return tuple((commit, message) for commit, _, message in (row.partition(" ") for row in rows))

@@ -1,5 +1,6 @@
 """Where one sandbox's private repositories lie, and finishing what those of a dead host had left to do."""
 
+import contextlib
 import itertools
 import json
 import secrets
@@ -11,6 +12,7 @@ from bashward.guards.git.outbound import Outbound
 from bashward.guards.git.pair import Pair
 from bashward.guards.git.private import finish
 from bashward.guards.git.settings import make_folders
+from bashward.guards.git.spare import RECORD, SpareCopy
 from bashward.host.folder import remove_tree
 from bashward.host.git import GitError
 
@@ -63,6 +65,14 @@ def recover() -> dict[Path, str]:
             except (FileNotFoundError, json.JSONDecodeError):
                 # The user's repository may be on a disk that is not mounted now.
                 is_done &= not any(any(private.glob(f"**/objects/{each}/*")) for each in ("??", "pack"))
+            except (OSError, GitError):
+                is_done = False
+        for record in home.glob(f"*/{RECORD}"):
+            try:
+                with contextlib.closing(SpareCopy(record.parent)) as spare:
+                    outcomes[spare.common] = " ".join(spare.mend())
+            except FileNotFoundError:
+                pass
             except (OSError, GitError):
                 is_done = False
         if is_done:
