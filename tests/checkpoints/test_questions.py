@@ -59,7 +59,7 @@ def test_a_covered_loss_runs_unasked_and_can_be_undone(project, command):
     [
         ("rm -rf data", "data (it can be built"),
         ("rm -r data/inner", "data (it can be built"),
-        ("rm -rf *", "asset (larger than checkpoints.max_file_size)"),
+        ("rm -rf a*", "asset (larger than checkpoints.max_file_size)"),
         ("rm -rf .", ".git (git's own records)"),
         ("rm -rf link/", "link (a link"),
         ("cd link && rm -r inner", "link (a link"),
@@ -125,7 +125,8 @@ def test_a_hidden_file_or_a_star_that_takes_dots_is_not_covered(workspace):
     write(workspace, {"conf/key": "secret"})
     with BashTool(workspace, config=settings(sandbox={"hide": ["conf/key"]})) as tool:
         assert "conf/key (hidden" in tool.run("rm -r conf").content
-        assert ".git (git's" in tool.run("shopt -s dotglob; rm -r *").content
+        ran(tool, "echo 'shopt -s dot''glob' >options; . ./options")
+        assert ".git (git's" in tool.run("rm -r *").content
 
 
 def test_checkpoints_alone_lift_no_question(workspace):

@@ -135,11 +135,11 @@ class AuditLog:
         *,
         call_id: str | None,
         status: str,
-        exit_code: int | None,
-        duration: float,
         content: str,
-        output_size: int,
-        output_sha256: str | None,
+        exit_code: int | None = None,
+        duration: float = 0.0,
+        output_size: int = 0,
+        output_sha256: str | None = None,
         changes: Mapping[str, Any] | None = None,
     ) -> None:
         """The answer to the latest unanswered call with that id."""
@@ -186,15 +186,7 @@ class AuditLog:
     def abandoned(self, content: str) -> None:
         """For a shell that can no longer be closed in order: a result for each open call, and the end."""
         for call_id in [call_id for call_id, numbers in self._unanswered.items() for _ in numbers]:
-            self.result(
-                call_id=call_id,
-                status="interrupted",
-                exit_code=None,
-                duration=0.0,
-                content=content,
-                output_size=0,
-                output_sha256=None,
-            )
+            self.result(call_id=call_id, status="interrupted", content=content)
         self.closed()
 
     def closed(self) -> None:

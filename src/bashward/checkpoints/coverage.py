@@ -103,8 +103,8 @@ async def at_risk(
     return removals, gaps
 
 
-def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_globs: bool) -> Gaps:
-    """What the removals cover and the store lacks. With `plain_globs`, a star matches no leading dot."""
+def find_gaps(removals: Iterable[Removal], index: Index, workspace: str) -> Gaps:
+    """What the removals cover and the store lacks."""
     gaps: Gaps = {}
     for removal in removals:
         path = posixpath.relpath(removal.path, workspace)
@@ -112,9 +112,6 @@ def find_gaps(removals: Iterable[Removal], index: Index, workspace: str, plain_g
             gaps[removal.path] = _OUTSIDE
         elif path == TOP:
             gaps |= _omitted(index.below(""))
-        elif removal.is_glob and not plain_globs:
-            folder = posixpath.dirname(path.partition("*")[0])
-            gaps |= _check(folder, index, True) if folder else _omitted(index.below(""))
         else:
             for each in _expand(path, index) if removal.is_glob else [path]:
                 gaps |= _check(each, index, removal.follows_link)
@@ -201,11 +198,13 @@ def _omitted(entries: Iterable[tuple[str, Entry]]) -> Gaps:
 
 
 def _expand(pattern: str, index: Index, folder: str = "") -> Iterator[str]:
-    """The paths that a glob matches. Behind a link or an omitted folder, the rest stays unexpanded."""
+    """The paths that a glob matches. Behind a link or an omitted folder, the rest stays unexpanded.
+
+    Any script can set `dotglob` or `nocaseglob`, so both are taken to be on.
+    """
     first, _, rest = pattern.partition("/")
     for name, entry in index.entries(folder).items():
-        is_skipped = name == TOP or (name.startswith(".") and not first.startswith("."))
-        if is_skipped or not fnmatchcase(name, first.replace("[", "[[]")):
+        if name == TOP or not fnmatchcase(name.lower(), first.lower().replace("[", "[[]")):
             continue
         if not rest:
             yield join(folder, name)

@@ -94,7 +94,8 @@ class Selection:
         role = entries.IN_GIT if self.is_in_git(path) else ""
         if path in self._own:
             return entries.HIDDEN, role
-        if not role and (self._has_hidden_name(path, False) or self._is_link_to_secret(stamp)):
+        is_link_to_secret = not role and stamp[5] > 1 and self.on_host and stamp[4] in self._hidden_inodes
+        if is_link_to_secret or (not role and self._has_hidden_name(path, False)):
             is_ours = ours_since is not None and mtime >= ours_since and not (old and old.omitted)
             if is_ours:
                 role = old.role if old else entries.SECRET
@@ -117,9 +118,6 @@ class Selection:
     def _verdict(self, path: str) -> bool | None:
         """Whether `checkpoints.ignore` leaves it out or takes it in. A folder's path ends in a slash."""
         return next((ignores for pattern, ignores in self._patterns if pattern.search(path)), None)
-
-    def _is_link_to_secret(self, stamp: Stamp) -> bool:
-        return stamp[5] > 1 and self.on_host and stamp[4] in self._hidden_inodes
 
     @functools.cached_property
     def _hidden_inodes(self) -> set[int | None]:

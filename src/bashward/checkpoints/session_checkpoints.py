@@ -41,7 +41,6 @@ OPENING = object()
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 _USUAL_PATH = 160
-_GLOB_OPTIONS = ("dotglob", "GLOBIGNORE", "nocaseglob")
 
 
 class SessionCheckpoints(Extension):
@@ -70,7 +69,6 @@ class SessionCheckpoints(Extension):
         self._call_steps: list[Step] = []
         self._changed: Delta = {}
         """What the call that has just ended changed."""
-        self._plain_globs = True
 
     @functools.cached_property
     def _is_temporary(self) -> bool:
@@ -219,14 +217,13 @@ class SessionCheckpoints(Extension):
         session = self._session
         if (losses := await call.wait(lambda: aside(lambda: session.gate.policy.losses(decision)))) is None:
             return decision
-        plain_globs = self._plain_globs and not any(_may_change_globs(part.text) for part in decision.parts)
         try:
             removals, gaps = await call.wait(
                 lambda: coverage.at_risk(losses, self._sandbox, session.environment())
             )
             await self._scan(thorough=True)
             index, workspace = self._recorder.store.index, self._sandbox.workspace
-            gaps |= await self._aside(lambda: coverage.find_gaps(removals, index, workspace, plain_globs))
+            gaps |= await self._aside(lambda: coverage.find_gaps(removals, index, workspace))
         except BashwardError as error:
             return revised(decision, f"there is no checkpoint of it: {error}")
         if gaps:
@@ -261,7 +258,6 @@ class SessionCheckpoints(Extension):
             is_behind = True
             self._session.notices.add(f"this call has no checkpoint: {error}")
         first_line = self._session.gate.last_admitted[:2000].strip().partition("\n")[0]
-        self._plain_globs = self._plain_globs and not _may_change_globs(command)
         self._start_step(shorten(first_line, _MAX_LABEL), decision)
         # After two failures in a row, the earlier call's changes count as this one's.
         self._unseen_before = self._began if is_behind and not self._is_overdue else 0.0
@@ -433,7 +429,3 @@ class SessionCheckpoints(Extension):
 
 def _warn(text: str) -> None:
     warnings.warn(text, BashwardWarning, stacklevel=1)
-
-
-def _may_change_globs(text: str) -> bool:
-    return any(option in text for option in _GLOB_OPTIONS)

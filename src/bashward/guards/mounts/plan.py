@@ -14,10 +14,7 @@ from typing import Literal, NamedTuple
 from bashward.config import config_directory, state_directory
 from bashward.errors import ConfigError
 from bashward.files.hidden import HiddenPaths, is_locked_away
-from bashward.files.repository import (
-    Repository,
-    committed,
-)
+from bashward.files.repository import Repository, committed
 from bashward.files.search import FileSearch
 from bashward.guards.mounts.jj import jj_folders
 from bashward.sandbox.protocol import SandboxSpec
