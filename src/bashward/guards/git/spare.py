@@ -29,10 +29,14 @@ class SpareCopy:
 
     def __init__(self, place: Path, common: Path | None = None) -> None:
         """Without `common`, take over what a dead process left in `place`."""
-        record = {"common": common, "tips": []} if common else json.loads((place / RECORD).read_text())
-        if record.get("version", _VERSION) != _VERSION:
-            raise OSError(f"{place} is of a later version")
-        self.common, self._tips = Path(record["common"]), set[str](record["tips"])
+        self._tips: set[str] = set()
+        """The commits that refs, stashes and worktrees were at."""
+        if common is None:
+            record = json.loads((place / RECORD).read_text())
+            if record["version"] != _VERSION:
+                raise OSError(f"{place} is of a later version")
+            common, self._tips = Path(record["common"]), set(record["tips"])
+        self.common = common
         self._place, self._spare = place, Store(place / "files")
         self._git = Git(self.common, variables={"GIT_REF_PARANOIA": "1"})
         self._user = Folder(self.common, skips=lambda name: is_checkout(self.common, name))
