@@ -11,6 +11,8 @@ import pytest
 from bashward import BashTool, Config
 from bashward.errors import BashwardWarning
 from bashward.guards.git import refs, storage
+from bashward.guards.git.crossing import Crossing
+from bashward.guards.git.objects import Shipment
 from bashward.host.git import GitError
 from tests.support.sandboxes import Box, on_host, until
 
@@ -365,3 +367,19 @@ async def test_hidden_files_are_overlooked_beside_the_repositorys_own_excludes(w
             await box.sandbox.start()
         assert await box.output("git add -A; git status -s") == "A  b\n"
     assert (workspace / ".git/info/exclude").read_text() == "# mine\n*.tmp\n"
+
+
+@pytest.mark.parametrize("moment", [(Shipment, "send"), (Crossing, "_users_state")])
+async def test_a_dropped_commit_is_kept_though_the_user_prunes_as_it_crosses(workspace, monkeypatch, moment):
+    on_host(workspace, FIRST_COMMIT)
+    step = getattr(*moment)
+
+    def then_prune(*arguments):
+        outcome = step(*arguments)
+        on_host(workspace, "git prune --expire=now")
+        return outcome
+
+    async with Box(workspace) as box:
+        monkeypatch.setattr(*moment, then_prune)
+        await box.output("touch f; git add f; git commit -qm two; git reset -q HEAD~")
+    assert on_host(workspace, "git gc -q --prune=now; git fsck; git log --all --format=%s") == "two\none\n"

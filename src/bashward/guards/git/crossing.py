@@ -73,8 +73,11 @@ class Crossing:
         # A gc that began before the refs moved does not know that it must spare the objects.
         pair.user.refresh()
         pruned = (name for name in pair.user.changed if "objects/" in name and name not in pair.user.files)
-        if self._name("", "gc.pid") in pair.user.files or any(pruned):
+        behind_tips = shipment.commits - needed
+        if self._name("", "gc.pid") in pair.user.files or any(pruned) or missing(self._user, behind_tips):
             shipment.send_history(needed | shipment.commits, theirs.tips() - needed)
+            # A dropped commit that was pruned meanwhile has got no ref yet.
+            refs.keep(self._user, refs.unreachable(self._user, behind_tips, new.tips()))
 
     def _move_refs_and_worktrees(self, touched: list[str], theirs: State, shipment: Shipment) -> None:
         own = {worktree: self._own_moves(worktree, theirs) for worktree in touched}
