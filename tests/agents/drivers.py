@@ -93,7 +93,7 @@ class Deepagents:
                 f"anthropic:{MODEL}", backend=backend, checkpointer=saver, **self._options
             )
             pauses = agent.invoke(given, {"configurable": {"thread_id": "one"}}).get("__interrupt__", [])
-        assert len(pauses) <= 1
+        assert len({pause.id for pause in pauses}) <= 1
         return pauses[0].value["tool_call_id"] if pauses else None
 
 

@@ -3,13 +3,17 @@
 import asyncio
 import json
 import os
+import random
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
-from bashward import AsyncBashTool, BashTool, BashwardError
+from bashward import AsyncBashTool, BashTool, BashwardError, Config
 from tests.agents.drivers import CONFIG, DRIVERS, MODEL, ClaudeAgentSdk, Deepagents, PydanticAi, open_tool
 from tests.agents.fixtures import SECRET, TOKEN
 from tests.integrations.helpers import audit_records
@@ -279,18 +283,133 @@ def test_deepagents_keeps_the_order_of_many_awaited_calls(project, server):
     assert (project / "order").read_text().split() == [str(n) for n in range(40)]
 
 
-def test_a_subagents_question_pauses_the_graph_and_its_shell_is_its_own(project, server, tmp_path):
-    delegate = call("task", {"description": "Tidy.", "subagent_type": "general-purpose"})
+def delegate(task):
+    return call("task", {"description": task, "subagent_type": "general-purpose"})
+
+
+def execute(command):
+    return call("execute", {"command": command})
+
+
+def test_a_subagent_shares_the_files_and_the_undo_but_cannot_move_the_shell(project, server, tmp_path):
     removal = call("delete", {"file_path": f"{project}/junk"})
-    server.add(reply(call("execute", {"command": "x=parent"})), reply(delegate))
-    server.add(reply(call("execute", {"command": "x=child"}), removal), reply("Tidied."))
-    server.add(reply(last := call("execute", {"command": "echo $x"})), reply("Done."))
+    server.add(reply(execute("cd build; x=parent; echo plan >/tmp/plan"), delegate("Tidy.")))
+    server.add(
+        reply(first := execute("cat /tmp/plan; pwd; cd /tmp; x=child # end"), removal), reply("Tidied.")
+    )
+    server.add(reply(last := execute("echo $x in $PWD")), reply("Done."))
     with open_tool(project) as bash:
         assert Deepagents(bash, tmp_path).run() == removal["id"]
     with open_tool(project) as bash:
         assert Deepagents(bash, tmp_path).answer(True) is None
-    assert not (project / "junk").exists()
-    assert "parent" in results(server)[last["id"]][0]
+        assert [change.path for change in bash.changes()] == ["junk"]
+        bash.undo()
+    assert (project / "junk").exists()
+    assert f"plan\\n{project}\\n" in json.dumps(server.requests[2].results[0]["content"])
+    assert server.requests[2].results[0]["tool_use_id"] == first["id"]
+    assert f"parent in {project}/build" in results(server)[last["id"]][0]
+
+
+@pytest.mark.parametrize("in_subagent", [False, True])
+def test_in_deepagents_an_old_yes_never_answers_the_next_question(project, server, tmp_path, in_subagent):
+    turn = [execute("rm junk"), execute("rm notes")]
+    server.add(*[reply(delegate("Tidy."))] * in_subagent, reply(*turn), reply("Done."), reply("Done."))
+    with open_tool(project) as bash:
+        driver = Deepagents(bash, tmp_path)
+        driver.run()
+        given = [Command(resume=True), None, Command(update={"messages": []})]
+        assert [driver.invoke(each) for each in given] == [turn[1]["id"]] * 3
+        assert driver.answer(False) is None
+    assert [(project / name).exists() for name in ("junk", "notes")] == [False, True]
+
+
+def test_subagents_side_by_side_have_each_question_answered_on_its_own(project, server, tmp_path):
+    def model(request):
+        task, turns = json.dumps(request.messages[0]["content"]), len(request.messages) // 2
+        if name := next((name for name in "ab" if f"Tidy {name}." in task), None):
+            return reply(execute(f"rm {name}{turns}")) if turns < 2 else reply("Tidied.")
+        return reply("Done.") if turns else reply(delegate("Tidy a."), delegate("Tidy b."))
+
+    server.otherwise, asked = model, []
+    for name in ("a0", "a1", "b0", "b1"):
+        (project / name).touch()
+    with open_tool(project) as bash:
+        driver = Deepagents(bash, tmp_path)
+        waiting = driver.run()
+        while waiting:
+            asked.append(name := bash.pending().command.split()[-2])
+            assert (project / name).exists()
+            waiting = driver.invoke(Command(resume=name != "b0"))
+    assert sorted(asked) == ["a0", "a1", "b0", "b1"]
+    assert [path.name for path in project.glob("[ab][01]")] == ["b0"]
+    assert "Tidied." in json.dumps(server.requests[-1].results[1])
+
+
+def test_deepagents_gets_memory_and_media_only_through_the_path_of_a_call(project, server, tmp_path):
+    files = {"whole.png": png(), "cut.png": png()[:-9], "pointer.png": b"oid sha256:1\n", "png.jpg": png()}
+    files |= {"pointer.pdf": b"oid sha256:1\n", "token.pdf": f"%PDF-1.4 {TOKEN}\n".encode()}
+    for name, data in files.items():
+        (project / name).write_bytes(data)
+    turn = [Calls("deepagents", project).read(name) for name in files]
+    server.add(reply(*turn), reply("Done."))
+    with BashTool(project) as bash:
+        Deepagents(bash, tmp_path, memory=[f"{project}/absent", f"{project}/notes"]).run()
+    assert [results(server)[each["id"]][1] for each in turn] == [False] + [True] * 5
+    log = next((tmp_path / "state").rglob("*.jsonl")).read_text()
+    assert {json.loads(line)["kind"] for line in log.splitlines()} == {"opened", "call", "result", "closed"}
+
+
+def test_deepagents_keeps_a_summarised_history_that_has_a_placeholder(project, server, tmp_path):
+    from deepagents.middleware.summarization import SummarizationMiddleware
+    from langchain.agents import create_agent
+
+    from bashward.integrations.deepagents import BashwardBackend
+
+    server.otherwise = reply("Noted.")
+    with BashTool(project, config=Config(policy={"preset": "read-only"})) as bash:
+        shown, model = bash.run("cat notes").output, f"anthropic:{MODEL}"
+        limits = {"trigger": ("messages", 3), "keep": ("messages", 1)}
+        summaries = SummarizationMiddleware(model, backend=BashwardBackend(bash), **limits)
+        agent = create_agent(model, middleware=[summaries], checkpointer=InMemorySaver())
+        for task in (shown, "Second.", "Third.", "Fourth."):
+            agent.invoke({"messages": task}, {"configurable": {"thread_id": "one"}})
+        history = bash.run("cat /tmp/conversation_history/*").output
+    assert [history.count(text) for text in ("token [REDACTED", "Second.")] == [1, 1]
+
+
+@pytest.mark.parametrize("is_yes", [True, False])
+def test_answers_that_pydantic_ai_sends_twice_do_not_approve_the_next_question(
+    project, server, tmp_path, is_yes
+):
+    turn = [call("bash", {"command": f"rm {name}"}) for name in ("junk", "notes")]
+    server.add(reply(*turn), reply("Done."))
+    with open_tool(project) as bash:
+        driver = PydanticAi(bash, tmp_path)
+        driver.run()
+        stored = {file: file.read_bytes() for file in (tmp_path / "messages.json", tmp_path / "waiting")}
+        assert driver.answer(is_yes) == turn[1]["id"]
+        for file, data in stored.items():  # as if the application had been killed before it stored that
+            file.write_bytes(data)
+        assert driver.answer(is_yes) == turn[1]["id"]
+        assert (project / "notes").exists()
+        assert driver.answer(True) is None
+    assert [(project / name).exists() for name in ("junk", "notes")] == [not is_yes, False]
+
+
+def noisy_png(side):
+    """Claude Code cannot shrink it."""
+    rows = b"".join(b"\0" + random.Random(row).randbytes(side) for row in range(side))
+    pixels = b"IDAT" + zlib.compress(rows)
+    chunk = (len(pixels) - 4).to_bytes(4) + pixels + zlib.crc32(pixels).to_bytes(4)
+    return png(side, side)[:33] + chunk + png()[-12:]
+
+
+def test_the_claude_agent_sdk_takes_a_large_picture(project, server, tmp_path):
+    (project / "large.png").write_bytes(noisy_png(690))
+    server.add(reply(picture := Calls("claude_agent_sdk", project).read("large.png")), reply("Seen."))
+    with BashTool(project) as bash:
+        ClaudeAgentSdk(bash, tmp_path).run()
+    assert '"type": "image"' in results(server)[picture["id"]][0]
 
 
 def test_deepagents_asks_again_if_the_shell_has_changed_and_an_old_yes_does_not_count(

@@ -18,9 +18,9 @@ git add gone.py; rm gone.py; ln -s app.py link.py; ln -s . loop; printf 'needle\
 
 
 @pytest.fixture
-def editor(workspace):
+def editor(workspace, backend):
     subprocess.run(["bash", "-ec", TREE], cwd=workspace, check=True)
-    with TextEditorTool(workspace) as editor:
+    with TextEditorTool(workspace, config=Config(**backend)) as editor:
         yield editor
 
 
@@ -48,6 +48,15 @@ def test_outside_a_repository_dot_folders_are_skipped(workspace):
     with BashTool(workspace) as bash:
         bash.run(f"{make}; cd /tmp; grep() {{ echo wrong; }}")
         assert found(TextEditorTool(bash), workspace, "grep", "needle") == ["src/y"]
+
+
+def test_a_search_never_says_no_matches_for_a_pattern_that_it_misread(workspace):
+    (workspace / "dos").write_bytes(b"needle\r\n")
+    with TextEditorTool(workspace) as editor:
+        assert found(editor, workspace, "grep", "(?i)NEEDLE$") == ["dos"]
+        search = {"command": "grep", "pattern": "needle", "path": "."}
+        assert "line break" in editor.execute(search | {"pattern": "needle\nthread", "literal": True}).content
+        assert "cannot exclude" in editor.execute(search | {"glob": "!*.py"}).content
 
 
 def test_matches_are_masked_before_they_are_cut(workspace):

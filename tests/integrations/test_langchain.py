@@ -10,12 +10,14 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from bashward import AsyncBashTool, AsyncTextEditorTool, BashTool, BashwardError, TextEditorTool
 from bashward.integrations import _conversations
 from bashward.integrations.langchain import BashMiddleware, langchain_tool, pause_for_approval, thread_tool
+from bashward.tool.base import runner_of
 from tests.integrations.helpers import ASKS, Sleeper, audit_records
 from tests.support.images import image_block, png
 from tests.support.model_server import ModelServer, bash, call, edit, reply
@@ -44,7 +46,7 @@ class Rig:
     def close(self):
         self.portal.call(self.shell.aclose) if self.way == "async" else self.shell.close()
 
-    def script(self, *turns, middleware=(), alone=False, **options):
+    def script(self, *turns, middleware=(), alone=False, nested=False, **options):
         self.server.add(*turns)
         model = ChatAnthropic(
             model="claude-opus-5-6", max_tokens=1000, api_key="dummy", base_url=self.server.url
@@ -55,7 +57,11 @@ class Rig:
         else:
             ours = BashMiddleware(self.shell, langchain_tool(self.editor, max_characters=5000))
             middleware = [ours, *middleware]
-        self.agent = create_agent(model, middleware=middleware, checkpointer=self.saver, **options)
+        saver = None if nested else self.saver
+        self.agent = create_agent(model, middleware=middleware, checkpointer=saver, **options)
+        if nested:
+            graph = StateGraph(MessagesState).add_node("agent", self.agent).add_edge(START, "agent")
+            self.agent = graph.compile(self.saver)
 
     def invoke(self, input=GO, thread="1"):
         config = {"configurable": {"thread_id": thread}}
@@ -194,7 +200,7 @@ def test_a_structured_response_leaves_no_call_unanswered(rig, workspace):
 
 
 @pytest.mark.parametrize("rig", ["async", "sync tool in ainvoke"], indirect=True)
-def test_cancelling_the_run_stops_the_command(rig):
+def test_cancelling_the_run_stops_the_command_and_the_next_result_says_so(rig):
     job = Sleeper()
     rig.script(reply(bash(job.command)))
 
@@ -206,6 +212,24 @@ def test_cancelling_the_run_stops_the_command(rig):
 
     rig.portal.call(cancel_midway)
     eventually(job.is_gone)
+    rig.saver = InMemorySaver()  # LangChain cannot go on from a call without a result.
+    assert "an earlier call was cancelled" in rig.run("true", "1")
+
+
+@pytest.mark.anyio
+async def test_cancelling_a_call_that_waits_its_turn_spares_the_running_one(workspace):
+    with BashTool(workspace) as shell:
+        ours, calls = langchain_tool(shell), runner_of(shell).session._calls
+        wait = "echo >began; until [ -e go ]; do sleep 0.01; done; echo whole"
+        running = asyncio.create_task(ours.ainvoke({"command": wait}))
+        await asyncio.to_thread(eventually, (workspace / "began").exists)
+        queued = asyncio.create_task(ours.ainvoke({"command": "echo >unwanted"}))
+        await asyncio.to_thread(eventually, lambda: len(calls) == 2)
+        queued.cancel()
+        await asyncio.to_thread(eventually, lambda: len(calls) < 2)
+        (workspace / "go").touch()
+        assert await running == "whole\n"
+        assert shell.run("ls").output == "began\ngo\n"
 
 
 def test_misuse_is_named(workspace):
@@ -276,22 +300,36 @@ def test_a_yes_after_a_restart_counts_only_for_what_was_shown(rig, workspace, be
     made = [str(path.relative_to(workspace)) for path in workspace.rglob("made*")]
     assert (made, "__interrupt__" in state) == ([fate] * ("made" in fate), fate == "asked again")
     if fate == "refused":
-        assert f"it was approved for {workspace}/d" in rig.results(2)[0]
+        assert f"it was asked about in {workspace}/d" in rig.results(2)[0]
     elif fate == "asked again":
         rig.invoke(Command(resume=True))
         assert (workspace / "made").exists()
 
 
 @only_sync
-def test_without_the_middleware_a_new_process_asks_again(rig, workspace):
-    rig.script(reply(bash("touch made")), reply("Done."), alone=True)
+@pytest.mark.parametrize(
+    "options", [{"nested": True}, {"alone": True}, {"nested": True, "alone": True}], ids=str
+)
+def test_an_old_yes_never_answers_the_next_question(rig, workspace, options):
+    rig.script(reply(bash("touch a")), reply(bash("touch b")), reply("Done."), **options)
+    (first,) = rig.invoke()["__interrupt__"]
+    (second,) = rig.invoke(Command(resume=True))["__interrupt__"]
+    for no_answer in (None, Command(update={"messages": []}), Command(resume={first.id: True})):
+        assert rig.invoke(no_answer)["__interrupt__"] == [second]
+    assert rig.invoke(Command(resume={second.id: False}))["messages"][-1].text == "Done."
+    assert [path.name for path in workspace.iterdir()] == ["a"]
+
+
+@only_sync
+def test_our_answer_does_not_reach_the_applications_next_interrupt(rig):
+    @tool
+    def confirm() -> str:
+        """Ask the user."""
+        return interrupt("Sure?")
+
+    rig.script(reply(bash("touch a")), reply(call("confirm", {})), tools=[confirm], nested=True)
     rig.invoke()
-    rig.reopen()
-    rig.script(alone=True)
-    assert rig.invoke(Command(resume=True))["__interrupt__"]
-    assert not (workspace / "made").exists()
-    assert rig.invoke(Command(resume=True))["messages"][-1].text == "Done."
-    assert (workspace / "made").exists()
+    assert rig.invoke(Command(resume=True))["__interrupt__"][0].value == "Sure?"
 
 
 @only_sync

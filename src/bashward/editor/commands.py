@@ -24,6 +24,16 @@ def view(request: View, name: str, data: bytes, find_secrets: FindSecrets, room:
     return view_file(_as_text(name, data, find_secrets), request.lines, room)
 
 
+def whole(name: str, data: bytes, find_secrets: FindSecrets) -> Report:
+    """For a framework that shows a file in its own way. Text is masked as in a view."""
+    if not binary_kind(data):
+        data = Document(data, find_secrets).shown.encode()
+    elif find_secrets(data.decode(errors="replace")):
+        raise Failure(f"{name} holds a secret, which cannot be masked in a binary file")
+    block = _block("document", "application/octet-stream", data)
+    return Report(f"{name} has {counted(len(data), 'byte')}.\n", block=block)
+
+
 def edit(request: Edit, name: str, data: bytes | None, find_secrets: FindSecrets) -> tuple[bytes, Report]:
     """`data` is None if there is no file yet."""
     before = _as_text(name, data or b"", find_secrets)
@@ -87,8 +97,12 @@ def _picture(name: str, data: bytes, image: images.Image) -> Report:
     facts = f"{name} holds {image}, {counted(len(data), 'byte')}"
     if reason := images.why_unfit(image, len(data)):
         raise Failure(f"{facts}; {reason}")
-    source = {"type": "base64", "media_type": image.media_type, "data": base64.b64encode(data).decode()}
-    return Report(f"{facts}.\n", image={"type": "image", "source": source})
+    return Report(f"{facts}.\n", block=_block("image", image.media_type, data))
+
+
+def _block(kind: str, media_type: str, data: bytes) -> dict[str, object]:
+    source = {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+    return {"type": kind, "source": source}
 
 
 def _refuse_mixing(name: str, before: Document, after: Document) -> None:

@@ -54,11 +54,14 @@ class EditorOperation(Operation[EditorResult]):
         given: object,
         max_characters: int | None = None,
         tells_news: bool = True,
+        most_bytes: int | None = None,
     ) -> None:
-        """Without `tells_news`, notices that wait for the model are left for a later result."""
+        """Without `tells_news`, notices that wait for the model are left for a later result.
+
+        With `most_bytes`, a view gives the whole of a file up to that size, in a `document` block.
+        """
         super().__init__(session, call, given)
-        self._max_characters = max_characters
-        self._tells_news = tells_news
+        self._options = {"max_characters": max_characters, "tells_news": tells_news, "most_bytes": most_bytes}
         self._files = Files(session.sandbox)
         self._max_chars = session.config.output.max_chars
         self._room = min(max_characters or self._max_chars, self._max_chars - _ROOM_FOR_NOTICES)
@@ -66,7 +69,7 @@ class EditorOperation(Operation[EditorResult]):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"max_characters": self._max_characters, "tells_news": self._tells_news}
+        return self._options
 
     @property
     def name(self) -> str:
@@ -135,7 +138,7 @@ class EditorOperation(Operation[EditorResult]):
             status, report = Status.SHELL_LOST, Report("", (f"not finished: {cause}",))
         if sandbox.alive:  # after a view too, or the sandbox would think that the call goes on
             await sandbox.after_call(bool(complaint), complaint)
-            if self._tells_news:
+            if self._options["tells_news"]:
                 waiting = await self.session.notices.take(self.session.take_news())
                 report = replace(report, notices=(*report.notices, *waiting))
         return self._conclude(report, status, failed, time.perf_counter() - began_at)
@@ -144,6 +147,12 @@ class EditorOperation(Operation[EditorResult]):
         if isinstance(request, Search):
             return await self._search(request)
         found = await self.call.wait(lambda: self._files.read(self._place))
+        if most := self._options["most_bytes"]:
+            if len(data := await self._content(found)) > most:
+                raise Failure(f"{self._name} is too large: {len(data)} bytes, and the limit is {most}")
+            return await self._compute(
+                partial(commands.whole, self._name, data, self._find_secrets), len(data)
+            )
         if found.kind != "directory":
             data = await self._content(found)
             work = partial(commands.view, request, self._name, data, self._find_secrets, self._room)
@@ -260,7 +269,7 @@ class EditorOperation(Operation[EditorResult]):
         content = output + gap + facts
         result = EditorResult(
             content=content,
-            blocks=[{"type": "text", "text": content}, report.image] if report.image else [],
+            blocks=[{"type": "text", "text": content}, report.block] if report.block else [],
             is_error=failed,
             status=status,
             output=output,

@@ -11,8 +11,8 @@ class Report:
     text: str
     notices: tuple[str, ...] = ()
     diff: str = ""
-    image: dict[str, Any] | None = None
-    """A content block."""
+    block: dict[str, Any] | None = None
+    """A content block that follows the text, such as a picture."""
 
 
 class Failure(Exception):

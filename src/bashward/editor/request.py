@@ -97,9 +97,14 @@ def _search(given: Mapping[str, object], verb: str, path: str) -> Search:
         glob = f"**/{glob}" if glob and "/" not in glob else glob
     if "\0" in pattern + glob:
         raise InvalidInput("a pattern must not hold a NUL character")
+    # grep would take each line for a pattern of its own, and a first "!" would match no name.
+    if "\n" in pattern:
+        raise InvalidInput("grep matches within one line, so its pattern must not hold a line break")
+    if glob.removeprefix("**/").startswith("!"):
+        raise InvalidInput("a glob cannot exclude files with '!'; name those to include, as in *.{js,ts}")
     if glob.startswith("/") or ".." in glob.split("/"):
         raise InvalidInput("a glob must be relative and have no '..'; give the folder in path")
-    # Its plain folders join the path, so that they are searched even if git ignores them.
+    # The folders that a glob begins with join the path, so that they are searched even if git ignores them.
     parts = re.fullmatch(r"((?:[^*?\[{/]+/)*)(.*)", glob.removeprefix("./").rstrip("/"), re.DOTALL)
     assert parts is not None
     path = posixpath.join(path, parts[1]) if parts[1] else path

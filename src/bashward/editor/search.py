@@ -22,9 +22,13 @@ Name = Callable[[str], str | None]
 
 
 def arguments(request: Search) -> tuple[str, ...]:
-    """For the verb `search`, after the path."""
+    """For the verb `search` of files.bash, after the path."""
     names = rf"\./{_as_regex(request.glob)}/?" if request.glob else ".*"
-    return request.verb, names, "-F" if request.is_literal else "-P", request.pattern, str(MOST_BYTES)
+    # A view shows no carriage returns, so `$` must match before one.
+    syntax, pattern = (
+        ("-F", request.pattern) if request.is_literal else ("-P", f"(*ANYCRLF)(?m){request.pattern}")
+    )
+    return request.verb, names, syntax, pattern, str(MOST_BYTES)
 
 
 def report(request: Search, answer: bytes, name_of: Name, find_secrets: FindSecrets, room: int) -> Report:

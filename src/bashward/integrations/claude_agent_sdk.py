@@ -1,13 +1,18 @@
 """Options for the Claude Agent SDK, under which the model's only files and shell are the sandbox's."""
 
+import asyncio
+import os
+from functools import partial
 from typing import Any
 
 from bashward.errors import BashwardError
+from bashward.integrations._calls import ToolCall, perform_async, tool_definitions
 from bashward.integrations._extras import needs_extra
-from bashward.integrations._toolkit import NO_ANSWER, Toolkit
 from bashward.session.approval import Approval, ApprovalRequest, ask_later
 from bashward.session.blocks import unknown_tool
+from bashward.session.path import answer, ask_ahead
 from bashward.tool.async_tool import AsyncBashTool
+from bashward.tool.base import runner_of
 from bashward.tool.result import Result, Status, not_run
 from bashward.tool.sync_tool import BashTool
 
@@ -22,6 +27,7 @@ _SERVER = "bashward"
 _PREFIX = f"mcp__{_SERVER}__"
 _HARMLESS_TOOLS = ("AskUserQuestion", "TodoWrite", "ToolSearch", "WebSearch")
 _HOOK_SECONDS = 3600  # The first call may have to pull an image.
+_THIS_PROCESS = os.urandom(8).hex()
 
 
 def sandboxed_options(bash: BashTool | AsyncBashTool, **options: Any) -> ClaudeAgentOptions:
@@ -30,7 +36,7 @@ def sandboxed_options(bash: BashTool | AsyncBashTool, **options: Any) -> ClaudeA
     With the approver `ask_later` a question defers the call. With none, it goes to your `can_use_tool`.
     Closing `bash` stays your job.
     """
-    tools = _Tools(Toolkit(bash), options.get("can_use_tool"))
+    tools = _Tools(bash, options.get("can_use_tool"))
     built_in, servers = options.get("tools") or [], options.get("mcp_servers") or {}
     if not isinstance(built_in, list) or any(name not in _HARMLESS_TOOLS for name in built_in):
         raise BashwardError(
@@ -42,7 +48,7 @@ def sandboxed_options(bash: BashTool | AsyncBashTool, **options: Any) -> ClaudeA
     hooks = dict(options.get("hooks") or {})
     ours = HookMatcher(f"^{_PREFIX}", [tools.before_call], _HOOK_SECONDS)
     hooks["PreToolUse"] = [*hooks.get("PreToolUse", ()), ours]
-    server = new_server(bash.system_prompt(), tools.toolkit.definitions, tools.call)
+    server = new_server(bash.system_prompt(), tools.definitions, tools.call)
     defaults: dict[str, Any] = {
         "cwd": bash.workspace,
         # A command can write a project's settings, whose hooks and servers would run on the host.
@@ -50,6 +56,8 @@ def sandboxed_options(bash: BashTool | AsyncBashTool, **options: Any) -> ClaudeA
         "strict_mcp_config": True,
         # Otherwise `@.env` in a prompt attaches that file.
         "verbatim_prompts": True,
+        # The SDK ends the whole query at a message over 1 MB, which a picture of 400 KB makes.
+        "max_buffer_size": 64 << 20,
     }
     servers = servers | {_SERVER: {"type": "sdk", "name": _SERVER, "instance": server}}
     return ClaudeAgentOptions(
@@ -58,37 +66,51 @@ def sandboxed_options(bash: BashTool | AsyncBashTool, **options: Any) -> ClaudeA
 
 
 class _Tools:
-    def __init__(self, toolkit: Toolkit, can_use_tool: Any) -> None:
-        self.toolkit = toolkit
-        self._can_use_tool: Any = None if toolkit.runner.approver else can_use_tool
+    def __init__(self, bash: BashTool | AsyncBashTool, can_use_tool: Any) -> None:
+        self.definitions = tool_definitions(bash)
+        self._bash = bash
+        self._approver = runner_of(bash).approver  # type: ignore[arg-type]
+        self._can_use_tool: Any = None if self._approver else can_use_tool
 
     async def before_call(self, event: Any, call_id: str | None, context: object) -> Any:
         """Only a hook can defer a call. It runs nothing, since another hook may still deny the call."""
-        name = event["tool_name"].removeprefix(_PREFIX)
-        waits = self.toolkit.runner.approver is ask_later and await self.toolkit.ask_ahead(
-            name, event["tool_input"], event["tool_use_id"]
+        given = event["tool_name"].removeprefix(_PREFIX), event["tool_input"], event["tool_use_id"]
+        waits = self._approver is ask_later and await perform_async(
+            self._bash, lambda call: ask_ahead(call.operation()), *given
         )
         decision = "defer" if waits else "allow"
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
 
     async def call(self, context: Any, params: Any) -> Any:
-        if all(params.name != each["name"] for each in self.toolkit.definitions):
-            return as_reply(not_run(Status.INVALID, unknown_tool(params.name)))
+        name, input = params.name, params.arguments or {}
+        if all(name != each["name"] for each in self.definitions):
+            return as_reply(not_run(Status.INVALID, unknown_tool(name)))
+        work = partial(self._answer, name, input, asyncio.get_running_loop())
         try:
-            return as_reply(await self._execute(params.name, params.arguments or {}, tool_use_id(context)))
+            return as_reply(await perform_async(self._bash, work, name, input, tool_use_id(context)))
         except BashwardError as error:
             return as_reply(not_run(Status.SHELL_LOST, f"not run: {error}"))
 
-    async def _execute(self, name: str, input: dict[str, Any], call_id: str | None) -> Result:
-        toolkit = self.toolkit
+    async def _answer(self, name: str, input: Any, loop: asyncio.AbstractEventLoop, call: ToolCall) -> Result:
+        """Questions are put off, so that `can_use_tool`, which runs on the application's `loop`, may look."""
+
+        async def answer_to(request: ApprovalRequest) -> Approval | None:
+            if not call.owns(request):
+                return None
+            call.note_asked(request, _THIS_PROCESS)
+            asking = asyncio.run_coroutine_threadsafe(self._ask(name, input, request), loop)
+            try:
+                return await call.call.wait(lambda: asyncio.wrap_future(asking))
+            except BaseException:
+                asking.cancel()
+                call.note_asked(request, None)  # The next call refuses the question.
+                raise
+
         if self._can_use_tool is None:
-            return await toolkit.execute(name, input, call_id)
-        if left := await toolkit.pending():  # by a callback that failed or was cancelled
-            await toolkit.resolve(left, NO_ANSWER)
-        result = await toolkit.execute(name, input, call_id, put_off=True)
-        while result.request:
-            result = await toolkit.resolve(result.request, await self._ask(name, input, result.request))
-        return result
+            result: Result = await answer(call.operation())
+            return result
+        call.call.approver = ask_later
+        return await call.answer(_THIS_PROCESS, answer_to)
 
     async def _ask(self, name: str, input: dict[str, Any], request: ApprovalRequest) -> Approval:
         context = ToolPermissionContext(
@@ -96,9 +118,9 @@ class _Tools:
             decision_reason=request.decision.reason,
             description=f"in {request.directory}",
         )
-        answer = await self._can_use_tool(_PREFIX + name, dict(input), context)
-        if not isinstance(answer, PermissionResultAllow):
-            return Approval(False, getattr(answer, "message", ""), by="can_use_tool")
-        if answer.updated_input not in (None, input):
-            return Approval(False, f"it was approved only as {answer.updated_input}", by="can_use_tool")
+        given = await self._can_use_tool(_PREFIX + name, dict(input), context)
+        if not isinstance(given, PermissionResultAllow):
+            return Approval(False, getattr(given, "message", ""), by="can_use_tool")
+        if given.updated_input not in (None, input):
+            return Approval(False, f"it was approved only as {given.updated_input}", by="can_use_tool")
         return Approval(True, by="can_use_tool")

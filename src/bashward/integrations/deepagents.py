@@ -9,55 +9,44 @@ import time
 from typing import Any
 
 from bashward.config import changed_keys
-from bashward.editor.operation import EditorOperation
-from bashward.editor.request import MAX_TEXT_BYTES
+from bashward.editor import images
+from bashward.editor.request import MAX_FILE_BYTES, MAX_TEXT_BYTES, NAME
+from bashward.editor.views import binary_kind
 from bashward.errors import BashwardError
+from bashward.integrations._calls import ToolCall, in_thread, perform
 from bashward.integrations._conversations import tool_for
 from bashward.integrations._extras import needs_extra
 from bashward.integrations._file_tools import editor_input
-from bashward.integrations._toolkit import NO_ANSWER, SHELL_GONE
-from bashward.session.approval import Approval, ApprovalRequest, ask_later
 from bashward.session.blocks import why_nothing_runs
-from bashward.session.call import Call
-from bashward.session.operation import Operation
-from bashward.session.path import answer
 from bashward.tool.base import runner_of
-from bashward.tool.bash.operation import BashOperation
-from bashward.tool.result import Result, Status
+from bashward.tool.result import EditorResult, Result, Status
 from bashward.tool.sync_tool import BashTool
 
 with needs_extra("deepagents"):
     from deepagents.backends import protocol
-    from langgraph.errors import GraphInterrupt
+    from deepagents.backends.utils import _get_file_type
 
-    from bashward.integrations._graph_task import GraphTask, current_task
-    from bashward.integrations.langchain import as_shown, ask, pause_for_approval
+    from bashward.integrations._graph import answer_in_graph, current_task, pause_for_approval, thread_id
 
 __all__ = ["BashwardBackend", "pause_for_approval"]
 
 _TOOLS = ("ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "execute")
 _OWN_FOLDERS = ("/conversation_history/", "/large_tool_results/", "/blobs/")
-_PAUSED_AT = "paused at"
 _POLL_SECONDS = 0.005
 _MOST_MEDIA_BYTES = 512_000
 _EXIT_CODES = {Status.TIMED_OUT: 124, Status.INTERRUPTED: 130}
-_CAUSES = {"No such file": "file_not_found", "Is a directory": "is_directory"}
+_CAUSES = {"No such file|does not exist": "file_not_found", "[Ii]s a directory": "is_directory"}
 _WORDS = {r"does not exist|no match for": "not found", r"old_str has .*matches, at": "multiple matches"}
 
 
 def _awaitable(method: Any) -> Any:
-    """A call waits for its turn without a thread, of which an earlier call may still need one."""
+    """The async form of a method. It waits for its turn without a thread: an earlier call may need one."""
 
     async def call(self: "BashwardBackend", *arguments: Any, **options: Any) -> Any:
         task = current_task()
         while task and task.waits_for(_TOOLS):
             await asyncio.sleep(_POLL_SECONDS)
-        shell = await asyncio.to_thread(self._shell, task)
-        try:
-            return await asyncio.to_thread(method, self, *arguments, **options)
-        except asyncio.CancelledError:
-            shell.interrupt()
-            raise
+        return await in_thread(method, self, *arguments, **options)
 
     # deepagents reads a method's signature to see which options it takes.
     call.__wrapped__ = method  # type: ignore[attr-defined]
@@ -67,7 +56,7 @@ def _awaitable(method: Any) -> Any:
 class BashwardBackend(protocol.SandboxBackendProtocol):
     """For `create_deep_agent(backend=...)`. Closing `bash` stays your job.
 
-    The first conversation gets its shell. Each other `thread_id`, and each subagent, gets one of its own.
+    The first conversation gets its shell. Each other `thread_id` gets one of its own.
     With the approver `pause_for_approval`, a question is a LangGraph interrupt.
     """
 
@@ -84,7 +73,11 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
         limits = self._bash.config.limits
         # The model may go past the default, but not past a limit that the user has changed.
         seconds = min(timeout, limits.timeout) if timeout and "timeout" in changed_keys(limits) else timeout
-        result = self._call("execute", {"command": command}, seconds or None)
+        if (task := current_task()) and task.is_subagent:
+            # Subagents share their conversation's files, and must not move one another with `cd`.
+            workspace = runner_of(self._bash).session.sandbox.workspace
+            command = f"(cd {shlex.quote(workspace)} || exit\n{command}\n)"
+        result = self._call("execute", {"command": command}, timeout=seconds or None)
         if result.status in (Status.REFUSED, Status.INVALID, Status.PENDING):
             raise ValueError(result.content)  # Anything that is returned counts as the tool's success.
         code = result.exit_code
@@ -99,7 +92,8 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
         return protocol.LsResult(entries=[*_entries(result), *({"path": f"[{n}]"} for n in result.notices)])
 
     def glob(self, pattern: str, path: str | None = None) -> protocol.GlobResult:
-        result = self._call("glob", editor_input("glob", {"pattern": _anchored(pattern), "path": path}))
+        given = {"pattern": _anchored(pattern), "path": _placed(path or ".")}
+        result = self._call("glob", editor_input("glob", given))
         if result.is_error:
             return protocol.GlobResult(_error(result))
         files = [entry for entry in _entries(result) if not entry["is_dir"]]
@@ -123,29 +117,30 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
             return protocol.ReadResult(
                 file_data={"content": "", "encoding": "utf-8"}, no_lines_requested=True
             )
+        if _get_file_type(file_path) != "text":
+            return self._read_media(file_path)
         # One more line than is wanted shows whether the file goes on.
         first = max(offset, 0) + 1
         result = self._view("read_file", file_path, [first, first + limit])
-        if _holds_media(result, file_path):
-            return self._read_media(file_path)
         if result.is_error:
             return protocol.ReadResult(_error(result))
-        lines = re.findall(r"^ *\d+\t(.*)$", result.output, re.MULTILINE)
-        if not lines and result.output:
+        rows = re.findall(r"^ *(\d+)\t(.*)$", result.output, re.MULTILINE)
+        if not rows and result.output:
             return protocol.ReadResult(f"{file_path} is not a text file")
-        goes_on = len(lines) > limit or any(notice.startswith("truncated") for notice in result.notices)
+        lines = {int(number): text for number, text in rows if int(number) < first + limit}
         cut = [f"[{notice}]" for notice in result.notices if notice.startswith(f"line {first} is truncated")]
-        data = {"content": " ".join(["\n".join(lines[:limit]), *cut]), "encoding": "utf-8"}
+        data = {"content": " ".join(["\n".join(lines.values()), *cut]), "encoding": "utf-8"}
         if not lines:
             return protocol.ReadResult(file_data=data)
-        last = first + len(lines[:limit]) - 1
+        goes_on = len(rows) > len(lines) or any(notice.startswith("truncated") for notice in result.notices)
+        last = max(lines)
         return protocol.ReadResult(
             None, data, None if goes_on else last, first, last, last if goes_on else None
         )
 
     def write(self, file_path: str, content: str) -> protocol.WriteResult:
-        # More than a model can write in one call, so it is the application's.
-        if len(data := content.encode(errors="replace")) > MAX_TEXT_BYTES:
+        # A text that is longer than a model can write in one call is the application's.
+        if len(data := content.encode(errors="replace")) > MAX_TEXT_BYTES or _is_bookkeeping(file_path):
             error = self.upload_files([(file_path, data)])[0].error
         else:
             given = editor_input("write", {"file_path": _placed(file_path), "content": content})
@@ -155,6 +150,9 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> protocol.EditResult:
+        if _is_bookkeeping(file_path) and self._download(file_path)[0] == old_string.encode():
+            error = self.write(file_path, new_string).error  # This is how it appends to a history.
+            return protocol.EditResult(error, None if error else file_path, None if error else 1)
         given = {"old_string": old_string, "new_string": new_string, "replace_all": replace_all}
         result = self._call("edit_file", editor_input("edit", given | {"file_path": _placed(file_path)}))
         if result.is_error:
@@ -180,137 +178,70 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
 
     def _download(self, path: str) -> tuple[bytes | None, str | None]:
         """Within a run it is for the model, as memory or a skill, and so is judged, logged and redacted."""
-        if current_task() is None:
+        if current_task() is None or _is_bookkeeping(path):
             return self._transfer('cat -- "$1"', path)
-        if (viewed := self._view("", path, [1, 1])).status is not Status.EXITED:
-            return None, viewed.content
-        data, error = self._transfer('cat -- "$1"', path)
-        return data and self._redacted(data), error
+        result = self._view("", path, most_bytes=MAX_FILE_BYTES)
+        return (None, _cause(result.content, result.content)) if result.is_error else (_bytes(result), None)
 
     def _read_media(self, path: str) -> protocol.ReadResult:
-        """After a view, which the policy has allowed and the log has."""
-        data, error = self._transfer(f'head -c {_MOST_MEDIA_BYTES + 1} -- "$1"', path)
-        if data is None:
-            return protocol.ReadResult(error)
-        if len(data) > _MOST_MEDIA_BYTES:
-            limit = f"maximum preview size of {_MOST_MEDIA_BYTES} bytes"
-            return protocol.ReadResult(f"File '{path}': Binary file exceeds {limit}")
-        if self._redacted(data) != data:
-            return protocol.ReadResult(f"{path} holds a secret, which cannot be masked in a binary file")
-        return protocol.ReadResult(
-            file_data={"content": base64.b64encode(data).decode(), "encoding": "base64"}
-        )
-
-    def _redacted(self, data: bytes) -> bytes:
-        redactor = runner_of(self._shell(current_task())).session.redactor
-        return redactor.redact(data.decode(errors="surrogateescape"))[0].encode(errors="surrogateescape")
+        result = self._view("read_file", path, most_bytes=_MOST_MEDIA_BYTES)
+        if result.is_error:
+            too_large = (
+                f"File '{path}': Binary file exceeds maximum preview size of {_MOST_MEDIA_BYTES} bytes"
+            )
+            return protocol.ReadResult(too_large if " is too large" in result.content else _error(result))
+        data = _bytes(result)
+        if current_task() and (reason := _why_unfit(path, data)):
+            return protocol.ReadResult(f"{path} cannot be shown: {reason}")
+        return protocol.ReadResult(None, {"content": base64.b64encode(data).decode(), "encoding": "base64"})
 
     def _transfer(self, script: str, path: str, data: bytes = b"") -> tuple[bytes | None, str | None]:
+        """Exact bytes, with no policy and no redaction, so never for a path that the model chose."""
         if not path.startswith("/") or "\0" in path:
             return None, "invalid_path"
         argv = ["bash", "-c", script, "transfer", _placed(path)]
-        done = self._shell(current_task()).run_process(argv, stdin=data, cwd="/", env={"LC_ALL": "C"})
+        done = self._shell().run_process(argv, stdin=data, cwd="/", env={"LC_ALL": "C"})
         if done.exit_code == 0:
             return (None, "the file is too large") if done.truncated else (done.stdout, None)
-        said = done.stderr.decode(errors="replace")
-        return None, next((error for words, error in _CAUSES.items() if words in said), "permission_denied")
+        return None, _cause(done.stderr.decode(errors="replace"), "permission_denied")
 
-    def _view(self, tool: str, path: str, lines: list[int]) -> Result:
-        return self._call(tool, {"command": "view", "path": _placed(path), "view_range": lines})
+    def _view(self, tool: str, path: str, lines: list[int] | None = None, **options: Any) -> Result:
+        return self._call(tool, {"command": "view", "path": _placed(path), "view_range": lines}, **options)
 
-    def _shell(self, task: GraphTask | None) -> BashTool:
-        return tool_for(self._bash, task.conversation) if task else self._bash
+    def _shell(self) -> BashTool:
+        return tool_for(self._bash, thread_id()) if current_task() else self._bash
 
-    def _call(self, tool: str, input: dict[str, object], timeout: float | None = None) -> Result:
+    def _call(self, tool: str, input: dict[str, object], **options: Any) -> Result:
+        """On behalf of deepagents' `tool`. When a task is resumed, it makes its call again from the start."""
         task = current_task()
         while task and task.waits_for(_TOOLS):
             time.sleep(_POLL_SECONDS)
-        return _GraphCall(self._shell(task), task, tool, input, timeout).answer()
+        given, reply = (task and task.tool_call()) or ({}, None)
+        call_id = given["id"] if given.get("name") == tool else None
+        ending = reply.response_metadata if call_id and reply else {}
+        turn = [each["id"] or "" for each in reply.tool_calls] if reply else []
 
+        async def work(call: ToolCall) -> Result:
+            if "stop_reason" in ending and (reason := why_nothing_runs(ending)):
+                return await call.refuse(reason)
+            # deepagents turns every exception of a glob into an error, a pause too.
+            return await answer_in_graph(call, can_pause=tool != "glob", turn=turn)
 
-class _GraphCall:
-    """One use of the back end. When its task is resumed, it is made again from the start."""
-
-    def __init__(
-        self,
-        shell: BashTool,
-        task: GraphTask | None,
-        tool: str,
-        input: dict[str, object],
-        timeout: float | None,
-    ) -> None:
-        self._shell, self._runner = shell, runner_of(shell)
-        self._task, self._tool, self._input, self._timeout = task, tool, input, timeout
-        self._id: str | None = task.call["id"] if task and task.call and task.call["name"] == tool else None
-        self._puts_off = self._runner.approver in (ask_later, pause_for_approval)
-        # deepagents turns every exception of a glob into an error, a pause too.
-        self._can_pause = self._puts_off and self._id is not None and tool != "glob"
-
-    def answer(self) -> Result:
-        if self._task is None:
-            return self._perform()
-        turn = self._task.turn
-        ending = turn.response_metadata if self._id and turn else {}
-        if "stop_reason" in ending and (reason := why_nothing_runs(ending)):
-            return self._perform(obstacle=reason)
-        earlier = self._shell.pending()
-        if earlier and earlier.call_id not in [call["id"] for call in (turn.tool_calls if turn else ())]:
-            self._shell.resolve(earlier.id, NO_ANSWER)
-            earlier = None
-        is_new = not (earlier or self._runner.session.ledger.knows(self._id or "", self._input))
-        if self._can_pause and is_new and _answers_so_far({"question": {}})[0]:
-            return self._perform(obstacle=SHELL_GONE)
-
-        result = self._perform()
-        if self._can_pause and (request := result.request):
-            if request.call_id != self._id:
-                raise GraphInterrupt(())  # It pauses with the earlier call, and has no question of its own.
-            return self._answered(request, self._task)
-        if result.request and (not earlier or result.request.id != earlier.id):
-            return self._shell.resolve(
-                result.request.id, Approval(False, "this call cannot wait", by="bashward")
-            )
+        name = BashTool.name if tool in ("execute", "delete") else NAME
+        options |= {"tells_news": False} if name == NAME else {}
+        result: Result = perform(self._shell(), work, name, input, call_id, **options)
         return result
 
-    def _answered(self, request: ApprovalRequest, task: GraphTask) -> Result:
-        """A resumed task gets all its earlier answers again. The journal knows which is to this question."""
-        journal = self._runner.session.journal
-        answers, pause = _answers_so_far(as_shown(request))
-        if journal.get(_PAUSED_AT) == [request.id, len(answers) - 1] and not task.is_replay:
-            if (result := self._shell.resolve(request.id, answers[-1])).request is None:
-                return result
-            request = result.request
-            _, pause = _answers_so_far(as_shown(request))
 
-        async def note(call: Call) -> None:
-            journal.write({_PAUSED_AT: [request.id, len(answers)]})
+def _is_bookkeeping(path: str) -> bool:
+    """Whether deepagents itself is storing or fetching a part of the conversation, which is redacted already.
 
-        self._runner.perform(note)
-        raise pause
-
-    def _perform(self, obstacle: str = "") -> Result:
-        async def work(call: Call) -> Result:
-            session = self._runner.session
-            call.approver = ask_later if self._puts_off else call.approver
-            operation: Operation[Any]
-            if self._tool in ("execute", "delete"):
-                operation = BashOperation(session, call, self._input, self._timeout)
-            else:
-                operation = EditorOperation(session, call, self._input, tells_news=False)
-            rejected = obstacle and await operation.reject(Status.REFUSED, obstacle, self._input)
-            return rejected or await answer(operation)
-
-        return self._runner.perform(work, self._id)
-
-
-def _answers_so_far(shown: dict[str, Any]) -> tuple[list[Approval], GraphInterrupt]:
-    """And the exception that pauses the graph for one more."""
-    answers = []
-    try:
-        while True:
-            answers.append(ask(shown))
-    except GraphInterrupt as pause:
-        return answers, pause
+    The editor would refuse such text for its placeholders, and the policy may forbid all writes.
+    """
+    if not (task := current_task()) or not path.startswith(_OWN_FOLDERS) or "/../" in path:
+        return False
+    call, _ = task.tool_call() or ({}, None)
+    return call.get("name") not in ("write_file", "edit_file")
 
 
 def _placed(path: str) -> str:
@@ -328,10 +259,24 @@ def _entries(result: Result) -> list[Any]:
     return [{"path": path.rstrip("/"), "is_dir": path.endswith("/")} for path in paths]
 
 
-def _holds_media(viewed: Result, path: str) -> bool:
-    kind = mimetypes.guess_type(path)[0] or ""
-    is_binary = re.match(r"(Error: )?/.* holds .*, \d+ bytes?[.;]", viewed.output)
-    return bool(is_binary) and kind.startswith(("image/", "audio/", "video/", "application/pdf"))
+def _bytes(result: Result) -> bytes:
+    assert isinstance(result, EditorResult)
+    return base64.b64decode(result.blocks[-1]["source"]["data"])
+
+
+def _why_unfit(path: str, data: bytes) -> str | None:
+    """deepagents goes by a file's name, and media that the API refuses would fail every later request."""
+    named, image = mimetypes.guess_type(path)[0], images.identify(data)
+    if image and image.media_type == named:
+        return images.why_unfit(image, len(data))
+    kind = binary_kind(data)
+    if not kind or _get_file_type(path) == "image" or (named == "application/pdf" and "PDF" not in kind):
+        return f"it holds {kind or 'text'}, which its name does not fit"
+    return None
+
+
+def _cause(said: str, otherwise: str) -> str:
+    return next((cause for words, cause in _CAUSES.items() if re.search(words, said)), otherwise)
 
 
 def _error(result: Result) -> str | None:

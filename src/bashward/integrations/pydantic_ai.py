@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from bashward.integrations._calls import SHELL_GONE, ToolCall, perform_async, tool_definitions
 from bashward.integrations._extras import needs_extra
-from bashward.integrations._toolkit import NO_ANSWER, SHELL_GONE, Toolkit
 from bashward.session.approval import Approval, ApprovalRequest, ask_later
 from bashward.tool.async_tool import AsyncBashTool
+from bashward.tool.base import runner_of
 from bashward.tool.result import Result, model_content
 from bashward.tool.sync_tool import BashTool
 
@@ -26,11 +27,9 @@ class BashToolset(FunctionToolset[Any]):
     """
 
     def __init__(self, bash: BashTool | AsyncBashTool, *, id: str | None = None) -> None:
-        self._toolkit = Toolkit(bash)
+        self._bash = bash
         self._made_at = datetime.now(UTC)
-        self._deferred: list[str | None] = []
-        """The calls that were put off since the open question was last asked, beginning with its own."""
-        tools = [self._tool(definition) for definition in self._toolkit.definitions]
+        tools = [self._tool(definition) for definition in tool_definitions(bash)]
         super().__init__(tools, id=id, instructions=bash.system_prompt())
 
     def _tool(self, definition: dict[str, Any]) -> Tool[Any]:
@@ -38,10 +37,11 @@ class BashToolset(FunctionToolset[Any]):
         return Tool.from_schema(partial(self._call, name), name, description, schema, True, sequential=True)
 
     async def _call(self, name: str, context: RunContext[Any], /, **input: Any) -> Any:
-        result = await self._execute(name, input, context)
+        result = await perform_async(
+            self._bash, partial(self._answer, context), name, input, context.tool_call_id
+        )
         if request := result.request:
             is_own = request.call_id == context.tool_call_id
-            self._deferred = [*([] if is_own else self._deferred), context.tool_call_id]
             raise ApprovalRequired(_as_shown(request) if is_own else {"waits_for": request.call_id})
         if result.is_error:
             raise ToolFailed(result.content)
@@ -53,31 +53,42 @@ class BashToolset(FunctionToolset[Any]):
         )
         return [result.content, *images]
 
-    async def _execute(self, name: str, input: dict[str, Any], context: RunContext[Any]) -> Result:
-        toolkit, call_id = self._toolkit, context.tool_call_id
-        session = toolkit.runner.session
+    async def _answer(self, context: RunContext[Any], call: ToolCall) -> Result:
         turn = next((each for each in reversed(context.messages) if isinstance(each, ModelResponse)), None)
         if turn and turn.finish_reason in ("length", "content_filter"):
-            reason = f"the reply was cut off ({turn.finish_reason}), so this call may be incomplete"
-            return await toolkit.reject(name, input, call_id, reason)
-        request = await toolkit.pending()
-        is_unknown = turn and turn.timestamp < self._made_at and not session.ledger.is_on
-        if context.tool_call_approved and toolkit.runner.approver is ask_later and is_unknown:
-            return await toolkit.reject(name, input, call_id, SHELL_GONE)
-        if request is None:
-            return await toolkit.execute(name, input, call_id)
+            return await call.refuse(
+                f"the reply was cut off ({turn.finish_reason}), so this call may be incomplete"
+            )
+        asked = await call.open_question()
+        is_lost = turn and turn.timestamp < self._made_at and not call.session.ledger.is_on
+        if context.tool_call_approved and is_lost and runner_of(self._bash).approver is ask_later:  # type: ignore[arg-type]
+            return await call.refuse(f"it was asked about {SHELL_GONE}")
+        is_approved = asked and call.owns(asked) and _is_approved(context, turn, call.run_that_asked(asked))
 
-        is_own = request.call_id == call_id and toolkit.knows(name, input, call_id)
-        if is_own and context.tool_call_approved:
-            return await toolkit.resolve(request, Approval(True, by="Pydantic AI"))
-        # A toolset is not told of a no. It shows in that the calls after it come, or come again.
-        is_in_turn = turn and any(call.tool_call_id == request.call_id for call in turn.tool_calls)
-        is_just_asked = (
-            is_in_turn and self._deferred[:1] == [request.call_id] and call_id not in self._deferred
-        )
-        if not (is_own or is_just_asked):
-            await toolkit.resolve(request, NO_ANSWER)
-        return await toolkit.execute(name, input, call_id)
+        async def answer_to(request: ApprovalRequest) -> Approval | None:
+            if not (asked and is_approved):
+                return None
+            # Asking again would add nothing to the messages, so a repeat of the old yes would pass for a new.
+            if request.id != asked.id:
+                return Approval(False, "the shell has changed since the call was approved", by="bashward")
+            return Approval(True, by="Pydantic AI")
+
+        return await call.answer(context.run_id, answer_to)
+
+
+def _is_approved(context: RunContext[Any], turn: Any, run_that_asked: str | None) -> bool:
+    """Whether the application approved the call after seeing its question.
+
+    It also approves the calls that only wait for an earlier one. If it sends those answers twice, as after a
+    crash, such a call may have a question of its own by then.
+    """
+    if not (context.tool_call_approved and turn):
+        return False
+    requests = (message for message in context.messages if not isinstance(message, ModelResponse))
+    answered = {getattr(part, "tool_call_id", None) for message in requests for part in message.parts}
+    first = next((part.tool_call_id for part in turn.tool_calls if part.tool_call_id not in answered), None)
+    runs = {message.run_id for message in context.messages} - {None}
+    return first == context.tool_call_id or run_that_asked in runs
 
 
 def _as_shown(request: ApprovalRequest) -> dict[str, str]:
