@@ -26,6 +26,7 @@ with BashTool(".", approver=pause_for_approval) as bash:
     state = agent.invoke({"messages": task}, thread)
     while pauses := state.get("__interrupt__"):
         # With !r, no control character in the model's command can hide a part of it.
-        answers = {pause.id: input(f"Run {pause.value['command']!r}? [y/N] ") == "y" for pause in pauses}
+        commands = {pause.id: pause.value["command"] for pause in pauses}
+        answers = {id: input(f"Run {command!r}? [y/N] ") == "y" for id, command in commands.items()}
         state = agent.invoke(Command(resume=answers), thread)
     print(state["messages"][-1].text)

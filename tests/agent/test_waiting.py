@@ -7,8 +7,8 @@ import pytest
 
 from bashward import BashTool, BashwardError, Config, ask_later
 from bashward.agent import Agent, Tool, Transcript
+from bashward.agent.base import RESUMED
 from bashward.agent.events import CallStarted, Outcome
-from bashward.agent.session import RESUMED
 from bashward.errors import ConfigError
 from tests.support.model_server import bash, call, reply
 

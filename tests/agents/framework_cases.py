@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -251,6 +252,37 @@ def test_can_use_tool_is_asked_only_the_policys_questions(project, server, tmp_p
     assert not (tmp_path / "escaped").exists()
     ours = [tool for tool in server.requests[0].body["tools"] if tool["name"].startswith("mcp__bashward__")]
     assert [tool.get("defer_loading", False) for tool in ours] == [False] * 4
+
+
+async def test_can_use_tool_answers_only_for_its_own_query(project):
+    from claude_agent_sdk import PermissionResultAllow
+
+    from bashward.integrations.claude_agent_sdk import _Tools
+
+    asked, may_answer = asyncio.Queue(), asyncio.Event()
+
+    async def can_use_tool(name, input, context):
+        asked.put_nowait((context.tool_use_id, input["command"]))
+        await may_answer.wait()
+        return PermissionResultAllow()
+
+    def start(call_id, command):
+        params = SimpleNamespace(name="bash", arguments={"command": command})
+        context = SimpleNamespace(meta={"claudecode/toolUseId": call_id})
+        return asyncio.create_task(_Tools(bash, can_use_tool).call(context, params))
+
+    async with AsyncBashTool(project, config=CONFIG) as bash:
+        dropped = start("dropped", "rm notes")
+        await asked.get()
+        dropped.cancel()
+        await asyncio.wait([dropped])
+        first = start("first", "rm junk")
+        assert await asked.get() == ("first", "rm junk")
+        assert "waiting for approval" in (await start("second", "rm build/junk")).content[0].text
+        may_answer.set()
+        assert not (await first).is_error
+    assert asked.empty()
+    assert [(project / name).exists() for name in ("notes", "junk", "build/junk")] == [True, False, True]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def view(data, name="f", lines=None):
 def test_an_image_is_known_by_its_content_and_one_that_is_cut_short_is_never_sent(kind):
     data = IMAGES[kind]
     report = view(data, "f.txt")
-    assert report.image == image_block(data, f"image/{kind.split()[0]}")
+    assert report.block == image_block(data, f"image/{kind.split()[0]}")
     assert f"image of 3 x 2 pixels, {len(data)} bytes" in report.text
     for length in range(14, len(data)):
         with pytest.raises(Failure, match="damaged or cut short"):
@@ -33,8 +33,8 @@ def test_an_image_is_known_by_its_content_and_one_that_is_cut_short_is_never_sen
 
 def test_the_limits_are_the_apis():
     room = MAX_BYTES - len(png())
-    assert len(view(png(padding=room)).image["source"]["data"]) == 5 << 20
-    assert view(png(8000, 1)).image
+    assert len(view(png(padding=room)).block["source"]["data"]) == 5 << 20
+    assert view(png(8000, 1)).block
     for data in png(padding=room + 1), png(8001, 1), png(1, 8001):
         with pytest.raises(Failure, match="make a smaller copy"):
             view(data)

@@ -36,7 +36,7 @@ class Conversation:
         self.awaits_reply = False
         self._calls: list[str] = []
         self._if_lost: dict[str, str] = {}
-        """What to say of each call that has got somewhere, if its result never comes."""
+        """For each call that began or was asked about: what to tell the model if its result never comes."""
         self._results: dict[str, Json] = {}
         self._server_calls: set[str] = set()
 
@@ -46,7 +46,7 @@ class Conversation:
 
     @property
     def latest_summary(self) -> int:
-        """The index of the message that begins with it, or 0."""
+        """The index of the last message that begins with a summary, or 0."""
         firsts = reversed(list(enumerate(message["content"][0] for message in self.messages)))
         return next((at for at, first in firsts if first["type"] == "compaction" and first.get("content")), 0)
 

@@ -9,13 +9,12 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from bashward.agent.base import AgentBase
 from bashward.agent.events import Event
-from bashward.agent.session import Session
 from bashward.agent.steps import Call, Exchange, Forget, Recall, Wait
 from bashward.agent.tools import Tool, returned
 from bashward.session.blocks import ToolUse
 from bashward.session.tracing import traced_async_run, traced_run
-from bashward.tool.editor import bash_of
 from bashward.tool.result import Result
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 OnOutput = Callable[[str, str], None]
 
 
-class Agent(Session["BashTool"]):
+class Agent(AgentBase["BashTool"]):
     """A conversation between a model and `bash`, over any sync client of the SDK. It closes neither."""
 
     _asynchronous = False
@@ -49,12 +48,8 @@ class Agent(Session["BashTool"]):
                     case Call():
                         with self._making(step):
                             step.result = self._call(step, on_output)
-                    case Recall():
-                        if bash := bash_of(self._tools.get(step.name)):
-                            self._recall(step, bash, bash.pending())
-                    case Forget():
-                        if self._bash:
-                            self._forget(step)
+                    case Recall() | Forget():
+                        self._consult(step)
                     case Wait():
                         time.sleep(step.seconds)
                     case _:
@@ -83,7 +78,7 @@ class Agent(Session["BashTool"]):
         return returned(ToolUse(call.id, call.name, call.input), value, time.monotonic() - started)
 
 
-class AsyncAgent(Session["AsyncBashTool"]):
+class AsyncAgent(AgentBase["AsyncBashTool"]):
     """`Agent` for an async client and `AsyncBashTool`. Cancelling a run stops its command."""
 
     _asynchronous = True
@@ -107,12 +102,9 @@ class AsyncAgent(Session["AsyncBashTool"]):
                     case Call():
                         with self._making(step):
                             step.result = await self._call(step, on_output)
-                    case Recall():
-                        if bash := bash_of(self._tools.get(step.name)):
-                            self._recall(step, bash, await bash.pending())
-                    case Forget():
-                        if self._bash:
-                            await self._forget(step)
+                    case Recall() | Forget():
+                        if consulting := self._consult(step):
+                            await consulting
                     case Wait():
                         await asyncio.sleep(step.seconds)
                     case _:

@@ -63,9 +63,9 @@ class Loop:
     """Replies in a row after which no call could run."""
     _question: ApprovalRequest | None = None
     _turn_waits: bool = False
-    """The next call's result is the tool's to give, so the turn stays open if the run ends now."""
+    """The tool still holds a call's question or result, so the turn stays open if the run ends now."""
     _interrupted: bool = False
-    """A call of this turn was."""
+    """The user has interrupted a call of this turn, so its later calls are skipped."""
 
     def steps(
         self, task: str | None, notes: Callable[[], Sequence[str]]
@@ -86,7 +86,7 @@ class Loop:
         yield Finished(*(ending or (Outcome.DONE, "")), self._text, self.turns, self.usage, self._question)
 
     def _finish_turn(self, *, has_task: bool) -> Generator[Event | Step, None, Ending | None]:
-        """Go on with a turn that an earlier run left open, if the tool knows where it stands."""
+        """Go on with a turn that an earlier run left open, if the tool has a record of its next call."""
         calls = self.conversation.open_calls
         self._turn_waits = bool(calls)
         known = 0
@@ -120,7 +120,7 @@ class Loop:
     def _ask(self) -> Generator[Event | Step, None, Json | Ending]:
         """A whole reply. The SDK retries a request that fails outright; a stream that breaks is up to us."""
         delays = iter(RETRY_DELAYS)
-        suspects: list[ContextEdit] = []  # Left out after a refusal that did not say what was wrong.
+        suspects: list[ContextEdit] = []  # Edits that were dropped after a refusal that named no cause.
         while True:
             exchange = Exchange(self.requests.next(self.conversation))
             try:
@@ -145,7 +145,7 @@ class Loop:
                 yield Wait(delay * random.uniform(0.8, 1))
             elif fault is Fault.CONTEXT_EDITS and self.requests.edits:
                 edit = self.requests.edits.pop(0)
-                if self.requests.own_betas and not blames(error, edit.beta):
+                if self.requests.user_betas and not blames(error, edit.beta):
                     suspects.append(edit)
                 else:
                     yield _not_available(edit)
@@ -163,9 +163,9 @@ class Loop:
         """Bedrock does not say which beta it refuses, so there ours must first be left out."""
         requests = self.requests
         ours = {edit.beta for edit in requests.edits}
-        if any(blames(error, beta) for beta in requests.own_betas if beta not in ours):
+        if any(blames(error, beta) for beta in requests.user_betas if beta not in ours):
             return True
-        return bool(requests.own_betas) and not ours and "beta" in str(error).lower()
+        return bool(requests.user_betas) and not ours and "beta" in str(error).lower()
 
     def _act_on(self, reply: Json) -> Generator[Event | Step, None, Ending | None]:
         reason, usage, limit = reply.get("stop_reason"), usage_of(reply), self.requests.reply_limit
@@ -223,7 +223,7 @@ class Loop:
             yield CallStarted(call.id, call.name, copy.deepcopy(call.input))
             if self._interrupted:
                 obstacle = "the user interrupted an earlier call of this turn"
-            if reason := obstacle or self._not_ours(block):
+            if reason := obstacle or self._why_not_runnable(block):
                 call.result = not_run(Status.INVALID, f"not run: {reason}")
             else:
                 yield call
@@ -243,7 +243,7 @@ class Loop:
             self._interrupted |= result.status is Status.INTERRUPTED
         return None
 
-    def _not_ours(self, call: Json) -> str:
+    def _why_not_runnable(self, call: Json) -> str:
         name = call["name"]
         if toolset := call.get("toolset_name"):
             return f"there is no tool named {name!r} in a toolset {toolset!r} here"

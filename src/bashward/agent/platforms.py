@@ -17,12 +17,11 @@ class Platform:
     title: str
     client: str
     credentials: str
-    """What to do to get in."""
+    """Advice on how to give credentials."""
     model: str = "claude-opus-5-6"
     model_names: str = "Names look like"
-    extra: str = ""
     module: str = ""
-    """What the extra installs."""
+    """What the platform's extra installs."""
 
     @property
     def model_without_retention(self) -> str:
@@ -43,7 +42,6 @@ PLATFORMS = {
             "Claude Platform on AWS",
             "AnthropicAWS",
             f"set AWS_REGION and ANTHROPIC_AWS_WORKSPACE_ID, and set ANTHROPIC_AWS_API_KEY {_AWS_KEYS}",
-            extra="aws",
             module="botocore",
         ),
         Platform(
@@ -53,7 +51,6 @@ PLATFORMS = {
             f"set AWS_REGION, and set AWS_BEARER_TOKEN_BEDROCK {_AWS_KEYS}",
             model="global.anthropic.claude-opus-5-6",
             model_names="Your account needs access to it in this region, and names look like",
-            extra="bedrock",
             module="botocore",
         ),
         Platform(
@@ -63,7 +60,6 @@ PLATFORMS = {
             f"set AWS_REGION, and set AWS_BEARER_TOKEN_BEDROCK {_AWS_KEYS}",
             model="anthropic.claude-opus-4-8",
             model_names="Your account needs access to it in this region, and names look like",
-            extra="bedrock",
             module="botocore",
         ),
         Platform(
@@ -72,7 +68,6 @@ PLATFORMS = {
             "AnthropicVertex",
             f"set CLOUD_ML_REGION and ANTHROPIC_VERTEX_PROJECT_ID, and set {_GOOGLE_KEYS}",
             model_names="Your project must have enabled it in this region, and names look like",
-            extra="vertex",
             module="google.auth",
         ),
         Platform(
@@ -81,7 +76,6 @@ PLATFORMS = {
             "AnthropicGoogleCloud",
             "set ANTHROPIC_GOOGLE_CLOUD_PROJECT and ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID, and set "
             f"{_GOOGLE_KEYS}",
-            extra="google-cloud",
             module="google.auth",
         ),
         Platform(
@@ -90,7 +84,6 @@ PLATFORMS = {
             "AnthropicFoundry",
             "set ANTHROPIC_FOUNDRY_RESOURCE, and set ANTHROPIC_FOUNDRY_API_KEY or run `az login`",
             model_names="Give the name of your deployment, such as",
-            extra="foundry",
             module="azure.identity",
         ),
     )
@@ -144,4 +137,5 @@ def _require_extra(platform: Platform) -> Any:
     try:
         return platform.module and importlib.import_module(platform.module)
     except ImportError:
-        raise ConfigError(f"{platform.title} needs more packages: {how_to_install(platform.extra)}") from None
+        extra = platform.name.removesuffix("-mantle")
+        raise ConfigError(f"{platform.title} needs more packages: {how_to_install(extra)}") from None

@@ -36,7 +36,7 @@ class Requests:
     system: str
     tools: list[Json]
     max_tokens: int | None
-    """None leaves it to us."""
+    """None lets the loop choose, and raise the limit after a reply that was cut off."""
     options: Json
     edits: list[ContextEdit] = field(default_factory=list)
     """The ways to manage context that the server has not refused, best first."""
@@ -50,8 +50,7 @@ class Requests:
             raise ConfigError(f"betas in request_options must be a list, such as [{betas!r}]")
 
     @property
-    def own_betas(self) -> list[str]:
-        """The user's."""
+    def user_betas(self) -> list[str]:
         return list(self.options.get("betas") or ())
 
     @property
@@ -63,7 +62,7 @@ class Requests:
         return self.reply_limit > before
 
     def skip_compacted(self, conversation: Conversation) -> bool:
-        """From now on, leave out what a summary stands for. The server ignores it, but it has a size."""
+        """Stop sending what a summary replaces. The server ignores it, but counts its size."""
         before, self._start = self._start, conversation.latest_summary
         return self._start > before
 
@@ -73,7 +72,7 @@ class Requests:
         if conversation.latest_summary > self._start and too_many(blocks, most_images(self.model)):
             self.skip_compacted(conversation)
         spare = _MAX_CACHE_MARKS - sum(bool(x.get("cache_control")) for x in (*self.tools, self.options))
-        # A mark that outlives ours may not come after ours, and the top-level one comes last.
+        # The user's top-level mark comes last, and the API refuses a longer-lived mark after one of ours.
         spare = 0 if self.options.get("cache_control") else spare
         arguments = {
             "model": self.model,
@@ -91,7 +90,7 @@ class Requests:
             )
         if self.edits:
             arguments["context_management"] = {"edits": [{"type": self.edits[0].type}]}
-            arguments["betas"] = list(dict.fromkeys([*self.own_betas, self.edits[0].beta]))
+            arguments["betas"] = list(dict.fromkeys([*self.user_betas, self.edits[0].beta]))
         return arguments
 
 

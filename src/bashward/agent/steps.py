@@ -6,7 +6,8 @@ from typing import Any
 
 from bashward.agent.conversation import Json
 from bashward.agent.events import CallDrafting, Event, ServerCall, Text, Thinking, Usage
-from bashward.tool.result import Result
+from bashward.session.ledger import Ledger
+from bashward.tool.result import Result, Status
 
 
 @dataclass(slots=True)
@@ -20,7 +21,7 @@ class Call:
     name: str
     input: Any
     begin: Callable[[], None]
-    """To be called once it is approved, before it does anything."""
+    """Records that the call began. Call it after the approval, and before anything runs."""
     result: Result | None = None
 
 
@@ -32,16 +33,27 @@ class Recall:
     name: str
     input: Any
     known: bool = False
-    """Making the call again runs nothing: it gives its question, or what became of it."""
+    """The tool has the call's question or result, so making the call again runs nothing."""
     waits: bool = False
-    """Its question is still open."""
+    """The call's question is still open."""
+
+    def carry_out(self, ledger: Ledger) -> None:
+        if ledger.knows(self.id, self.input):
+            outcome = ledger.recall(entry := ledger.enter(self.id, self.input), may_ask=False)
+            # A call that was cut short ends its turn.
+            self.known = outcome is not None and outcome.status is not Status.INTERRUPTED
+            self.waits = entry.question is not None
 
 
 @dataclass(slots=True)
 class Forget:
-    """These ids name new calls, though a server that reuses its ids may have sent them before."""
+    """Have the tool treat these calls as new, since some model servers reuse their ids."""
 
     ids: list[str]
+
+    def carry_out(self, ledger: Ledger) -> None:
+        for call_id in self.ids:
+            ledger.forget(call_id)
 
 
 @dataclass(slots=True)
@@ -52,7 +64,7 @@ class Exchange:
     stream: Any = None
     error: Exception | None = None
     whole: bool = False
-    """A stream that closes early raises nothing, and its calls look complete. Only this tells."""
+    """Whether `message_stop` came. A stream that closes early raises nothing, and its calls look complete."""
     _message: Any = None
 
     def open(self, client: Any) -> Any:

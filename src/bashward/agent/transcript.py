@@ -91,7 +91,7 @@ class Transcript:
             raise BashwardError(f"cannot read the transcript {self.path}: {error.strerror}") from None
 
     def _replay(self, number: int, line: bytes) -> bool:
-        """False for a last line that a crash left unfinished. Nothing was done on the strength of it."""
+        """False for a last line that a crash left unfinished. No call ran because of such a line."""
         try:
             record = json.loads(line)
         except (ValueError, RecursionError):

@@ -5,8 +5,7 @@ import re
 from collections import Counter
 
 from bashward.editor import edits, images
-from bashward.editor.document import Document, FindSecrets
-from bashward.editor.notebooks import why_not_json
+from bashward.editor.document import Document, FindSecrets, why_not_json
 from bashward.editor.report import Failure, Report, counted
 from bashward.editor.request import MAX_FILE_BYTES, Create, Edit, Insert, Replace, View
 from bashward.editor.stand_ins import UNDECODABLE

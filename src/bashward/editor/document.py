@@ -5,14 +5,15 @@ Changes are made to what is stored, so whatever the model did not change keeps i
 """
 
 import io
+import json
 import re
+import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import merge
 from typing import NamedTuple
 
-from bashward.editor.notebooks import embedded_images
 from bashward.editor.report import Failure
 from bashward.editor.stand_ins import UNDECODABLE, with_stand_ins
 from bashward.output import Span
@@ -24,6 +25,15 @@ FindSecrets = Callable[[str], list[Span]]
 
 _ESCAPE_SEQUENCE = r"\x1b\[[0-?]*+[ -/]*+[@-~]"
 _WITHIN_A_LINE = re.compile(r"[^\r\n]+")
+
+IMAGE_PLACEHOLDER = re.compile(r"\[image [0-9a-f]{8} left out: \d+ characters\]")
+_STRING = r'"(?:[^"\\\0-\x1f]++|\\[!-~])*+"'
+_IMAGE = re.compile(
+    rf'"(?:image/[\w.+-]++|application/pdf)"\s*+:\s*+'
+    rf"(?:({_STRING})|\[\s*+({_STRING}(?:\s*+,\s*+{_STRING})*+)\s*+\])"
+    r"|data:image/[\w.+-]++;base64,((?:[A-Za-z0-9+/=]++|\\[n/](?!\"))++)"
+)
+_SHORTEST_IMAGE = 16
 
 
 class Splice(NamedTuple):
@@ -67,7 +77,7 @@ class Document:
         self._find_secrets = find_secrets
         # Beside line feeds, a lone carriage return is a progress bar's and not the end of a line.
         self._other_ending = "\r\n" if "\n" in text else "\r"
-        found_images = embedded_images(self.stored) if is_notebook else ()
+        found_images = _embedded_images(self.stored) if is_notebook else ()
         self.images = [piece for image in found_images for piece in self._by_line(image)]
         self.secrets = list(self._stored_secrets())
         """By their offsets in `stored`. One that has several lines is masked line by line."""
@@ -95,7 +105,7 @@ class Document:
         return self._other_ending if 2 * others > self.shown.count("\n") else "\n"
 
     def ending_near(self, offset: int) -> str:
-        """That of the line in which an offset of `shown` lies, or else of the line before."""
+        """The line ending at an offset of `shown`. For a last line without one, that of the line before."""
         newline = self.shown.find("\n", offset)
         if newline < 0 and (newline := self.shown.rfind("\n")) < 0:
             return "\n"
@@ -145,3 +155,24 @@ class Document:
     def _by_line(self, span: Span) -> Iterator[Span]:
         for piece in _WITHIN_A_LINE.finditer(self.stored, span.start, span.end):
             yield Span(*piece.span(), span.placeholder)
+
+
+def _embedded_images(text: str) -> Iterator[Span]:
+    """A notebook's outputs, attachments and data URLs. A checksum tells their placeholders apart."""
+    for found in _IMAGE.finditer(text):
+        start, end = found.span(found.lastindex or 0)
+        if text[start] == '"':
+            start, end = start + 1, end - 1
+        if end - start >= _SHORTEST_IMAGE:
+            checksum = zlib.crc32(text[start:end].encode(errors="surrogateescape"))
+            yield Span(start, end, f"[image {checksum:08x} left out: {end - start} characters]")
+
+
+def why_not_json(text: str) -> str | None:
+    try:
+        json.loads(text, parse_int=len)  # `int` refuses very long numbers
+    except json.JSONDecodeError as error:
+        return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except RecursionError:
+        return "it is nested too deeply"
+    return None

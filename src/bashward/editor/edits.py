@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate, islice, pairwise
 
-from bashward.editor.document import BOM, Document, Splice
+from bashward.editor.document import BOM, IMAGE_PLACEHOLDER, Document, Splice
 from bashward.editor.hints import why_no_match
-from bashward.editor.notebooks import IMAGE_PLACEHOLDER
 from bashward.editor.report import Failure, counted
 from bashward.editor.stand_ins import restored, stand_ins_of, unwritable, with_stand_ins
 from bashward.host.pacing import give_way
@@ -101,13 +100,13 @@ def _differences(document: Document, offset: int, length: int, new: str) -> Iter
     for hunk in changes:
         olds, news = old_at[hunk.old_start : hunk.old_end + 1], new_at[hunk.new_start : hunk.new_end + 1]
         if document.secrets:
-            _refuse_doubt(document, document.exact[olds[0] : olds[-1]], new[news[0] : news[-1]])
+            _refuse_ambiguous_secrets(document, document.exact[olds[0] : olds[-1]], new[news[0] : news[-1]])
         if len(olds) != len(news):  # Otherwise line for line, so that each keeps its own ending.
             olds, news = [olds[0], olds[-1]], [news[0], news[-1]]
         for (start, end), (new_start, new_end) in zip(pairwise(olds), pairwise(news), strict=True):
             piece = new[new_start:new_end]
             head, tail = common_ends(document.exact[start:end], piece)
-            # Neither side is cut within a placeholder, where the pieces would not be known for one.
+            # Never cut within a placeholder: its pieces would not be recognised, and would be written.
             head = placeholder_around(piece, head)[0]
             tail = len(piece) - placeholder_around(piece, len(piece) - tail)[1]
             while document.inside_mask(start + head):
@@ -119,8 +118,8 @@ def _differences(document: Document, offset: int, length: int, new: str) -> Iter
                 _refuse_placeholders(document, text)
                 yield Splice(start + head, end - tail, text)
     if document.secrets and _moves_a_line(old_lines, new_lines, changes):
-        # Two sections that trade places can look like two headings that do, around the same secrets.
-        _refuse_doubt(document, old, new)
+        # When two sections are swapped, the diff may swap only their headings, and leave the secrets.
+        _refuse_ambiguous_secrets(document, old, new)
 
 
 def _moves_a_line(old: list[str], new: list[str], changes: list[Hunk]) -> bool:
@@ -129,7 +128,7 @@ def _moves_a_line(old: list[str], new: list[str], changes: list[Hunk]) -> bool:
     return any(removed & added)
 
 
-def _refuse_doubt(document: Document, old: str, new: str) -> None:
+def _refuse_ambiguous_secrets(document: Document, old: str, new: str) -> None:
     for placeholder in {secret.placeholder for secret in document.secrets}:
         if placeholder in new and old.count(placeholder) > 1:
             raise Failure(

@@ -33,6 +33,7 @@ class Found:
     kind: str
     """Either "file", "missing", or the word of `stat`, such as "directory" or "fifo", for the rest."""
     facts: str
+    """The device, inode, link count, size and time of change, which show whether the file has changed."""
     size: int
     data: bytes | None
     """None if it is too large, or not a file."""
@@ -75,7 +76,7 @@ class Files:
         `mark` goes into the names of the temporary files.
         """
         if place.names and not found.facts.startswith(f"{place.identity} "):
-            raise FileError("another process changed it meanwhile")  # It has other names than were judged.
+            raise FileError("another process changed it meanwhile")  # The policy judged another file's names.
         how = "in-place" if place.names else "replace"
         words = place.path, str(len(data)), found.facts or "none", how, f".bashward-{mark}"
         await self._ask("write_file", *words, payload=data)

@@ -33,9 +33,9 @@ def why_no_match(document: Document, old: str, new: str) -> str:
         return f"{said}: it includes the line numbers of a view, which are not in the file"
     if document.secrets:
         said += f" (the file has {counted(len(document.secrets), 'placeholder')}; a secret never matches)"
-    if first := _line_but_for(_without_blanks, lines, old):
+    if first := _line_ignoring(_without_blanks, lines, old):
         why = "these lines differ from it only in white space"
-    elif not (shown.isascii() and old.isascii()) and (first := _line_but_for(_as_it_looks, lines, old)):
+    elif not (shown.isascii() and old.isascii()) and (first := _line_ignoring(_as_it_looks, lines, old)):
         why = "these lines only look the same"
     elif len(new.strip()) >= _SHORTEST_TELLING and new not in old and new in shown:
         first, why = document.line_at(shown.find(new)), "new_str is there already"
@@ -68,7 +68,7 @@ def _look_alikes(found: str, old: str) -> str:
     return f" ({'; '.join(parts)})" if parts else ""
 
 
-def _line_but_for(squeeze: Callable[[str], str], lines: list[str], old: str) -> int | None:
+def _line_ignoring(squeeze: Callable[[str], str], lines: list[str], old: str) -> int | None:
     squeezed = list(map(squeeze, lines))
     wanted = squeeze(old)
     if wanted and (offset := "".join(squeezed).find(wanted)) >= 0:

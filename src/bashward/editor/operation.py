@@ -254,7 +254,7 @@ class EditorOperation(Operation[EditorResult]):
         return await self.call.wait(lambda: compute(work, size))
 
     async def _shown(self, text: str) -> str:
-        """Even a short text can keep one of the user's patterns busy."""
+        """Redacts off the event loop, since a pattern of the user's can be slow on even a short text."""
         return await examine(self._one_line, text)
 
     def _one_line(self, text: str) -> str:

@@ -28,7 +28,7 @@ def judge(policy: Policy, request: Request, names: Iterable[str], workspace: str
 
 
 def pointing_at(decision: Decision, start: int, text: str) -> Decision:
-    """Its parts index the path that was judged, and an approver needs them to index the whole call."""
+    """Make the decision's parts point into the call's description, which an approver shows, not the path."""
     parts = tuple(replace(part, text=text, start=start, end=start + len(text)) for part in decision.parts)
     return altered(decision, parts=parts)
 

@@ -16,6 +16,7 @@ from bashward.session.journal import JournalError
 from bashward.session.ledger import waiting
 from bashward.session.operation import Operation
 from bashward.session.path import answer
+from bashward.session.session import Session
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import BashToolBase, runner_of
 from bashward.tool.bash.operation import BashOperation
@@ -38,7 +39,7 @@ class ToolCall:
         self, bash: BashToolBase[Any], call: Call, name: str, input: Any, options: dict[str, Any]
     ) -> None:
         self.call, self.id = call, call.id
-        self.session = runner_of(bash).session
+        self.session: Session = runner_of(bash).session
         self.is_command = name == bash.name
         is_search = any(name == search["name"] for search in SEARCHES)
         self._input = editor_input(name, input) if is_search else input
@@ -66,7 +67,7 @@ class ToolCall:
 
     def run_that_asked(self, request: ApprovalRequest) -> str | None:
         question, run = self.session.journal.get(_ASKED_IN, (None, None))
-        return run if question == request.id else None  # type: ignore[no-any-return]
+        return str(run) if run and question == request.id else None
 
     def note_asked(self, request: ApprovalRequest, run: str | None) -> None:
         # If the note is lost, another call takes the question for abandoned and refuses it, which is safe.
@@ -128,7 +129,7 @@ async def perform_async(
 
 async def in_thread(function: Callable[..., _T], /, *arguments: Any, **options: Any) -> _T:
     """Await blocking code. Cancelling ends what that code `perform`s, and no other caller's command."""
-    token = _caller_left.set(left := Future())
+    token = _caller_left.set(left := Future[None]())
     try:
         return await asyncio.to_thread(function, *arguments, **options)
     except asyncio.CancelledError:

@@ -30,7 +30,7 @@ def tool_for(bash: _Bash, conversation: object) -> Any:
 
 
 class _Conversations(Extension):
-    """The other tools close with the first. If that has a named session, so has each of them."""
+    """The later conversations' tools. They close with the first tool, and are named sessions if it is."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -43,7 +43,7 @@ class _Conversations(Extension):
         session = self._session
         if session.closed or not session.started:
             await session.in_turn(call, lambda: session.start(call))
-        # In the journal, so that after a restart the shell goes to the same conversation.
+        # The journal says which conversation came first, so that it keeps this shell after a restart.
         if session.journal.get(_OWNER, key) == key:
             session.journal.write({_OWNER: key})
             return bash

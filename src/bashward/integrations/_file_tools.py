@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bashward.session.blocks import InvalidInput
+from bashward.tool.result import BlocksResult, Result
 
 _SKIPS = "What git ignores is skipped, unless you name that file or folder."
 
@@ -42,9 +43,15 @@ def editor_input(name: str, given: Mapping[str, object]) -> dict[str, object]:
             "replace_all": given.get("replace_all") is True,
         }
     match lines := given.get("view_range"):
-        case [int(first), int(last)]:  # The toolset takes any end below 1 for the last line.
+        case [int(first), int(last)]:  # The Managed Agents toolset takes any end below 1 for the last line.
             lines = [max(first, 1), last if last > 0 else -1]
     return {"command": "view", "path": path, "view_range": lines}
+
+
+def media_of(result: Result) -> list[tuple[str, str]]:
+    """The base64 data and the media type of each picture or file in a result."""
+    blocks = result.blocks if isinstance(result, BlocksResult) else []
+    return [(each["source"]["data"], each["source"]["media_type"]) for each in blocks if "source" in each]
 
 
 def _text(given: Mapping[str, object], key: str) -> str:

@@ -5,19 +5,22 @@ the request and the answer comes in another; the task keeps its place in the she
 """
 
 import asyncio
+import contextlib
 import os
 import secrets
 import signal
 import sys
 import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._extras import needs_extra
+from bashward.integrations._file_tools import media_of
+from bashward.integrations._lines import BadLine, decoded, lines_of
 from bashward.output import printable
 from bashward.session.approval import Approval, ApprovalRequest
 from bashward.session.blocks import unknown_tool
@@ -25,15 +28,16 @@ from bashward.session.call import Interrupted
 from bashward.tool.approval.view import as_plain_text
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool
-from bashward.tool.result import Result, Status, model_content, not_run
+from bashward.tool.result import Result, Status, not_run
 
 with needs_extra("mcp"):
+    import anyio.to_thread
     import mcp_types as types
     from mcp import MCPError
     from mcp.server import Server, ServerRequestContext
+    from mcp.server.stdio import stdio_server
+    from mcp.shared.message import SessionMessage
     from mcp_types.version import is_version_at_least
-
-    from bashward.integrations._mcp_stdio import bounded_stdio
 
 PROGRESS_SECONDS = 1.0
 PATIENCE_SECONDS = 120.0
@@ -71,7 +75,7 @@ async def serve(workspace: Path | None, config: Config, session: str | None) -> 
     # A client gives `initialize` a few seconds, and pulling an image can take minutes.
     starting = asyncio.create_task(_start(service.bash))
     try:
-        async with bounded_stdio() as (incoming, outgoing):
+        async with _bounded_stdio() as (incoming, outgoing):
             await service.server.run(incoming, outgoing, service.server.create_initialization_options())
     finally:
         await service.bash.aclose()
@@ -79,7 +83,7 @@ async def serve(workspace: Path | None, config: Config, session: str | None) -> 
 
 
 async def _start(bash: AsyncBashTool) -> None:
-    """If it fails, each call tries again, and gives the reason as its result."""
+    """If the sandbox fails to start, each call tries again, and gives the reason as its result."""
     try:
         await bash.__aenter__()
     except Interrupted:
@@ -88,14 +92,14 @@ async def _start(bash: AsyncBashTool) -> None:
         print(f"bashward: {printable(str(error))}", file=sys.stderr)
 
 
-class _Job:
+class _Call:
     task: asyncio.Task[Result]
 
     def __init__(self, context: _Context, params: types.CallToolRequestParams) -> None:
         self.context = context
         # Each client counts from 1, and a session would take a repeated id for the same call.
         self.call_id = tool_use_id(context) or f"mcp-{context.request_id}-{secrets.token_hex(4)}"
-        self.call = params.name, params.arguments
+        self.given = params.name, params.arguments
         self.began_at = time.monotonic()
         self.latest_output = ""
         self.expect_question()
@@ -117,9 +121,9 @@ class Service:
     def __init__(self, workspace: Path | None, config: Config, session: str | None = None) -> None:
         self.bash = AsyncBashTool(workspace, config=config, approver=self._approve, session=session)
         self._editor = AsyncTextEditorTool(self.bash)
-        self._jobs: list[_Job] = []
+        self._calls: list[_Call] = []
         """The running call, then those that wait."""
-        self._asking: dict[str, _Job] = {}
+        self._asking: dict[str, _Call] = {}
         definitions = [tool.to_dict(explicit_schema=True) for tool in (self.bash, self._editor)]
         self.server = new_server(self.bash.system_prompt(), definitions, self._call_tool)
 
@@ -129,65 +133,65 @@ class Service:
         if params.name not in (self.bash.name, self._editor.name):
             raise MCPError(types.INVALID_PARAMS, unknown_tool(params.name))
         if params.request_state is None:
-            job = self._begin(context, params)
-        elif (asked := self._asking.get(params.request_state)) and asked.call == (
+            call = self._begin(context, params)
+        elif (asked := self._asking.get(params.request_state)) and asked.given == (
             params.name,
             params.arguments,
         ):
-            job = self._asking.pop(asked.token)
-            if not job.answer.done():
-                job.answer.set_result((params.input_responses or {}).get("approval"))
-            job.expect_question()
+            call = self._asking.pop(asked.token)
+            if not call.answer.done():
+                call.answer.set_result((params.input_responses or {}).get("approval"))
+            call.expect_question()
         else:
             reason = "not run: this answers no open question; it came too late, twice, or for another call"
             return as_reply(not_run(Status.REFUSED, reason))
         try:
-            await self._follow(context, job)
+            await self._follow(context, call)
         except BaseException:
-            job.task.cancel()
+            call.task.cancel()
             raise
-        if job.task.done():
-            return as_reply(job.task.result())
-        form = types.ElicitRequestFormParams(message=job.question.result(), requested_schema=_FORM)
+        if call.task.done():
+            return as_reply(call.task.result())
+        form = types.ElicitRequestFormParams(message=call.question.result(), requested_schema=_FORM)
         return types.InputRequiredResult(
-            input_requests={"approval": types.ElicitRequest(params=form)}, request_state=job.token
+            input_requests={"approval": types.ElicitRequest(params=form)}, request_state=call.token
         )
 
-    def _begin(self, context: _Context, params: types.CallToolRequestParams) -> _Job:
+    def _begin(self, context: _Context, params: types.CallToolRequestParams) -> _Call:
         """Nothing is awaited before the task exists, so calls queue in the order in which they came."""
-        job = _Job(context, params)
-        job.task = asyncio.create_task(self._execute(job, params.name, params.arguments or {}))
-        self._jobs.append(job)
-        job.task.add_done_callback(lambda _: self._jobs.remove(job))
-        return job
+        call = _Call(context, params)
+        call.task = asyncio.create_task(self._execute(call, params.name, params.arguments or {}))
+        self._calls.append(call)
+        call.task.add_done_callback(lambda _: self._calls.remove(call))
+        return call
 
-    async def _execute(self, job: _Job, name: str, arguments: object) -> Result:
+    async def _execute(self, call: _Call, name: str, arguments: object) -> Result:
         try:
             if name == self.bash.name:
-                is_followed = (job.context.meta or {}).get("progress_token") is not None
+                is_followed = (call.context.meta or {}).get("progress_token") is not None
                 return await self.bash.execute(
-                    arguments, call_id=job.call_id, on_output=job.saw if is_followed else None
+                    arguments, call_id=call.call_id, on_output=call.saw if is_followed else None
                 )
-            return await self._editor.execute(arguments, call_id=job.call_id)
+            return await self._editor.execute(arguments, call_id=call.call_id)
         except BashwardError as error:
             return not_run(Status.SHELL_LOST, f"not run: {error}")
 
-    async def _follow(self, context: _Context, job: _Job) -> None:
-        """Report progress until the job ends or has a question."""
-        events: list[asyncio.Future[Any]] = [job.task, job.question]
+    async def _follow(self, context: _Context, call: _Call) -> None:
+        """Report progress until the call ends or has a question."""
+        events: list[asyncio.Future[Any]] = [call.task, call.question]
         while True:
             done, _ = await asyncio.wait(
                 events, timeout=PROGRESS_SECONDS, return_when=asyncio.FIRST_COMPLETED
             )
             if done:
                 return
-            line = printable(job.latest_output.rstrip().rpartition("\n")[2], keep_newlines=False)
-            message = (line or "running") if self._jobs[0] is job else "waiting for an earlier call"
-            await context.session.report_progress(time.monotonic() - job.began_at, None, message)
+            line = printable(call.latest_output.rstrip().rpartition("\n")[2], keep_newlines=False)
+            message = (line or "running") if self._calls[0] is call else "waiting for an earlier call"
+            await context.session.report_progress(time.monotonic() - call.began_at, None, message)
 
     async def _approve(self, request: ApprovalRequest) -> Approval:
-        job = next(job for job in self._jobs if job.call_id == request.call_id)
-        session = job.context.session
+        call = next(call for call in self._calls if call.call_id == request.call_id)
+        session = call.context.session
         offer = session.client_capabilities.elicitation if session.client_capabilities else None
         # An offer that names no mode is from before there were modes, and means forms.
         if offer is None or (offer.form is None and offer.url is not None):
@@ -195,15 +199,15 @@ class Service:
                 False, "this MCP client cannot ask its user (it has no elicitation)", by="bashward"
             )
         message = as_plain_text(request)
-        if not is_version_at_least(job.context.protocol_version, _ANSWERS_BY_RETRY):
-            return await self._await_answer(session.elicit_form(message, _FORM, job.context.request_id))
-        if job.question.done():
+        if not is_version_at_least(call.context.protocol_version, _ANSWERS_BY_RETRY):
+            return await self._await_answer(session.elicit_form(message, _FORM, call.context.request_id))
+        if call.question.done():
             return Approval(False, "an earlier question is still open", by="bashward")
-        token = job.token
-        self._asking[token] = job
-        job.question.set_result(message)
+        token = call.token
+        self._asking[token] = call
+        call.question.set_result(message)
         try:
-            return await self._await_answer(job.answer)
+            return await self._await_answer(call.answer)
         finally:
             # A command that asked about a host has run, so even a late answer must get its result.
             if request.host is None:
@@ -216,7 +220,7 @@ class Service:
         try:
             await asyncio.wait([answer], timeout=PATIENCE_SECONDS)
             while not answer.done():
-                if len(self._jobs) > 1:
+                if len(self._calls) > 1:
                     reason = f"no answer came in {PATIENCE_SECONDS:g} s, and other calls were waiting"
                     return Approval(False, reason, by="bashward")
                 await asyncio.wait([answer], timeout=PROGRESS_SECONDS)
@@ -266,7 +270,35 @@ def _split_prompt(prompt: str) -> tuple[str, list[str]]:
 
 def as_reply(result: Result) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=result.content)]
-    if isinstance(blocks := model_content(result), list):
-        sources = (block["source"] for block in blocks if block["type"] == "image")
-        content += [types.ImageContent(data=each["data"], mime_type=each["media_type"]) for each in sources]
+    content += [types.ImageContent(data=data, mime_type=kind) for data, kind in media_of(result)]
     return types.CallToolResult(content=content, is_error=result.is_error)
+
+
+@contextlib.asynccontextmanager
+async def _bounded_stdio() -> AsyncIterator[tuple[Any, Any]]:
+    """The streams for `Server.run`. The SDK's own take a line of any size, and ignore a bad one."""
+    opened: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+    async def messages() -> AsyncIterator[str]:
+        lines = lines_of(sys.stdin.buffer)
+        while (line := await anyio.to_thread.run_sync(next, lines, b"")) != b"":
+            if error := _error_in(line):
+                await (await opened).send(SessionMessage(error))
+            elif line:
+                yield line.decode("utf-8-sig")
+
+    async with stdio_server(stdin=cast(Any, messages())) as (incoming, outgoing):
+        opened.set_result(outgoing)
+        yield incoming, outgoing
+
+
+def _error_in(line: bytes | None) -> types.JSONRPCError | None:
+    try:
+        message = decoded(line)
+    except BadLine as error:
+        code, reason = types.PARSE_ERROR if line else types.INVALID_REQUEST, str(error)
+    else:
+        if isinstance(message, dict) and message.keys() & {"method", "result", "error"}:
+            return None
+        code, reason = types.INVALID_REQUEST, "the line is not one JSON-RPC request, notification or response"
+    return types.JSONRPCError(jsonrpc="2.0", id=None, error=types.ErrorData(code=code, message=reason))

@@ -69,16 +69,16 @@ class _Tools:
     def __init__(self, bash: BashTool | AsyncBashTool, can_use_tool: Any) -> None:
         self.definitions = tool_definitions(bash)
         self._bash = bash
-        self._approver = runner_of(bash).approver  # type: ignore[arg-type]
+        self._approver: object = runner_of(bash).approver  # type: ignore[misc]
         self._can_use_tool: Any = None if self._approver else can_use_tool
 
     async def before_call(self, event: Any, call_id: str | None, context: object) -> Any:
         """Only a hook can defer a call. It runs nothing, since another hook may still deny the call."""
         given = event["tool_name"].removeprefix(_PREFIX), event["tool_input"], event["tool_use_id"]
-        waits = self._approver is ask_later and await perform_async(
-            self._bash, lambda call: ask_ahead(call.operation()), *given
-        )
-        decision = "defer" if waits else "allow"
+        question: ApprovalRequest | None = None
+        if self._approver is ask_later:
+            question = await perform_async(self._bash, lambda call: ask_ahead(call.operation()), *given)
+        decision = "defer" if question else "allow"
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
 
     async def call(self, context: Any, params: Any) -> Any:

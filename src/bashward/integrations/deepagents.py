@@ -16,10 +16,10 @@ from bashward.errors import BashwardError
 from bashward.integrations._calls import ToolCall, in_thread, perform
 from bashward.integrations._conversations import tool_for
 from bashward.integrations._extras import needs_extra
-from bashward.integrations._file_tools import editor_input
+from bashward.integrations._file_tools import editor_input, media_of
 from bashward.session.blocks import why_nothing_runs
 from bashward.tool.base import runner_of
-from bashward.tool.result import EditorResult, Result, Status
+from bashward.tool.result import Result, Status
 from bashward.tool.sync_tool import BashTool
 
 with needs_extra("deepagents"):
@@ -181,7 +181,9 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
         if current_task() is None or _is_bookkeeping(path):
             return self._transfer('cat -- "$1"', path)
         result = self._view("", path, most_bytes=MAX_FILE_BYTES)
-        return (None, _cause(result.content, result.content)) if result.is_error else (_bytes(result), None)
+        if result.is_error:
+            return None, _cause(result.content, result.content)
+        return base64.b64decode(media_of(result)[0][0]), None
 
     def _read_media(self, path: str) -> protocol.ReadResult:
         result = self._view("read_file", path, most_bytes=_MOST_MEDIA_BYTES)
@@ -190,10 +192,10 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
                 f"File '{path}': Binary file exceeds maximum preview size of {_MOST_MEDIA_BYTES} bytes"
             )
             return protocol.ReadResult(too_large if " is too large" in result.content else _error(result))
-        data = _bytes(result)
-        if current_task() and (reason := _why_unfit(path, data)):
+        ((data, _),) = media_of(result)
+        if current_task() and (reason := _why_unfit(path, base64.b64decode(data))):
             return protocol.ReadResult(f"{path} cannot be shown: {reason}")
-        return protocol.ReadResult(None, {"content": base64.b64encode(data).decode(), "encoding": "base64"})
+        return protocol.ReadResult(None, {"content": data, "encoding": "base64"})
 
     def _transfer(self, script: str, path: str, data: bytes = b"") -> tuple[bytes | None, str | None]:
         """Exact bytes, with no policy and no redaction, so never for a path that the model chose."""
@@ -257,11 +259,6 @@ def _anchored(pattern: str) -> str:
 def _entries(result: Result) -> list[Any]:
     paths = [line for line in result.output.split("\n") if line.startswith("/")]
     return [{"path": path.rstrip("/"), "is_dir": path.endswith("/")} for path in paths]
-
-
-def _bytes(result: Result) -> bytes:
-    assert isinstance(result, EditorResult)
-    return base64.b64decode(result.blocks[-1]["source"]["data"])
 
 
 def _why_unfit(path: str, data: bytes) -> str | None:

@@ -17,7 +17,7 @@ from bashward.audit import AuditSink
 from bashward.config import Config, changed_keys
 from bashward.errors import BashwardError
 from bashward.integrations import _file_tools
-from bashward.integrations._call_ids import call_id_of
+from bashward.integrations.tool_runner import call_id_of
 from bashward.sandbox.backend import find_backend
 from bashward.session.approval import AsyncApprover
 from bashward.session.blocks import InvalidInput
@@ -114,7 +114,7 @@ def _with_memory_folders(config: Config, context: AgentToolContext) -> Config:
     if "sandbox.write" not in find_backend(sandbox.backend).ignores:
         paths = {"read": (*sandbox.read, *read), "write": (*sandbox.write, *write)}
         sandbox = sandbox.model_copy(update=paths) if read or write else sandbox
-    # The preset that allows writes in the workspace allows them here. The others keep their word.
+    # Only `dev` allows writes in the workspace, so only that preset gets to write the memory folders.
     if write and policy.preset == "dev":
         policy = policy.model_copy(
             update={"write": (*policy.write, *(f"{glob.escape(p)}/**" for p in write))}

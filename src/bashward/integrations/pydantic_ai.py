@@ -7,10 +7,11 @@ from typing import Any
 
 from bashward.integrations._calls import SHELL_GONE, ToolCall, perform_async, tool_definitions
 from bashward.integrations._extras import needs_extra
+from bashward.integrations._file_tools import media_of
 from bashward.session.approval import Approval, ApprovalRequest, ask_later
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import runner_of
-from bashward.tool.result import Result, model_content
+from bashward.tool.result import Result
 from bashward.tool.sync_tool import BashTool
 
 with needs_extra("pydantic-ai"):
@@ -45,13 +46,8 @@ class BashToolset(FunctionToolset[Any]):
             raise ApprovalRequired(_as_shown(request) if is_own else {"waits_for": request.call_id})
         if result.is_error:
             raise ToolFailed(result.content)
-        if isinstance(blocks := model_content(result), str):
-            return blocks
-        sources = (block["source"] for block in blocks if block["type"] == "image")
-        images = (
-            BinaryContent(base64.b64decode(each["data"]), media_type=each["media_type"]) for each in sources
-        )
-        return [result.content, *images]
+        images = [BinaryContent(base64.b64decode(data), media_type=kind) for data, kind in media_of(result)]
+        return [result.content, *images] if images else result.content
 
     async def _answer(self, context: RunContext[Any], call: ToolCall) -> Result:
         turn = next((each for each in reversed(context.messages) if isinstance(each, ModelResponse)), None)
@@ -61,7 +57,7 @@ class BashToolset(FunctionToolset[Any]):
             )
         asked = await call.open_question()
         is_lost = turn and turn.timestamp < self._made_at and not call.session.ledger.is_on
-        if context.tool_call_approved and is_lost and runner_of(self._bash).approver is ask_later:  # type: ignore[arg-type]
+        if context.tool_call_approved and is_lost and runner_of(self._bash).approver is ask_later:
             return await call.refuse(f"it was asked about {SHELL_GONE}")
         is_approved = asked and call.owns(asked) and _is_approved(context, turn, call.run_that_asked(asked))
 

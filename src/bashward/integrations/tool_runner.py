@@ -1,17 +1,19 @@
 """Bash and the editor for the Anthropic SDK's `client.beta.messages.tool_runner`."""
 
+import inspect
 from typing import Any, overload
 
 from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, BetaBuiltinFunctionTool, ToolError
 
 from bashward.errors import BashwardError
-from bashward.integrations._call_ids import call_id_of
 from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.editor import AsyncTextEditorTool, TextEditorTool
 from bashward.tool.result import Result, model_content
 from bashward.tool.sync_tool import BashTool
 
 __all__ = ["runner_tool"]
+
+_MOST_FRAMES = 4
 
 
 @overload
@@ -60,3 +62,16 @@ def _content(result: Result) -> Any:
     if result.is_error:
         raise ToolError(result.content)
     return model_content(result)
+
+
+def call_id_of(input: object) -> str | None:
+    """The SDK's runners give a tool only the input, so its call's id is read from their stack frames."""
+    frame = inspect.currentframe()
+    for _ in range(_MOST_FRAMES):
+        if (frame := frame and frame.f_back) is None:
+            break
+        if frame.f_globals.get("__name__", "").startswith("anthropic."):
+            block = frame.f_locals.get("tool_use") or frame.f_locals.get("ev")
+            if block is not None and getattr(block, "input", None) == input:
+                return str(block.id)
+    return None

@@ -20,7 +20,7 @@ _INTERRUPTED = "the call was interrupted"
 
 
 class Answers:
-    """For one request. A kind's method has its name, and takes its fields."""
+    """Answers one request. Each `type` of request has a method of that name, which takes its fields."""
 
     def __init__(self, bash: AsyncBashTool, client: Client, request: Request) -> None:
         self._bash = bash
@@ -122,8 +122,8 @@ class Answers:
     async def _upload(self, source: str, target: str) -> Json:
         return {"type": "uploaded", "left_out": await self._bash.upload(source, target)}
 
-    async def _download(self, source: str, target: str) -> Json:
-        return {"type": "downloaded", "left_out": await self._bash.download(source, target)}
+    async def _download(self, **fields: Any) -> Json:
+        return {"type": "downloaded", "left_out": await self._bash.download(**fields)}
 
     async def _jobs(self) -> Json:
         return {"type": "jobs", "jobs": [asdict(job) for job in await self._bash.jobs()]}

@@ -57,14 +57,13 @@ _FIELDS: dict[str, Mapping[str, type]] = {
         **_AT_ONCE,
     },
     "upload": {"source": str, "target": str},
-    "download": {"source": str, "target": str, **_AT_ONCE},
+    "download": {"source": str, "target": str, "force": bool, **_AT_ONCE},
     "jobs": _AT_ONCE,
     "kill_job": {"number": int, **_AT_ONCE},
     "forward": {"port": int, **_AT_ONCE},
 }
 _REQUIRED = ("question", "command", "source", "target", "number", "port")
-LOOKS = ("pending", "check", "checkpoints", "diff", "download", "jobs", "forward")
-"""The requests that change nothing in the sandbox."""
+READ_ONLY = ("pending", "check", "checkpoints", "diff", "download", "jobs", "forward")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +87,7 @@ def kind_of(message: object) -> str | None:
 
 
 def fields_of(message: Json) -> Json:
-    """A misspelt field is an error, since `undo` without it would take back something else."""
+    """A misspelt field is an error, since an `undo` without its `to` would take back something else."""
     kind = message["type"]
     known = _FIELDS[kind]
     given = {

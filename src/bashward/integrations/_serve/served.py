@@ -24,7 +24,7 @@ from bashward.tool.async_tool import AsyncBashTool
 from bashward.tool.base import runner_of
 
 MOST_AT_ONCE = 32
-"""Further such requests wait for their turn."""
+"""Of the requests with `at_once`. Further ones wait for their turn."""
 _REPEAT_SECONDS = 0.02
 
 
@@ -66,7 +66,7 @@ class ServedSession:
 
     @property
     def has_own_settings(self) -> bool:
-        """If so, forgetting it would send a later request to another workspace, or change its options."""
+        """Such a session is remembered while closed, so later requests keep its workspace and options."""
         return not self._is_fork and (self.options is not None or self._place != self._usual_place)
 
     def move_to(self, place: Place) -> None:
@@ -119,7 +119,7 @@ class ServedSession:
         task.add_done_callback(self._tasks.discard)
 
     def _stop_if_running(self, request: Request) -> None:
-        """Again and again, since the call may not have reached the tool yet."""
+        """Repeats until the request is answered, since its call may not have reached the tool yet."""
         if self._current is request:
             if self._tool:
                 runner_of(self._tool).session.interrupt()

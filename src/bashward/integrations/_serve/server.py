@@ -12,14 +12,12 @@ from bashward.config import Config
 from bashward.errors import BashwardError
 from bashward.integrations._lines import BadLine
 from bashward.integrations._serve import protocol
-from bashward.integrations._serve.client import Client, Request
+from bashward.integrations._serve.client import Client, Outbox, Request, read_requests
 from bashward.integrations._serve.protocol import Json, Options
 from bashward.integrations._serve.served import Place, ServedSession
-from bashward.integrations._serve.streams import Outbox, read_requests
 from bashward.tool.async_tool import AsyncBashTool
 
-MOST_SESSIONS = 2000
-"""That are open at one time."""
+MOST_SESSIONS = 2000  # open at one time
 _FORK = "fork/"
 """No stored session can have such a name, so a request for a lost fork never reaches the workspace."""
 
@@ -105,12 +103,12 @@ class _Server:
         if kind == "initialize":
             self._initialize(session, fields, for_all=request.session is None)
         request.options = session.options or self._options
-        # A client that names sessions has no older habit to keep, and needs these to decide on a question.
-        is_to_decide = request.session is not None and kind in protocol.LOOKS and session.is_asking
+        # A person needs these to decide. Clients that name no session expect every answer in order.
+        is_to_decide = request.session is not None and kind in protocol.READ_ONLY and session.is_asking
         session.submit(request, at_once=fields.get("at_once", is_to_decide))
 
     def _initialize(self, session: ServedSession, fields: Json, *, for_all: bool) -> None:
-        """As the line is read, so that it holds for each request that was sent after it."""
+        """Takes effect as the line is read, so that the options hold for exactly the later requests."""
         options = protocol.options_of(fields)
         if "workspace" in fields:
             folder = Path(fields["workspace"])

@@ -14,8 +14,8 @@ from pydantic import Field
 
 from bashward import AsyncBashTool, AsyncTextEditorTool
 from bashward.agent import AsyncAgent, ModelError, events
+from bashward.agent.base import DEFAULT_MAX_TURNS
 from bashward.agent.platforms import connect, platform_named
-from bashward.agent.session import DEFAULT_MAX_TURNS
 from bashward.errors import BashwardError, SandboxError, SandboxLost
 from bashward.integrations._unattended import require_sandbox, unattended
 from bashward.integrations.harbor._trajectory import Recorder

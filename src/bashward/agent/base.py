@@ -18,11 +18,9 @@ from bashward.agent.steps import Call, Forget, Recall, Step
 from bashward.agent.tools import Tool, runs_code
 from bashward.agent.transcript import Transcript
 from bashward.errors import BashwardError, ConfigError
-from bashward.session.approval import ApprovalRequest
 from bashward.session.call import Call as ToolCall
 from bashward.tool.base import runner_of
 from bashward.tool.editor import bash_of
-from bashward.tool.result import Status
 
 DEFAULT_MAX_TURNS = 200
 RESUMED = (
@@ -32,7 +30,7 @@ RESUMED = (
 _Bash = TypeVar("_Bash")
 
 
-class _Beginnings(dict[str | None, Callable[[], None]]):
+class _BeforeRun(dict[str | None, Callable[[], None]]):
     """What to do just before each call runs, by its id. Several agents may share one tool."""
 
     def __call__(self, call_id: str | None) -> None:
@@ -40,7 +38,7 @@ class _Beginnings(dict[str | None, Callable[[], None]]):
             begin()
 
 
-class Session(Generic[_Bash]):
+class AgentBase(Generic[_Bash]):
     _asynchronous: ClassVar[bool]
 
     def __init__(
@@ -79,8 +77,8 @@ class Session(Generic[_Bash]):
 
         shell: Any = bash
         self._bash: Any = bash_of(bash)
-        definitions = [self._adopt(shell, {"explicit_schema": explicit_schema, **(bash_options or {})})]
-        definitions += [self._adopt(tool, {"explicit_schema": explicit_schema}) for tool in tools]
+        definitions = [self._register(shell, {"explicit_schema": explicit_schema, **(bash_options or {})})]
+        definitions += [self._register(tool, {"explicit_schema": explicit_schema}) for tool in tools]
         names = [definition["name"] for definition in definitions if "name" in definition]
         if twice := {name for name in names if names.count(name) > 1}:
             raise ConfigError(f"two tools are named {min(twice)!r}")
@@ -129,8 +127,8 @@ class Session(Generic[_Bash]):
         """Whether the last run stopped short, so that `run()` with no task has something to do."""
         return self._conversation.awaits_reply
 
-    def _adopt(self, tool: Any, options: Json) -> Json:
-        """The tool's definition. Unless it is a server tool, calls of that name go to it from now on."""
+    def _register(self, tool: Any, options: Json) -> Json:
+        """Register a tool, and give its definition. A server tool has only a definition."""
         definition: Json
         if isinstance(tool, Mapping):
             if "input_schema" in tool or "type" not in tool:
@@ -176,7 +174,7 @@ class Session(Generic[_Bash]):
         if self._calling.locked():
             raise BashwardError("this agent is in the middle of a call; it takes one task at a time")
         if self._steps:
-            self._steps.close()  # Its caller left the loop, but the generator may not have been collected.
+            self._steps.close()  # The caller left the last run, whose generator may still be alive.
         self._spent = self.usage
         self._loop = Loop(self._conversation, self._requests, self._platform, self._tools, *self._limits)
         self._steps = self._loop.steps(task, self._take_notes)
@@ -198,41 +196,30 @@ class Session(Generic[_Bash]):
 
     @contextmanager
     def _making(self, call: Call) -> Iterator[None]:
-        """The history notes that `call` began, but for our own tools only once it is approved."""
+        """Record in the history that `call` began. For bash and the editor, that waits for the approval."""
         with self._calling:
             if (bash := bash_of(self._tools[call.name])) is None:
                 call.begin()
                 yield
                 return
             session = runner_of(bash).session
-            if not isinstance(beginnings := session.before_run, _Beginnings):
-                beginnings = session.before_run = _Beginnings()
-            beginnings[call.id] = call.begin
+            if not isinstance(hooks := session.before_run, _BeforeRun):
+                hooks = session.before_run = _BeforeRun()
+            hooks[call.id] = call.begin
             try:
                 yield
             finally:
-                beginnings.pop(call.id, None)
+                hooks.pop(call.id, None)
 
-    def _forget(self, step: Forget) -> Any:
-        """Awaitable if the tool is."""
-        session = runner_of(self._bash).session
+    def _consult(self, step: Recall | Forget) -> Any:
+        """Carry out a step on the ledger of a tool's session. Gives an awaitable if the tool is async."""
+        bash = bash_of(self._tools.get(step.name)) if isinstance(step, Recall) else self._bash
 
-        async def forget(call: ToolCall) -> None:
-            if session.name and not session.started:
-                await session.in_turn(call, lambda: session.start(call))
-            for call_id in step.ids:
-                session.ledger.forget(call_id)
+        async def work(call: ToolCall) -> None:
+            await bash._pending(call)  # opens a named session
+            step.carry_out(runner_of(bash).session.ledger)
 
-        return runner_of(self._bash).perform(forget)
-
-    @staticmethod
-    def _recall(recall: Recall, bash: Any, question: ApprovalRequest | None) -> None:
-        ledger = runner_of(bash).session.ledger
-        if ledger.knows(recall.id, recall.input):
-            outcome = ledger.recall(ledger.enter(recall.id, recall.input), may_ask=False)
-            # A turn ends with a call that was cut short.
-            recall.known = outcome is not None and outcome.status is not Status.INTERRUPTED
-        recall.waits = recall.known and question is not None and question.call_id == recall.id
+        return bash and runner_of(bash).perform(work)
 
     def _still_current(self, steps: Generator[Event | Step, None, None]) -> None:
         if steps is not self._steps:
