@@ -74,8 +74,9 @@ class BashwardBackend(protocol.SandboxBackendProtocol):
         # The model may go past the default, but not past a limit that the user has changed.
         seconds = min(timeout, limits.timeout) if timeout and "timeout" in changed_keys(limits) else timeout
         if (task := current_task()) and task.is_subagent:
-            # Subagents share their conversation's files, and must not move one another with `cd`.
+            self._shell()  # starts the sandbox, whose image may decide where the workspace is
             workspace = runner_of(self._bash).session.sandbox.workspace
+            # Subagents share their conversation's shell, and must not move one another with `cd`.
             command = f"(cd {shlex.quote(workspace)} || exit\n{command}\n)"
         result = self._call("execute", {"command": command}, timeout=seconds or None)
         if result.status in (Status.REFUSED, Status.INVALID, Status.PENDING):
