@@ -25,6 +25,7 @@ from bashward.tool.result import Result, Status
 from bashward.tool.sync_tool import BashTool
 
 _T = TypeVar("_T")
+Work = Callable[["ToolCall"], Awaitable[_T]]
 
 SHELL_GONE = "in a shell that is gone, with its directory and variables"
 _NO_ANSWER = Approval(False, "the conversation went on without an answer", by="bashward")
@@ -45,13 +46,12 @@ class ToolCall:
         self._input = editor_input(name, input) if is_search else input
         self._bash, self._options = bash, options
 
-    def operation(self) -> Operation[Any]:
-        kind = BashOperation if self.is_command else EditorOperation
+    def operation(self) -> Operation[Result]:
+        kind: Callable[..., Operation[Any]] = BashOperation if self.is_command else EditorOperation
         return kind(self.session, self.call, self._input, **self._options)
 
     async def refuse(self, reason: str) -> Result:
-        result: Result = await self.operation().reject(Status.REFUSED, reason, self._input)
-        return result
+        return await self.operation().reject(Status.REFUSED, reason, self._input)
 
     async def open_question(self) -> ApprovalRequest | None:
         """Also opens a named session, so await it before reading `is_known`."""
@@ -84,9 +84,7 @@ class ToolCall:
         run is refused.
         """
         request = await self.open_question()
-        result: Result = (
-            waiting(request) if request and self.owns(request) else await answer(self.operation())
-        )
+        result = waiting(request) if request and self.owns(request) else await answer(self.operation())
         while request := result.request:
             is_own = self.owns(request)
             if (approval := await answer_to(request)) is None and is_own:
@@ -98,9 +96,6 @@ class ToolCall:
                 self.call.id, self.call.approval_wait, self.call.judged = self.id, 0, {}
                 result = await answer(self.operation())
         return result
-
-
-Work = Callable[[ToolCall], Awaitable[_T]]
 
 
 def perform(

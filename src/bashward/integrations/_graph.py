@@ -50,8 +50,7 @@ def current_task() -> "GraphTask | None":
 async def answer_in_graph(call: ToolCall, *, can_pause: bool = True, turn: Collection[str] = ()) -> Result:
     """Raises GraphInterrupt while a question is open. `turn` has the ids of the calls in the same reply."""
     if (task := current_task()) is None:
-        result: Result = await answer(call.operation())
-        return result
+        return await answer(call.operation())
     can_pause = can_pause and call.id is not None
     if call.call.approver and not can_pause:
         call.call.approver = partial(_answer_now, call.call.approver)

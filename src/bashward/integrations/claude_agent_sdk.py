@@ -107,8 +107,7 @@ class _Tools:
                 raise
 
         if self._can_use_tool is None:
-            result: Result = await answer(call.operation())
-            return result
+            return await answer(call.operation())
         call.call.approver = ask_later
         return await call.answer(_THIS_PROCESS, answer_to)
 

@@ -34,26 +34,20 @@ def runner_tool(tool: object, **options: Any) -> BetaBuiltinFunctionTool | BetaA
     raise BashwardError(f"runner_tool takes a bash tool or a text editor tool, not {tool!r:.80}")
 
 
-class _Blocking(BetaBuiltinFunctionTool):
-    def __init__(self, tool: BashTool | TextEditorTool, definition: Any) -> None:
-        self._tool = tool
-        self._definition = definition
+class _Wrapper:
+    def __init__(self, tool: Any, definition: Any) -> None:
+        self._tool, self._definition = tool, definition
 
     def to_dict(self) -> Any:
         return dict(self._definition)
 
+
+class _Blocking(_Wrapper, BetaBuiltinFunctionTool):
     def call(self, input: object) -> Any:
         return _content(self._tool.execute(input, call_id=call_id_of(input)))
 
 
-class _Awaitable(BetaAsyncBuiltinFunctionTool):
-    def __init__(self, tool: AsyncBashTool | AsyncTextEditorTool, definition: Any) -> None:
-        self._tool = tool
-        self._definition = definition
-
-    def to_dict(self) -> Any:
-        return dict(self._definition)
-
+class _Awaitable(_Wrapper, BetaAsyncBuiltinFunctionTool):
     async def call(self, input: object) -> Any:
         return _content(await self._tool.execute(input, call_id=call_id_of(input)))
 

@@ -97,10 +97,7 @@ class Answers:
         return {"type": "checkpoint", "checkpoint": (await self._bash.checkpoint(label)).id}
 
     async def _checkpoints(self) -> Json:
-        return {
-            "type": "checkpoints",
-            "checkpoints": [asdict(each) for each in await self._bash.checkpoints()],
-        }
+        return {"type": "checkpoints", "checkpoints": list(map(asdict, await self._bash.checkpoints()))}
 
     async def _diff(self, since: int | None = None) -> Json:
         changes = protocol.listed(await self._bash.changes(since))
