@@ -56,6 +56,9 @@ def test_a_search_never_says_no_matches_for_a_pattern_that_it_misread(workspace)
         assert found(editor, workspace, "grep", "(?i)NEEDLE$") == ["dos"]
         search = {"command": "grep", "pattern": "needle", "path": "."}
         assert "line break" in editor.execute(search | {"pattern": "needle\nthread", "literal": True}).content
+        (workspace / "latin").write_bytes(b"caf\xe9 thread\n" + b"a" * 60 + b"!\n")
+        assert found(editor, workspace, "grep", "thread") == ["latin"]
+        assert "takes too long" in editor.execute(search | {"pattern": "^(a+)+$"}).content
         assert "cannot exclude" in editor.execute(search | {"glob": "!*.py"}).content
 
 

@@ -424,12 +424,18 @@ search() {
         fail 'Not a directory'
     fi
     printf '%s\0' "$PWD"
+    { said=$(find_matches "$@" 2>&1 >&3); } 3>&1
+    [[ $said != *PCRE* ]] || fail 'the pattern takes too long; make it simpler'
+}
+
+find_matches() {
     case $2 in
     list) for entry in ./*; do [[ -d $entry ]] && printf '%s/\0' "$entry" || printf '%s\0' "$entry"; done ;;
     glob) "${lister[@]}" | grep -azxE -e "$3" | xargs -0r stat --printf '%.9Y %n\0' | sort -zrn | cut -zd' ' -f2- ;;
-    grep) "${lister[@]}" | grep -azxE -e "$3" | xargs -0r grep -nsIHZ -d skip "$4" -e "$5" -- ;;
-    esac 2>/dev/null | head -c "$6"
-    true
+    grep) # In a UTF-8 locale, -I would also drop each line that is in another encoding.
+        "${lister[@]}" | grep -azxE -e "$3" | LC_ALL=C xargs -0r grep -sIlZ -d skip -e '' -- |
+            xargs -0r grep -nsaHZ "$4" -e "$5" -- ;;
+    esac | head -c "$6"
 }
 
 is_as_read() {
