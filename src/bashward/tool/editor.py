@@ -178,12 +178,3 @@ def bash_of(tool: object) -> Any:
     if isinstance(tool, _Editor):
         return tool._bash
     return tool if isinstance(tool, BashToolBase) else None
-
-
-def on_another(tool: Any, bash: BashToolBase[Any]) -> Any:
-    """A tool like `tool`, a bash tool or an editor, that works on `bash`."""
-    if not isinstance(tool, _Editor):
-        return bash
-    editor: Any = (TextEditorTool if isinstance(bash, BashTool) else AsyncTextEditorTool)(bash)  # type: ignore[arg-type]
-    editor._max_characters = tool._max_characters
-    return editor
