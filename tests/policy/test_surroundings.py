@@ -1,5 +1,7 @@
 """A question is asked only where the sandbox leaves something of the user's in reach."""
 
+import socket
+
 import pytest
 
 from bashward import Config
@@ -25,11 +27,16 @@ TEMPORARY = """
     d=$(mktemp -d) ⟫ git -C "$d" restore src
     sqlite3 -header /tmp/test.db 'DROP TABLE t'
     rm -r /tmp/clone
+    ln -s "$PWD/node_modules" /tmp/clone/ ⟫ git -C /tmp/clone clean -fdx && rm -r /tmp/clone/node_modules
+    ln -s clone /tmp/latest ⟫ git -C /tmp/latest reset --hard
 """
 HOME = """
     mkdir -p ~/.config/app && echo a >~/.config/app/c.toml
     echo a >"$HOME/.npmrc"
     rm -rf ~/.gradle
+    git -C ~/clone reset --hard
+    echo a >/home/me/.npmrc
+    cd /home/me/notes && rm -rf old
 """
 
 
@@ -79,14 +86,54 @@ def test_a_socket_in_the_workspace_may_be_the_users_server():
         psql "host=/home/me/repo/run dbname=app" -f wipe.sql
         export PGHOST=$PWD/run ⟫ dropdb app
         redis-cli -s run/redis.sock flushall
+        redis-cli -u unix:///home/me/repo/redis.sock flushall
+        psql postgresql://%2Fhome%2Fme%2Frepo/app -f wipe.sql
+        psql -h ~/sockets -f wipe.sql
         mysql --socket="$(cat where)" -e 'drop database app'
     """
-    assert_verdicts(judge(), "ask", cases)
+    assert_verdicts(judge(sandbox={"read": ["~/sockets"]}), "ask", cases)
 
 
-def test_a_load_tool_asks_before_it_aims_at_another_machine():
-    cases = "ab -n 9999 https://example.com/\ngrpcurl example.com:443 list"
-    assert_verdicts(judge(network={"allow": ["example.com"]}), "ask", cases, "another machine")
+def test_a_client_asks_before_it_aims_at_another_machine_if_it_could_get_there():
+    cases = """
+        ab -n 9999 https://example.com/
+        grpcurl example.com:443 list
+        siege -c 50 example.com
+        wrk -s post.lua "$URL"
+        redis-cli -h example.com -p 443 del a
+        psql postgresql://me@example.com:443/app -f wipe.sql
+        etcdctl --endpoints=https://example.com del --prefix a
+    """
+    proxied = judge(network={"allow": ["example.com"]})
+    assert_verdicts(proxied, "ask", cases, "another machine")
+    assert_verdicts(judge(), "allow", cases)
+    local = """
+        psql postgresql://me:pw@localhost:5432/app -c "insert into t values ('https://example.com/')"
+        redis-cli -u redis://127.0.0.1:6390/0 set home https://example.com
+        wrk -s post.lua "http://localhost:$PORT/"
+    """
+    assert_verdicts(proxied, "allow", local)
+
+
+def in_workspace(workspace):
+    return Policy.for_sandbox(Config(), find_backend("bubblewrap").enforces, str(workspace))
+
+
+def test_a_client_asks_while_a_server_of_the_users_listens_in_the_workspace(workspace):
+    policy, command = in_workspace(workspace), "source .envrc && dropdb app"
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(workspace / "s"))
+        server.listen()
+        assert_verdicts(policy, "ask", command)
+    assert_verdicts(policy, "allow", command)
+
+
+def test_a_server_asks_before_it_opens_the_users_data(workspace):
+    (workspace / "data").mkdir()
+    users = "pg_ctl -D data start\nPGDATA=data postgres\nsource .envrc; pg_ctl start\nmongod --dbpath=data"
+    assert_verdicts(in_workspace(workspace), "ask", users, "data folder")
+    own = "initdb -D new && pg_ctl -D new start\nexport PGDATA=/tmp/pg ⟫ pg_ctl start\npostgres --version"
+    assert_verdicts(in_workspace(workspace), "allow", own)
 
 
 def test_a_clients_shell_escape_is_judged():
@@ -108,6 +155,18 @@ def test_what_may_reach_the_users_files_still_asks():
         rm -rf ~/*
         rm -rf ~/repo/src
         git -C ~/repo reset --hard
+        cd /tmp && git -C ~/repo reset --hard
+        git -C /tmp -C "$HOME/repo" clean -fdx
+        cd /tmp && git -C /home/me/repo submodule foreach 'git reset --hard'
+        cd /tmp && sqlite3 file:/home/me/repo/app.db 'drop table t'
+        cd /tmp/clone; env -C . git reset --hard
+        pg_virtualenv git reset --hard
+        echo a >.jj/repo/config.toml
+        rm -rf /home/me
+        ln -s "$PWD" ~/go/src/app ⟫ cd ~/go/src/app && git checkout -- .
+        (cd /tmp && ln -s ../home/me/repo/app.db) ⟫ sqlite3 /tmp/app.db 'drop table t'
+        ln -s "$PWD/data" /tmp ⟫ rm -rf /tmp/data/
+        ln -sr data ~/data ⟫ ln -s ~/data /tmp/d ⟫ rm /tmp/d/*
     """
     assert_verdicts(judge(), "ask", cases)
 
@@ -155,9 +214,12 @@ def test_options_before_a_subcommand_and_gits_listing_options_are_read():
     assert_verdicts(judge(policy={"preset": "read-only"}), "allow", listings)
 
 
-def test_the_repository_of_a_second_jj_workspace_is_no_scratch(workspace):
+@pytest.mark.parametrize(
+    ("pointer", "text"),
+    [(".jj/repo", "/home/me/main/.jj/repo"), (".git", "gitdir: /home/me/main/.git/worktrees/a\n")],
+)
+def test_the_repository_of_a_second_checkout_is_no_scratch(workspace, pointer, text):
     (workspace / ".jj").mkdir()
-    (workspace / ".jj/repo").write_text("/home/me/main/.jj/repo")
-    policy = Policy.for_sandbox(Config(), find_backend("bubblewrap").enforces, str(workspace))
-    verdicts = [policy.check(f"rm -rf ~/{folder}").verdict for folder in ("main", "other")]
-    assert verdicts == ["ask", "allow"]
+    (workspace / pointer).write_text(text)
+    assert_verdicts(in_workspace(workspace), "ask", "rm -rf ~/main\nrm -rf /home/me/main/.git/refs")
+    assert_verdicts(in_workspace(workspace), "allow", "rm -rf ~/other")

@@ -1,12 +1,11 @@
 """Judges the call of a program by the rules, and then by what its arguments make it do."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bashward.policy.decision import Verdict
-from bashward.policy.paths import Glob, within
+from bashward.policy.paths import Glob
 from bashward.policy.preset import load_preset
 from bashward.policy.programs.effects import Call
 from bashward.policy.programs.reading import Reading, read_call, without_globals
@@ -127,17 +126,9 @@ def _program_paths(review: Review, path: str) -> list[str] | None:
 
 
 def _in_environment(review: Review, name: str) -> list[str] | None:
-    """Where the workspace's active virtual environment has a program of this name.
-
-    Only here does the policy look at the disk: by its name alone, a project's tool is like the system's.
-    """
-    folder, workspace = review.scope.environment, review.book.workspace
-    if "/" in name or not review.book.preset.run or not within(folder, workspace):
-        return None
-    review.budget.spend(len(folder))
-    # A link out of the workspace would let a command learn which files the host has.
-    is_inside = is_known(folder + name) and within(os.path.realpath(folder), os.path.realpath(workspace))
-    return [f"{folder}/{name}"] if is_inside and os.path.lexists(f"{folder}/{name}") else None
+    """The program of this name in the workspace's active virtual environment, if there is one."""
+    path = f"{review.scope.environment}/{name}"
+    return [path] if "/" not in name and review.book.preset.run and review.exists_in_workspace(path) else None
 
 
 def _stopped(review: Review, name: str, family: str, values: list[str], span: Span) -> bool:

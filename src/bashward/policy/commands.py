@@ -12,8 +12,9 @@ from bashward.policy.programs import effects_of, has_effects
 from bashward.policy.programs.effects import (
     Call,
     Concern,
-    Confined,
     Effect,
+    Links,
+    Reaches,
     Removes,
     Runs,
     RunsFile,
@@ -29,7 +30,7 @@ from bashward.policy.syntax import Lines
 from bashward.policy.syntax.nodes import Node, Text, Word
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, Argument, is_known, is_open
 from bashward.policy.variables import judge_assignment, store
-from bashward.policy.writes import is_confined, judge_removal, judge_write, locate, stopped_write
+from bashward.policy.writes import is_confined, judge_removal, judge_write, locate, note_link, stopped_write
 
 _INSTANT = frozenset(
     {"cd", "export", "declare", "local", "readonly", "unset", "alias", "echo", "printf", ":"}
@@ -167,9 +168,9 @@ class Commands(ABC):
         wraps = path == "eval" or (
             bool(effects) and Wraps() in effects and name == program and is_installed(path)
         )
-        confined = next((is_confined(review, each) for each in effects if isinstance(each, Confined)), None)
+        confined = next((is_confined(review, each) for each in effects if isinstance(each, Reaches)), None)
         if confined:
-            effects = [each for each in effects if not (isinstance(each, Concern) and each.is_loss)]
+            effects = [each for each in effects if not (isinstance(each, Concern) and each.unless_confined)]
         standing = judge_program(review, call, span, not (wraps or lenient), vouched, confined)
         if builtin := BUILTINS.get(path):
             builtin(self, call, span)
@@ -269,6 +270,8 @@ class Commands(ABC):
         elif isinstance(effect, RunsFile):
             if not any(rule.words for rule in standing.users):
                 self._run_file(effect, span)
+        elif isinstance(effect, Links):
+            note_link(review, effect)
         elif isinstance(effect, Concern):
             if not standing.lifts(effect.via, call.program):
                 review.concern(span, effect.level, effect.why, lift_for(call, effect.via))
@@ -292,8 +295,7 @@ class Commands(ABC):
         review.budget.descend()
         review.budget.spend(len(effect.arguments))
         with scope.branch() if call.program in ("command", "builtin") else self.subshell():
-            if effect.directory:
-                scope.move(tuple(locate(review, effect.directory) or (ANY,)))
+            self._enter(effect.directory)
             for setting in effect.environment:
                 name, _, value = setting.value.partition("=")
                 if is_known(name):
@@ -310,6 +312,11 @@ class Commands(ABC):
                 self.call(effect.arguments, span, stdin, lenient, standing.naming(call, head))
         review.budget.depth -= 1
 
+    def _enter(self, directory: str) -> None:
+        if directory:
+            possible, expected = (locate(self.review, directory, wary) or [ANY] for wary in (True, False))
+            self.scope.move(tuple(possible), tuple(expected))
+
     def _run_script(self, effect: RunsScript) -> None:
         text, origin = effect.script.value, (effect.script.word.start, effect.script.word.end)
         if not effect.bash and not self._trusts_text() and _NOT_IN_SH.search(text):
@@ -317,6 +324,7 @@ class Commands(ABC):
         with self.subshell():
             outer, self.in_function = self.in_function, False
             self.scope.enter_new_shell()
+            self._enter(effect.directory)
             self.scope.restore("0", ANY)
             with self.scope.given(*_as_parameters(effect.parameters)):
                 self.script(text, origin, trusted=self._trusts_text())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from bashward.policy.decision import Part, Verdict
-from bashward.policy.paths import assume_names, within
+from bashward.policy.paths import assume_names, join_paths, within
 from bashward.policy.programs.effects import Call, Effect, Removes, Writes
 from bashward.policy.programs.options import count_globals, parse_options, specs
 from bashward.policy.review import MAX_QUOTED, Review, Span, brief
@@ -176,7 +176,7 @@ class Losses:
         own = parse_options(call.arguments[:count], replace(call.spec, valued=call.spec.global_valued))
         name, arguments = call.arguments[count].value, call.arguments[count + 1 :]
         parsed = parse_options(arguments, specs().get(f"git {name}") or specs()["git *"])
-        place = posixpath.join(".", *(folder.value for folder in own.values("-C")))
+        place = join_paths(*(folder.value for folder in own.values("-C")))
         directories = locate(review, place, wary=True) or ()
         words = [argument.value for argument in arguments]
         operands = [operand.value for operand in parsed.operands]

@@ -28,6 +28,12 @@ def resolve(value: str, directories: tuple[str, ...], home: str = "~") -> list[s
     return [_normal(f"{directory}/{value}") for directory in directories]
 
 
+def join_paths(*values: str) -> str:
+    """The path that changing to each of `values` in turn leads to. `~` starts afresh, as `/` does."""
+    start = max((at for at, value in enumerate(values) if value.startswith("~")), default=0)
+    return posixpath.join("", *values[start:]) or "."
+
+
 def assume_names(value: str) -> str:
     """Take run-time text for a file's name where the rest says which folder it is in."""
     if _UNBOUNDED.match(value) and not _NAMED_BY_EXTENSION.fullmatch(value):

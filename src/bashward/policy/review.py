@@ -1,18 +1,21 @@
 """The findings of one check, and where in the command each belongs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from bashward.policy.decision import Part, Verdict
+from bashward.policy.paths import within
 from bashward.policy.preset import Preset
 from bashward.policy.programs.effects import Call, Effect, Level
 from bashward.policy.rules import Rule, RuleSet
 from bashward.policy.scope import Memory, Scope
 from bashward.policy.surroundings import Surroundings
 from bashward.policy.syntax import Budget
-from bashward.policy.values import MARKER
+from bashward.policy.values import MARKER, is_known
 
 Span = tuple[int, int]
 
@@ -68,6 +71,19 @@ class Review:
         """The script being read, which spans point into."""
         self._shift = 0
         self._pin: Span | None = None
+
+    @cached_property
+    def shares_a_socket(self) -> bool:
+        return self.book.surroundings.shares_a_socket(self.book.workspace)
+
+    def exists_in_workspace(self, path: str) -> bool | None:
+        """None for a path that leads elsewhere, since verdicts must not tell which files the host has."""
+        workspace = self.book.workspace
+        self.budget.spend(len(path))
+        if not (is_known(path) and within(path, workspace)):
+            return None
+        is_inside = within(os.path.realpath(os.path.dirname(path)), os.path.realpath(workspace))
+        return os.path.lexists(path) if is_inside else None
 
     def report(self, span: Span, verdict: Verdict, rule: str, why: str, lift: str = "") -> None:
         start, end = self._pin or (span[0] + self._shift, span[1] + self._shift)

@@ -61,6 +61,8 @@ class Memory:
     """More variables were set than are followed."""
     environment: str = ""
     """The `bin` folder of the virtual environment that was activated last."""
+    links: frozenset[str] = frozenset()
+    """Links in the private folders that lead to the user's files."""
     jobs: Mapping[str, bool] = field(default_factory=dict)
     """For each job's number, whether it looks like a shell. The session renews this after each call."""
 
@@ -80,6 +82,8 @@ class Scope:
         self.suspect = memory.suspect
         self.crowded = memory.crowded
         self.environment = memory.environment
+        self.links = set(memory.links)
+        """Changed in place, since a link outlasts the subshell that made it."""
         self.directories: tuple[str, ...] = (directory,)
         """Wherever the shell may be, since any `cd` can fail."""
         self.expected: tuple[str, ...] = self.directories
@@ -296,7 +300,7 @@ class Scope:
         self.parameters = None
 
     def remembered(self) -> Memory:
-        if not self.changed:
+        if not self.changed and self.links == self.memory.links:
             return self.memory
         return Memory(
             {**self.memory.variables, **self._lasting},
@@ -308,6 +312,7 @@ class Scope:
             self.suspect,
             self.crowded,
             self.environment,
+            frozenset(self.links),
         )
 
     def _in_branch(self, name: str) -> bool:

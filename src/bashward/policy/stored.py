@@ -21,6 +21,7 @@ def dump_memory(memory: Memory) -> dict[str, Any]:
         "suspect": memory.suspect,
         "crowded": memory.crowded,
         "environment": memory.environment,
+        "links": sorted(memory.links),
     }
 
 
@@ -41,6 +42,7 @@ def load_memory(stored: Mapping[str, Any]) -> Memory:
         stored["suspect"],
         stored["crowded"],
         stored["environment"],
+        frozenset(stored.get("links", ())),
     )
 
 

@@ -1,4 +1,4 @@
-"""What the sandbox keeps commands from, which decides whether a question can matter."""
+"""What of the user's lies within the commands' reach, which decides whether a question can matter."""
 
 import contextlib
 import os
@@ -11,77 +11,90 @@ from bashward.config.hosts import WEB_PORTS, HostRule
 from bashward.policy.paths import HOME, may_overlap, within
 
 _SOCKET_FOLDERS = ("/run", "/var", "/tmp")
-"""Where database servers put the sockets that their clients find unasked."""
+"""Where database clients look for a server's socket by default."""
 
 
 @dataclass(frozen=True, slots=True)
 class Surroundings:
-    """The defaults claim nothing: every path and every server may be the user's."""
+    """With the defaults, every path and every server may be the user's."""
 
     private: tuple[str, ...] = ()
     """Folders that belong to the sandbox, apart from what is shared inside them."""
-    shared: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
     """The host's paths that commands can write, besides the workspace."""
+    readable: tuple[str, ...] = ()
     host_homes: tuple[str, ...] = ()
-    """The spellings of the user's home. The private home may have that path, with the workspace inside it."""
+    """The user's home, with and without links resolved. The private home often has the same path."""
     sealed: bool = False
-    """No route or socket leads to a server of the user's, other than a web server that they listed."""
+    """The config opens no port or socket of the user's, other than those of web sites."""
+    has_proxy: bool = True
 
     @classmethod
     def of(cls, config: Config, enforces: Collection[str], workspace: str) -> Self:
-        """For a back end that enforces these keys."""
+        """`enforces` are the config keys that the back end enforces."""
         sandbox, network = config.sandbox, config.network
+        homes = tuple(home for home in _absolute(["~"], workspace) if home != "/")
         private: tuple[str, ...] = ()
         if "sandbox.write" in enforces or "sandbox.image" in enforces:
-            # A repository that the workspace belongs to can lie anywhere in the home.
-            shares_repository = sandbox.parent_repository or not sandbox.protect_git
-            private = ("/tmp", "/var/tmp", *([] if sandbox.persist_home or shares_repository else [HOME]))
-        in_view = _spellings((*sandbox.read, *sandbox.write), workspace)
+            # The repository that holds the workspace can lie anywhere in the home.
+            is_home_kept = sandbox.persist_home or sandbox.parent_repository or not sandbox.protect_git
+            private = ("/tmp", "/var/tmp", *(() if is_home_kept else (HOME, *homes)))
+        shares = _absolute((*sandbox.read, *sandbox.write), workspace)
         sealed = (
             "network" in enforces
             and sandbox.network_enforced
             and not network.open
             and all(_is_web_site(HostRule.parse(entry)) for entry in network.allow)
-            and not any(may_overlap(path, folder) for path in in_view for folder in _SOCKET_FOLDERS)
+            and not any(may_overlap(path, folder) for path in shares for folder in _SOCKET_FOLDERS)
         )
-        return cls(
-            private,
-            _spellings((*sandbox.write, *_main_jj_workspace(workspace)), workspace),
-            _spellings(["~"], workspace),
-            sealed,
-        )
+        writable = _absolute((*sandbox.write, *_repositories_elsewhere(workspace)), workspace)
+        readable = _absolute(sandbox.read, workspace)
+        return cls(private, writable, readable, homes, sealed, bool(network.allow or network.ask))
 
-    def is_shared(self, path: str) -> bool:
-        """Whether `path` may hold, or lie in, a path that the user shared for writing."""
-        return any(may_overlap(real, other) for real in self._on_host(path) for other in self.shared)
+    def overlaps(self, path: str, host_paths: Collection[str]) -> bool:
+        """Whether `path` may hold one of `host_paths`, or lie in one."""
+        spellings = [home + path[len(HOME) :] for home in self.host_homes if within(path, HOME)] or [path]
+        return any(may_overlap(spelling, other) for spelling in spellings for other in host_paths)
 
     def is_private(self, path: str, workspace: str) -> bool:
-        """Whether all that lies at `path` goes with the sandbox."""
-        return (
-            any(within(path, folder) for folder in self.private)
-            and not self.is_shared(path)
-            and not any(may_overlap(real, workspace) for real in self._on_host(path))
-        )
+        """Whether everything at `path` is thrown away with the sandbox."""
+        is_inside = any(within(path, folder) for folder in self.private)
+        return is_inside and not self.overlaps(path, (workspace, *self.writable))
 
-    def _on_host(self, path: str) -> list[str]:
-        return (
-            [home.rstrip("/") + path[len(HOME) :] for home in self.host_homes]
-            if within(path, HOME)
-            else [path]
-        )
+    def relative_to_home(self, path: str) -> str | None:
+        homes = (home for home in (HOME, *self.host_homes) if within(path, home))
+        return next((path[len(home) + 1 :] for home in homes), None)
+
+    def shares_a_socket(self, workspace: str) -> bool:
+        """Whether a server on the host now listens on a Unix socket that commands can open.
+
+        A client can take that socket from a settings file or a sourced script, which the policy never reads.
+        """
+        folders = (workspace, *self.writable, *self.readable)
+        with contextlib.suppress(OSError), open("/proc/net/unix", "rb") as table:
+            paths = [os.fsdecode(line.split(None, 7)[-1].rstrip(b"\n")) for line in table]
+            return any(within(path, folder) for path in paths if "/.git/" not in path for folder in folders)
+        return False
 
 
-def _spellings(paths: Collection[str], workspace: str) -> tuple[str, ...]:
-    absolute = [os.path.join(workspace, os.path.expanduser(path)) for path in paths]
-    return tuple({*map(os.path.normpath, absolute), *map(os.path.realpath, absolute)})
+def _absolute(paths: Collection[str], workspace: str) -> tuple[str, ...]:
+    """Each path as it is spelled, and with its links resolved."""
+    joined = [os.path.join(workspace, os.path.expanduser(path)) for path in paths]
+    return tuple({*map(os.path.normpath, joined), *map(os.path.realpath, joined)})
 
 
-def _main_jj_workspace(workspace: str) -> list[str]:
-    """A second workspace writes to the first one's repository. A false pointer only adds questions."""
-    if os.path.isfile(pointer := os.path.join(workspace, ".jj", "repo")):
-        with contextlib.suppress(OSError), open(pointer, "rb") as file:
-            return [os.path.join(".jj", os.fsdecode(file.read(4096).replace(b"\0", b"")), "..", "..")]
-    return []
+def _repositories_elsewhere(workspace: str) -> list[str]:
+    """What a linked git worktree or a second jj workspace writes to. A false pointer only adds questions."""
+    git, jj = (_read_pointer(os.path.join(workspace, name)) for name in (".git", ".jj/repo"))
+    git = git.removeprefix("gitdir: ").partition("/worktrees/")[0]
+    return [*filter(None, [git, jj and os.path.join(".jj", jj, "..", "..")])]
+
+
+def _read_pointer(path: str) -> str:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return os.fsdecode(file.read(4096).replace(b"\0", b"").strip())
+    return ""
 
 
 def _is_web_site(rule: HostRule) -> bool:

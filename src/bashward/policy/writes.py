@@ -1,13 +1,15 @@
 """Judges writes and removals by their paths."""
 
+import os
 import re
 import shlex
 from fnmatch import fnmatchcase
 
 from bashward.policy.decision import Verdict
 from bashward.policy.paths import HOME, assume_names, may_overlap, resolve, within
-from bashward.policy.programs.effects import Confined
+from bashward.policy.programs.effects import Links, Reaches
 from bashward.policy.review import Review, Rulebook, Span, brief
+from bashward.policy.scope import MAX_NAMES
 from bashward.policy.values import ANY, INHERITED, MANY, NAME, Argument, is_known
 
 PIPE = "/dev/fd/63"
@@ -80,22 +82,54 @@ def judge_removal(review: Review, target: Argument, recursive: bool, span: Span)
         _unknown_path(review, span, "removes")
         return
     for path in paths:
-        if not may_remove(book, path, recursive):
+        # `rm -r link` removes only the link, unless a slash follows its name.
+        entered = path if value.endswith(("/", "/.")) else os.path.dirname(path)
+        if (recursive or NAME in path) and _is_behind_link(review, entered):
+            review.report(span, Verdict.ASK, "default", "removes files through a link to the user's")
+        elif not may_remove(book, path, recursive):
             what = "everything in " if recursive and is_known(path) else ""
             why = f"removes {what}{brief(_shown(path, book.workspace))}, which may hold work"
             review.report(span, Verdict.ASK, f"{preset.label}: removals", why)
 
 
-def is_confined(review: Review, effect: Confined) -> bool:
-    book = review.book
-    if not book.preset.scratch or (effect.over_network and not book.surroundings.sealed):
-        return False
-    named = [value for value in map(review.scope.value, effect.variables) if value != INHERITED]
-    if effect.over_network:
-        # Such a variable may name a host instead.
-        named = [value for value in named if "/" in value or not is_known(value)]
-    found = [locate(review, value, wary=True) for value in (*effect.paths, *named)]
-    return all(paths is not None and all(_is_private(book, path) for path in paths) for paths in found)
+def note_link(review: Review, link: Links) -> None:
+    """Remember a link that leads from a private folder to the user's files."""
+    book, targets = review.book, locate(review, link.target, wary=True)
+    if not (targets and all(_stays_private(review, target) for target in targets)):
+        for path in locate(review, link.path, wary=True) or ():
+            if is_known(path) and _is_private(book, path) and len(review.scope.links) < MAX_NAMES:
+                review.scope.links.add(path)
+
+
+def is_confined(review: Review, reach: Reaches) -> bool:
+    """Whether the call can destroy nothing of the user's."""
+    book, around = review.book, review.book.surroundings
+    named = [*map(review.scope.value, reach.variables)]
+    if reach.role == "client":
+        if not around.sealed or (reach.is_remote and around.has_proxy) or review.shares_a_socket:
+            return False
+        named = [value for value in named if "/" in value or not is_known(value)]  # The others name hosts.
+    if reach.role != "server":  # A server cannot start without its variable, so the user has set it.
+        named = [value for value in named if value != INHERITED]
+
+    def is_safe(path: str) -> bool:
+        if reach.role == "server" and review.exists_in_workspace(path) is False:
+            return True
+        return _stays_private(review, path) and not around.overlaps(
+            path, around.readable if reach.role else ()
+        )
+
+    found = [locate(review, value, wary=True) for value in (*reach.paths, *named)]
+    return bool(book.preset.scratch) and all(paths and all(map(is_safe, paths)) for paths in found)
+
+
+def _stays_private(review: Review, path: str) -> bool:
+    return _is_private(review.book, path) and not _is_behind_link(review, path)
+
+
+def _is_behind_link(review: Review, path: str) -> bool:
+    review.budget.spend(len(links := review.scope.links))
+    return any(path.count("/") >= link.count("/") and may_overlap(path, link) for link in links)
 
 
 def _is_private(book: Rulebook, path: str) -> bool:
@@ -124,7 +158,7 @@ def write_rule(book: Rulebook, path: str) -> str:
             return rule.label
     if _is_protected(book, path) or _is_neighbour(book, path):
         return ""
-    if within(path, HOME) and _is_private(book, path):
+    if book.surroundings.relative_to_home(path) is not None and _is_private(book, path):
         return f"{preset.label}: the private home"
     return next(
         (f"{preset.label}: > {glob.text}" for glob in preset.write if glob.matches(path, workspace)), ""
@@ -156,9 +190,9 @@ def may_remove(book: Rulebook, path: str, recursive: bool) -> bool:
         return False
     if not within(path, workspace):
         in_scratch = any(within(path, scratch) and path != scratch for scratch in preset.scratch)
-        in_scratch = in_scratch and not book.surroundings.is_shared(path)
+        in_scratch = in_scratch and not book.surroundings.overlaps(path, book.surroundings.writable)
         # Emptying the whole home is more likely a slip than a plan, and takes what commands installed.
-        if within(path, HOME) and is_known(folder := "/".join(path.split("/")[:3])) and folder != HOME:
+        if (top := (book.surroundings.relative_to_home(path) or "").partition("/")[0]) and is_known(top):
             in_scratch |= _is_private(book, path)
         return (in_scratch or not recursive) and not may_overlap(path, workspace)
     names = path[len(workspace) :].strip("/").split("/")

@@ -2,38 +2,46 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
-from importlib import import_module
 
+from bashward.policy.programs import (
+    databases,
+    files,
+    git,
+    interpreters,
+    launchers,
+    multiplexers,
+    network,
+    sed,
+)
 from bashward.policy.programs.effects import Call, Effect
 from bashward.policy.programs.options import NO_SPEC, count_globals, specs
 
-# Named, not imported: most processes never need most of them, and each first check would pay for all.
-_INSPECTORS = {
-    **dict.fromkeys(("bash", "rbash", "sh", "dash", "ash", "zsh", "ksh"), "launchers.shell"),
-    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), "interpreters.awk"),
-    **dict.fromkeys(("python", "pypy", "node", "ruby", "perl", "php"), "interpreters.interpreter"),
-    **dict.fromkeys(("sqlite", "duckdb"), "databases.file_shell"),
-    **dict.fromkeys(("ab", "wrk", "hey", "oha", "siege", "grpcurl", "websocat", "wscat"), "network.probe"),
-    **dict.fromkeys(("sed", "gsed"), "sed.inspect"),
-    **dict.fromkeys(("fd", "fdfind"), "files.fd"),
-    **dict.fromkeys(("rm", "unlink", "rimraf"), "files.remove"),
-    **dict.fromkeys(("curl", "wget"), "network.transfer"),
-    "chmod": "files.chmod",
-    "date": "files.date",
-    "dd": "files.dd",
-    "env": "launchers.env",
-    "find": "files.find",
-    "gh": "network.gh",
-    "git": "git.inspect",
-    "hyperfine": "launchers.hyperfine",
-    "job": "multiplexers.job",
-    "rsync": "network.rsync",
-    "tar": "files.tar",
-    "tmux": "multiplexers.tmux",
-    "truncate": "files.truncate",
-    "unzip": "files.unzip",
-    "xargs": "launchers.xargs",
+_INSPECTORS: dict[str, Callable[[Call], Iterable[Effect]]] = {
+    **dict.fromkeys(("bash", "rbash", "sh", "dash", "ash", "zsh", "ksh"), launchers.shell),
+    **dict.fromkeys(("awk", "gawk", "mawk", "nawk"), interpreters.awk),
+    **dict.fromkeys(("python", "pypy", "node", "ruby", "perl", "php"), interpreters.interpreter),
+    **dict.fromkeys(("sqlite", "duckdb"), databases.file_shell),
+    **dict.fromkeys(("ab", "wrk", "hey", "oha", "siege", "grpcurl", "websocat", "wscat"), network.probe),
+    **dict.fromkeys(("sed", "gsed"), sed.inspect),
+    **dict.fromkeys(("fd", "fdfind"), files.fd),
+    **dict.fromkeys(("rm", "unlink", "rimraf"), files.remove),
+    **dict.fromkeys(("curl", "wget"), network.transfer),
+    "chmod": files.chmod,
+    "date": files.date,
+    "dd": files.dd,
+    "env": launchers.env,
+    "find": files.find,
+    "gh": network.gh,
+    "git": git.inspect,
+    "hyperfine": launchers.hyperfine,
+    "job": multiplexers.job,
+    "ln": files.link,
+    "rsync": network.rsync,
+    "tar": files.tar,
+    "tmux": multiplexers.tmux,
+    "truncate": files.truncate,
+    "unzip": files.unzip,
+    "xargs": launchers.xargs,
 }
 
 
@@ -44,9 +52,9 @@ def has_effects(program: str) -> bool:
 
 def effects_of(call: Call) -> Iterable[Effect]:
     if inspector := _INSPECTORS.get(call.program):
-        return _load(inspector)(call)
-    if call.spec.sockets:
-        return _load("databases.client")(call)
+        return inspector(call)
+    if call.spec.servers or call.spec.data:
+        return databases.client(call) if call.spec.servers else databases.server(call)
     return () if call.spec is NO_SPEC else _by_table(call)
 
 
@@ -58,12 +66,5 @@ def _by_table(call: Call) -> Iterator[Effect]:
             break
     else:
         if call.spec.commands:
-            yield from _load("launchers.package_tool")(replace(call, arguments=rest))
-    yield from _load("launchers.launcher" if call.spec.role else "files.by_table")(call)
-
-
-@cache
-def _load(name: str) -> Callable[[Call], Iterable[Effect]]:
-    module, _, function = name.partition(".")
-    inspector: Callable[[Call], Iterable[Effect]] = getattr(import_module(f"{__name__}.{module}"), function)
-    return inspector
+            yield from launchers.package_tool(replace(call, arguments=rest))
+    yield from launchers.launcher(call) if call.spec.role else files.by_table(call)

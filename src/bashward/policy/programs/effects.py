@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Literal
 
 from bashward.policy.programs.options import Spec
 from bashward.policy.values import Argument
@@ -38,19 +39,29 @@ class Concern:
     why: str
     via: str = ""
     """The option at fault. An allow rule that spells it out lifts the question."""
-    is_loss: bool = False
-    """It is about data that the call destroys, so it does not matter if the call is `Confined`."""
+    unless_confined: bool = False
+    """It does not matter if the call's `Reaches` holds nothing of the user's."""
 
 
 @dataclass(frozen=True, slots=True)
-class Confined:
-    """All that the call can destroy lies at these paths. If they are private, a loss there is no question."""
+class Reaches:
+    """Everything that the call can destroy. If none of that is the user's, the call is *confined*."""
 
     paths: tuple[str, ...]
     variables: tuple[str, ...] = ()
     """Variables that can name one more path."""
-    over_network: bool = False
-    """It also reaches whichever servers the sandbox can."""
+    role: Literal["", "client", "server"] = ""
+    """A client's paths are sockets, and it reaches any server that the sandbox can. A server's hold data."""
+    is_remote: bool = False
+    """The client names another machine."""
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """A symbolic link. `target` starts at the current directory."""
+
+    path: str
+    target: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +96,7 @@ class RunsScript:
     parameters: Sequence[Argument] = ()
     bash: bool = False
     """Otherwise it is `sh`, which reads some of bash's syntax in another way."""
+    directory: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +110,7 @@ class Wraps:
     """The program does nothing but what the other effects say, so it needs no rule of its own."""
 
 
-Effect = Concern | Confined | Writes | Removes | Runs | RunsScript | RunsFile | Wraps
+Effect = Concern | Reaches | Links | Writes | Removes | Runs | RunsScript | RunsFile | Wraps
 
 INERT_COMMANDS = frozenset({"", "cat", "true", ":", "false", "less", "more", "/bin/true", "/bin/cat"})
 """Pagers and editors that are named only to switch the real one off."""

@@ -1,15 +1,18 @@
 """Programs whose arguments name files to write or remove."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from bashward.policy.paths import join_paths
 from bashward.policy.programs.effects import (
     UNSURE_OPTION,
     Call,
     Concern,
     Effect,
     Level,
+    Links,
     Removes,
     Runs,
     RunsScript,
@@ -77,6 +80,18 @@ def remove(call: Call) -> Iterator[Effect]:
     )
     for operand in parsed.operands:
         yield Removes(operand, recursive and not operand.value.endswith(_FILE_ENDINGS), own_job=True)
+
+
+def link(call: Call) -> Iterator[Effect]:
+    parsed = parse_options(call.arguments, call.spec)
+    yield from table_effects(parsed, call.spec)
+    targets, folders = [each.value for each in parsed.operands], parsed.values(*call.spec.writes)
+    place = folders[0].value if folders else targets.pop() if targets[1:] else "."
+    is_folder = folders or targets[1:] or posixpath.basename(place) in ("", ".", "~") or place == "/tmp"
+    for target in targets if parsed.has("-s", "--symbolic") else ():
+        path = f"{place}/{posixpath.basename(target.rstrip('/'))}" if is_folder else place
+        start = "." if parsed.has("-r", "--relative") else posixpath.dirname(path)
+        yield Links(path, join_paths(start, target))
 
 
 def truncate(call: Call) -> Iterator[Effect]:

@@ -1,18 +1,18 @@
 """git: settings that name commands, subcommands that launch them, and checkouts that discard work."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from bashward.policy.paths import join_paths
 from bashward.policy.programs.effects import (
     INERT_COMMANDS,
     UNSURE_OPTION,
     Call,
     Concern,
-    Confined,
     Effect,
     Level,
+    Reaches,
     Runs,
     RunsScript,
     Writes,
@@ -40,7 +40,7 @@ _FILE_NAME = re.compile(
     r"|README|LICENSE|(src|lib|tests)(/.*)?"
 )
 _NO_SUCH_OPTIONS = frozenset({"status", "rev-parse", "ls-files", "ls-tree", "cat-file", "merge-base", "add"})
-_DISCARDS = Concern(Level.RISK, "discards uncommitted changes", "git", is_loss=True)
+_DISCARDS = Concern(Level.RISK, "discards uncommitted changes", "git", unless_confined=True)
 _DISCARDS_ONLY_FILES = frozenset({"reset", "checkout", "switch", "restore", "clean", "rm"})
 
 
@@ -54,27 +54,25 @@ def inspect(call: Call) -> Iterator[Effect]:
     subcommand, arguments = call.arguments[count].value, call.arguments[count + 1 :]
     spec = specs().get(f"git {subcommand}") or specs()["git *"]
     parsed = parse_options(arguments, spec)
-    for effect in table_effects(parsed, spec):
-        if isinstance(effect, Writes) and not effect.path.startswith(("/", "~")):
-            folders = [folder.value for folder in own.values("-C")]
-            yield replace(effect, path=posixpath.join(*folders, effect.path))
+    folder = join_paths(*(each.value for each in own.values("-C")))
+    for effect in (*table_effects(parsed, spec), *_subcommand(subcommand, arguments, parsed)):
+        if isinstance(effect, Writes) and own.has("-C"):
+            yield replace(effect, path=join_paths(folder, effect.path))
+        elif isinstance(effect, Runs | RunsScript) and own.has("-C"):
+            yield replace(effect, directory=folder)
         elif effect is not UNSURE_OPTION or subcommand not in _NO_SUCH_OPTIONS:
             yield effect
-    yield from _subcommand(subcommand, arguments, parsed)
-    yield from _confinement(subcommand, own, parsed)
+    if not own.has("--git-dir", "--work-tree", "--config-env"):
+        yield from _reach(subcommand, folder, [operand.value for operand in parsed.operands])
 
 
-def _confinement(name: str, own: Parsed, parsed: Parsed) -> Iterator[Effect]:
+def _reach(name: str, folder: str, operands: list[str]) -> Iterator[Effect]:
     """Stashes and branches are never confined: a worktree in /tmp shares them with the user's repository."""
-    if own.has("--git-dir", "--work-tree", "--config-env"):
-        return
-    operands = [operand.value for operand in parsed.operands]
     if name in _DISCARDS_ONLY_FILES:
-        folder = posixpath.join(".", *(each.value for each in own.values("-C")))
-        yield Confined((folder,), ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"))
-    elif name == "worktree" and operands[:1] == ["remove"] and all(each[:1] == "/" for each in operands[1:]):
-        # Git takes a relative path for the end of any worktree's path.
-        yield Confined(tuple(operands[1:]))
+        yield Reaches((folder,), ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"))
+    elif name == "worktree" and operands[:1] == ["remove"] and all(each[:1] in "/~" for each in operands[1:]):
+        # Git matches a relative path against the end of every worktree's path.
+        yield Reaches(tuple(operands[1:]))
 
 
 def _own_effects(own: Parsed) -> Iterator[Effect]:

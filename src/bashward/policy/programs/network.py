@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from bashward.policy.programs.effects import Call, Concern, Effect, Level, Removes
+from bashward.policy.programs.effects import Call, Concern, Effect, Level, Reaches, Removes
 from bashward.policy.programs.files import table_effects
 from bashward.policy.programs.options import count_globals, parse_options, specs
 
-_LOOPBACK = re.compile(
+LOOPBACK = re.compile(
     r"(?:\w+://)?(?:localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[::1\])(?::[^/@]*)?(?:[/?].*)?", re.S
 )
 _ADDRESS = re.compile(r"\w+://.*|[\w.-]+:\d+(?:/.*)?|[\w-]+(?:\.[\w-]+)+/.*", re.S)
@@ -24,15 +24,22 @@ def transfer(call: Call) -> Iterator[Effect]:
         any(name.startswith(sending) for name, _ in parsed.options) and not parsed.has("-G", "--get")
     )
     addresses = parsed.operands + parsed.values("--url")
-    if sends and not all(_LOOPBACK.fullmatch(address.value) for address in addresses):
+    if sends and not all(LOOPBACK.fullmatch(address.value) for address in addresses):
         yield Concern(Level.RISK, "sends data to another machine", call.program)
 
 
 def probe(call: Call) -> Iterator[Effect]:
     """A load tool or a client that sends whatever it is told to."""
-    addresses = [argument.value for argument in call.arguments if _ADDRESS.fullmatch(argument.value)]
-    if not all(map(_LOOPBACK.fullmatch, addresses)):
-        yield Concern(Level.RISK, "sends requests to another machine", call.program)
+    words = [argument.value for argument in call.arguments if not argument.value.startswith("-")]
+    # With no URL among them, any word may be a host's name or a file of URLs.
+    addresses = [word for word in words if _ADDRESS.fullmatch(word) or LOOPBACK.fullmatch(word)] or words
+    if is_remote := not all(map(LOOPBACK.fullmatch, addresses)):
+        yield reaches_another_machine(call)
+    yield Reaches((), role="client", is_remote=is_remote)
+
+
+def reaches_another_machine(call: Call) -> Concern:
+    return Concern(Level.RISK, "sends requests to another machine", call.program, unless_confined=True)
 
 
 def gh(call: Call) -> Iterator[Effect]:

@@ -30,7 +30,8 @@ class Spec:
     runs: frozenset[str] = frozenset()
     acts: frozenset[str] = frozenset()
     moves: frozenset[str] = frozenset()
-    sockets: frozenset[str] = frozenset()
+    servers: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()
     global_flags: frozenset[str] = frozenset()
     global_valued: frozenset[str] = frozenset()
     synonyms: tuple[frozenset[str], ...] = ()
@@ -52,7 +53,8 @@ class Spec:
         return next((names[1:] for names in self.shorthands if names[0] == option), ())
 
     def takes_value(self, option: str) -> bool:
-        return any(option in kind for kind in (self.valued, self.writes, self.runs, self.moves, self.sockets))
+        kinds = self.valued, self.writes, self.runs, self.moves, self.servers, self.data
+        return any(option in kind for kind in kinds)
 
     def knows(self, option: str) -> bool:
         return (
