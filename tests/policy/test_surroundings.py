@@ -178,7 +178,13 @@ def test_a_home_that_is_kept_or_shared_is_not_scratch(sandbox):
 
 def test_emptying_the_whole_home_asks_wherever_the_workspace_is(monkeypatch):
     monkeypatch.setenv("HOME", "/root")
-    assert_verdicts(judge(), "ask", "rm -rf ~\nrm -rf ~/*\nrm -rf $HOME/.*")
+    assert_verdicts(judge(), "ask", "rm -rf ~\nrm -rf ~/*\nrm -rf $HOME/.*\nrm -rf ~/*/*")
+
+
+def test_on_landlock_a_sessions_tmpdir_is_scratch_by_its_real_path(monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "/srv/state")
+    policy = judge(sandbox={"backend": "landlock"})
+    assert policy.check("touch a; rm -r b", "/srv/state/bashward/sessions/1/landlock/tmp").verdict == "allow"
 
 
 def test_a_temporary_folder_that_the_user_shared_is_not_scratch():

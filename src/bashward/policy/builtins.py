@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from bashward.policy.jobs import scripts_of_job
 from bashward.policy.paths import assume_names
 from bashward.policy.programs.effects import Call, Level
 from bashward.policy.programs.options import SHELL_OPTIONS, parse_options
@@ -23,7 +24,7 @@ _SAFE_SHOPTS = frozenset(
 )
 _NOWHERE: tuple[str, ...] = (ANY,)
 _DECLARED = re.compile(r"([A-Za-z_]\w*(?:\[.*?\])?)(?:(\+?)=(.*))?", re.A | re.S)
-_REACHES_ON = re.compile(r"[ \t\\]\Z|(?:\A|[\s;&|()])#|<<")
+_ALTERS_WHAT_FOLLOWS = re.compile(r"[ \t\\]\Z|(?:\A|[\s;&|()])#|<<")
 """In an alias, these change how the text after its use is read."""
 _STORES_COUNT = re.compile(r"%[-+ #'0-9.*hjlLtz]*n")
 _UNKNOWN_NAME = "sets a variable whose name is known only at run time"
@@ -96,7 +97,7 @@ def _trap(shell: ShellModel, call: Call, span: Span) -> None:
 def _alias(shell: ShellModel, call: Call, span: Span) -> None:
     for argument in call.arguments:
         name, equals, text = argument.value.partition("=")
-        if not is_known(name) or (equals and (name in RESERVED or _REACHES_ON.search(text))):
+        if not is_known(name) or (equals and (name in RESERVED or _ALTERS_WHAT_FOLLOWS.search(text))):
             shell.review.unseen(span, _CHANGES_READING)
         elif equals:
             with shell.subshell():
@@ -122,7 +123,7 @@ def _declare(shell: ShellModel, call: Call, span: Span) -> None:
         parts = _DECLARED.fullmatch(argument.value)
         if parts is None:
             if not is_known(argument.value):
-                # `export $(cat .env)` is no more than sourcing that file.
+                # `export $(cat .env)` is no riskier than sourcing that file.
                 lenient = call.program == "export" and not review.book.has_stops and not scope.suspect
                 review.concern(span, Level.DOUBT if lenient else Level.UNSEEN, _UNKNOWN_NAME)
                 scope.forget_values()
@@ -315,8 +316,6 @@ def _runs_code_with(*options: str) -> Callable[[ShellModel, Call, Span], None]:
 
 
 def _job(shell: ShellModel, call: Call, span: Span) -> None:
-    from bashward.policy.jobs import scripts_of_job
-
     for script in scripts_of_job(shell.review, call, span):
         with shell.subshell():
             if script.is_typed:

@@ -30,7 +30,7 @@ class Standing:
     presets: Sequence[Rule] = ()
 
     def lifts(self, via: str, program: str) -> bool:
-        """An option is lifted by a rule that spells it; the program's own doing, by any rule of the user."""
+        """Whether a rule covers the option `via`, or any user's rule covers the program if `via` is that."""
         if via == program:
             return bool(self.users)
         return bool(via) and any(rule.has_option(via) for rule in (*self.users, *self.presets))
@@ -54,7 +54,7 @@ def judge_program(
 ) -> Standing:
     """`vouched` are the user's rules for a launcher that go on to name this program.
 
-    `confined` says whether the call can destroy only what is private. It is None if that cannot be told.
+    `confined` says whether the call can destroy nothing of the user's. It is None if that is unknown.
     """
     book, preset, path = review.book, review.book.preset, call.head.value
     if (outright := book.outright.get(path)) is None:
@@ -201,7 +201,7 @@ def lift_for(call: Call, via: str) -> str:
 
 
 def _lift(call: Call, bare: list[str], asked_by: Rule | None) -> str:
-    """A rule of the program and its subcommands: words that name an action, never a value."""
+    """An allow rule to suggest. It has the program and its subcommands, and never a value."""
     program = call.head.value
     if call.spec.role != "launcher":
         return _action(program, call.program, bare, asked_by)
@@ -214,7 +214,7 @@ def _action(program: str, family: str, bare: list[str], asked_by: Rule | None) -
     if not _PROGRAM.fullmatch(program):
         return ""
     dev = load_preset("dev")
-    # Under any preset: a rule for all of make would cover `make deploy` and much else.
+    # dev's lists say which words are subcommands, so that no rule for all of `make` is suggested.
     reading = read_call(family, bare)
     for rule in (asked_by,) if asked_by else dev.ask.for_program(family):
         if rule.words and (asked_by or rule.covers(family, reading) is Match.YES):

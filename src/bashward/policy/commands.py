@@ -116,11 +116,6 @@ class Commands(ABC):
         """A command as bash looks it up: an alias, a function, a builtin, a program."""
         scope, head = self.scope, arguments[0]
         name = head.value
-        if head.word.plain and not (
-            self.review.provisional or name in scope.aliases or name in scope.functions
-        ):
-            self.call(arguments, span, stdin)
-            return
         if self.review.provisional and name not in BUILTINS and self._awaits_parameters(arguments):
             return
         if head.word.plain is None and not self._is_named(head):
@@ -209,14 +204,14 @@ class Commands(ABC):
         self.in_function = outer
 
     def _awaits_parameters(self, arguments: Sequence[Argument]) -> bool:
-        """Whether a command in a function's definition is better judged when a call has filled it in."""
-        return self._trusts_text() and not all(is_known(argument.value) for argument in arguments)
+        """Whether to leave a command in a function's definition until a call supplies its arguments."""
+        return self.review.book.trusts_text and not all(is_known(argument.value) for argument in arguments)
 
     def _is_named(self, head: Argument) -> bool:
         """Whether a word that is not plain text names a program all the same."""
         if "/" in head.value or all(isinstance(piece, Text) for piece in head.word.pieces):
             return True
-        return is_known(head.value) and self._trusts_text()
+        return is_known(head.value) and self.review.book.trusts_text
 
     def _follow_trap(self, text: str, origin: Span) -> None:
         """A trap can fire between any two commands, so what it sets is never known again."""
@@ -224,7 +219,7 @@ class Commands(ABC):
             return
         outer, self._expanding = self._expanding, (*self._expanding, f"trap {text}")
         with self.scope.branch() as assigned:
-            self.script(text, origin, trusted=self._trusts_text())
+            self.script(text, origin, trusted=self.review.book.trusts_text)
         self._expanding = outer
         for name, value in assigned.items():
             if value not in (DIGITS, INHERITED):
@@ -233,17 +228,14 @@ class Commands(ABC):
     def _can_place(self, path: str, name: str) -> bool:
         """Whether enough is known of a program's path to judge it."""
         if is_known(name):
-            return MANY not in path or self._trusts_text()
-        return "/" in path and not is_open(path) and self._trusts_text()
-
-    def _trusts_text(self) -> bool:
-        return self.review.book.preset.trust_values and not self.review.book.has_stops
+            return MANY not in path or self.review.book.trusts_text
+        return "/" in path and not is_open(path) and self.review.book.trusts_text
 
     def _follow_function(self, name: str, arguments: Sequence[Argument], span: Span) -> None:
         review = self.review
         if name in self._expanding:
-            # With no argument to count down, it is more likely a fork bomb than an algorithm.
-            if not (arguments and self._trusts_text()):
+            # Recursion without an argument is more likely a fork bomb than an algorithm.
+            if not (arguments and self.review.book.trusts_text):
                 review.unseen(span, "calls itself, which cannot be followed to an end")
                 return
             if self._expanding.count(name) > 1:
@@ -280,7 +272,7 @@ class Commands(ABC):
             if standing.lifts(call.program if effect.own_job else effect.via, call.program):
                 stopped_write(review, locate(review, path, wary=True), span)
             elif effect.own_job and not standing.presets and not lenient and "/" not in call.head.value:
-                # The program itself is in question already, or everything is allowed.
+                # Either the program itself is a question already, or the preset allows everything.
                 stopped_write(review, locate(review, path, wary=True), span)
             elif isinstance(effect, Writes):
                 judge_write(review, path, span, by_program=True)
@@ -303,7 +295,7 @@ class Commands(ABC):
                 else:
                     review.unseen(outer, "sets a variable whose name is known only at run time")
             lenient = effect.lenient or lenient
-            if lenient and not is_known(head.value) and self._trusts_text():
+            if lenient and not is_known(head.value) and self.review.book.trusts_text:
                 pass
             elif not self._is_named(head):
                 review.unseen(span, _UNKNOWN_PROGRAM)
@@ -319,7 +311,7 @@ class Commands(ABC):
 
     def _run_script(self, effect: RunsScript) -> None:
         text, origin = effect.script.value, (effect.script.word.start, effect.script.word.end)
-        if not effect.bash and not self._trusts_text() and _NOT_IN_SH.search(text):
+        if not effect.bash and not self.review.book.trusts_text and _NOT_IN_SH.search(text):
             self.review.unseen(origin, "has syntax that `sh` may read differently from bash; use `bash -c`")
         with self.subshell():
             outer, self.in_function = self.in_function, False
@@ -327,7 +319,7 @@ class Commands(ABC):
             self._enter(effect.directory)
             self.scope.restore("0", ANY)
             with self.scope.given(*_as_parameters(effect.parameters)):
-                self.script(text, origin, trusted=self._trusts_text())
+                self.script(text, origin, trusted=self.review.book.trusts_text)
             self.in_function = outer
 
     def _run_file(self, effect: RunsFile, span: Span) -> None:

@@ -12,7 +12,7 @@ from bashward.policy.values import is_known
 class Script(NamedTuple):
     text: str
     is_typed: bool
-    """Otherwise it has this shell's functions and variables."""
+    """Typed text goes to another shell. Started text has this shell's functions and variables."""
     is_trusted: bool
 
 
@@ -23,16 +23,16 @@ def scripts_of_job(review: Review, call: Call, span: Span) -> Iterator[Script]:
     try:
         command = parse(values)
     except UsageError:
-        # As it stands it runs nothing. Filled in, it might.
+        # Wrong arguments run nothing, but unknown ones may turn out to be right.
         if not is_known("".join(values)):
             review.unseen(span, "has arguments that leave unclear what it runs")
         return
-    trusted = review.book.preset.trust_values and not review.book.has_stops
+    trusted = review.book.trusts_text
     if command.verb == "start":
         assert command.text is not None
         review.starts_shell_job = review.starts_shell_job or may_start_shell(command.text)
         yield Script(command.text, False, trusted)
-        # Several words are quoted into one command. But if the others expand to nothing, one is the text.
+        # Several words form one quoted command. If all but one expand to nothing, that one is bash text.
         known = [value for value in values[1:] if is_known(value) and value not in ("--terminal", "--")]
         if len(known) == 1 and known[0] != command.text and not known[0].isalnum():
             yield Script(known[0], False, trusted)
@@ -44,7 +44,7 @@ def scripts_of_job(review: Review, call: Call, span: Span) -> Iterator[Script]:
 
 
 def _may_be_shell(review: Review, job: str) -> bool:
-    """A guess, so that a call can be refused before any of it runs. The host looks again as it types."""
+    """A guess, so that a call can be refused before any of it runs. jobs/keyboard.py checks for certain."""
     jobs = review.scope.memory.jobs
     if job in jobs:
         return jobs[job]

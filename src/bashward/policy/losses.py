@@ -64,7 +64,7 @@ class Target:
     path: str
     """Absolute. It may hold markers for what is known only at run time."""
     destroys: bool
-    """What it holds now will be gone."""
+    """Its present content will be lost."""
     recursive: bool = False
 
 
@@ -77,7 +77,7 @@ class Losses:
     bounded: bool = True
     targets: list[Target] = field(default_factory=list)
     _moves: list[tuple[str, str]] = field(default_factory=list)
-    """Where earlier steps took something from, and a path that it may have now."""
+    """For each earlier `mv`, the old path and a possible new one."""
     _has_staged: bool = False
     _has_checked_out: bool = False
 
@@ -107,7 +107,7 @@ class Losses:
                 self._has_staged |= name not in _LEAVES_FILES
                 self._has_checked_out |= name not in _LEAVES_FILES | _STAGES
         elif call.program in ("mv", "ln"):
-            # What is moved or linked may be in the way of a later removal.
+            # A later removal may reach what is moved or linked here.
             parsed = parse_options(call.arguments, call.spec)
             for operand in (
                 parsed.operands if parsed.has("-t", "--target-directory") else parsed.operands[:-1]

@@ -1,4 +1,4 @@
-"""The policy's public face."""
+"""`Policy`, which judges commands for one workspace."""
 
 import os
 import re
@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from bashward.config import Config
 from bashward.config.policy import PolicyConfig
 from bashward.errors import ConfigError
 from bashward.policy.decision import Decision, Part, Verdict
+from bashward.policy.losses import Loss, Losses, Target
 from bashward.policy.preset import load_preset
 from bashward.policy.review import Review, Rulebook
 from bashward.policy.rules import RuleSet
@@ -25,9 +26,6 @@ from bashward.policy.variables import SUBSCRIPTED_CODE
 from bashward.policy.walk import Walker
 from bashward.policy.writes import judge_write
 
-if TYPE_CHECKING:
-    from bashward.policy.losses import Loss, Target
-
 MAX_SUGGESTIONS = 5
 _MAX_REASONS = 3
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -36,8 +34,8 @@ _UNKNOWN = Surroundings()
 
 
 @dataclass(slots=True)
-class _Sequel:
-    """What `after` and `suggest` need to know of a decision."""
+class _Notes:
+    """How a decision was reached, for `after`, `suggest`, `losses` and `targets`."""
 
     command: str
     directory: str | None
@@ -90,73 +88,64 @@ class Policy:
     def check(self, command: str, directory: str | None = None) -> Decision:
         """Judge `command` as run in `directory`, by default the workspace. Runs and starts nothing."""
         if self._allows_all:
-            return _noted(self._all_allowed(), _Sequel(command, directory, self._memory, []))
+            return _with_notes(self._all_allowed(), _Notes(command, directory, self._memory, []))
         return self._walk(self._review(command, directory), directory)
 
-    def losses(self, decision: Decision) -> "list[Loss] | None":
-        """What a command could destroy, if that can be told and its questions are about nothing else."""
-        from bashward.policy.losses import Losses
-
-        sequel = _sequel(decision)
-        if decision.verdict is not Verdict.ASK or sequel is None or sequel.memory is None:
+    def losses(self, decision: Decision) -> list[Loss] | None:
+        """What a command could destroy. None if that is unknown, or if it is asked about for more."""
+        notes = _notes(decision)
+        if decision.verdict is not Verdict.ASK or notes is None or notes.memory is None:
             return None
-        review = self._review(sequel.command, sequel.directory)
+        review = self._review(notes.command, notes.directory)
         review.losses = losses = Losses()
-        again = self._walk(review, sequel.directory)
+        again = self._walk(review, notes.directory)
         questions = {part for part in again.parts if part.verdict is not Verdict.ALLOW}
         is_all = again == decision and losses.bounded and questions <= losses.explained
         return losses.found if is_all else None
 
     def knowing(self, other: "Policy") -> Self:
         """A copy that knows the functions and variables of the shell which `other` has followed."""
-        successor = copy(self)
-        successor._memory = replace(other._memory, jobs={})
-        return successor
+        return self.with_memory(replace(other._memory, jobs={}))
 
-    def targets(self, decision: Decision) -> "list[Target]":
+    def targets(self, decision: Decision) -> list[Target]:
         """The paths that the call of a decision plainly writes or removes."""
-        from bashward.policy.losses import Losses
-
         losses = Losses()
-        if sequel := _sequel(decision):
-            review = self._review(sequel.command, sequel.directory)
+        if notes := _notes(decision):
+            review = self._review(notes.command, notes.directory)
             review.losses = losses
-            if sequel.is_write:
-                losses.note_target(review, _as_path(sequel.command), destroys=True)
-            elif sequel.memory is not None:
-                self._walk(review, sequel.directory)
+            if notes.is_write:
+                losses.note_target(review, _as_path(notes.command), destroys=True)
+            elif notes.memory is not None:
+                self._walk(review, notes.directory)
         return losses.targets
 
     def moved(self, workspace: str) -> Self:
         """A copy for a copy of the shell, in another workspace."""
-        other = type(self)(self._config, workspace, self._book.surroundings)
-        other._memory = replace(self._memory, jobs={})
-        return other
+        return type(self)(self._config, workspace, self._book.surroundings).knowing(self)
 
     def _walk(self, review: Review, directory: str | None) -> Decision:
         command = review.command
         try:
-            if "\0" in command or (not command.isascii() and _NOT_TEXT.search(command)):
+            if _NOT_TEXT.search(command):
                 raise Unreadable("it holds a NUL or a lone surrogate")
-            if ("$" in command or "`" in command or "\\" in command) and SUBSCRIPTED_CODE.search(command):
+            if SUBSCRIPTED_CODE.search(command):
                 review.scope.suspect = True
             Walker(review).whole_command()
         except (Unreadable, RecursionError) as error:
-            # The second is for a caller whose own stack is nearly used up.
+            # A RecursionError comes only if the caller's own stack is nearly used up.
             review.give_up(str(error) if isinstance(error, Unreadable) else "it is nested too deeply")
         return _decide(review, directory, review.scope.remembered())
 
     def only_reads(self, command: str, directory: str | None = None) -> bool:
         """Whether `command` is known to write no file and to define nothing, whatever the rules allow."""
-        strict = type(self)(PolicyConfig(preset="read-only"), self._book.workspace)
-        strict._memory = self._memory
+        strict = type(self)(PolicyConfig(preset="read-only"), self._book.workspace).with_memory(self._memory)
         decision = strict.check(command, directory)
         return decision.verdict is Verdict.ALLOW and strict.after(decision)._memory == self._memory
 
     def check_write(self, path: str, directory: str | None = None) -> Decision:
         """Judge a write to `path`, as if by a redirection."""
         if self._allows_all:
-            return _noted(self._all_allowed(), _Sequel(path, directory, None, [], is_write=True))
+            return _with_notes(self._all_allowed(), _Notes(path, directory, None, [], is_write=True))
         review = self._review(path, directory)
         judge_write(review, _as_path(path), (0, len(path)))
         return _decide(review, directory, None, is_write=True)
@@ -174,16 +163,14 @@ class Policy:
         """A copy with more allow rules. Raises ConfigError for a bad one."""
         allow = tuple(dict.fromkeys((*self._config.allow, *rules)))
         config = self._config.model_copy(update={"allow": allow})
-        wider = type(self)(config, self._book.workspace, self._book.surroundings)
-        wider._memory = self._memory
-        return wider
+        return type(self)(config, self._book.workspace, self._book.surroundings).with_memory(self._memory)
 
     def after(self, decision: Decision) -> Self:
         """The policy for the next call, knowing the functions and variables that this one leaves behind."""
-        sequel = _sequel(decision)
-        if sequel is None or sequel.memory is None or sequel.memory is self._memory:
+        notes = _notes(decision)
+        if notes is None or notes.memory is None or notes.memory is self._memory:
             return self
-        return self.with_memory(sequel.memory)
+        return self.with_memory(notes.memory)
 
     def with_jobs(self, jobs: Mapping[str, bool]) -> Self:
         """A copy that knows which jobs there are, and which of them are shells."""
@@ -191,10 +178,10 @@ class Policy:
 
     def suggest(self, decision: Decision) -> tuple[str, ...]:
         """Short allow rules, free of values, that together lift this question. Empty if there are none."""
-        sequel = _sequel(decision)
-        if decision.verdict is not Verdict.ASK or sequel is None:
+        notes = _notes(decision)
+        if decision.verdict is not Verdict.ASK or notes is None:
             return ()
-        lifts = dict.fromkeys(sequel.lifts)
+        lifts = dict.fromkeys(notes.lifts)
         if "" in lifts or len(lifts) > MAX_SUGGESTIONS:
             return ()
         # "sudo apt-get install" covers what it launches.
@@ -204,10 +191,9 @@ class Policy:
             wider = self.allowing(rules)
         except ConfigError:
             return ()
-        is_path = sequel.memory is None
-        return (
-            rules if is_path or wider.check(sequel.command, sequel.directory).verdict is Verdict.ALLOW else ()
-        )
+        if notes.memory is None:  # The question is about a file, not a command.
+            return rules
+        return rules if wider.check(notes.command, notes.directory).verdict is Verdict.ALLOW else ()
 
     def _review(self, text: str, directory: str | None) -> Review:
         return Review(self._book, text, self._memory, directory or self._book.workspace)
@@ -234,14 +220,12 @@ def _as_path(path: str) -> str:
     return _NOT_TEXT.sub("\ufffd", path)
 
 
-def _sequel(decision: Decision) -> _Sequel | None:
-    return getattr(decision, "_sequel", None)
+def _notes(decision: Decision) -> _Notes | None:
+    return getattr(decision, "_notes", None)
 
 
 def _decide(review: Review, directory: str | None, memory: Memory | None, is_write: bool = False) -> Decision:
-    parts = [part for part, _ in review.findings.values()]
-    if len(parts) > 1:
-        parts.sort(key=attrgetter("start"))
+    parts = sorted((part for part, _ in review.findings.values()), key=attrgetter("start"))
     stopped = [part for part in parts if part.verdict is not Verdict.ALLOW]
     lifts = []
     if stopped:
@@ -253,11 +237,11 @@ def _decide(review: Review, directory: str | None, memory: Memory | None, is_wri
         decision = Decision(Verdict.ALLOW, reason, parts[0].rule, tuple(parts))
     else:
         decision = Decision(Verdict.ALLOW, "it runs no program and writes no file", "built in: no effect")
-    return _noted(decision, _Sequel(review.command, directory, memory, lifts, is_write))
+    return _with_notes(decision, _Notes(review.command, directory, memory, lifts, is_write))
 
 
-def _noted(decision: Decision, sequel: _Sequel) -> Decision:
-    object.__setattr__(decision, "_sequel", sequel)
+def _with_notes(decision: Decision, notes: _Notes) -> Decision:
+    object.__setattr__(decision, "_notes", notes)
     return decision
 
 

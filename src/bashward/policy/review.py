@@ -33,7 +33,7 @@ class Rulebook:
     workspace: str
     surroundings: Surroundings
     stops: tuple[tuple[Verdict, RuleSet], ...] = field(init=False)
-    """Those of `deny` and `ask` that have rules."""
+    """The user's deny and ask rules, in that order, leaving out an empty set."""
     has_stops: bool = field(init=False)
     outright: dict[str, list[Rule]] = field(default_factory=dict, init=False)
     """For each program met so far, the preset's rules that allow it whatever its arguments are."""
@@ -42,6 +42,11 @@ class Rulebook:
         both = (Verdict.DENY, self.deny), (Verdict.ASK, self.ask)
         self.stops = tuple((verdict, rules) for verdict, rules in both if not rules.empty)
         self.has_stops = bool(self.stops)
+
+    @property
+    def trusts_text(self) -> bool:
+        """Whether unknown text passes for plain words. With ask or deny rules, it could hide a match."""
+        return self.preset.trust_values and not self.has_stops
 
 
 class LossNotes(Protocol):
@@ -59,7 +64,7 @@ class Review:
         self.budget = Budget(len(command))
         self.scope = Scope(memory, directory, self.budget)
         self.provisional = False
-        """Reading a function where it is defined: each call will show the paths that are unknown now."""
+        """True inside a function's definition, where unknown paths pass: each call is judged again."""
         self.findings: dict[tuple[int, int, str, str], tuple[Part, str]] = {}
         """Each part, with the allow rule that would lift it. Loops find the same part again."""
         self.losses: LossNotes | None = None
@@ -109,7 +114,7 @@ class Review:
         self.concern(span, Level.UNSEEN, why)
 
     def give_up(self, problem: str) -> None:
-        """Always leaves a question, whatever the state of the walk that it ends."""
+        """End the check with a question about the whole command."""
         reason = f"the command could not be read: {brief(problem)}"
         part = Part(self.command, 0, len(self.command), Verdict.ASK, UNSEEN_RULE, reason)
         self.findings[0, part.end, part.rule, reason] = part, ""
@@ -118,7 +123,7 @@ class Review:
 
     @contextmanager
     def reading(self, text: str, origin: Span, in_place: bool = False) -> Iterator[None]:
-        """Read `text`, taken from `origin`. Unless it stands there as it is, its parts span that."""
+        """Read `text`, which came from `origin`. If it is not there verbatim, its parts span all of that."""
         saved = self.text, self._shift, self._pin
         if self._pin is None and not in_place:
             offset = self.text.find(text, *origin) if origin[1] - origin[0] < 2 * len(text) + 256 else -1

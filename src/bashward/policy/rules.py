@@ -45,7 +45,7 @@ class Rule:
     """If given, the options that may follow, and nothing else. `--name=` takes a value; `#` is a number."""
 
     key: str = field(init=False)
-    """Its first word, if a call must hold that as it is. Most rules are passed over by this alone."""
+    """Its first word, if a call must contain that verbatim. This alone rules out most rules."""
     _readings: dict[str, Reading] = field(default_factory=dict, init=False)
     """Its words as each program that it has met reads them."""
 
@@ -151,7 +151,7 @@ class RuleSet:
 
 
 def remember(answers: dict[str, _T], name: str, answer: _T) -> None:
-    """Commands choose the names, so both their length and their number are bounded."""
+    """Cache an answer. Commands choose the names, so their length and their number are bounded."""
     if len(answers) >= _MOST_REMEMBERED:
         answers.clear()
     if len(name) <= 100:

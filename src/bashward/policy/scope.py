@@ -11,13 +11,12 @@ from bashward.policy.syntax.nodes import Node
 from bashward.policy.values import ANY, DIGITS, INHERITED, MANY, NAME, join
 
 _V = TypeVar("_V")
-_Before = tuple[frozenset[str], tuple[str, ...], tuple[str, ...]]
 
 MAX_NAMES = 1000
 MAX_VALUE = 4096
 MAX_DIRECTORIES = 64
 MAX_VERSIONS = 16
-"""Of one function or alias, and of traps. Each was judged when it was set, so the oldest can go."""
+"""How many bodies are kept of a function, an alias or the traps. Each was judged when it was set."""
 SHELL_INTERNALS = "__bw_"
 """The start of the names that the persistent shell keeps for itself."""
 POSITIONALS = (*"123456789", "@")
@@ -68,7 +67,7 @@ class Memory:
 
 
 class Scope:
-    """Errs towards knowing less: what only may have happened is joined with what was before."""
+    """Errs towards knowing less: after a command that may not have run, both outcomes count."""
 
     def __init__(self, memory: Memory, directory: str, budget: Budget) -> None:
         self.memory = memory
@@ -87,7 +86,7 @@ class Scope:
         self.directories: tuple[str, ...] = (directory,)
         """Wherever the shell may be, since any `cd` can fail."""
         self.expected: tuple[str, ...] = self.directories
-        """Where it is if none did."""
+        """Where the shell is if every `cd` worked."""
         self.visited: tuple[str, ...] = self.directories
         self.since_trap: dict[str, str] = {}
         """All that each variable has held since a trap was set, if that has changed."""
@@ -243,29 +242,18 @@ class Scope:
     @contextmanager
     def branch(self) -> Iterator[dict[str, str]]:
         """Commands that may not run, or may stop at any point. Yields the variables that they set."""
-        before = self.enter_branch()
+        defined, visited, expected = self.defined, self.visited, self.expected
+        self.visited = self.directories
+        self._branches.append({})
         try:
             yield self._branches[-1]
         finally:
-            self.leave_branch(before)
-
-    def enter_branch(self) -> _Before:
-        """`branch` in two halves, at a third of its cost."""
-        before = self.defined, self.visited, self.expected
-        self.visited = self.directories
-        self._branches.append({})
-        return before
-
-    def leave_branch(self, before: _Before) -> None:
-        defined, visited, expected = before
-        for name, value in self._branches.pop().items():
-            self.assign(name, value)
-        if defined is not self.defined:
+            for name, value in self._branches.pop().items():
+                self.assign(name, value)
             self.defined &= defined
-        if expected is not self.expected:
-            self.expected = _distinct(expected + self.expected)
-        self.directories = self.visited
-        self.visited = visited if self.visited == visited else _distinct(visited + self.visited)
+            self.expected = _distinct(expected + self.expected) if expected != self.expected else expected
+            self.directories = self.visited
+            self.visited = visited if self.visited == visited else _distinct(visited + self.visited)
 
     @contextmanager
     def subshell(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from bashward.policy.scope import Definition, Memory
 from bashward.policy.syntax import Budget, nodes, parse
 
 NOTHING_KNOWN = Memory(suspect=True, crowded=True)
-"""For a shell whose state is back while what was learnt of it is not: any variable may hold anything."""
+"""For a restored shell whose policy memory was lost: any variable may hold anything."""
 
 
 def dump_memory(memory: Memory) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
-from bashward.config import Config
+from bashward.config import Config, state_directory
 from bashward.config.hosts import WEB_PORTS, HostRule
 from bashward.policy.paths import HOME, may_overlap, within
+from bashward.policy.values import MARKER, is_known
 
 _SOCKET_FOLDERS = ("/run", "/var", "/tmp")
 """Where database clients look for a server's socket by default."""
@@ -38,7 +39,9 @@ class Surroundings:
         if "sandbox.write" in enforces or "sandbox.image" in enforces:
             # The repository that holds the workspace can lie anywhere in the home.
             is_home_kept = sandbox.persist_home or sandbox.parent_repository or not sandbox.protect_git
-            private = ("/tmp", "/var/tmp", *(() if is_home_kept else (HOME, *homes)))
+            # On Landlock, commands see a session's $TMPDIR and home at their paths in the state directory.
+            sessions = os.path.realpath(state_directory() / "sessions")
+            private = ("/tmp", "/var/tmp", sessions, *(() if is_home_kept else (HOME, *homes)))
         shares = _absolute((*sandbox.read, *sandbox.write), workspace)
         sealed = (
             "network" in enforces
@@ -61,9 +64,9 @@ class Surroundings:
         is_inside = any(within(path, folder) for folder in self.private)
         return is_inside and not self.overlaps(path, (workspace, *self.writable))
 
-    def relative_to_home(self, path: str) -> str | None:
-        homes = (home for home in (HOME, *self.host_homes) if within(path, home))
-        return next((path[len(home) + 1 :] for home in homes), None)
+    def is_whole_folder(self, path: str) -> bool:
+        """Whether `path` is a private folder itself, or a glob at its top such as `~/*`."""
+        return os.path.dirname(MARKER.split(path)[0] + "/" * is_known(path)) in self.private
 
     def shares_a_socket(self, workspace: str) -> bool:
         """Whether a server on the host now listens on a Unix socket that commands can open.

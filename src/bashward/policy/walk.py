@@ -239,11 +239,8 @@ class Walker(Commands):
         self.run([links[0][1]])
         arrived, at = self.arrived, 1
         while at < len(links):
-            before = scope.enter_branch()
-            try:
+            with scope.branch():
                 at = self._run_of_ands(links, at)
-            finally:
-                scope.leave_branch(before)
         last = links[-1][1]
         exits = isinstance(last, Simple) and bool(last.words) and last.words[0].plain == "exit"
         if arrived and exits and len(links) == 2 and links[1][0] == "||" and "exit" not in scope.functions:

@@ -158,11 +158,9 @@ def write_rule(book: Rulebook, path: str) -> str:
             return rule.label
     if _is_protected(book, path) or _is_neighbour(book, path):
         return ""
-    if book.surroundings.relative_to_home(path) is not None and _is_private(book, path):
-        return f"{preset.label}: the private home"
-    return next(
-        (f"{preset.label}: > {glob.text}" for glob in preset.write if glob.matches(path, workspace)), ""
-    )
+    if found := next((glob for glob in preset.write if glob.matches(path, workspace)), None):
+        return f"{preset.label}: > {found.text}"
+    return f"{preset.label}: a private folder" if _is_private(book, path) else ""
 
 
 def _is_protected(book: Rulebook, path: str) -> bool:
@@ -174,7 +172,7 @@ def _is_protected(book: Rulebook, path: str) -> bool:
 
 
 def _is_neighbour(book: Rulebook, path: str) -> bool:
-    """If the workspace lies in a scratch folder, what surrounds it is somebody's work, not scratch."""
+    """Whether `path` lies beside a workspace such as /tmp/work/app. The rest of /tmp/work is no scratch."""
     if within(path, book.workspace):
         return False
     for scratch in book.preset.scratch:
@@ -192,8 +190,7 @@ def may_remove(book: Rulebook, path: str, recursive: bool) -> bool:
         in_scratch = any(within(path, scratch) and path != scratch for scratch in preset.scratch)
         in_scratch = in_scratch and not book.surroundings.overlaps(path, book.surroundings.writable)
         # Emptying the whole home is more likely a slip than a plan, and takes what commands installed.
-        if (top := (book.surroundings.relative_to_home(path) or "").partition("/")[0]) and is_known(top):
-            in_scratch |= _is_private(book, path)
+        in_scratch |= _is_private(book, path) and not book.surroundings.is_whole_folder(path)
         return (in_scratch or not recursive) and not may_overlap(path, workspace)
     names = path[len(workspace) :].strip("/").split("/")
     if not recursive and NAME not in path:

@@ -69,7 +69,7 @@ class Writes:
     path: str
     via: str = ""
     own_job: bool = False
-    """Writing is what the program is for, so a user's rule for the program covers it."""
+    """Writing is the program's purpose, so a user's rule for the program covers it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ _FIND_VALUED = re.compile(
 )
 _FIND_ALTERNATIVES = frozenset({"-o", "-or", ","})
 _FILE_ENDINGS = (".json", ".lock", ".yaml", ".txt", ".csv", ".out", ".zip", ".tar", ".tgz", ".gz", ".png")
-"""A name that ends so is taken for a file's, on which `rm -r` is no worse than `rm`."""
+"""A name with one of these endings is taken for a file, on which `rm -r` is no worse than `rm`."""
 _TAR_LISTING = frozenset(
     {"-t", "-f", "-v", "-z", "-j", "-J", "-a", "--list", "--file", "--verbose", "--gzip", "--zstd", "--xz"}
     | {"--wildcards", "--exclude"}
@@ -95,7 +95,7 @@ def link(call: Call) -> Iterator[Effect]:
 
 
 def truncate(call: Call) -> Iterator[Effect]:
-    """It takes away a file's content, so it may touch only what `rm -r` may."""
+    """truncate empties files, so it may touch only what `rm -r` may."""
     for operand in parse_options(call.arguments, call.spec).operands:
         yield Removes(operand, recursive=True, own_job=True)
 

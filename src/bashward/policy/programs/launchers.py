@@ -22,7 +22,7 @@ _UNCLEAR = Concern(Level.UNSEEN, "has arguments that leave unclear which command
 _SCRIPT_NAMES = frozenset(
     {"test", "watch", "script", "time", "eval", "export", "source", ".", "read", "sort", "split", "zip", "fc"}
 )
-"""Of a package's scripts more likely than of the programs and builtins that share them."""
+"""After `yarn` or `pnpm`, these more likely name a package's script than a program or a builtin."""
 _NODE_VERSION = re.compile(r"v?\d[\d.]*|lts/.+|default|stable")
 _SHELL_FLAGS = re.compile(r"[-+][abcefhilmnpstuvxBCEPTo]+|--(norc|noprofile|login|noediting|verbose)")
 
@@ -31,7 +31,7 @@ def launcher(call: Call) -> Iterator[Effect]:
     spec = call.spec
     parsed = parse_options(call.arguments, spec, stop_at_operand=True)
     separated = spec.role == "runner" and call.arguments[:1] and call.arguments[0].value == "--"
-    # `runuser -u USER` has the operand that it would skip, and `nvm exec` may be given a version or not.
+    # `runuser -u USER` has no operand to skip, and the version after `nvm exec` is optional.
     skip = 0 if separated or parsed.values("-u") else spec.skip
     if call.program == "nvm" and parsed.operands and _NODE_VERSION.fullmatch(parsed.operands[0].value):
         skip = 1

@@ -1,4 +1,4 @@
-"""What a few programs are known to print, so that `$(mktemp -d)` and `$(wc -l)` are no mystery."""
+"""What a few programs are known to print, so that `$(mktemp -d)` and `$(wc -l)` are not unknown."""
 
 import re
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ class Lines:
         self._text = text
         self._budget = budget
         self.several = False
-        """Whether a line has ended, by the time that it is yielded."""
+        """Whether a newline has been read, so that the script may have several lines."""
         self.goes_on = False
         """Whether the last part that was yielded is not the end of its line."""
         self.error: Unreadable | None = None
