@@ -12,7 +12,7 @@ from bashward.errors import BashwardWarning
 from bashward.guards.limits import Limiter, limiter
 from bashward.guards.limits.hierarchy import CgroupParent, find_cgroup_parents
 from bashward.guards.limits.monitor import LimitMonitor
-from bashward.guards.limits.procfs import Procfs
+from bashward.guards.limits.procfs import SandboxProcesses
 from bashward.guards.limits.watcher import shared_watcher
 from bashward.sandbox import SandboxSpec
 from tests.support.waiting import eventually
@@ -54,7 +54,7 @@ def test_a_command_that_cannot_be_watched_is_ended(limited, monkeypatch):
 
 def test_the_hosts_own_processes_are_never_taken_for_a_sandbox():
     with pytest.raises(OSError, match=r"shares the host's processes|Permission denied"):
-        Procfs(os.getpid(), namespace=True)
+        SandboxProcesses(os.getpid(), (), namespace=True)
 
 
 def test_a_cgroup_that_cannot_be_made_is_one_warning_and_watching_stands_in(limited, monkeypatch, tmp_path):

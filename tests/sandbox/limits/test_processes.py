@@ -51,9 +51,7 @@ def test_a_command_that_keeps_trying_is_ended_with_its_processes(means, limited)
 @pytest.mark.parametrize(("refusals", "stopped"), [([1, 2, 2], False), ([1, 1, 2], True), ([1, 2, 3], True)])
 async def test_one_attempt_that_two_looks_see_is_not_a_command_that_keeps_trying(refusals, stopped):
     calls = CallTracker(print)
-    limit = ProcessLimit(
-        20, SimpleNamespace(refused_forks=iter(refusals).__next__), None, (), calls, kernel_refuses=True
-    )
+    limit = ProcessLimit(20, SimpleNamespace(refused_forks=iter(refusals).__next__), None, calls)
     calls.begin(0)
     for second in 1, 2, 3:
         limit.poll([], [], second)

@@ -28,9 +28,7 @@ class Cgroup:
 
     def __init__(self, parent_group: CgroupParent, limits: LimitsConfig) -> None:
         self.kind = parent_group.kind
-        self.controllers = (
-            parent_group.controllers if limits.memory else parent_group.controllers - {"memory"}
-        )
+        self.controllers = parent_group.controllers - (set() if limits.memory else {"memory"})
         self.parent_group = parent_group
         self._limits = limits
         # The limit is for the commands. The group also holds the sandbox's first process, and on
@@ -155,12 +153,7 @@ class Cgroup:
 
     def _count(self, name: str, key: str) -> int:
         try:
-            # This runs after every call, so it makes as few system calls as it can.
-            descriptor = os.open(f"{self._directory}/{name}", os.O_RDONLY)
-            try:
-                words = os.read(descriptor, 4096).decode().split()
-            finally:
-                os.close(descriptor)
+            words = read_text(f"{self._directory}/{name}").split()
             return int(words[words.index(key) + 1])
         except (OSError, ValueError):
             return 0
@@ -195,7 +188,7 @@ def remove_stale(parent: Path) -> None:
             if int(match["namespace"]) == namespace:
                 stale = _birth(int(match["pid"])) != match["born"]
             else:
-                # We cannot see its host, but a live one's group is empty only for a moment after it is made.
+                # Its host is in another pid namespace. A live host's group is empty only while it is new.
                 stale = time.time() - (parent / name).stat().st_mtime > _FOREIGN_GRACE_SECONDS
             if stale:
                 (parent / name).rmdir()

@@ -1,29 +1,26 @@
 """The disk limit on folders of the host. Nothing can put a quota on them, so they are watched.
 
-One rule holds, and it never asks which process wrote: the call during which the folders pass the limit is
-ended, and if they then grow further, so is every job.
+The call during which the folders pass the limit is ended, whichever process wrote. If they then grow further,
+every job is killed.
 """
 
 import asyncio
 import contextlib
 import math
-import threading
 import time
 from collections.abc import Container
 from typing import Protocol
 
 from bashward.config import format_size
 from bashward.guards.limits.disk_meter import DiskMeter
-from bashward.guards.limits.watcher import CallTracker, shared_watcher
+from bashward.guards.limits.watcher import LATEST_SECONDS, Watched, shared_watcher
 from bashward.sandbox.protocol import SandboxSpec
 
 _SLACK_BYTES = 1 << 20
 """What may still be written once the limit is passed, so that cleaning up can write an index or a log."""
 _FILL_BYTES_A_SECOND = 2 << 30
 _SOONEST_SECONDS = 0.01
-_LATEST_SECONDS = 0.5
 _DYING_SECONDS = 2
-_FAILURES_THAT_STOP = 5
 _KILLED_FOR_SIZE = "File size limit exceeded"
 _TOO_LARGE = ("File too large", "file too large")
 
@@ -36,17 +33,20 @@ class Jobs(Protocol):
     def kill(self) -> None: ...
 
     def deleted_bytes(self, devices: Container[int]) -> int:
-        """In files that they hold open but that have no name, which no walk can find."""
+        """The size of deleted files that processes still hold open, which no walk can find."""
 
 
-class DiskLimit:
-    """A Monitor. `poll` runs on the watcher's thread, and the rest on the event loop."""
+class DiskLimit(Watched):
+    """A Monitor."""
+
+    _limit_name = "disk"
+    _subject = "the disk limit"
 
     def __init__(self, spec: SandboxSpec, meter: DiskMeter, jobs: Jobs) -> None:
+        super().__init__(spec.report)
         self._limit = spec.config.limits.disk
         self._meter = meter
         self._jobs = jobs
-        self._calls = CallTracker(spec.report)
         self._ceiling = self._limit
         """The allowed growth: the limit, or once that is passed, a little over the last measurement."""
         self._call_within = -1
@@ -56,9 +56,6 @@ class DiskLimit:
         self._walk_began = 0.0
         self._call_at_walk = self._call_measured = -1
         """`CallTracker.sequence` when the latest walk began, and when the latest finished one did."""
-        self._polling = threading.Lock()
-        self._closed = False
-        self._failures = 0
         shared_watcher().ask(self, 0)
 
     def wake(self) -> None:
@@ -67,13 +64,13 @@ class DiskLimit:
 
     async def before_call(self) -> None:
         now, room = time.monotonic(), self._ceiling - self._meter.bound()
-        self._calls.begin(now)
+        self.calls.begin(now)
         if room >= 0 and self._dying_until is None:
-            self._call_within = self._calls.sequence
+            self._call_within = self.calls.sequence
         shared_watcher().ask(self, now + _pause(room))
 
     async def after_call(self, failed: bool, tail: str) -> None:
-        calls = self._calls
+        calls = self.calls
         calls.end(time.monotonic())
         if _KILLED_FOR_SIZE in tail or (failed and any(sign in tail for sign in _TOO_LARGE)):
             notice = f"the disk limit of {format_size(self._limit)} is also the most that one file may hold"
@@ -82,49 +79,25 @@ class DiskLimit:
             # So that the call which passed the limit is the one that hears of it.
             shared_watcher().ask(self, 0)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LATEST_SECONDS):
+                async with asyncio.timeout(LATEST_SECONDS):
                     while self._call_measured < calls.sequence and self._in_doubt(self._meter.bound()):
                         await asyncio.sleep(0.002)
                     await self._between_polls()
         calls.deliver()
 
     async def close(self) -> None:
-        self._closed = True
-        shared_watcher().forget(self)
-        await self._between_polls()
+        await super().close()
         self._meter.stop()
-        self._calls.deliver()
-
-    def poll(self, now: float) -> float:
-        with self._polling:
-            if self._closed:
-                return math.inf
-            try:
-                pause = self._measure()
-                self._failures = 0
-                return now + pause
-            except Exception as error:
-                # Such as a host that has run out of descriptors. What cannot be watched does not go on.
-                self._failures += 1
-                if self._failures >= _FAILURES_THAT_STOP:
-                    notice = f"the disk limit cannot be watched: {error}"
-                    self._calls.tell("disk", notice, stop_call=self._calls.sequence)
-                return now + _LATEST_SECONDS
-
-    async def _between_polls(self) -> None:
-        while self._polling.locked():
-            await asyncio.sleep(0.001)
 
     def _in_doubt(self, bound: int) -> bool:
         return bound > self._ceiling or self._dying_until is not None
 
-    def _measure(self) -> float:
-        """Returns how long the next poll can wait."""
+    def _poll(self, now: float) -> float:
         meter = self._meter
         # Asked first, so that the walk sees all that the last process wrote.
-        busy = self._calls.running or self._jobs.may_run()
+        busy = self.calls.running or self._jobs.may_run()
         if not meter.walking:
-            self._call_at_walk, self._walk_began = self._calls.sequence, time.monotonic()
+            self._call_at_walk, self._walk_began = self.calls.sequence, time.monotonic()
         if (named := meter.measure(urgent=self._in_doubt(meter.update()))) is not None:
             growth = named + self._jobs.deleted_bytes(meter.devices)
             meter.rebase_bound(growth)
@@ -132,13 +105,13 @@ class DiskLimit:
             self._call_measured = self._call_at_walk
         bound = meter.update()
         if self._in_doubt(bound):
-            return _SOONEST_SECONDS
+            return now + _SOONEST_SECONDS
         if meter.walking or not meter.has_baseline:
-            return 5 * _SOONEST_SECONDS
-        return _pause(self._ceiling - bound) if busy else math.inf
+            return now + 5 * _SOONEST_SECONDS
+        return now + _pause(self._ceiling - bound) if busy else math.inf
 
     def _enforce(self, growth: int) -> None:
-        calls, sequence = self._calls, self._calls.sequence
+        calls, sequence = self.calls, self.calls.sequence
         passed, again = growth > self._ceiling, self._ceiling > self._limit
         if growth <= self._limit:
             self._ceiling = self._limit
@@ -170,4 +143,4 @@ class DiskLimit:
 
 def _pause(room: int) -> float:
     """No longer than a fast disk needs to fill `room`."""
-    return min(max(room / _FILL_BYTES_A_SECOND, _SOONEST_SECONDS), _LATEST_SECONDS)
+    return min(max(room / _FILL_BYTES_A_SECOND, _SOONEST_SECONDS), LATEST_SECONDS)

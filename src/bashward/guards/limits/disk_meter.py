@@ -1,8 +1,8 @@
 """How much the sandbox's folders have grown.
 
-Only a walk can tell, and a walk is slow. But they cannot have grown by more than their file systems' free
-space has shrunk, which takes microseconds to learn. So a walk is made when that bound nears the limit, and
-now and then besides, since what others delete hides growth.
+Measuring them takes a slow walk. But their growth is at most the free space that their file systems have
+lost, which takes microseconds to read. So they are walked when that bound passes the limit, and also now and
+then, because files that others delete make the bound too low.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Where this process may make cgroups. Looks, and changes nothing."""
+"""Where this process may make cgroups. Nothing here changes anything."""
 
 import functools
 import os
@@ -52,7 +52,7 @@ def parse_mounts(mountinfo: str, membership: str) -> Iterator[Mount]:
 
 def find_cgroup_parents() -> list[CgroupParent]:
     try:
-        mounts = _last_mounts(read_text("/proc/self/mountinfo"), read_text("/proc/self/cgroup"))
+        mounts = parse_mounts(read_text("/proc/self/mountinfo"), read_text("/proc/self/cgroup"))
     except OSError:
         return []
     parent_groups = []
@@ -71,11 +71,6 @@ def find_cgroup_parents() -> list[CgroupParent]:
 def read_text(path: str | Path) -> str:
     with open(path, "rb", buffering=0) as file:
         return os.fsdecode(file.readall())
-
-
-@functools.lru_cache(maxsize=1)
-def _last_mounts(mountinfo: str, membership: str) -> tuple[Mount, ...]:
-    return tuple(parse_mounts(mountinfo, membership))
 
 
 def _delegated(mount: Mount) -> CgroupParent | None:

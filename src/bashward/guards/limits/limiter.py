@@ -1,4 +1,4 @@
-"""One sandbox's limits: which means enforces each on this machine, and their life from start to close."""
+"""One sandbox's limits, from start to close, each enforced by the best means that this machine has."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,9 @@ from bashward.guards.limits.cgroup import ROOM, Cgroup
 from bashward.guards.limits.disk import DiskLimit
 from bashward.guards.limits.disk_meter import DiskMeter
 from bashward.guards.limits.hierarchy import CgroupParent, find_cgroup_parents
-from bashward.guards.limits.memory import MemoryLimit, shm_size
+from bashward.guards.limits.memory import shm_size
 from bashward.guards.limits.monitor import LimitMonitor
-from bashward.guards.limits.processes import ProcessLimit
-from bashward.guards.limits.procfs import LocalJobs, Procfs
-from bashward.guards.limits.watcher import CallTracker
+from bashward.guards.limits.procfs import SandboxProcesses
 from bashward.host.workers import Worker
 from bashward.sandbox.backend import Guard
 from bashward.sandbox.protocol import SandboxSpec
@@ -45,7 +43,7 @@ class Limiter:
         """Without `namespaces` for users and processes, the sandbox must keep itself to `cores`."""
         self._spec = spec
         self._namespaces = namespaces
-        self._has_own_count = namespaces and _counts_processes_by_sandbox()
+        self._has_rlimit = namespaces and _counts_processes_by_sandbox()
         self._limits = spec.config.limits
         self._parents = find_cgroup_parents()
         self._cgroups: list[Cgroup] = []
@@ -67,8 +65,8 @@ class Limiter:
         steps = ["ulimit -S -c 0"]
         if self._limits.disk:
             steps.append(f"ulimit -f {_within(resource.RLIMIT_FSIZE, self._limits.disk) // 1024}")
-        if not self._parent_with("pids") and self._has_own_count:
-            # One more, for the first process.
+        if not self._parent_with("pids") and self._has_rlimit:
+            # The sandbox's first process does not count.
             most = self._limits.processes + 1
             steps.append(f"ulimit -u {_within(resource.RLIMIT_NPROC, most + ROOM)}")
             steps.append(f"ulimit -S -u {_within(resource.RLIMIT_NPROC, most)}")
@@ -123,12 +121,13 @@ class Limiter:
                 workspace = self._spec.workspace
                 writable = [workspace / os.path.expanduser(path) for path in self._spec.config.sandbox.write]
                 self._meter = DiskMeter([workspace, *writable, *folders], self._spec.kept)
-            self._monitor = self._make_monitor(Procfs(pid, namespace=self._namespaces), spawned)
+            processes = SandboxProcesses(pid, spawned, namespace=self._namespaces)
+            cgroups = {controller: cgroup for cgroup in self._cgroups for controller in cgroup.controllers}
+            self._monitor = LimitMonitor(self._spec, processes, cgroups, has_rlimit=self._has_rlimit)
         except OSError as error:
             raise SandboxError(f"cannot put the limits on the sandbox: {error}") from None
-        self._monitor.start()
         if self._meter:
-            self._disk = DiskLimit(self._spec, self._meter, LocalJobs(self._monitor.procfs, spawned))
+            self._disk = DiskLimit(self._spec, self._meter, processes)
 
     @contextlib.contextmanager
     def making_room(self) -> Iterator[None]:
@@ -162,7 +161,7 @@ class Limiter:
 
     def has_jobs(self) -> bool:
         """Whether anything runs but one shell."""
-        return self._monitor is not None and len(self._monitor.procfs.pids()) > 1
+        return self._monitor is not None and self._monitor.processes.may_run()
 
     def loss(self) -> str | None:
         """Why the sandbox died, if a limit is the likely cause."""
@@ -206,21 +205,6 @@ class Limiter:
         message = f"no cgroup for {names}, so rlimits and watching stand in: {error.strerror or error}"
         warnings.warn(message, BashwardWarning, stacklevel=2)
 
-    def _make_monitor(self, procfs: Procfs, spawned: Container[int]) -> LimitMonitor:
-        limits, calls = self._limits, CallTracker(self._spec.report)
-        refuses = self._has_own_count
-        return LimitMonitor(
-            procfs,
-            spawned,
-            calls,
-            ProcessLimit(
-                limits.processes, self._cgroup("pids"), procfs, spawned, calls, kernel_refuses=refuses
-            ),
-            MemoryLimit(limits.memory, self._cgroup("memory"), procfs, spawned, calls)
-            if limits.memory
-            else None,
-        )
-
     async def _end_monitor(self) -> None:
         if disk := self._disk:  # first, since it reads the /proc that the monitor owns
             self._disk = None
@@ -237,9 +221,7 @@ class Limiter:
             await asyncio.sleep(0.0005 * attempt)
 
     def _parent_with(self, controller: str) -> CgroupParent | None:
-        return next(
-            (parent_group for parent_group in self._parents if controller in parent_group.controllers), None
-        )
+        return next((parent for parent in self._parents if controller in parent.controllers), None)
 
     def _cgroup(self, controller: str) -> Cgroup | None:
         return next((cgroup for cgroup in self._cgroups if controller in cgroup.controllers), None)
@@ -252,7 +234,7 @@ class Limiter:
             )
 
     def cores(self, seed: int) -> list[int]:
-        """The cores to keep a sandbox on, if it must be. Sandboxes get different ones."""
+        """Without a CPU cgroup, the cores to pin a sandbox to. `seed` spreads sandboxes over the cores."""
         cores = sorted(os.sched_getaffinity(0))
         if self._parent_with("cpu") or self._limits.cpus >= len(cores):
             return []
@@ -283,7 +265,7 @@ class Limiter:
         count = self._limits.processes
         if parent_group := self._parent_with("pids"):
             return Guard("processes", "hard", f"{count}, by {_KINDS[parent_group.kind]}")
-        if self._has_own_count:
+        if self._has_rlimit:
             return Guard("processes", "hard", f"{count}, by RLIMIT_NPROC")
         return Guard("processes", "soft", f"{count}, by watching: the newest are killed", _REMEDY)
 

@@ -6,20 +6,35 @@ import resource
 import signal
 import stat
 import subprocess
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 
 from bashward.host import procfs
 from bashward.host.child import SYSTEM_PATH
 from bashward.host.procfs import ProcessTable, Stat
 
 
-class Procfs(ProcessTable):
+class SandboxProcesses(ProcessTable):
+    """Also the disk limit's `Jobs`."""
+
+    def __init__(self, first_pid: int, shells: Container[int], *, namespace: bool) -> None:
+        super().__init__(first_pid, namespace=namespace)
+        self.shells = shells
+        """The ids, as seen inside, of the shell and of our helpers."""
+
+    def may_run(self) -> bool:
+        return len(self.pids()) > 1
+
+    def kill(self) -> None:
+        for pid in self.pids():
+            if pid not in self.shells:
+                self.kill_one(pid)
+
     def memory(self, task: Stat) -> tuple[int, int]:
-        """Its share of anonymous memory, then of shared memory. The kernel walks its pages for this."""
+        """The process's share of anonymous and of shared memory. Slow: the kernel walks its pages."""
         sizes = self._table(f"{task.pid}/smaps_rollup")
         if b"Pss_Anon" in sizes:
             return (sizes[b"Pss_Anon"] + sizes[b"SwapPss"]) << 10, sizes[b"Pss_Shmem"] << 10
-        # A process can close that file to us by making itself undumpable, but not this one.
+        # An undumpable process hides smaps_rollup, but not its status.
         sizes = self._table(f"{task.pid}/status")
         return (sizes.get(b"RssAnon", 0) + sizes.get(b"VmSwap", 0)) << 10, sizes.get(b"RssShmem", 0) << 10
 
@@ -37,27 +52,20 @@ class Procfs(ProcessTable):
             os.close(folder)
         return (space.f_blocks - space.f_bfree) * space.f_frsize
 
-    def deleted_files(self, pids: Iterable[int], devices: Container[int]) -> int:
-        """Bytes in files that are open but have no name, which no walk can find."""
+    def deleted_bytes(self, devices: Container[int]) -> int:
         sizes = {}
-        for pid in pids:
-            try:
+        for pid in self.pids():
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 folder = os.open(f"{pid}/fd", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.proc)
-            except OSError:
-                continue
-            try:
+                stack.callback(os.close, folder)
                 for name in os.listdir(folder):
                     with contextlib.suppress(OSError):
                         status = os.stat(name, dir_fd=folder)
                         if stat.S_ISREG(status.st_mode) and not status.st_nlink and status.st_dev in devices:
                             sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
-            except OSError:
-                pass
-            finally:
-                os.close(folder)
         return sum(sizes.values())
 
-    def kill(self, pid: int) -> None:
+    def kill_one(self, pid: int) -> None:
         with contextlib.suppress(OSError):
             self.signal(pid, signal.SIGKILL)
 
@@ -102,22 +110,3 @@ def _limit_forks(host_pid: int, most: int) -> None:
         subprocess.run(
             argv, env={"PATH": SYSTEM_PATH}, user=owner.st_uid, group=owner.st_gid, capture_output=True
         )
-
-
-class LocalJobs:
-    """A sandbox's processes other than the shell, as the disk limit needs to know them."""
-
-    def __init__(self, procfs: Procfs, shell_pids: Container[int]) -> None:
-        self._procfs = procfs
-        self._shell_pids = shell_pids
-
-    def may_run(self) -> bool:
-        return len(self._procfs.pids()) > 1
-
-    def kill(self) -> None:
-        for pid in self._procfs.pids():
-            if pid not in self._shell_pids:
-                self._procfs.kill(pid)
-
-    def deleted_bytes(self, devices: Container[int]) -> int:
-        return self._procfs.deleted_files(self._procfs.pids(), devices)

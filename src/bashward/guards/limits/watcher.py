@@ -11,15 +11,17 @@ import math
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 from bashward.sandbox.protocol import Incident
 
 _REST = 2
 """After a round the thread rests this many times as long as it worked, so calls keep most of the CPU."""
-_LONGEST_REST_SECONDS = 0.5
+LATEST_SECONDS = 0.5
+"""The longest pause between two polls of a busy sandbox."""
+_FAILURES_THAT_STOP = 5
 
 
 class CallTracker:
@@ -59,11 +61,8 @@ class CallTracker:
         if stop:
             self.stopped_call = stop_call
         self._waiting.append((stop_call, Incident("limit", notice, {"limit": limit, **facts}, stop)))
-        self.soon(self.deliver)
-
-    def soon(self, callback: Callable[[], None]) -> None:
-        with contextlib.suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(callback)
+        with contextlib.suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(self.deliver)
 
     def deliver(self) -> None:
         while self._waiting:
@@ -75,9 +74,45 @@ class CallTracker:
                 self._report(incident)
 
 
-class Watched(Protocol):
+class Watched(ABC):
+    """`poll` runs on the watcher's thread, and all else on the event loop."""
+
+    _limit_name = "watch"
+    _subject = "the limits"
+
+    def __init__(self, report: Callable[[Incident], None]) -> None:
+        self.calls = CallTracker(report)
+        self._polling = threading.Lock()
+        self._closed = False
+        self._failures = 0
+
+    @abstractmethod
+    def _poll(self, now: float) -> float:
+        """Returns when to poll again: a monotonic time, or infinity."""
+
     def poll(self, now: float) -> float:
-        """Returns when to poll again: a monotonic time, or infinity. Never raises."""
+        with self._polling:
+            try:
+                due, self._failures = math.inf if self._closed else self._poll(now), 0
+                return due
+            except Exception as error:
+                # The host may have run out of descriptors. A command that cannot be watched must not go on.
+                self._failures += 1
+                if self._failures >= _FAILURES_THAT_STOP:
+                    notice = f"{self._subject} cannot be watched: {error}"
+                    self.calls.tell(self._limit_name, notice, stop_call=self.calls.sequence)
+                return now + LATEST_SECONDS
+
+    async def close(self) -> None:
+        """Once this returns, no poll uses what the subclass then releases."""
+        self._closed = True
+        shared_watcher().forget(self)
+        await self._between_polls()
+        self.calls.deliver()
+
+    async def _between_polls(self) -> None:
+        while self._polling.locked():
+            await asyncio.sleep(0.001)
 
 
 class Watcher:
@@ -106,7 +141,7 @@ class Watcher:
     def _run(self) -> None:
         while True:
             worked = self._round(self._wait())
-            time.sleep(min(_REST * worked, _LONGEST_REST_SECONDS))
+            time.sleep(min(_REST * worked, LATEST_SECONDS))
 
     def _round(self, ready: list[Watched]) -> float:
         started = time.thread_time()
