@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, Status, TextEditorTool
+from bashward.jobs import channel
 from bashward.jobs.service import Jobs
 from tests.support.backends import open_config, until
 from tests.support.timeouts import await_in_sandbox, run_while_jobs_print, time_out
@@ -289,6 +290,13 @@ def test_a_wait_with_its_own_timeout_outlasts_the_calls_limit(shell):
     text = "(sleep 3; touch go) & job wait 1 --timeout 600 && echo passed"
     result = shell.run(text, on_output=let_the_limit_pass)
     assert (result.output, result.exit_code) == ("ready\nbuilt\npassed\n", 0)
+
+
+def test_a_wait_that_was_killed_does_not_lift_the_calls_limit(shell, monkeypatch):
+    monkeypatch.setattr(channel, "_KEEP_ALIVE_SECONDS", 0.3)
+    shell.run("job start 'while sleep 0.05; do echo line; done'")
+    result = shell.run("job wait 1 --timeout 600 | head -1; sleep 400", timeout=1)
+    assert result.status is Status.RUNNING
 
 
 @pytest.mark.parametrize(

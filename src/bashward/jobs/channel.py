@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +53,7 @@ Handler = Callable[[Request], AsyncIterator[Reply]]
 
 @dataclass(slots=True)
 class _Client:
-    """One use of `job`. It asks for each reply in turn, so one that was killed takes no more output."""
+    """One run of `job`. It asks for each reply in turn, so no output is lost to a client that was killed."""
 
     name: str
     words: list[bytearray] = field(default_factory=list)
@@ -63,6 +64,7 @@ class _Client:
     pending: asyncio.Future[Reply] | None = None
     timer: asyncio.TimerHandle | None = None
     """Set while the client waits for a reply."""
+    replied_at: float = 0.0
     on_receipt: Callable[[], None] | None = None
 
 
@@ -116,13 +118,19 @@ class Channel:
         self._pid = int(ready[1])
         self._shell.spared.add(self._pid)
 
-    async def mend(self) -> None:
-        """After a call that names `job`. If that asked nothing, the broker's files may have been deleted."""
+    async def check_broker(self) -> None:
+        """After a call that names `job` but sent no request: end the broker if its files were deleted."""
         if self._broker and all(client.tag != self._shell.tag for client in self._clients.values()):
             argv = ["bash", "-pc", "[[ -s $0/client && -p $0/requests && -p $0/idle ]]", self._folder]
             with contextlib.suppress(SandboxError):
                 if (await self._sandbox.execute(argv, max_output=400, timeout=_START_SECONDS))[0] == 1:
                     await self.hang_up()
+
+    def has_listener(self, tag: int) -> bool:
+        """Whether a `job` of the call with this tag still asks for replies. One that was killed stops."""
+        lately = time.monotonic() - _KEEP_ALIVE_SECONDS
+        clients = (client for client in self._clients.values() if client.tag == tag)
+        return any(client.timer or client.replied_at > lately for client in clients)
 
     def abandon(self, tag: int) -> None:
         """The call with this tag was stopped, and its uses of `job` with it."""
@@ -182,10 +190,9 @@ class Channel:
         if earlier := self._clients.pop(pid, None):
             self._drop(earlier)
         if len(self._clients) >= _MAX_CLIENTS:
-            # In batches, since removing their files takes a fork. Those that wait go last.
-            oldest = sorted(self._clients, key=lambda pid: bool(self._clients[pid].timer))[
-                : _MAX_CLIENTS // 2
-            ]
+            # Half are dropped at once, since removing their files takes a fork. Waiting clients go last.
+            oldest = sorted(self._clients, key=lambda pid: bool(self._clients[pid].timer))
+            del oldest[_MAX_CLIENTS // 2 :]
             for old in oldest:
                 self._drop(self._clients.pop(old))
             self._put("-", " ".join(f"{old} {old}.*" for old in oldest))
@@ -221,7 +228,7 @@ class Channel:
         if client.timer is None:
             return
         client.timer.cancel()
-        client.timer, reply = None, Reply()
+        client.timer, client.replied_at, reply = None, time.monotonic(), Reply()
         if (pending := client.pending) and pending.done():
             client.pending = None
             try:

@@ -32,7 +32,7 @@ class Follower:
     typed_at: int | None = None
     """The size of the output when keys were typed. Only what follows is their answer."""
     echo: str = ""
-    """What a terminal repeats of them, which is no answer."""
+    """The typed text, which a terminal repeats. It does not count as an answer."""
     _seen: str = ""
     _found: bool = False
     _raw: bytes = b""

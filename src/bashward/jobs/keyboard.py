@@ -5,7 +5,6 @@ import re
 import shlex
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from bashward.errors import SandboxError
 from bashward.host.threads import examine
@@ -15,12 +14,10 @@ from bashward.policy import Decision, Verdict
 from bashward.policy.job_command import EDITS_LINE, as_script, is_shell
 from bashward.policy.review import UNSEEN_RULE
 from bashward.session.call import Call, Interrupted
-
-if TYPE_CHECKING:
-    from bashward.session.session import Session
+from bashward.session.session import Session
 
 _MOST_TYPED = 16 << 20
-"""Into one job. What it does not read waits in the host's memory."""
+"""For one job. Input that the job does not read waits in the host's memory."""
 _JUDGE_SECONDS = 30
 _STOPS = ("\x03", "\x1a", "\x1c")
 
@@ -30,49 +27,33 @@ class Refused(JobError):
 
 
 async def type_keys(
-    session: "Session",
-    table: JobTable,
-    job: JobRecord,
-    keys: str,
-    call: Call,
-    approved: Collection[str],
+    session: Session, table: JobTable, job: JobRecord, keys: str, call: Call, approved: Collection[str]
 ) -> int:
     """Returns the size of the output just before. `approved` are reasons that `call` was asked about."""
     async with table.keyboard:
-        try:
-            return await _type_keys(session, table, job, keys, call, approved)
-        except Interrupted:
-            raise Refused("not run: its call has ended") from None
-
-
-async def _type_keys(
-    session: "Session", table: JobTable, job: JobRecord, keys: str, call: Call, approved: Collection[str]
-) -> int:
-    process = job.process
-    if job.ended is not None:
-        raise JobError(f"job {job.number} has ended ({job.state})")
-    if not isinstance(process, StartedJob):
-        raise JobError(f"job {job.number} was a call, and has no input; `job start --terminal` gives one")
-    if job.typed + len(keys) > _MOST_TYPED:
-        raise JobError("a job takes 16 MB of input at most; give it a file to read")
-    if keys not in _STOPS:
-        await _judge(session, job, process, keys, call, approved)
-    elif keys == "\x03":
-        job.unfinished_line = ""
-    # Masked with its line ends as they are in files, which is how the patterns know them.
-    table.log(job.number, "typed", input=await session.gate.redact(_valid(keys).replace("\r", "\n")))
-    job.typed, size = job.typed + len(keys), job.output.size
-    await process.type(keys)
-    return size
+        process = job.process
+        if job.ended is not None:
+            raise JobError(f"job {job.number} has ended ({job.state})")
+        if not isinstance(process, StartedJob):
+            raise JobError(f"job {job.number} was a call, and has no input; `job start --terminal` gives one")
+        if job.typed + len(keys) > _MOST_TYPED:
+            raise JobError("a job takes 16 MB of input at most; give it a file to read")
+        if keys not in _STOPS:
+            try:
+                await _judge(session, job, process, keys, call, approved)
+            except Interrupted:
+                raise Refused("not run: its call has ended") from None
+        elif keys == "\x03":
+            job.unfinished_line = ""
+        # The patterns for secrets expect line ends as files have them.
+        table.log(job.number, "typed", input=await session.gate.redact(_valid(keys).replace("\r", "\n")))
+        job.typed, size = job.typed + len(keys), job.output.size
+        await process.type(keys)
+        return size
 
 
 async def _judge(
-    session: "Session",
-    job: JobRecord,
-    process: StartedJob,
-    keys: str,
-    call: Call,
-    approved: Collection[str],
+    session: Session, job: JobRecord, process: StartedJob, keys: str, call: Call, approved: Collection[str]
 ) -> None:
     """A shell anywhere in the job counts, since it reads whatever the program in front leaves unread."""
     try:
@@ -102,13 +83,13 @@ async def _judge(
         await _admit(
             session, call, f"job send {job.number} {shlex.quote(_valid(text).rstrip())}", directory, decision
         )
-    # What it sets is never certain, since a program in front of the shell may be the one that reads it.
+    # The line's variables only may be set, since a program in front of the shell could have read it.
     perhaps = f"if false; then :\n{text}\nfi"
     job.last_decision = await examine(lambda text: policy.check(text, directory), perhaps)
     job.unfinished_line = _last_line(line)
 
 
-async def _admit(session: "Session", call: Call, command: str, directory: str, decision: Decision) -> None:
+async def _admit(session: Session, call: Call, command: str, directory: str, decision: Decision) -> None:
     began = time.perf_counter()
     with session.timer.paused() if call.approver else contextlib.nullcontext():
         refusal = await session.gate.admit(call, "bash", command, directory, decision)

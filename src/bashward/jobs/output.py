@@ -28,7 +28,7 @@ class JobOutput:
         self.read_to = 0
         """How many bytes `job` has received."""
         self.offered_to = 0
-        """How many it was sent. A result may be made before the receipt arrives."""
+        """How many bytes were sent to `job`. A result may be made before their receipt arrives."""
         self.changed = asyncio.Event()
         """Set, and replaced, when there is more output or the job's state changes."""
         self.watchers: list[Callable[[bytes], None]] = []

@@ -35,7 +35,7 @@ class _RunningCall:
     approved: Collection[str]
     waits: int = 0
     timed_waits: int = 0
-    """Those with a timeout of their own that began in time. They outlast the call's limit."""
+    """The waits with `--timeout` that began before the call's time limit, and so may outlast it."""
     last_waited: float = 0.0
     is_over: bool = False
     waited_too_long: bool = False
@@ -56,9 +56,9 @@ class Jobs(Extension):
         """A function or a plain background job may use `job` in a call that does not name it."""
 
     async def connect(self, outline: Outline) -> None:
-        """Make `job` work, for a text that names it or for what came before.
+        """Start the broker if this command names `job`, or if earlier functions or jobs may use it.
 
-        If that fails the call still runs, since it may be the one that makes room.
+        If that fails the call still runs, since it may free the space or the processes that were lacking.
         """
         self._is_named = outline.may_use_job
         self._may_be_used_unseen |= self._is_named and (outline.defines_code or outline.may_detach)
@@ -83,7 +83,7 @@ class Jobs(Extension):
             asking.interrupt()
 
     def end_waits(self) -> bool:
-        """The running call is out of time, so its waits fail, but for timed ones. True if it was waiting."""
+        """At the running call's time limit, fail its waits that lack `--timeout`. True if it was waiting."""
         if (running := self._running) is None:
             return False
         running.is_over = True
@@ -93,7 +93,9 @@ class Jobs(Extension):
 
     @property
     def has_timed_wait(self) -> bool:
-        return self._running is not None and self._running.timed_waits > 0
+        """A wait that was killed, as in `job wait | head`, must not keep its call from timing out."""
+        is_counted = self._running is not None and self._running.timed_waits > 0
+        return is_counted and self._channel.has_listener(self._session.shell.tag)
 
     @property
     def keeps_waiting(self) -> bool:
@@ -108,7 +110,7 @@ class Jobs(Extension):
         if not self._needs_channel:
             await self._channel.hang_up()
         elif self._is_named:
-            await self._channel.mend()
+            await self._channel.check_broker()
 
     def take_news(self) -> list[str]:
         gate = self._session.gate
@@ -119,7 +121,7 @@ class Jobs(Extension):
         return [brief(job.command) for job in self.table.jobs.values() if job.ended is None]
 
     def on_incident(self, incident: Incident) -> None:
-        # The limit spares each bash that we spawned, and a job's would go on to its next command.
+        # The disk limit spares every bash that we started, so a job's bash would run its next command.
         if incident.facts.get("jobs_killed"):
             for job in self.table.jobs.values():
                 self.table.kill_soon(job, "at the disk limit")

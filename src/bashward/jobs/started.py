@@ -30,7 +30,7 @@ class StartedJob:
         self._on_output = on_output
         self._process: Process
         self._first = self._bash = -1
-        """What was spawned, and what runs the text. On a terminal, the first only relays."""
+        """The ids of the spawned process and of the bash that runs the text. On a terminal they differ."""
         self._ended = asyncio.Event()
 
     async def start(self, text: str, state_file: str, *, terminal: bool) -> Self:
@@ -51,12 +51,7 @@ class StartedJob:
                 self._on_output(bytes(said[found.end() :]))
 
         process = self._process = await self._sandbox.spawn(script.ARGV, on_output)
-        settings: dict[str, str | int] = {
-            "state": state_file,
-            "text": text,
-            "tag": self.tag,
-            "marker": marker,
-        }
+        settings = {"state": state_file, "text": text, "tag": str(self.tag), "marker": marker}
         process.write(script.helper("jobs/starter.bash", terminal="1" * terminal, **settings))
         waits = [asyncio.ensure_future(each) for each in (ready.wait(), process.wait())]
         try:

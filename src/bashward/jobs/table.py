@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from bashward.errors import AuditError, BashwardError, SandboxError
 from bashward.host.cancelling import shielded
@@ -15,10 +15,8 @@ from bashward.jobs.started import StartedJob
 from bashward.policy import Decision
 from bashward.policy.job_command import may_start_shell
 from bashward.session.answer import brief
+from bashward.session.session import Session
 from bashward.shell.running import MovedText
-
-if TYPE_CHECKING:
-    from bashward.session.session import Session
 
 _T = TypeVar("_T")
 
@@ -71,7 +69,7 @@ class JobRecord:
 
 
 class JobTable:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self.jobs: dict[int, JobRecord] = {}
         self.keyboard = asyncio.Lock()
         """Held from when input is judged until it is typed."""
@@ -104,7 +102,8 @@ class JobTable:
 
     async def start(self, text: str, state_file: str, *, terminal: bool) -> JobRecord:
         """Raises JobError, SandboxError or AuditError."""
-        return await self._whole(self._start(text, state_file, terminal))
+        # Shielded, here and in `kill`, so that a stopped call leaves no job half started or half killed.
+        return await shielded(self._keep(self._start(text, state_file, terminal)))
 
     async def _start(self, text: str, state_file: str, terminal: bool) -> JobRecord:
         session = self._session
@@ -139,7 +138,7 @@ class JobTable:
         """End it with all its processes, also those that it left behind. Raises SandboxError."""
         if job.ended is None and job.killed_for is None:
             job.killed_for = reason
-        await self._whole(job.process.kill())
+        await shielded(self._keep(job.process.kill()))
         await job.done.wait()
 
     def kill_soon(self, job: JobRecord, reason: str) -> None:
@@ -212,10 +211,6 @@ class JobTable:
             self.log(number, event, **facts)
         except AuditError as error:
             self._session.notices.add(f"an event is missing from the audit log: {error}")
-
-    async def _whole(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """The work is finished even if its call is stopped, so that no job is half started or half killed."""
-        return await shielded(self._keep(work))
 
     def _keep(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         self._tasks.add(task := asyncio.create_task(work))
