@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bashward.cli.audit import app
+from bashward.config.layers import workspace_config_file
 from bashward.errors import AuditError
 from tests.support.audit_logs import call_fields, check, finish, make_log, records, run, start
 
@@ -181,3 +182,11 @@ def test_show_can_keep_to_one_workspace(history):
     shown = invoke("show", history, "--workspace", "/repo/.").output
     assert ("git push" in shown, "timed out" in shown, "false" in shown) == (True, True, False)
     assert "git push" not in invoke("show", history, "--workspace", "/other").output
+
+
+def test_show_reads_the_log_that_the_workspaces_settings_name(history, workspace):
+    (file := workspace_config_file(workspace)).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(f"audit.path = '{history}.other'")
+    history.with_name(f"{history.name}.other").write_text("not a log\n")
+    with pytest.raises(AuditError, match="other is not an audit log"):
+        invoke("show", "--workspace", workspace)

@@ -404,10 +404,12 @@ def test_the_model_gets_the_projects_instructions_and_no_secret(run, server, wor
 
 
 def test_a_mistyped_command_is_not_sent(server, on_terminal):
-    server.add(reply("Looked."))
+    server.add(reply("Looked."), reply("Ok."))
     with on_terminal() as terminal:
-        for line, answer in ("/help", "/undo [all"), ("/udno all", "no /udno"), ("/etc/hosts?", "Looked."):
+        mistyped = [(line, f"`{line}` is no command") for line in ("/udno all", "/undo.", "//diff")]
+        for line, answer in ("/help", "/undo [all"), *mistyped, ("/etc/hosts?", "Looked."), (" /undo", "Ok."):
             terminal.expect("> ")
             terminal.type(f"{line}\n")
             terminal.expect(answer)
-    assert [request.messages[0]["content"][0]["text"] for request in server.requests] == ["/etc/hosts?"]
+    sent = [request.messages[-1]["content"][0]["text"].strip() for request in server.requests]
+    assert sent == ["/etc/hosts?", "/undo"]

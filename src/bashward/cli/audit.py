@@ -95,7 +95,7 @@ def show(
         failed=failed,
         full_output=(full_output or as_json) and not no_output,
     )
-    entries = _readable(query.select(_lines(file, config), wanted))
+    entries = _readable(query.select(_lines(file, config, workspace), wanted))
     if last:
         entries = query.last_calls(entries, min(last, sys.maxsize))
     _prepare_stdout(live=str(file) == "-")
@@ -140,12 +140,12 @@ def verify(
         raise typer.Exit(1)
 
 
-def _lines(file: Path | None, config: Path | None) -> "Iterator[Line]":
+def _lines(file: Path | None, config: Path | None, workspace: Path | None = None) -> "Iterator[Line]":
     from bashward.audit import log_path
     from bashward.audit.reader import read_lines
 
     if file is None:
-        return read_lines(log_path(load_settings(config, Path.cwd()).audit))
+        return read_lines(log_path(load_settings(config, workspace or Path.cwd()).audit))
     return read_lines(Path("/dev/stdin") if str(file) == "-" else file)
 
 

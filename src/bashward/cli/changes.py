@@ -87,7 +87,7 @@ def one_line(text: str) -> str:
 
 
 def harmless(line: str) -> str:
-    """A file's line. The carriage return of a Windows line end is no more than that."""
+    """A file's line, made safe for a terminal. The carriage return of a Windows line end is dropped."""
     return printable(line.removesuffix("\r"))
 
 

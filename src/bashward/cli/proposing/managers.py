@@ -1,6 +1,6 @@
 """Asking the user's own package managers where they download from. We keep no list of hosts.
 
-They run far from the workspace, since each would read settings there, and some would run code from them.
+They run outside the workspace, where they would read the project's settings and might run its code.
 """
 
 import contextlib
@@ -259,7 +259,7 @@ class Managers:
 
 
 def _private_addresses(destination: Destination) -> list[Destination]:
-    """A name alone never opens these, and a company's mirror usually has one."""
+    """A company's mirror usually has a private address, which `network.allow` must list beside its name."""
     try:
         if (
             not isinstance(destination.host, str)

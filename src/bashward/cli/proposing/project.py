@@ -18,7 +18,7 @@ _PASSED_OVER = {"node_modules", "vendor", "target", "build", "dist", "venv", "si
 _URL = r"""(?P<url>[^\s"'<>,}]{1,2000})"""
 _TOML = rf"""\b(?:url|index-url|registry|git|index) ?= ?["']{_URL}"""
 _DIRECT = rf"""(?:@ |(?:-i|-f|-e|--[a-z-]{{1,30}})[ =]+|^)(?=[a-z+]+://){_URL}"""
-# File names; the package manager that they call for; and where they name a download, as a home page is not.
+# File names, their package manager, and a pattern for the URLs of downloads, which skips home pages.
 _FILES = (
     ("package.json", "npm", ""),
     ("package-lock.json npm-shrinkwrap.json", "npm", rf'"resolved": ?"{_URL}'),

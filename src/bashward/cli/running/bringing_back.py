@@ -20,7 +20,7 @@ class BringingBack:
     def __init__(self, bash: BashTool) -> None:
         self._runner = runner_of(bash)
         self._conflicting: Path | None = None
-        """The changes that the last attempt kept. The next one fetches them all again."""
+        """Where the last attempt kept the changes that it could not apply. The next attempt replaces it."""
 
     def apply(self) -> list[str]:
         """Returns a sentence for each thing that was left out or put elsewhere. Raises Unapplied."""

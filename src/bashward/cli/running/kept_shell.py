@@ -16,7 +16,7 @@ from bashward.session.store import SessionsUnsupported, remove_if_idle, remove_s
 _PREFIX = "bashward-run:"
 _MOST_IDLE_DAYS = 30
 _MOST_KEPT = 5
-"""Conversations of one workspace. Each has a home, and so perhaps a package manager's whole cache."""
+"""Sessions kept for one workspace. Each has a home, which may hold a package manager's whole cache."""
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ _MOST_LISTED = 20
 
 
 def undos_since_last_run(workspace: Path, config: Config) -> list[str]:
-    """What the model of a resumed conversation has not heard of."""
+    """Notices of the undos that the model of a resumed conversation does not know of."""
     try:
         with checkpoints_of(workspace, config) as checkpoints:
             return checkpoints.untold()
@@ -52,7 +52,7 @@ class Review:
             self.has_news = True
 
     def with_news(self, task: str | None) -> str | None:
-        """The model must know before it acts. Without a task, it reads of it in its next result."""
+        """`task`, after the notices of any undo. With no task, the model gets them in its next result."""
         had_news, self.has_news = self.has_news, False
         if task is None or not had_news:
             return task

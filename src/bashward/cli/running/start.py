@@ -171,7 +171,7 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
 
 
 def _names_a_transcript(task: str) -> bool:
-    """A mistyped name counts too. As a task, it would set another conversation going."""
+    """A mistyped file name counts too, or it would be sent as a task to the latest conversation."""
     return task.endswith(".jsonl") and (len(task.split()) == 1 or os.path.isfile(task))
 
 

@@ -15,6 +15,7 @@ from bashward.cli.running.review import HELP, USAGE, Review
 from bashward.cli.running.signals import Signals
 from bashward.cli.running.text_view import TextView
 from bashward.errors import BashwardError
+from bashward.session.answer import brief
 
 MAX_TASK_BYTES = 4 << 20
 EXIT_CODES = {
@@ -28,7 +29,8 @@ EXIT_CODES = {
     Outcome.STOPPED: 5,
 }
 _FAREWELLS = ("exit", "quit", "/exit", "/quit")
-_LIKE_A_COMMAND = re.compile(r"/[\w?-]*(?!\S)")
+_LIKE_A_COMMAND = re.compile(r"/+[^/\s]*(?!\S)")
+"""A path has a second slash, and goes to the model."""
 _HELP = (
     f"The commands are {USAGE}, /help and /exit.",
     "A backslash continues a line. Begin with a space to send the model a message such as ` /tmp is full`.",
@@ -99,15 +101,14 @@ class Tasks:
 
     def _take(self, line: str) -> None:
         name = line.split()[0]
-        if self.review.obey(line):
-            if name == "/undo" and (trouble := self._apply()):
-                self.view.notice(trouble)
-        elif _LIKE_A_COMMAND.match(line):
-            unknown = [] if name == "/help" else [f"There is no {name}, so nothing was sent."]
+        if not _LIKE_A_COMMAND.match(line):
+            self._run(line)
+        elif not self.review.obey(line):
+            unknown = [] if name == "/help" else [f"`{brief(line)}` is no command, so nothing was sent."]
             for notice in (*unknown, *_HELP):
                 self.view.notice(notice)
-        else:
-            self._run(line)
+        elif name == "/undo" and (trouble := self._apply()):
+            self.view.notice(trouble)
 
     def _run(self, task: str | None) -> int:
         signals, before = self.signals, self.agent.usage

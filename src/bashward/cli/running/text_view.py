@@ -204,7 +204,7 @@ class TextView:
         for notice in result.notices:
             if notice != f"exit code {result.exit_code}":
                 self._line(f"[{notice}]", "warning" if result.is_error else "quiet")
-        # The editor's title and diff have said it already.
+        # For a single edit, the title and the diff already show the change.
         if result.changes and (name == "bash" or len(result.changes) > 1):
             self._line(reports.summary(result.changes, 3), "warning")
         if result.status not in (Status.REFUSED, Status.INVALID):
@@ -273,7 +273,7 @@ class TextView:
 
 
 def _width(stream: TextIO) -> int:
-    """0 if there is none to keep to."""
+    """The terminal's width, or 0 for a pipe or a file."""
     return os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
 
 
