@@ -284,6 +284,16 @@ def test_a_pool_of_idle_connections_makes_room_but_one_that_awaits_its_answer_st
         assert any("longest idle" in notice for notice in proxy.notices) == tunnel
 
 
+def test_idle_tunnels_whose_clients_spoke_last_make_room_in_the_end(server, monkeypatch):
+    """An HTTP/2 client acknowledges each answer."""
+    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(connections, "_UNANSWERED_SECONDS", 0)
+    with Proxy([server.host]) as proxy, proxy.connect() as idle:
+        idle.sendall(f"CONNECT {server.host} HTTP/1.0\r\n\r\nGET /hel".encode())
+        assert b"200" in idle.recv(100)
+        assert proxy.curl(f"http://{server.host}/hello").stdout == HELLO
+
+
 def test_closing_ends_open_tunnels_and_leaves_no_descriptor(tmp_path):
     before = set(os.listdir("/proc/self/fd"))
     with socket.create_server((ADDRESS, 0)) as listener:

@@ -46,11 +46,11 @@ Host *
 
 @dataclass(frozen=True, slots=True)
 class System:
-    """What matters of the system that commands run on."""
+    """Facts about the system that commands run on: the host's, or an image's."""
 
     hostname: str
     programs: Sequence[str]
-    """Those of WRAPPED that it has. A wrapper for another would make `command -v` lie."""
+    """The programs of WRAPPED that are installed. Wrapping a missing one would fool `command -v`."""
     roots: Sequence[bytes] | None = None
     """An image's certificate authorities. None if commands see the host's files."""
 
@@ -69,8 +69,8 @@ def client_files(system: System, entries: Iterable[str]) -> dict[str, bytes]:
 
 
 def proxy_variables(url: str, folder: str, allowlist: Allowlist) -> dict[str, str]:
-    # A name that a rule gives to the host goes to the proxy, which still finds the sandbox's own servers.
-    # Its host name is never listed: clients take each entry as a suffix, and "dev" would catch "api.dev".
+    # A loopback name that a rule lists goes to the proxy, which also finds the sandbox's own servers.
+    # The sandbox's host name is left out: clients take no_proxy as suffixes, so "dev" would catch "api.dev".
     direct = [host for host in LOOPBACK if not allowlist.names(host)]
     proxies = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(direct)}
     variables = {**proxies, **{name.upper(): value for name, value in proxies.items()}}
@@ -107,7 +107,7 @@ def add_java_properties(variables: dict[str, str], properties: Mapping[str, str]
 def keep_network_settings(
     variables: Mapping[str, str], ours: Mapping[str, str], config: Config, host: Mapping[str, str]
 ) -> dict[str, str]:
-    """`variables`, in which the user's have replaced some of `ours`, mended so that the proxy still works."""
+    """Repair `variables`, where the user's values have replaced `ours`, so that the proxy still works."""
     mended = dict(variables)
     for name in (credential.env for credential in config.network.credentials):
         # The same value may be part of another variable, such as an index's URL.
@@ -144,7 +144,7 @@ def _option(path: str) -> str:
 
 
 def _known_hosts(entries: Iterable[str]) -> Iterator[bytes]:
-    """The user's known keys of allowed hosts. The rest would tell commands where else the user goes."""
+    """The user's known_hosts lines for allowed hosts. The others would reveal where the user logs in."""
     wanted: set[bytes] = set()
     for rule in map(HostRule.parse, entries):
         host = rule.host if isinstance(rule.host, str) else rule.host.network_address

@@ -1,4 +1,4 @@
-"""A bounded set of connections, each served by a task. They are the host's descriptors and memory."""
+"""A bounded set of connections, each served by a task. Each costs the host descriptors and memory."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,8 @@ MOST_CONNECTIONS = 256
 _SHARE_OF_DESCRIPTORS = 8
 _QUIET_SECONDS = 1
 _QUIET_STREAM_SECONDS = 5
+_UNANSWERED_SECONDS = 30
+"""For a tunnel whose client spoke last. It may await an answer, or only have acknowledged one."""
 _LOOK_SECONDS = 0.25
 _PATIENCE_SECONDS = 5
 
@@ -64,7 +66,7 @@ class Connections:
     async def _wait_for_room(self) -> None:
         since = time.monotonic()
         while len(self._open) >= (most := _most_connections()):
-            if idle := self._least_missed():
+            if idle := self._most_idle():
                 idle.cancel()
                 if (wire := self._open[idle]).use is Use.STREAM and not wire.peer_ended:
                     self._on_trouble(f"{most} connections are open, so the longest idle ones were closed")
@@ -75,11 +77,10 @@ class Connections:
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await self._freed.wait()
 
-    def _least_missed(self) -> asyncio.Task[None] | None:
+    def _most_idle(self) -> asyncio.Task[None] | None:
         """The connection to close when there is no room. None if all are at work.
 
-        A client that has left looks like one that has only finished sending, and a tunnel in a client's pool
-        like one that waits for news. So each is served for as long as there is room.
+        Idle connections cannot be told from slow ones, so none is closed while there is room.
         """
         now, streams = time.monotonic(), []
         for task, wire in sorted(self._open.items(), key=lambda item: item[1].active_at):
@@ -87,9 +88,10 @@ class Connections:
                 continue
             if wire.use is Use.BETWEEN_REQUESTS or wire.peer_ended:
                 return task
-            if wire.use is Use.STREAM and not wire.awaits_answer and quiet > _QUIET_STREAM_SECONDS:
+            patience = _UNANSWERED_SECONDS if wire.awaits_answer else _QUIET_STREAM_SECONDS
+            if wire.use is Use.STREAM and quiet > patience:
                 streams.append(task)
-        return streams[0] if streams else None
+        return min(streams, key=lambda task: self._open[task].awaits_answer, default=None)
 
 
 def _most_connections() -> int:

@@ -38,7 +38,7 @@ _MOST_PATH_SHOWN = 200
 
 
 def placeholder(name: str) -> str:
-    """It needs no escape in a URL, and none is the start of another, since names have no hyphen."""
+    """Safe in a URL. No placeholder is a prefix of another, since variable names have no hyphen."""
     return f"bashward-{name}-placeholder"
 
 
@@ -112,7 +112,7 @@ class Credentials:
         return target, headers
 
     def withdraw(self, headers: Headers) -> Headers:
-        """A server's headers, in which an echoed value, as in a redirect's URL, is a placeholder again."""
+        """Turn real values that a server echoes in its headers, as in a redirect, back into placeholders."""
         for name, values in self._sent.items():
             for value in sorted(values, key=len, reverse=True):
                 if len(value) >= SHORTEST_FOUND:

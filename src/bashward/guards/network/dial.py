@@ -32,7 +32,7 @@ class Refused(Exception):
 
 
 class NoServer(Refused):
-    """It is an address of the sandbox's own too, where a server may yet start."""
+    """The address is also the sandbox's own, so a server may yet start there."""
 
 
 class Unreachable(Exception):
@@ -77,7 +77,7 @@ class Dialer:
         self._ask = ask
         self.inside: Inside | None = None
         self.hostname = ""
-        """The sandbox's own."""
+        """The sandbox's host name."""
         self.resolve_inside: Resolver | None = None
         """The loopback addresses that the sandbox's own /etc/hosts gives to a name."""
 

@@ -58,7 +58,7 @@ class Services:
 
 
 class Exchange:
-    """Its methods raise OSError if the connection must be reset, so that a cut body is never whole."""
+    """Its methods raise OSError if the connection must be reset, so that a cut body never looks whole."""
 
     def __init__(self, wire: Wire, services: Services) -> None:
         self._connection = wire
@@ -170,21 +170,21 @@ class Exchange:
         if gets_credentials and await speaks_first(self._wire, link.wire):
             opening = await self._wire.peek()
             if (tls := opening.startswith(_TLS_HANDSHAKE)) or _REQUEST_LINE.match(opening):
-                await self._read_along(destination, link, tls=tls)
+                await self._intercept(destination, link, tls=tls)
                 return
             if opening.startswith(_HTTP2_PREFACE):
                 for entry in gets_credentials:
                     self._reports.credential_withheld(destination, entry.env, _HTTP2_CLIENT)
         await join(self._wire, link.wire)
 
-    async def _read_along(self, destination: Destination, link: Outbound, *, tls: bool) -> None:
+    async def _intercept(self, destination: Destination, link: Outbound, *, tls: bool) -> None:
         """Pass on the requests in a tunnel one by one, over the one connection that was opened for it."""
         self._silent = False
         if tls:
             await self._answer_tls(destination)
         server = None
         while request := await self._next_request():
-            # Only now, so that the client has asked something that a failure can be the answer to.
+            # TLS to the server starts only now, so that a failure can be the answer to this request.
             is_first = server is None
             if server is None:
                 server = await self._services.dialer.secure(link.wire, destination.host) if tls else link.wire

@@ -136,8 +136,8 @@ class Egress:
                 self._outgoing.accept_from(await inside.listen(LOCALHOST[0], PORT), self._serve_client)
             except OSError as error:
                 raise SandboxError(f"cannot open the proxy in the sandbox: {cause_of(error)}") from None
-            await self._bring_in_ports(inside)
-            await self._bring_in_names(inside)
+            await self._listen_for_localhost(inside)
+            await self._listen_for_names(inside)
         for port in dict.fromkeys(self._settings.forward):
             try:
                 open_port(self._incoming, self.connect, port, host_port=port)
@@ -147,7 +147,7 @@ class Egress:
                 ) from None
 
     async def open_way_in(self) -> None:
-        """Have `connect` work from now on. Raises SandboxError."""
+        """Make `connect` work from now on. Only a relay has anything to do. Raises SandboxError."""
 
     async def connect(self, port: int) -> Wire | None:
         """To a server on the sandbox's localhost. None if there is none."""
@@ -202,7 +202,7 @@ class Egress:
         context_for = self._authority.context_for if self._authority else None
         await Exchange(wire, Services(self._dialer, self._credentials, self._reports, context_for)).serve(to)
 
-    async def _bring_in_ports(self, inside: Inside) -> None:
+    async def _listen_for_localhost(self, inside: Inside) -> None:
         """Listen inside on each allowed port of the host's localhost, for clients that know no proxy."""
         taken = {(LOCALHOST[0], PORT)}
         for destination in self._allowlist.localhost_ports():
@@ -223,7 +223,7 @@ class Egress:
                         listener, functools.partial(self._serve_client, to=destination)
                     )
 
-    async def _bring_in_names(self, inside: Inside) -> None:
+    async def _listen_for_names(self, inside: Inside) -> None:
         for local in self.names:
             for port in local.ports:
                 # Without a listener a client is refused, and then gets the notice about the proxy.

@@ -159,7 +159,7 @@ async def _copy_chunks(source: Wire, sink: Wire) -> None:
 
 
 async def _upload(client: Peer, server: Peer, give_up: Callable[[], object]) -> None:
-    """Pass the body on, and then the client's leaving, or a silent server would be held for ever."""
+    """Send the body on. Then pass on the client's close, or a silent server's connection would never end."""
     try:
         while True:
             event = await client.receive()

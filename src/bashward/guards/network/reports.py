@@ -45,7 +45,7 @@ class Reports:
         self._tell(destination, "unreachable", f"{destination} could not be reached: {reason}", reason=reason)
 
     def suspect(self, destination: Destination, reason: str) -> None:
-        """As `unreachable`, but told only if the call fails, since it may have been harmless."""
+        """Like `unreachable`, but reported only if the call fails, since it may have been harmless."""
         self._suspected = destination, reason
 
     def credential_sent(self, destination: Destination, name: str) -> None:
@@ -61,7 +61,7 @@ class Reports:
             self._report(Incident("egress", f"network: {text}", {"outcome": "trouble"}))
 
     def explain(self, failed: bool, tail: str, allowlist: Allowlist, names: Sequence[LocalName]) -> None:
-        """Say so if a command's output reads as though it went around the proxy, or met its listeners."""
+        """Add a notice if the output shows that a program ignored the proxy, or clashed with its ports."""
         around = bool(complaints(tail, OFFLINE, failed))
         if refusals := complaints(tail, _NO_LISTENER, failed):
             # Without the proxy, an allowed address of the host's loopback is the sandbox's own.
@@ -72,7 +72,7 @@ class Reports:
             notice = _IGNORED.format(_ONLY_NAMES if names else _ONLY_WAY)
             self._report(Incident("wall", notice, {"wall": "network"}))
         if clashes := complaints(tail, _PORT_TAKEN, failed):
-            # Few programs name the port, so one that any user could listen on is always a suspect.
+            # Few programs name the port that was taken, so every unprivileged one is a suspect.
             ports = {port for each in names for port in each.ports}
             if suspects := [
                 p for p in sorted(ports) if p >= _FIRST_UNPRIVILEGED_PORT or f":{p} " in f"{clashes} "

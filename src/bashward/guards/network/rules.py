@@ -98,7 +98,7 @@ class Allowlist:
         )
 
     def lists(self, destination: Destination) -> bool:
-        """Asked before any look-up, since a query for a made-up name carries data out too."""
+        """Checked before any DNS query, since a query for a made-up name can carry data out."""
         return any(rule.covers(destination.host, destination.port) for rule in self._rules)
 
     def admits(self, destination: Destination, address: Address) -> bool:

@@ -70,11 +70,11 @@ class Wire(ABC):
 
     @abstractmethod
     def close(self, *, reset: bool = False) -> None:
-        """With `reset` the peer sees an error, so that a cut body is never whole. No task may be using it."""
+        """With `reset` the peer sees an error, so a cut body never looks whole. No task may be using it."""
 
     @property
     def peer_ended(self) -> bool:
-        """Whether the peer is known to have stopped sending, be it read yet or not."""
+        """Whether the peer is known to have stopped sending, even if its data is still unread."""
         return False
 
 
@@ -161,7 +161,7 @@ async def join(one: Wire, other: Wire) -> None:
 
     async def carry(source: Wire, sink: Wire) -> None:
         await copy(source, sink)
-        with contextlib.suppress(OSError):  # it has left, which the other direction finds out
+        with contextlib.suppress(OSError):  # The peer has left, which the other direction will notice.
             await sink.end_sending()
 
     async with beside(carry(one, other)) as forth, beside(carry(other, one)) as back:
