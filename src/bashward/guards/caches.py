@@ -4,6 +4,7 @@ The host runs what its caches hold, so a command that could write to one could r
 """
 
 import contextlib
+import hashlib
 import os
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -17,13 +18,15 @@ from bashward.host.child import SYSTEM_PATH
 from bashward.host.folder import base_folder, remove_tree
 from bashward.sandbox.protocol import SandboxSpec
 
+_VANISHED = ("No such file or directory", "replaced while being copied")
+
 
 @dataclass(frozen=True, slots=True)
 class KnownCache:
     usual: str
     """Its place in a home, where a program with no settings looks."""
     moved_to: tuple[str, ...]
-    """Other places, each a variable and a path in that. The first whose variable is set holds."""
+    """Other places, each as VARIABLE or VARIABLE/path. The first whose variable is set counts."""
     used_by: str
     """The names of the files in a project that call for it."""
     missed: tuple[str, ...]
@@ -92,7 +95,7 @@ def find_caches(spec: SandboxSpec, shares: Shares, folder: Path) -> list[Cache]:
     return [
         Cache(
             top,
-            folder / f"cache{str(top).replace('/', '-')[-200:]}",
+            folder / f"cache-{hashlib.sha256(bytes(top)).hexdigest()[:12]}",
             {place: end for place, end in places.items() if inside(end, [top]) and ".." not in place.parts},
         )
         for top in outermost
@@ -100,16 +103,17 @@ def find_caches(spec: SandboxSpec, shares: Shares, folder: Path) -> list[Cache]:
 
 
 def copy_cache(cache: Path, copy: Path, owner: Owner | None, secrets: Iterable[Path] = ()) -> None:
-    """Where no overlay can be mounted. `copy` is made once, while no command runs. Blocks."""
+    """For where no overlay can be mounted. The copy is made once, while no command runs. Blocks."""
     if (done := copy.with_name(f"{copy.name}.copied")).exists():
         return
     remove_tree(copy)  # `cp` would write through a link that a command has left in an overlay's layer
     argv = ["cp", "-RPT", "--preserve=mode,timestamps,links", "--reflink=auto", "--", str(cache), str(copy)]
     ended = subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stdin=subprocess.DEVNULL, capture_output=True)
-    if ended.returncode:
+    # The user's own programs may be removing files from the cache meanwhile.
+    complaints = ended.stderr.decode(errors="replace").splitlines() or ["cp was killed"]
+    if ended.returncode and (said := [line for line in complaints if not line.endswith(_VANISHED)]):
         remove_tree(copy)
-        said = ended.stderr.decode(errors="replace").partition("\n")[0]
-        raise SandboxError(f"sandbox.caches: {cache} could not be copied: {said}")
+        raise SandboxError(f"sandbox.caches: {cache} could not be copied: {said[0]}")
     for secret in secrets:
         if inside(secret, [cache]) and os.path.lexists(copied := copy / secret.relative_to(cache)):
             remove_tree(copied)
@@ -119,7 +123,7 @@ def copy_cache(cache: Path, copy: Path, owner: Owner | None, secrets: Iterable[P
 
 
 def link_in_home(home: Path, links: dict[Path, Path], owner: Owner | None) -> None:
-    """Lead programs from places in the private `home` to the caches. What commands have put there stays."""
+    """Link places in the private `home` to the caches. A folder that commands have filled is kept."""
     with contextlib.closing(Folder(home, owner)) as tree:
         for place, target in sorted(links.items()):
             with contextlib.suppress(OSError):

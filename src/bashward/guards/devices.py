@@ -32,7 +32,7 @@ class Device:
     is_gpu: bool
     """Its driver also reads /sys."""
     needs_toolkit: bool
-    """An image lacks its libraries."""
+    """A container needs NVIDIA's toolkit for it, since images lack the driver's libraries."""
 
 
 def find_devices(settings: Sequence[str]) -> list[Device]:

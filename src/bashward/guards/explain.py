@@ -10,7 +10,8 @@ from bashward.guards.caches import missed_caches
 from bashward.guards.mounts.plan import ProtectedPath, inside, mentions, trace
 from bashward.sandbox.protocol import Incident, Sandbox
 
-# Plain searches come first: most output has nothing to do with us, and must stay cheap.
+# These are searched for before any pattern, to keep ordinary output cheap. Some lack their first letter,
+# which programs print in either case.
 _READ_ONLY = ("ead-only file system", "EROFS")
 _BUSY = ("esource busy", "EBUSY")
 _DENIED = ("ermission denied",)
@@ -42,7 +43,7 @@ _WORD = re.compile(r"[^\s:,'\"`\u2018\u2019]+")
 _LISTED = re.compile(r"\s*(#|//|[-+*|>]\s|\d+[:\t]|[^\s:]+:\d+:(?!\d+: \S)\S|[^\s:]+:\d+:\s\s)")
 _WRITABLE = ("pinned", "mirrored")
 _MOST_WORDS = 24
-# To share a database's socket would be to give commands the user's own server.
+# Sharing a database's socket would give commands the user's own server.
 _NEVER_SUGGESTED = tuple(map(Path, ("/proc", "/dev", "/run/postgresql", "/run/mysqld")))
 _WHY = {
     "hide": "is hidden from commands (sandbox.hide)",
@@ -58,7 +59,7 @@ NO_PRIVILEGES = "commands have no privileges: no root, mounts, user namespaces, 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Guards:
-    """What a sandbox has in place. A notice that is empty stands for a guard that it lacks."""
+    """The guards of one sandbox. An empty notice means that the sandbox lacks that guard."""
 
     workspace: Path
     protected: Sequence[ProtectedPath] = ()
@@ -69,7 +70,7 @@ class Guards:
     unshared: Callable[[Path], Path | None] | None = None
     """The outermost part of a resolved path that only the host has. Set if the workspace is the host's."""
     denies: bool = False
-    """What is out of reach gives "Permission denied", as it does where no mount keeps it out of view."""
+    """Unshared paths give "Permission denied" rather than "No such file", as on Landlock."""
 
 
 class Explainer:
@@ -204,7 +205,7 @@ def _repository_above(guards: Guards) -> Path | None:
 def find_unshared(path: Path, shared: Sequence[Path], private: Sequence[tuple[Path, Path]]) -> Path | None:
     """For `Guards.unshared`. `private` pairs a host folder with where commands see it, such as /tmp.
 
-    Only the outermost part is named, since looking no deeper tells little about the host.
+    Only the outermost unshared folder is named, so that a notice reveals little about the host.
     """
     if inside(path, [*shared, *_NEVER_SUGGESTED]):
         return None

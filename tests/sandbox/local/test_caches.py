@@ -5,6 +5,7 @@ import pytest
 from bashward import BashTool
 from bashward.backends.bubblewrap import protection
 from bashward.errors import ConfigError
+from bashward.guards import caches
 from bashward.tool.base import runner_of
 from tests.support.backends import open_config
 from tests.support.sandboxes import on_host
@@ -17,8 +18,8 @@ def open_tool(request, workspace, monkeypatch):
     if "without" in request.param:
         monkeypatch.setattr(protection, "_REMOUNT", protection._REMOUNT.replace("userxattr", "unknown"))
     backend = request.param.split()[0]
-    return lambda *caches: BashTool(
-        workspace, config=open_config(sandbox={"backend": backend, "caches": caches})
+    return lambda *folders: BashTool(
+        workspace, config=open_config(sandbox={"backend": backend, "caches": folders})
     )
 
 
@@ -73,3 +74,26 @@ def test_what_commands_wrote_outlasts_a_new_sandbox(open_tool, home):
         runner_of(bash).perform(lambda call: sandbox.start())
         assert bash.run("cat ~/cache/new").output == "kept\n"
     assert not any((home / "cache").iterdir())
+
+
+def test_a_copy_is_made_while_the_users_programs_remove_files(outside, monkeypatch):
+    on_host(outside, "mkdir cache; echo a >cache/kept")
+    (outside / "cp").write_text('#!/bin/sh\n/bin/cp "$@"; exec /bin/cp "$0.removed" "$0.copy"\n')
+    (outside / "cp").chmod(0o755)
+    monkeypatch.setattr(caches, "SYSTEM_PATH", str(outside))
+    caches.copy_cache(outside / "cache", outside / "copy", None)
+    assert (outside / "copy/kept").read_text() == "a\n"
+
+
+def test_caches_with_like_names_keep_their_writes_apart(open_tool, home):
+    on_host(home, "mkdir -p a/b a-b")
+    with open_tool("~/a/b", "~/a-b") as bash:
+        assert bash.run("touch ~/a/b/one ~/a-b/two; ls ~/a-b/").output == "two\n"
+
+
+def test_a_kept_home_does_not_keep_the_link_to_a_cache_that_is_no_longer_shared(workspace, home):
+    (home / "cache").mkdir()
+    for folders in (["~/cache"], []):
+        config = open_config(sandbox={"backend": "landlock", "caches": folders})
+        with BashTool(workspace, config=config, session="kept") as bash:
+            assert bash.run("mkdir -p ~/cache/new").content == "[no output]"

@@ -93,7 +93,7 @@ def _close_unless_used(folder: int) -> bool:
         if rest.keys() == {_OWNER, _GROUP, _MASK, _OTHERS}:
             rest[_GROUP] = rest.pop(_MASK)
         _write_acl(folder, rest)
-        if _is_in_use(folder):  # one came just now
+        if _is_in_use(folder):  # Another tool began to use it just now.
             _write_acl(folder, acl)
             return False
     return True
@@ -119,6 +119,6 @@ def _read_acl(folder: int) -> _Acl:
 
 
 def _write_acl(folder: int, acl: _Acl) -> None:
-    """The kernel turns one of only three entries back into a plain mode."""
+    """The kernel turns an ACL with only three entries back into a plain mode."""
     entries = (_ENTRY.pack(tag, rights, who) for (tag, who), rights in sorted(acl.items()))
     os.setxattr(folder, _ACL, _ACL_HEADER + b"".join(entries))

@@ -33,7 +33,7 @@ class Loopback:
         self.far_end.close()
 
     def refused_ports(self) -> list[int]:
-        """Those of the host's servers that commands have tried since the last time."""
+        """The ports of the host's servers that commands have tried since the last call of this."""
         ports = set()
         with contextlib.suppress(OSError):
             while news := self._line.recv(16):

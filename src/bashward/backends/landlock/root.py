@@ -20,7 +20,7 @@ _QUICK_SECONDS = 0.02
 
 
 def identity_for(workspace: Path) -> tuple[int, int] | None:
-    """Who commands run as, if not as the host. Root in name only, as under `unshare -r`, has no other id."""
+    """The uid and gid for commands. None for the host's own, as under `unshare -r`, which maps no other."""
     if os.geteuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2::3] == ["1"]:
         return None
     status = workspace.stat()
@@ -44,7 +44,7 @@ class Access:
 
     @property
     def groups(self) -> list[int]:
-        """Those that commands need beside their own."""
+        """The supplementary groups that commands need."""
         return [BORROWER] if self._folders else []
 
     def open(self, writable: Sequence[Path], readable: Iterable[Path]) -> None:
@@ -60,7 +60,7 @@ class Access:
                 self._admit(folder, rights)
 
     def lend(self) -> int:
-        """Lend what root has added since the last time. Returns how many entries that was."""
+        """Give commands the files that root has added since the last time. Returns how many there were."""
         began = time.monotonic()
         count = sum(tree.chown_to_sandbox(()) for tree in self._trees.values())
         self._seconds = time.monotonic() - began

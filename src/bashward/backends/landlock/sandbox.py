@@ -42,7 +42,7 @@ class Landlock(TreeSandbox):
     traits = Traits(confined=True, host_programs=True, keeps_files=True)
 
     def __init__(self, spec: SandboxSpec, *, on_trial: bool = False) -> None:
-        """A trial needs no toolchain, so root opens none of its folders for one."""
+        """`on_trial` is for `doctor`, which needs no toolchains, so root opens no folders for them."""
         super().__init__(spec)
         self._on_trial = on_trial
         check_workspace(spec)
@@ -106,7 +106,7 @@ class Landlock(TreeSandbox):
                 variables.pop(name, None)
         temporary = str(self._tmp)
         variables |= self.egress.environment(folder=str(self._shared))
-        # Java reads neither $TMPDIR nor $HOME, and both of its own choices are closed.
+        # Java ignores $TMPDIR and $HOME, and commands cannot write to the folders that it would use.
         if self._has_java:
             add_java_properties(variables, {"java.io.tmpdir": temporary, "user.home": str(self._home)})
         variables |= {
@@ -155,7 +155,7 @@ class Landlock(TreeSandbox):
         assert self._view
         return Guards(
             workspace=self.spec.workspace,
-            read_only=_ONLY_WRITABLE if self._view.is_left_in(tail) else "",
+            read_only=_ONLY_WRITABLE if self._view.denies_path_in(tail) else "",
             offline="" if self.egress.proxied else NO_NETWORK,
             unprivileged=NO_PRIVILEGES,
             unshared=self._view.unshared,
@@ -209,23 +209,20 @@ class Landlock(TreeSandbox):
             self._owner = root.identity_for(self.spec.workspace)
             with contextlib.suppress(KeyError):
                 self._user = pwd.getpwuid(self.user_id).pw_name
-            self._furnish(view, bash)
+            self._create_folders(view, bash)
             copy_caches(view, self._home, self._owner)
         if self._owner:
             self._access = self._access or root.Access(self._owner)
-            needed = (
-                [] if self._on_trial else [*shares.readable, *view.toolchains, *(c.path for c in view.caches)]
-            )
+            caches = [cache.path for cache in view.caches]
+            needed = [] if self._on_trial else [*shares.readable, *view.toolchains, *caches]
             # pre-commit keeps each hook in a folder that only its owner can enter.
-            needed += [
-                each for cache in view.caches for each in cache.path.iterdir() if not each.is_symlink()
-            ]
+            needed += [each for cache in caches for each in cache.iterdir() if not each.is_symlink()]
             lent = [path for path in view.writable if path in shares.writable]
             self._access.open(lent, [*needed, self._shared, self._tmp, self._home])
         return view, bash
 
-    def _furnish(self, view: View, bash: str) -> None:
-        """What exists is from a start that failed, or is a kept home, which may hold commands' links."""
+    def _create_folders(self, view: View, bash: str) -> None:
+        """A folder that exists is left alone: a kept home may hold links that commands made."""
         for folder in (self._tmp, Path(self.scratch), self._home):
             if not folder.exists():
                 folder.mkdir(0o700)
@@ -233,7 +230,7 @@ class Landlock(TreeSandbox):
                     link_toolchains(view, folder)
                 for made, _, _ in os.walk(folder):
                     os.chown(made, *(self._owner or (-1, -1)))
-        # A process is named after the path that it was started by. This keeps it from `pkill bash`.
+        # A process is named after the path that started it, so `pkill bash` misses the launcher.
         with contextlib.suppress(FileExistsError):
             (self._shared / "sandbox-init").symlink_to(bash)
 

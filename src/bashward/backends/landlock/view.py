@@ -1,5 +1,6 @@
 """Which of the host's paths commands may use, and how. There are no mounts, so each keeps its place."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -38,8 +39,8 @@ class View:
     def unshared(self, path: Path) -> Path | None:
         return find_unshared(path, list(self.grants), ())
 
-    def is_left_in(self, output: str) -> bool:
-        """Whether a refusal names a path outside. One inside is only about that file's mode."""
+    def denies_path_in(self, output: str) -> bool:
+        """Whether a "Permission denied" names an unwritable place. Otherwise a file's mode caused it."""
         refusals = [line[-1000:] for line in output.splitlines() if "ermission denied" in line][-8:]
         paths = _LEADS_OUT.findall("\n".join(refusals))
         return any(not inside(Path(path), [*self.writable, Path("/proc")]) for path in paths)
@@ -95,10 +96,18 @@ def link_toolchains(view: View, home: Path) -> None:
 
 
 def copy_caches(view: View, home: Path, owner: tuple[int, int] | None) -> None:
+    """No command may be running."""
+    # In a kept home, links to an earlier tool's copies would block the places where programs keep caches.
+    record = home.with_name(f"{home.name}.links")
+    for place in json.loads(record.read_bytes() or "[]") if record.exists() else ():
+        if (link := home.resolve() / place).is_symlink() and link.parent == link.parent.resolve():
+            link.unlink()
+    links: dict[Path, Path] = {}
     for cache in view.caches:
         copy_cache(cache.path, cache.layer, owner, view.withheld)
-        links = {place: cache.layer / end.relative_to(cache.path) for place, end in cache.in_home.items()}
-        link_in_home(home, links, owner)
+        links |= {place: cache.layer / end.relative_to(cache.path) for place, end in cache.in_home.items()}
+    record.write_text(json.dumps(list(map(str, links))))
+    link_in_home(home, links, owner)
 
 
 def refuse_own_files(spec: SandboxSpec, writable: list[Path]) -> None:

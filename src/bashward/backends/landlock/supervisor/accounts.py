@@ -25,7 +25,7 @@ class Accounts:
         self._waiting: dict[int, socket.socket] = {}
 
     def take(self, call: Call) -> bool:
-        """If this `connect` is meant for the daemon, it leads to us."""
+        """If this `connect` is meant for nscd, connect it to us and return True."""
         if call.integer(2) < len(_ADDRESS) or call.memory(1, len(_ADDRESS)) != _ADDRESS:
             return False
         if len(self._waiting) >= _MOST_WAITING:
@@ -52,7 +52,7 @@ class Accounts:
                 self._drop(descriptor)
 
     def _reply(self, request: bytes) -> bytes:
-        """Without one, the library reads the files itself, and does not ask again for a while."""
+        """On an empty reply, the C library reads the files itself, and does not ask again for a while."""
         version, kind, _ = _REQUEST.unpack_from(request.ljust(_REQUEST.size))
         if version != _VERSION or kind not in _FIELD_ASKED_BY:
             return b""

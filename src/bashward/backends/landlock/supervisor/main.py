@@ -51,7 +51,7 @@ def main(
 ) -> None:
     try:
         _close_from(_HOST + 1)
-        _settle(identity, groups, cores)
+        _give_up_privileges(identity, groups, cores)
         ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCHLD):
@@ -77,7 +77,7 @@ def _close_from(first: int) -> None:
     invoke("syscall", _CLOSE_RANGE, first, 0xFFFFFFFF, 0)
 
 
-def _settle(identity: tuple[int, int] | None, groups: list[int], cores: list[int]) -> None:
+def _give_up_privileges(identity: tuple[int, int] | None, groups: list[int], cores: list[int]) -> None:
     host = os.getppid()
     # A group's leader cannot start a session, and only a new session has no terminal.
     os.setpgid(0, os.getpgid(host))

@@ -1,4 +1,4 @@
-"""System V shared memory, which PostgreSQL needs. Its ids are the whole machine's, so we keep to our own."""
+"""System V shared memory, which PostgreSQL needs. Ids are machine-wide, so commands get only theirs."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ _MOST_SEGMENTS = 256
 class Segments:
     def __init__(self) -> None:
         self._keys: dict[int, int] = {}
-        """By id, of those that commands have made."""
+        """The key of each segment that commands have made, by its id."""
 
     def answer(self, call: Call, name: str) -> None:
         if name == "shmget":
@@ -26,7 +26,7 @@ class Segments:
             call.let_through()
 
     def close(self) -> None:
-        """Or they would outlast the sandbox."""
+        """Remove the segments, which would otherwise outlast the sandbox."""
         for segment in self._keys:
             with contextlib.suppress(OSError):
                 invoke("shmctl", segment, _REMOVE, None)

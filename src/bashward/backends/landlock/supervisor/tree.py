@@ -29,7 +29,7 @@ def open_inodes() -> set[int]:
 
 
 def end_all() -> None:
-    """As a subreaper we inherit each generation in turn, so it ends when we have no child."""
+    """Kill every command. As a subreaper we inherit all orphans, so none is left once we have no child."""
     while True:
         for pid in descendants():
             try:
@@ -51,7 +51,7 @@ def allow_on_own(call: Call, pid: int) -> None:
             raise refusal(errno.EPERM)
         if not any(_field(member, _GROUP) == -pid for member in descendants()):
             raise refusal(errno.ESRCH)
-    elif pid and not (_is_ours(pid) or _is_ours(pid)):  # the chain breaks if a parent ends under the walk
+    elif pid and not (_is_ours(pid) or _is_ours(pid)):  # Twice, since a parent may end during the walk.
         raise refusal(errno.EPERM if _field(pid, _GROUP) is not None else errno.ESRCH)
     call.let_through()
 
