@@ -15,6 +15,7 @@ SERVERS = """
     psql -h localhost -c 'drop table users'
     export PGHOST=/tmp/pg ⟫ dropdb app
     mysql -S /tmp/my.sock -e 'delete from t'
+    psql -h /var/run/postgresql -l
     redis-cli flushall
     chromium --headless --screenshot=/tmp/a.png http://localhost:3000
     wrk -d 2s http://127.0.0.1:8000/
@@ -160,6 +161,9 @@ def test_what_may_reach_the_users_files_still_asks():
         cd /tmp && git -C /home/me/repo submodule foreach 'git reset --hard'
         cd /tmp && sqlite3 file:/home/me/repo/app.db 'drop table t'
         cd /tmp/clone; env -C . git reset --hard
+        cd /tmp && uv --directory /home/me/repo run git reset --hard
+        cd /tmp && pnpm -C ~/repo exec git clean -fdx
+        cp -s "$PWD/app.db" /tmp/a.db; sqlite3 /tmp/a.db 'drop table t'
         pg_virtualenv git reset --hard
         echo a >.jj/repo/config.toml
         rm -rf /home/me
@@ -209,7 +213,7 @@ def test_narrowing_a_find_does_not_make_it_riskier():
 
 
 def test_jj_runs_as_git_does():
-    assert_verdicts(judge(), "allow", "jj status\njj --no-pager -R . log -r @\njj git push --dry-run")
+    assert_verdicts(judge(), "allow", "jj\njj status\njj --no-pager -R . log -r @\njj git push --dry-run")
     assert_verdicts(judge(), "ask", "jj git push\njj -R . op abandon ..@-\njj util exec rm")
 
 

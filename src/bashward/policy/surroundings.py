@@ -11,6 +11,7 @@ from bashward.config.hosts import WEB_PORTS, HostRule
 from bashward.policy.paths import HOME, may_overlap, within
 from bashward.policy.values import MARKER, is_known
 
+_TEMPORARY = ("/tmp", "/var/tmp", "/run/postgresql", "/var/run/postgresql", "/run/mysqld", "/var/run/mysqld")
 _SOCKET_FOLDERS = ("/run", "/var", "/tmp")
 """Where database clients look for a server's socket by default."""
 
@@ -41,7 +42,7 @@ class Surroundings:
             is_home_kept = sandbox.persist_home or sandbox.parent_repository or not sandbox.protect_git
             # On Landlock, commands see a session's $TMPDIR and home at their paths in the state directory.
             sessions = os.path.realpath(state_directory() / "sessions")
-            private = ("/tmp", "/var/tmp", sessions, *(() if is_home_kept else (HOME, *homes)))
+            private = (*_TEMPORARY, sessions, *(() if is_home_kept else (HOME, *homes)))
         shares = _absolute((*sandbox.read, *sandbox.write), workspace)
         sealed = (
             "network" in enforces

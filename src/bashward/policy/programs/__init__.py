@@ -1,8 +1,9 @@
 """Knowledge of programs: from a call's arguments to what it writes, removes and launches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from bashward.policy.paths import join_paths
 from bashward.policy.programs import (
     databases,
     files,
@@ -13,8 +14,9 @@ from bashward.policy.programs import (
     network,
     sed,
 )
-from bashward.policy.programs.effects import Call, Effect
-from bashward.policy.programs.options import NO_SPEC, count_globals, specs
+from bashward.policy.programs.effects import Call, Effect, Runs, RunsScript
+from bashward.policy.programs.options import NO_SPEC, count_globals, parse_options, specs
+from bashward.policy.values import Argument
 
 _INSPECTORS: dict[str, Callable[[Call], Iterable[Effect]]] = {
     **dict.fromkeys(("bash", "rbash", "sh", "dash", "ash", "zsh", "ksh"), launchers.shell),
@@ -26,6 +28,7 @@ _INSPECTORS: dict[str, Callable[[Call], Iterable[Effect]]] = {
     **dict.fromkeys(("fd", "fdfind"), files.fd),
     **dict.fromkeys(("rm", "unlink", "rimraf"), files.remove),
     **dict.fromkeys(("curl", "wget"), network.transfer),
+    **dict.fromkeys(("ln", "cp"), files.link),
     "chmod": files.chmod,
     "date": files.date,
     "dd": files.dd,
@@ -35,7 +38,6 @@ _INSPECTORS: dict[str, Callable[[Call], Iterable[Effect]]] = {
     "git": git.inspect,
     "hyperfine": launchers.hyperfine,
     "job": multiplexers.job,
-    "ln": files.link,
     "rsync": network.rsync,
     "tar": files.tar,
     "tmux": multiplexers.tmux,
@@ -59,7 +61,17 @@ def effects_of(call: Call) -> Iterable[Effect]:
 
 
 def _by_table(call: Call) -> Iterator[Effect]:
-    rest = call.arguments[count_globals([argument.value for argument in call.arguments], call.spec) :]
+    count = count_globals([argument.value for argument in call.arguments], call.spec)
+    # As in `uv --directory DIR run COMMAND`.
+    folders = parse_options(call.arguments[:count], call.spec).values(*call.spec.moves) if count else ()
+    for effect in _by_subcommand(call, call.arguments[count:]):
+        if folders and isinstance(effect, Runs | RunsScript):
+            yield replace(effect, directory=join_paths(folders[-1].value, effect.directory))
+        else:
+            yield effect
+
+
+def _by_subcommand(call: Call, rest: Sequence[Argument]) -> Iterator[Effect]:
     for count in (2, 1)[2 - min(len(rest), 2) :]:
         if spec := specs().get(" ".join([call.program, *(word.value for word in rest[:count])])):
             call = replace(call, arguments=rest[count:], spec=spec)

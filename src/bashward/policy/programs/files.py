@@ -83,12 +83,13 @@ def remove(call: Call) -> Iterator[Effect]:
 
 
 def link(call: Call) -> Iterator[Effect]:
+    """`ln`, and `cp`, which makes links with `-s` too."""
     parsed = parse_options(call.arguments, call.spec)
     yield from table_effects(parsed, call.spec)
     targets, folders = [each.value for each in parsed.operands], parsed.values(*call.spec.writes)
     place = folders[0].value if folders else targets.pop() if targets[1:] else "."
     is_folder = folders or targets[1:] or posixpath.basename(place) in ("", ".", "~") or place == "/tmp"
-    for target in targets if parsed.has("-s", "--symbolic") else ():
+    for target in targets if parsed.has("-s", "--symbolic", "--symbolic-link") else ():
         path = f"{place}/{posixpath.basename(target.rstrip('/'))}" if is_folder else place
         start = "." if parsed.has("-r", "--relative") else posixpath.dirname(path)
         yield Links(path, join_paths(start, target))
