@@ -53,7 +53,7 @@ async def _diagnose(name: str, config: "Config") -> "Diagnosis":
 
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            diagnosis = await find_backend(name).diagnose(config)
+            return await find_backend(name).diagnose(config)
     except ImportError as error:
         remedy = how_to_install(name) if name == "kubernetes" else "reinstall bashward"
         return Diagnosis(name, False, f"a module is missing: {error.name or error}", remedy)
@@ -61,7 +61,6 @@ async def _diagnose(name: str, config: "Config") -> "Diagnosis":
         return Diagnosis(name, False, f"no answer within {_PATIENCE_SECONDS} s")
     except Exception as error:  # this command is for broken machines, and one back end must not hide the rest
         return Diagnosis(name, False, f"{type(error).__name__}: {error}")
-    return diagnosis
 
 
 def _render(diagnosis: "Diagnosis", in_use: bool) -> str:

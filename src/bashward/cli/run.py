@@ -44,23 +44,7 @@ def command(
     json: Annotated[bool, Option("--json", help="Print events as JSON Lines.")] = False,
 ) -> None:
     """Have Claude do a task in the sandbox, or chat with it."""
+    arguments = dict(locals())
     from bashward.cli.running.start import Options, start
 
-    options = Options(
-        task=task,
-        workspace=workspace,
-        config=config,
-        backend=backend,
-        model=model,
-        platform=platform,
-        system=system,
-        max_turns=max_turns,
-        token_budget=token_budget,
-        max_tokens=max_tokens,
-        resume=resume,
-        transcript=transcript,
-        editor=not no_editor,
-        explicit_schema=explicit_schema,
-        json=json,
-    )
-    raise typer.Exit(start(options))
+    raise typer.Exit(start(Options(**arguments)))

@@ -38,6 +38,8 @@ _RETRIES = 4
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
+    """The parameters of `cli.run.command`."""
+
     task: str | None
     workspace: Path
     config: Path | None
@@ -50,7 +52,7 @@ class Options:
     max_tokens: int | None
     resume: bool
     transcript: Path | None
-    editor: bool
+    no_editor: bool
     explicit_schema: bool
     json: bool
 
@@ -127,7 +129,7 @@ def _start(options: Options, view: JsonView | TextView, signals: Signals) -> int
         client = connect(platform, max_retries=_RETRIES)
         if task == "-" or (task is None and not options.resume and not at_terminal()):
             task = read_task()
-        editor, explicit_schema = options.editor, options.explicit_schema
+        editor, explicit_schema = not options.no_editor, options.explicit_schema
         if tools := before.get("tools"):
             editor, explicit_schema = editor and len(tools) > 1, "input_schema" in tools[0]
         approver = signals.around(TerminalApprover(workspace), view.asking)

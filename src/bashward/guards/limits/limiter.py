@@ -254,12 +254,10 @@ class Limiter:
         if parent_group := self._parent_with("cpu"):
             return Guard("cpu", "hard", f"{cpus:g}, by {_KINDS[parent_group.kind]}")
         if not self.cores(0):
-            return Guard(
-                "cpu", "hard" if cpus >= (os.cpu_count() or 1) else "soft", f"{cpus:g}: no more are here"
-            )
-        return Guard(
-            "cpu", "soft", f"{math.floor(cpus)}, by CPU affinity, which a command can undo", _CPU_REMEDY
-        )
+            is_hard = cpus >= (os.cpu_count() or 1)
+            return Guard("cpu", "hard" if is_hard else "soft", f"{cpus:g}: no more are here")
+        how = f"{math.floor(cpus)}, by CPU affinity, which a command can undo"
+        return Guard("cpu", "soft", how, _CPU_REMEDY)
 
     def _process_guard(self) -> Guard:
         count = self._limits.processes

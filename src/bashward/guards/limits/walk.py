@@ -60,29 +60,19 @@ class Walk:
         try:
             trail = [(root, status, self._scan(folder))]
             while trail:
-                if pending := trail[-1][2]:
-                    name, status = pending.pop()
-                    if (child := self._enter(folder, name, status)) is None:
-                        continue
-                    if status.st_dev != trail[-1][1].st_dev and os.statvfs(child).f_flag & os.ST_RDONLY:
-                        os.close(child)
-                        continue
-                    folder, parent = child, folder
-                    try:
-                        below = self._scan(folder)
-                    except BaseException:
-                        os.close(parent)
-                        raise
-                    if below:
-                        trail.append((name, status, below))
-                        os.close(parent)
-                    else:
-                        os.close(folder)
-                        folder = parent
+                if not (pending := trail[-1][2]):
+                    trail.pop()
+                    folder = _climb(folder, trail) if trail else folder
                     continue
-                trail.pop()
-                if trail:
-                    folder = _climb(folder, trail)
+                name, status = pending.pop()
+                if (child := self._enter(folder, name, status)) is None:
+                    continue
+                if status.st_dev != trail[-1][1].st_dev and os.statvfs(child).f_flag & os.ST_RDONLY:
+                    os.close(child)
+                    continue
+                os.close(folder)
+                folder = child
+                trail.append((name, status, self._scan(folder)))
         finally:
             os.close(folder)
 

@@ -1,12 +1,12 @@
 """A sandbox's network: the proxy that is its one way out, its ports, and what commands are told of them."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
+from bashward.config.hosts import Address
 from bashward.config.network import PROXY_PORT
 from bashward.errors import SandboxError
 from bashward.guards.network import clients
@@ -136,8 +136,7 @@ class Egress:
                 self._outgoing.accept_from(await inside.listen(LOCALHOST[0], PORT), self._serve_client)
             except OSError as error:
                 raise SandboxError(f"cannot open the proxy in the sandbox: {cause_of(error)}") from None
-            await self._listen_for_localhost(inside)
-            await self._listen_for_names(inside)
+            await self._listen_for_allowed(inside)
         for port in dict.fromkeys(self._settings.forward):
             try:
                 open_port(self._incoming, self.connect, port, host_port=port)
@@ -202,34 +201,24 @@ class Egress:
         context_for = self._authority.context_for if self._authority else None
         await Exchange(wire, Services(self._dialer, self._credentials, self._reports, context_for)).serve(to)
 
-    async def _listen_for_localhost(self, inside: Inside) -> None:
-        """Listen inside on each allowed port of the host's localhost, for clients that know no proxy."""
-        taken = {(LOCALHOST[0], PORT)}
+    async def _listen_for_allowed(self, inside: Inside) -> None:
+        """For clients that know no proxy, listen on localhost's allowed ports and for each name."""
+        places: dict[tuple[Address, int], Destination] = {}
         for destination in self._allowlist.localhost_ports():
-            host, port = destination.host, destination.port
-            for address in LOCALHOST if isinstance(host, str) else [host]:
-                if (address, port) in taken:
-                    continue
-                taken.add((address, port))
-                try:
-                    listener = await inside.listen(address, port)
-                except OSError as error:
-                    if address.version == 4:  # many sandboxes have no IPv6
-                        self._reports.trouble(
-                            f"the host's port {port} is open only through the proxy: {cause_of(error)}"
-                        )
-                else:
-                    self._outgoing.accept_from(
-                        listener, functools.partial(self._serve_client, to=destination)
-                    )
-
-    async def _listen_for_names(self, inside: Inside) -> None:
+            for address in LOCALHOST if isinstance(destination.host, str) else [destination.host]:
+                places.setdefault((address, destination.port), destination)
+        places.pop((LOCALHOST[0], PORT), None)
         for local in self.names:
-            for port in local.ports:
-                # Without a listener a client is refused, and then gets the notice about the proxy.
-                with contextlib.suppress(OSError):
-                    handler = functools.partial(self._serve_client, to=Destination(local.name, port))
-                    self._outgoing.accept_from(await inside.listen(local.address, port), handler)
+            places |= {(local.address, port): Destination(local.name, port) for port in local.ports}
+        for (address, port), destination in places.items():
+            try:
+                handler = functools.partial(self._serve_client, to=destination)
+                self._outgoing.accept_from(await inside.listen(address, port), handler)
+            except OSError as error:
+                # Many sandboxes have no IPv6. A client that a name's address refuses gets its own notice.
+                if address == LOCALHOST[0]:
+                    cause = cause_of(error)
+                    self._reports.trouble(f"the host's port {port} is open only through the proxy: {cause}")
 
 
 def _listed(entries: Iterable[str]) -> str:
