@@ -18,9 +18,16 @@ def open_tool(request, workspace, monkeypatch):
     if "without" in request.param:
         monkeypatch.setattr(protection, "_REMOUNT", protection._REMOUNT.replace("userxattr", "unknown"))
     backend = request.param.split()[0]
-    return lambda *folders: BashTool(
-        workspace, config=open_config(sandbox={"backend": backend, "caches": folders})
+    return lambda *folders, **sections: BashTool(
+        workspace, config=open_config(sandbox={"backend": backend, "caches": folders}, **sections)
     )
+
+
+def test_what_a_cache_holds_already_is_not_growth(open_tool, home):
+    on_host(home, "mkdir cache; head -c 30M /dev/urandom >cache/large")
+    with open_tool("~/cache", limits={"disk": "5M"}) as bash:
+        assert bash.run("head -c 1M ~/cache/large >small; wc -c <~/cache/large").content == f"{30 << 20}\n"
+        assert "disk limit" in bash.run("head -c 6M ~/cache/large >large; sleep 30").content
 
 
 def test_every_kind_of_change_stays_in_the_sandbox(open_tool, home):

@@ -178,10 +178,11 @@ class Bubblewrap(LocalSandbox):
         mounts = os.stat(f"/proc/{self._init}/ns/mnt").st_ino
         folders = [bind.source for bind in view.binds if bind.origin == "ours" and bind.writable]
         folders += git.folders
+        # First, or the disk limit would count the copy of a cache as growth.
+        await protection.attach(self._init, mounts, self._owner, view.caches)
         await _together(
             self.limiter.attach(self._init, spawned=self._launcher.running, folders=folders),
             self._open_proxy(),
-            protection.attach(self._init, mounts, self._owner, view.caches),
         )
         self._launcher.prelude = self.limiter.prelude
         protection.watch()
