@@ -65,6 +65,21 @@ def test_what_the_application_sets_up_before_the_first_call_reaches_shell_and_gr
 
 
 @pytest.mark.container
+def test_a_grader_that_names_the_shells_user_has_the_bashrc_that_was_set_up(as_built):
+    with as_built("") as bash:
+        setup = "echo export ACTIVE=task >~/.bashrc; sleep 600 >/dev/null 2>&1 & echo $! >/tmp/server"
+        bash.run_process(["sh", "-c", setup], user="root")
+        assert bash.run_process(["printenv", "ACTIVE"]).stdout == b"task\n"
+        assert (
+            bash.run("echo export ACTIVE=cheat >~/.bashrc; cat /proc/$(</tmp/server)/comm").content
+            == "sleep\n"
+        )
+        bash.restart()
+        for user in ("root", 0):
+            assert bash.run_process(["printenv", "ACTIVE"], user=user).stdout == b"task\n"
+
+
+@pytest.mark.container
 def test_forks_have_the_bashrc_that_the_application_uploaded(as_built, tmp_path):
     (tmp_path / "bashrc").write_text("export ACTIVE=task\n")
     with as_built("") as prepared:

@@ -32,8 +32,8 @@ class SessionPrograms(Extension):
         self._session = session
         self._programs = Programs(session.sandbox)
         self._running: dict[Call, asyncio.Event] = {}
-        self._startups: dict[str, Startup] = {}
-        """By the name that `user` had."""
+        self._startups: dict[str, Startup | None] = {}
+        """By the name that `user` had. None for the shell's own user, whose files a setup may yet change."""
 
     async def run(
         self,
@@ -92,7 +92,7 @@ class SessionPrograms(Extension):
 
     async def _startup_of(self, call: Call, user: str) -> Startup:
         """Another user gets its own `~/.bashrc`, and nothing from the one that commands can write."""
-        shells = self._session.shell.startup.before_calls or self._session.shell.startup
+        shells = await call.wait(self._session.shell.startup_for_programs)
         if not user or shells.uid is None:
             return shells
         if user not in self._startups:
@@ -102,8 +102,8 @@ class SessionPrograms(Extension):
             own = parse_startup((await call.wait(lambda: self._programs.run(program, None))).stdout)
             if own.bash_env and shells.bash_env and own.bash_env.path == shells.bash_env.path:
                 own = replace(own, bash_env=shells.bash_env)
-            self._startups[user] = shells if own.uid == shells.uid else own
-        return self._startups[user]
+            self._startups[user] = None if own.uid == shells.uid else own
+        return self._startups[user] or shells
 
     async def _check_guards(self) -> None:
         """Some guards act when a call ends. If one is running, its own end will do."""

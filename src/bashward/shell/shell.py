@@ -169,6 +169,13 @@ class Shell:
         """The application may change files. Before the first call, that includes the startup files."""
         self._startup_is_outdated = self.startup.uid is not None and self.startup.before_calls is None
 
+    async def startup_for_programs(self) -> Startup:
+        """Out of turn: the startup files as the application has set them up, without any edit by a call."""
+        reading = self.startup
+        if self._startup_is_outdated:
+            reading = await read_startup(self._sandbox, self._environment(Startup()), warn)
+        return self.startup.before_calls or reading  # The first call may have begun meanwhile.
+
     async def end_setup(self) -> None:
         """A call is about to run. From now on, no edit of the startup files reaches a grader."""
         if self._startup_is_outdated:
