@@ -304,7 +304,7 @@ class GitGuard:
         self._sync()
         self._discover(by_command=by_command)
         try:
-            if self._spare and by_command:
+            if self._spare and (by_command or self._spare.is_mending):
                 self._news += self._spare.mend()
         finally:
             for each in self._exposed.values():

@@ -83,9 +83,9 @@ def read_state(git: Git, known: State, changed: Iterable[Place]) -> State:
             continue
         loose = {name for name in names if name.startswith("refs/") and _is_shared(name)}
         if tables or "packed-refs" in names or len(loose) > _MOST_PATTERNS:
-            refs = _list(git)
+            refs = list_shared(git)
         elif loose:
-            refs = {name: refs[name] for name in refs.keys() - loose} | _list(git, *loose)
+            refs = {name: refs[name] for name in refs.keys() - loose} | list_shared(git, *loose)
         if tables or names & {"packed-refs", _STASH, f"logs/{_STASH}"}:
             stashes = list_stashes(git)
     return State(refs, worktrees, stashes)
@@ -170,7 +170,7 @@ def _rows(git: Git, *words: str) -> Refs:
     return {name: SYMBOLIC + target if target else value for name, value, target in rows}
 
 
-def _list(git: Git, *patterns: str) -> Refs:
+def list_shared(git: Git, *patterns: str) -> Refs:
     return {name: value for name, value in _rows(git, *patterns).items() if _is_shared(name)}
 
 

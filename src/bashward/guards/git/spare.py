@@ -7,6 +7,8 @@ import contextlib
 import filecmp
 import json
 import os
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from bashward.files.repository import is_git_folder
@@ -14,11 +16,23 @@ from bashward.guards.git import refs
 from bashward.guards.git.folder import Folder, Store
 from bashward.guards.git.harmless import KEY
 from bashward.guards.git.layout import Place, Role, find_repositories, locate
+from bashward.guards.git.objects import missing
 from bashward.guards.git.pair import is_checkout
 from bashward.host.git import Git, GitError
 
 RECORD = "spare.json"
 _VERSION = 1
+_OBJECTS = (Role.OBJECT, Role.LFS)
+
+
+class _WholeFiles(Store):
+    """A full disk or a kill must not leave half a file, which would later replace the user's whole one."""
+
+    def create(self, name: str, make: Callable[[str], object]) -> None:
+        draft = self.path.with_name("draft")
+        draft.unlink(missing_ok=True)
+        make(str(draft))
+        super().create(name, draft.rename)
 
 
 class SpareCopy:
@@ -31,13 +45,16 @@ class SpareCopy:
         """Without `common`, take over what a dead process left in `place`."""
         self._tips: set[str] = set()
         """The commits that refs, stashes and worktrees were at."""
+        self._refs: refs.Refs = {}
+        self.is_mending = False
+        """Whether a `mend` has failed. Until one succeeds, `follow` would copy the damage."""
         if common is None:
             record = json.loads((place / RECORD).read_text())
             if record["version"] != _VERSION:
                 raise OSError(f"{place} is of a later version")
-            common, self._tips = Path(record["common"]), set(record["tips"])
+            common, self._tips, self._refs = Path(record["common"]), set(record["tips"]), record["refs"]
         self.common = common
-        self._place, self._spare = place, Store(place / "files")
+        self._place, self._spare = place, _WholeFiles(place / "files")
         self._git = Git(self.common, variables={"GIT_REF_PARANOIA": "1"})
         self._user = Folder(self.common, skips=lambda name: is_checkout(self.common, name))
         self._user.changed.update(self._spare.names())
@@ -58,73 +75,120 @@ class SpareCopy:
         """Take the git folder as it is now for the user's own."""
         user = self._user
         user.refresh()
-        roles = self._roles()
+        roles = {place.name: place.role for place in self._changes()}
         for name in sorted(roles, key=user.files.__contains__):
             if name not in user.files:
                 self._spare.remove(name)
-            elif roles[name] in (Role.OBJECT, Role.LFS, Role.PASSING):  # Git writes none of them in place.
+            elif roles[name] in (*_OBJECTS, Role.PASSING):  # Git writes none of them in place.
                 user.link_into(self._spare, name)
             elif (data := user.read(name)) is not None:
                 self._spare.write(name, data)
                 os.chmod(self._spare.path / name, user.files[name].mode & 0o777 | 0o400)
         if Role.REF in roles.values():
-            self._tips = self._read_tips()
-            record = {"version": _VERSION, "common": str(self.common), "tips": [*self._tips]}
-            (draft := self._place / "draft").write_text(json.dumps(record))
-            draft.replace(self._place / RECORD)
+            self._tips, self._refs = self._read_tips(), refs.list_shared(self._git)
+            record = {"common": str(self.common), "tips": [*self._tips], "refs": self._refs}
+            Store(self._place).write("record", json.dumps({"version": _VERSION, **record}).encode())
+            (self._place / "record").replace(self._place / RECORD)
         user.changed.clear()
 
     def mend(self) -> list[str]:
-        """After commands have run: bring back what they destroyed of the history. Returns notices."""
-        user, notices = self._user, []
+        """After commands have run: bring back what they destroyed of the history. Returns notices.
+
+        The user may have worked meanwhile, even for days after a kill. So a file that exists is replaced
+        only on proof of damage that git itself cannot have done.
+        """
+        user = self._user
         if not user.in_place():  # Commands cannot remove or move the folder itself.
             return []
+        self.is_mending = True
         user.refresh()
-        roles = {name: role for name, role in self._roles().items() if self._spare.has(name)}
-        objects = {name for name, role in roles.items() if role in (Role.OBJECT, Role.LFS)}
-        gone = objects - user.files.keys()
-        # Git never rewrites an object, so a script has gone over the whole folder.
-        is_wrecked = not is_git_folder(self.common) or not all(map(self._is_intact, objects - gone))
-        if gone and not is_wrecked and not self._is_whole():
-            self._put_back(gone)
-            is_wrecked = not self._is_whole()
-        if is_wrecked:
+        changes = self._changes()
+        saved = [place for place in changes if self._spare.has(place.name)]
+        gone = [place for place in saved if place.name not in user.files]
+        is_damaged = True
+        if self._has_corrupt_objects([place for place in saved if place.name in user.files]):
             with contextlib.suppress(GitError):
                 self._tips |= self._read_tips()
-            self._put_back({name for name in roles if name not in user.files or not self._is_intact(name)})
-            notices.append(f"{self.common} was damaged, so it is back as it was before this call {KEY}")
-        if is_wrecked or Role.REF in roles.values():
-            refs.keep(self._git, refs.unreachable(self._git, self._tips, self._read_tips()))
-        return notices
+            self._put_back(
+                [each for each in saved if each.name not in user.files or not self._is_intact(each)]
+            )
+        elif not is_git_folder(self.common):
+            self._put_back(gone)
+            self._reset_broken_refs()
+        else:
+            is_damaged = False
+            objects = [
+                each for each in gone if each.role in _OBJECTS and f"{each.repository}HEAD" in user.files
+            ]
+            if objects and not self._is_whole(self._tips, "--all"):
+                self._put_back(objects)
+                is_damaged = self._reset_broken_refs()
+        if is_damaged or any(place.role is Role.REF for place in changes):
+            self._keep_dropped_commits()
+        self.is_mending = False
+        return [f"{self.common} was damaged, so what it lost has been put back {KEY}"] if is_damaged else []
 
-    def _roles(self) -> dict[str, Role]:
-        """Of the files that have changed, but for locks and scraps."""
+    def _changes(self) -> list[Place]:
+        """The files that have changed, but for locks and scraps."""
         repositories = find_repositories(name for name in self._user.files if name.endswith("/HEAD"))
         repositories = find_repositories(self._user.changed, repositories)
         places = (locate(name, repositories) for name in self._user.changed)
-        return {each.name: each.role for each in places if each.role is not Role.PASSING or _lasts(each)}
+        return [place for place in places if place.role is not Role.PASSING or _lasts(place)]
 
     def _read_tips(self) -> set[str]:
-        commits = self._git.lines("rev-list", "--no-walk=unsorted", "--all")
+        commits = self._git.lines("rev-list", "--ignore-missing", "--no-walk=unsorted", "--all")
         return {*commits, *(commit for commit, _ in refs.list_stashes(self._git))}
 
-    def _is_intact(self, name: str) -> bool:
-        ours, theirs = self._spare.path / name, self.common / name
-        return not theirs.is_symlink() and (ours.samefile(theirs) or filecmp.cmp(ours, theirs, shallow=False))
+    def _has_corrupt_objects(self, changed: list[Place]) -> bool:
+        """If so, a script has gone over the whole folder. Git may store a sound object in other bytes."""
+        rewritten = [each for each in changed if each.role in _OBJECTS and not self._is_intact(each)]
+        try:
+            for repository in {each.repository for each in rewritten if not each.rest.endswith(".promisor")}:
+                git = replace(self._git, folder=self.common / repository)
+                git.run("rev-list", "--all", "--verify-objects", "--exclude-promisor-objects", "--quiet")
+        except GitError:
+            return True
+        return any(each.role is Role.LFS for each in rewritten)
 
-    def _is_whole(self) -> bool:
-        """Whether git has all that its refs lead to, and all that they led to before the call."""
-        words = "--objects", "--missing=allow-promisor", "--quiet", "--all", "--stdin"
+    def _reset_broken_refs(self) -> bool:
+        """Move back the refs whose new commits were destroyed, and say whether there were any."""
+        now = refs.list_shared(self._git)
+        moved = {name: now[name] for name in now.keys() & self._refs.keys() if now[name] != self._refs[name]}
+        lost = missing(self._git, refs.ids(moved.values()))
+        back = {name: (value, self._refs[name]) for name, value in moved.items() if value in lost}
+        refs.move(self._git, back, "bashward: its commit was destroyed")
+        return bool(back)
+
+    def _keep_dropped_commits(self) -> None:
+        tips = self._read_tips()
+        dropped, known = self._tips - tips, [f"^{tip}" for tip in tips]
+        # A shallow clone forgets where a pruned commit's history ended. A ref to it would break git.
+        if dropped and not self._is_whole([*dropped, *known]):
+            dropped = {commit for commit in dropped if self._is_whole([commit, *known])}
+        refs.keep(self._git, refs.unreachable(self._git, dropped, tips))
+
+    def _is_intact(self, place: Place) -> bool:
+        ours, theirs = self._spare.path / place.name, self.common / place.name
+        try:
+            return not theirs.is_symlink() and (ours.samefile(theirs) or filecmp.cmp(ours, theirs, False))
+        except FileNotFoundError:  # The user's gc has just removed it.
+            return True
+
+    def _is_whole(self, revisions: Collection[str], *options: str) -> bool:
+        """Whether git has every object that the revisions lead to."""
+        # Not --missing=allow-promisor, with which a recent git overlooks a missing tip.
+        words = "--objects", "--exclude-promisor-objects", "--quiet", *options, "--stdin"
         with contextlib.suppress(GitError):
-            self._git.lines("rev-list", *words, stdin=self._tips)
+            self._git.lines("rev-list", *words, stdin=revisions)
             return True
         return False
 
-    def _put_back(self, names: set[str]) -> None:
-        for folder in ("objects", "refs"):
-            self._user.make_folder(folder)
+    def _put_back(self, places: list[Place]) -> None:
+        for repository in {"", *(place.repository for place in places)}:
+            for folder in ("objects", "refs"):
+                self._user.make_folder(repository + folder)
         # A pack counts once it has its index.
-        for name in sorted(names, key=lambda name: name.endswith(".idx")):
+        for name in sorted((place.name for place in places), key=lambda name: name.endswith(".idx")):
             with (self._spare.path / name).open("rb") as content:
                 self._user.write(name, content, os.fstat(content.fileno()).st_mode & 0o777)
 
