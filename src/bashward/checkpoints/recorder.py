@@ -62,7 +62,7 @@ class Recorder:
     def is_up_to_date(self) -> bool:
         """Whether the kernel has seen no change since the last scan. This takes microseconds."""
         now = time.time()
-        if not self._repositories or self._hints(False) != {} or self._repositories.watcher.hints() != {}:
+        if not self._repositories or self._hints(False) != {} or not self._repositories.watcher.is_quiet():
             return False
         self._looked = now
         return True

@@ -338,7 +338,7 @@ def _in_pieces(content: Iterable[bytes]) -> Iterator[bytes]:
 def is_lock_of(folder: Path, lock: int) -> bool:
     """Whether a descriptor is still the folder's lock. It is not once that store has been removed."""
     try:
-        return os.path.samestat(os.fstat(lock), os.stat(folder / LOCK))
+        return os.path.samestat(os.fstat(lock), os.stat(f"{folder}/{LOCK}"))
     except OSError:
         return False
 

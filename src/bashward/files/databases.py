@@ -47,14 +47,23 @@ def is_database(tree: Tree, path: str) -> bool:
     return False
 
 
-def locked_inodes(process: int | None = None) -> set[int]:
-    """The files on which any process, or that one, holds a record lock, as on an open database with a WAL."""
+def locked_inodes() -> set[int]:
+    """The files on which any process holds a record lock, as on an open database with a WAL."""
     try:
         rows = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
     except OSError:
         return set()
     locks = (row for row in rows if row[1] in ("POSIX", "OFDLCK"))
-    return {int(row[5].rpartition(":")[2]) for row in locks if process in (None, int(row[4]))}
+    return {int(row[5].rpartition(":")[2]) for row in locks}
+
+
+def inodes_open_here() -> set[int]:
+    """The files that this process has open, and so may have locked. `/proc/locks` takes 10 ms to read."""
+    found = set()
+    for descriptor in glob.glob("*", root_dir="/dev/fd"):
+        with contextlib.suppress(OSError):
+            found.add(os.fstat(int(descriptor)).st_ino)
+    return found
 
 
 def open_inodes(names: Collection[str]) -> set[int]:
@@ -68,7 +77,7 @@ def open_inodes(names: Collection[str]) -> set[int]:
 
 
 def read_in_child(path: Path, stamp: Stamp) -> Iterator[bytes]:
-    """Read a file that this process has locked. Closing a descriptor of it here would drop the locks."""
+    """Read a file that this process may have locked. Closing a descriptor of it here would drop the locks."""
     handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # the one kind of descriptor that does not
     try:
         if (status := os.fstat(handle)).st_ino != stamp[4] or status.st_mode != stamp[0]:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from bashward.files.databases import has_whole_pages, locked_inodes, read_in_child
+from bashward.files.databases import has_whole_pages, inodes_open_here, read_in_child
 from bashward.files.entries import TOP, Stamp, is_unchanged, split, stamp_of
 from bashward.files.tree import NEWER, PIECE, STAGING, ZEROS, Action, Tree
 from bashward.files.watcher import Watcher
@@ -55,7 +55,7 @@ class HostTree(Tree):
         """The descriptors of the top, and of each folder in `_names`."""
         self._unlocked: dict[int, int] = {}
         """By descriptor: the mode to put back on a folder that a command had locked."""
-        self._record_locks: set[int] | None = None
+        self._open_inodes: set[int] | None = None
 
     def hints(self, thorough: bool) -> dict[str, bool] | None:
         return self._watcher.hints(thorough)
@@ -104,7 +104,7 @@ class HostTree(Tree):
             data = None
             with _unless_gone():
                 size = stamp[1] + slack
-                if has_whole_pages(stamp) and self._locked_here(path):
+                if has_whole_pages(stamp) and self._open_here(path):
                     data = b"".join(self.stream(path))[:size]
                 else:
                     with open(self._open_file(path), "rb", io.DEFAULT_BUFFER_SIZE) as file:
@@ -112,7 +112,7 @@ class HostTree(Tree):
             yield path, data
 
     def stream(self, path: str) -> Iterator[bytes]:
-        if stamp := self._locked_here(path):
+        if stamp := self._open_here(path):
             yield from read_in_child(self._top / path, stamp)
             return
         with open(self._open_file(path), "rb") as file:
@@ -137,7 +137,7 @@ class HostTree(Tree):
 
     def rest(self) -> None:
         self._leave(0)
-        self._record_locks = None
+        self._open_inodes = None
 
     def close(self) -> None:
         self.rest()
@@ -257,13 +257,13 @@ class HostTree(Tree):
         status = os.fstat(parent)
         return status.st_uid, status.st_gid
 
-    def _locked_here(self, path: str) -> Stamp | None:
-        """The file's stamp, if it is a database on which this very process holds a lock."""
+    def _open_here(self, path: str) -> Stamp | None:
+        """The file's stamp, if it may be a database on which this very process holds a lock."""
         if not ((stamp := self.stat(path)) and has_whole_pages(stamp)):
             return None
-        if self._record_locks is None:
-            self._record_locks = locked_inodes(os.getpid())
-        return stamp if stamp[4] in self._record_locks else None
+        if self._open_inodes is None:
+            self._open_inodes = inodes_open_here()
+        return stamp if stamp[4] in self._open_inodes else None
 
     def _open_file(self, path: str) -> int:
         folder, name = split(path)

@@ -21,7 +21,7 @@ from bashward.files.secret_names import SKIPPED_FOLDERS
 from bashward.files.tree import MAX_PATH
 from bashward.files.watcher import Hints, Watcher
 from bashward.host import fork
-from bashward.host.pacing import give_way
+from bashward.host.pacing import Stopped, briefly, give_way
 
 _CLOCK_TICK_NS = 10_000_000
 _PAUSE = 20e-6
@@ -64,6 +64,26 @@ class FileSearch:
         """Each path to look at, and whether the listing reported a change to it."""
         self._unread_folders: list[str] = []
         self._next_sweep = 0.0
+
+    def is_current(self) -> bool:
+        """Whether `update` would find nothing, and `changed` is empty. It takes two system calls."""
+        listing = self._listing
+        return (
+            self._next_sweep > 0
+            and not (self.changed or self._unchecked or self._unread_folders)
+            and listing.is_current()
+            and listing.change_count == self._seen
+        )
+
+    def may_have_changed(self) -> bool:
+        """Whether `changed` has anything, or `update` needs longer than the event loop may be held."""
+        if self.is_current():
+            return False
+        try:
+            briefly(self.update)
+        except (Stopped, OSError):
+            return True
+        return bool(self.changed)
 
     def update(self) -> None:
         """Blocks, unless nothing has changed. If `give_way` stops it, the next call goes on from there."""
@@ -139,14 +159,14 @@ class PacedLock:
     """While a thread waits for it, `give_way` can still stop that thread's work."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self.mutex = threading.Lock()
 
     def __enter__(self) -> None:
-        while not self._lock.acquire(timeout=0.001):
+        while not self.mutex.acquire(timeout=0.001):
             give_way()
 
     def __exit__(self, *error: object) -> None:
-        self._lock.release()
+        self.mutex.release()
 
 
 @dataclass(slots=True)
@@ -176,6 +196,18 @@ class _Listing:
         self._top = top
         self._hints: Hints = {}
         self._unchecked: set[str] = set()
+
+    def is_current(self) -> bool:
+        if not self.lock.mutex.acquire(blocking=False):
+            return False
+        try:
+            stamp = top.stamp if (top := self.folders.get("")) else None
+            is_settled = stamp and not (self._hints or self._unchecked) and self.watcher.is_quiet()
+            return bool(stamp and is_settled and os.stat(self._top).st_ino == stamp[0])
+        except OSError:
+            return False
+        finally:
+            self.lock.mutex.release()
 
     def update(self, *, may_sweep: bool, must_sweep: bool) -> None:
         """A sweep compares every folder's stamp. Without a watcher, only a sweep finds a change."""

@@ -89,6 +89,13 @@ class Watcher:
                 self._taken = new | {path: deep or new.get(path, False) for path, deep in self._taken.items()}
             return self._taken
 
+    def is_quiet(self) -> bool:
+        """Whether `hints` would be empty. This is on every call's path, and so does less than that."""
+        with _lock:
+            if self._inotify:
+                self._inotify.drain()
+            return self._inotify is not None and self._new == {} and self._taken == {}
+
     def seen(self) -> None:
         """The last hints are dealt with. What has happened since they were given is kept."""
         self._taken = {}

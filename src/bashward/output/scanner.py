@@ -27,7 +27,7 @@ SHORTEST_MATCH = 10
 """No rule matches fewer characters, and all but a few need so many in one word. A test derives this."""
 SIGNS_AMONG_SHORT_WORDS = ("airtable", "curl", "kind:", "name")
 """Each of those few needs one of these."""
-_MAY_MATCH = re.compile(rf"[^ \t\r\n]{{{SHORTEST_MATCH}}}|{'|'.join(SIGNS_AMONG_SHORT_WORDS)}", re.IGNORECASE)
+_WORDS = bytes(b"x "[byte in b" \t\r\n"] for byte in range(256))
 
 _BLOCK = 32 << 10
 _OVERLAP = 8 << 10
@@ -53,7 +53,10 @@ _scanner: "Scanner"
 
 def needs_scanner(text: str) -> bool:
     """False if redacting `text` does not wait for `ready`."""
-    return len(text) >= SHORTEST_MATCH and _MAY_MATCH.search(text) is not None
+    if len(text) < SHORTEST_MATCH:
+        return False
+    has_long_word = b"x" * SHORTEST_MATCH in text.encode("ascii", "replace").translate(_WORDS)
+    return has_long_word or any(map(text.lower().__contains__, SIGNS_AMONG_SHORT_WORDS))
 
 
 def preload() -> None:

@@ -80,7 +80,7 @@ class Folder:
         return None
 
     def may_have_changed(self) -> bool:
-        return bool(self.changed) or self._watcher.hints() != {}
+        return bool(self.changed) or not self._watcher.is_quiet()
 
     def refresh(self, *, thorough: bool = False) -> set[str]:
         """Bring `files` up to date. Returns the names that this adds to `changed`."""

@@ -27,7 +27,6 @@ from bashward.guards.mounts.plan import ProtectedPath, Request, Shares, inside
 from bashward.host.cancelling import to_the_end
 from bashward.host.folder import SHARED
 from bashward.host.git import GitError, find_git
-from bashward.host.pacing import Stopped, briefly
 from bashward.host.threads import on_thread
 from bashward.sandbox.protocol import Incident, SandboxSpec
 
@@ -261,17 +260,15 @@ class GitGuard:
         if not self._lock.acquire(blocking=False):
             return True
         try:
-            if self._search:
-                briefly(self._search.update)
             return (
-                bool(self._search and self._search.changed)
+                bool(self._search and self._search.may_have_changed())
                 or any(each.may_have_changed() for each in self._private.values())
                 or any(each.may_have_changed() for each in self._hooks.values())
                 or any(each.has_changed() for each in self._exposed.values())
                 or bool(self._spare and self._spare.may_have_changed())
                 or any(_inode_of_git(place) != known for place, known in self._places.items())
             )
-        except (Stopped, OSError):
+        except OSError:
             return True
         finally:
             self._lock.release()

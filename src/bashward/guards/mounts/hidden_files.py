@@ -11,7 +11,6 @@ from typing import Literal
 from bashward.files.hidden import HiddenPaths
 from bashward.files.search import FileSearch, Version, inode_of, version
 from bashward.guards.mounts.plan import Reason, name_hidden, shown_by_git
-from bashward.host.pacing import Stopped, briefly
 from bashward.sandbox.protocol import SandboxSpec
 
 Moment = Literal["between", "during", "after"]
@@ -37,11 +36,7 @@ class HiddenFiles:
 
     def may_have_changed(self) -> bool:
         """Whether `catch_up` has work to do. For the event loop."""
-        try:
-            briefly(self._search.update)
-        except (Stopped, OSError):
-            return True
-        return bool(self._search.changed)
+        return self._search.may_have_changed()
 
     def catch_up(self) -> bool:
         """Whether a file of the built-in list has come, changed or gone. Blocks."""

@@ -55,13 +55,15 @@ class WorkspaceValues:
         """
         try:
             with self._lock:
-                self._search.update()
+                if not self._search.is_current():
+                    self._search.update()
                 if self._search.changed:
                     leave_loop()
                     self._read(self._search.changed & self._search.files.keys())
                     self._search.changed.clear()
                 self._is_opening = False
-                self._recognise(text)
+                if text:
+                    self._recognise(text)
         except OSError as error:
             raise SandboxError(f"cannot read the workspace's secret files: {error.strerror}") from None
 
