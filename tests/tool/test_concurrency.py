@@ -10,6 +10,8 @@ import pytest
 
 from bashward import AsyncBashTool, BashTool, BashwardError, Status
 from tests.support.backends import open_config
+from tests.support.sandboxes import processes_named
+from tests.support.waiting import eventually
 
 LONG = "echo started; sleep 1000; touch after"
 SLEEPERS = "grep -lx sleep /proc/[0-9]*/comm | wc -l"
@@ -103,6 +105,21 @@ def test_a_job_is_drained_while_the_caller_does_something_else(bash, workspace):
     assert result.output == "own\n"
     assert result.content.startswith("own\n[background jobs printed:]\n[from: { until ")
     assert "&]\n1\n2\n" in result.content
+
+
+@pytest.mark.anyio
+async def test_what_an_ended_job_left_in_the_pipe_keeps_its_label_and_order(workspace, monkeypatch):
+    monkeypatch.setattr("bashward.backends.local.pipes._USUAL_PIPE", 16)  # so that one read does not empty it
+    monkeypatch.setattr("bashward.backends.local.pipes._LONGEST_READ", 16)
+    os.mkfifo(workspace / "go")
+    job = f"bash -c 'read <go; seq 1000; :' {(name := os.urandom(4).hex())} &"
+    async with AsyncBashTool(workspace, config=open_config()) as bash:
+        await bash.run(job)
+        # The event loop is blocked meanwhile, and so reads nothing.
+        (workspace / "go").write_text("\n")
+        eventually(lambda: not processes_named(name))
+        lines = (await bash.run("echo own")).content.splitlines()
+    assert lines[2:] == [f"[from: {job}]", *map(str, range(1, 1001))]
 
 
 @pytest.mark.anyio

@@ -36,6 +36,8 @@ class _Pipe:
         self.owner = owner
         self.origin: str | None = None
         """The command whose jobs write to this pipe; empty if there are several such commands."""
+        self.has_no_jobs = False
+        """Its jobs have ended. What comes before the next exchange begins is still theirs."""
         self.framer = Framer()
         self.process: Process | None = None
         self.first_tag = first_tag
@@ -119,10 +121,11 @@ class BashPipes:
         """`command` may have left jobs, which write to the present pipe."""
         if pipe := self._newest:
             pipe.origin = command[:_MAX_ORIGIN] if pipe.origin is None else ""
+            pipe.has_no_jobs = False
 
     def note_no_jobs(self) -> None:
         if self._newest and self._newest.origin:
-            self._newest.origin = None
+            self._newest.has_no_jobs = True
 
     def dismiss(self) -> None:
         """Let this bash end. Its pipes stay open for its jobs."""
@@ -264,6 +267,8 @@ class BashPipes:
                     self._background(piece, pipe.origin or "")
             elif isinstance(piece, Began):
                 self._foreground, self.began = pipe, True
+                if pipe.has_no_jobs:
+                    pipe.origin, pipe.has_no_jobs = None, False
             elif isinstance(piece, JobEnded):
                 self.ended_jobs = [*self.ended_jobs[-_MAX_ENDED_JOBS + 1 :], piece]
             else:
