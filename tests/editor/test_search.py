@@ -17,8 +17,12 @@ git add gone.py; rm gone.py; ln -s app.py link.py; ln -s . loop; printf 'needle\
 """
 
 
-@pytest.fixture
-def editor(workspace, backend):
+@pytest.fixture(params=["bubblewrap", "landlock", pytest.param("container", marks=pytest.mark.container)])
+def editor(request, workspace, system_toolchains):
+    """In a sandbox that has git."""
+    backend = {"sandbox": {"backend": request.param}}
+    if request.param == "container":
+        backend = request.getfixturevalue("dev_container_settings")
     subprocess.run(["bash", "-ec", TREE], cwd=workspace, check=True)
     with TextEditorTool(workspace, config=Config(**backend)) as editor:
         yield editor

@@ -1,5 +1,6 @@
 """A pytest plugin: a real Podman service of our own, and the settings that lead to it."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -27,6 +28,10 @@ def merged(settings, sections):
 
 
 def podman(state, *arguments):
+    # Podman's listing of images fails if another test removes one meanwhile.
+    for _ in range(5 if arguments[0] == "images" else 0):
+        with contextlib.suppress(AssertionError):
+            return run_script("podman.sh", "run", state, *arguments)
     return run_script("podman.sh", "run", state, *arguments)
 
 
