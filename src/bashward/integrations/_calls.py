@@ -134,6 +134,11 @@ async def in_thread(function: Callable[..., _T], /, *arguments: Any, **options: 
         _caller_left.reset(token)
 
 
+def as_shown(request: ApprovalRequest) -> dict[str, str]:
+    """What a framework passes on to the person who decides."""
+    return {"command": request.command, "directory": request.directory, "reason": request.decision.reason}
+
+
 def tool_definitions(bash: BashTool | AsyncBashTool) -> list[dict[str, Any]]:
     """Of bash, the editor and the searches, each with a JSON Schema."""
     if not isinstance(bash, BashTool | AsyncBashTool):

@@ -19,7 +19,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from bashward.errors import BashwardError
-from bashward.integrations._calls import SHELL_GONE, ToolCall
+from bashward.integrations._calls import SHELL_GONE, ToolCall, as_shown
 from bashward.session.approval import LATER, Approval, ApprovalRequest, ask_later
 from bashward.session.path import answer
 from bashward.tool.result import Result
@@ -182,8 +182,7 @@ def _digest(*parts: str | None) -> str:
 
 
 def _pause_for(request: ApprovalRequest) -> Interrupt:
-    question = {"command": request.command, "directory": request.directory, "reason": request.decision.reason}
-    return Interrupt(question | {"tool_call_id": request.call_id}, _id(request))
+    return Interrupt(as_shown(request) | {"tool_call_id": request.call_id}, _id(request))
 
 
 async def _answer_now(approver: Any, request: ApprovalRequest) -> Any:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from bashward.integrations._calls import SHELL_GONE, ToolCall, perform_async, tool_definitions
+from bashward.integrations._calls import SHELL_GONE, ToolCall, as_shown, perform_async, tool_definitions
 from bashward.integrations._extras import needs_extra
 from bashward.integrations._file_tools import media_of
 from bashward.session.approval import Approval, ApprovalRequest, ask_later
@@ -43,7 +43,7 @@ class BashToolset(FunctionToolset[Any]):
         )
         if request := result.request:
             is_own = request.call_id == context.tool_call_id
-            raise ApprovalRequired(_as_shown(request) if is_own else {"waits_for": request.call_id})
+            raise ApprovalRequired(as_shown(request) if is_own else {"waits_for": request.call_id})
         if result.is_error:
             raise ToolFailed(result.content)
         images = [BinaryContent(base64.b64decode(data), media_type=kind) for data, kind in media_of(result)]
@@ -85,7 +85,3 @@ def _is_approved(context: RunContext[Any], turn: Any, run_that_asked: str | None
     first = next((part.tool_call_id for part in turn.tool_calls if part.tool_call_id not in answered), None)
     runs = {message.run_id for message in context.messages} - {None}
     return first == context.tool_call_id or run_that_asked in runs
-
-
-def _as_shown(request: ApprovalRequest) -> dict[str, str]:
-    return {"command": request.command, "directory": request.directory, "reason": request.decision.reason}

@@ -12,7 +12,7 @@ from typing import Literal
 
 from bashward.errors import BashwardWarning, SandboxError
 from bashward.files.repository import Checkout, Repository, is_git_folder, resurvey
-from bashward.files.search import FileSearch, version
+from bashward.files.search import FileSearch, inode_of
 from bashward.guards.git import finding, mounting, pointers, settings
 from bashward.guards.git.exposed import ExposedRepository
 from bashward.guards.git.folder import Owner
@@ -266,7 +266,7 @@ class GitGuard:
                 or any(each.may_have_changed() for each in self._hooks.values())
                 or any(each.has_changed() for each in self._exposed.values())
                 or bool(self._spare and self._spare.may_have_changed())
-                or any(_inode_of_git(place) != known for place, known in self._places.items())
+                or any(inode_of(f"{place}/.git") != known for place, known in self._places.items())
             )
         except OSError:
             return True
@@ -347,7 +347,7 @@ class GitGuard:
             del self._repositories[common]
         if search:
             search.update()
-        places = {place: _inode_of_git(place) for place in self._places}
+        places = {place: inode_of(f"{place}/.git") for place in self._places}
         if not (starting or replaced or places != self._places or (search and search.changed)):
             return
         self._places, self.is_stale = places, True
@@ -421,7 +421,3 @@ class GitGuard:
             self._storage.close(is_done=is_done)
         self._private, self._hooks, self._exposed, self._repositories = {}, {}, {}, {}
         self._search = self._storage = self._spare = None
-
-
-def _inode_of_git(place: Path) -> int | None:
-    return found[0] if (found := version(f"{place}/.git")) else None
