@@ -65,20 +65,8 @@ class FileSearch:
         self._unread_folders: list[str] = []
         self._next_sweep = 0.0
 
-    def is_current(self) -> bool:
-        """Whether `update` would find nothing, and `changed` is empty. It takes two system calls."""
-        listing = self._listing
-        return (
-            self._next_sweep > 0
-            and not (self.changed or self._unchecked or self._unread_folders)
-            and listing.is_current()
-            and listing.change_count == self._seen
-        )
-
     def may_have_changed(self) -> bool:
         """Whether `changed` has anything, or `update` needs longer than the event loop may be held."""
-        if self.is_current():
-            return False
         try:
             briefly(self.update)
         except (Stopped, OSError):
@@ -87,6 +75,8 @@ class FileSearch:
 
     def update(self) -> None:
         """Blocks, unless nothing has changed. If `give_way` stops it, the next call goes on from there."""
+        if self._is_current():
+            return
         listing = self._listing
         with listing.lock:
             may_sweep, is_first = time.monotonic() >= self._next_sweep, not self._next_sweep
@@ -116,6 +106,16 @@ class FileSearch:
             self._listing.followers.discard(id(self))
             if not self._listing.followers and _listings.get(self._key) is self._listing:
                 _listings.pop(self._key).watcher.close()
+
+    def _is_current(self) -> bool:
+        """Whether `update` would find nothing, and `changed` is empty. It takes two system calls."""
+        listing = self._listing
+        return (
+            self._next_sweep > 0
+            and not (self.changed or self._unchecked or self._unread_folders)
+            and listing.is_current()
+            and listing.change_count == self._seen
+        )
 
     def _take_changes(self) -> None:
         listing = self._listing

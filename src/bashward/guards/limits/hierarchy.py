@@ -69,12 +69,8 @@ def find_cgroup_parents() -> list[CgroupParent]:
 
 
 def read_text(path: str | Path) -> str:
-    """`open` would make four more system calls, and counters are read after every call."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.fsdecode(b"".join(iter(functools.partial(os.read, descriptor, 1 << 16), b"")))
-    finally:
-        os.close(descriptor)
+    with open(path, "rb", buffering=0) as file:
+        return os.fsdecode(file.readall())
 
 
 def _delegated(mount: Mount) -> CgroupParent | None:

@@ -77,8 +77,6 @@ class Fingerprints:
         return self._search.find(text)
 
     def _load(self) -> None:
-        if not os.access(self._file, os.F_OK):  # An error would cost ten times as much, on every call.
-            return
         with contextlib.suppress(OSError):
             if (size := os.stat(self._file).st_size) == self._size:
                 return

@@ -55,8 +55,7 @@ class WorkspaceValues:
         """
         try:
             with self._lock:
-                if not self._search.is_current():
-                    self._search.update()
+                self._search.update()
                 if self._search.changed:
                     leave_loop()
                     self._read(self._search.changed & self._search.files.keys())
