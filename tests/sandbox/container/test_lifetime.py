@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import tarfile
@@ -18,6 +19,8 @@ from bashward.backends.container import backend as container_backend
 from bashward.backends.container import request
 from bashward.cli import cleanup as cleanup_command
 from bashward.errors import BashwardWarning, ConfigError, SandboxError
+from bashward.sandbox.exec.framing import BASH
+from bashward.sandbox.scripts import load_script
 from tests.support.container import containers_on, merged, podman
 from tests.support.waiting import eventually
 
@@ -141,6 +144,24 @@ def test_the_container_ends_by_itself_when_the_host_dies_at_once(
     argv = [sys.executable, "-c", script, workspace, json.dumps(merged(container_settings, {}))]
     assert subprocess.run(argv, env=os.environ | {"TMPDIR": str(short_folder)}).returncode == -9
     eventually(lambda: not containers_on(podman_state, workspace))
+
+
+def test_the_init_hears_a_knock_that_comes_while_it_gets_no_turn():
+    """As on a busy machine, where it wakes up only after the time of its `read` has run out."""
+    script = load_script("sandbox/proc_stat.bash", "sandbox/exec/init.bash")
+    apart = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+    with subprocess.Popen([*apart, *BASH, script, "bashward-init", "900", "1"]) as parent:
+        try:
+            init = Path("/proc", eventually(lambda: subprocess.getoutput(f"pgrep -P {parent.pid}")))
+            eventually(lambda: (init / "fd/3").is_fifo())
+            os.kill(int(init.name), signal.SIGSTOP)
+            (init / "fd/3").write_text("\n")
+            with pytest.raises(subprocess.TimeoutExpired):
+                parent.wait(0.3)
+            os.kill(int(init.name), signal.SIGCONT)
+            assert parent.wait(60) == 0
+        finally:
+            parent.kill()
 
 
 def test_cleanup_takes_what_is_dead_and_only_that(

@@ -5,7 +5,7 @@
 # sandbox/proc_stat.bash comes first.
 # $1: seconds to wait for the host's first session. $2: seconds to wait for it to come back.
 trap '' HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM SYS
-exec 2>/dev/null 3<> <(:)
+exec 2>/dev/null 3<> <(:) 4<> <(:)
 left=$1
 visitor=0
 
@@ -21,10 +21,10 @@ visited() {
 
 while ((left-- > 0)); do
     # Some versions of bash reap only between reads.
-    for _ in {1..10}; do
-        # control.bash knocks here. Only the first knock counts, since a command could knock too.
-        read -rt 0.1 -u 3 && ((!visitor)) && visitor=1 left=$2
-    done
+    for _ in {1..10}; do read -rt 0.1 -u 4; done
+    # control.bash knocks on descriptor 3. The knock stays unread, since a read that times out can lose
+    # its line. It only shortens the wait, since a command could knock too.
+    read -t 0 -u 3 && ((left > $2)) && left=$2
     visited && left=$2
 done
 exit 0
