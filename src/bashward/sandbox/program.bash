@@ -3,14 +3,16 @@
 # $1 is the tag that its processes carry. With a second argument, this only lends its pipe for stderr.
 # Input begins with a length and that much bash, which sets the arguments and the variables that
 # program.py names, so that no value shows in `ps`. The rest of the input is the program's.
-trap '' HUP INT QUIT TERM USR1 USR2
 exec 2>/dev/null
-ulimit -Sx "$1"
 read -rd '' __limits </proc/self/limits
+# gVisor shows no limits, so there a variable holds the tag. /proc shows only those that a process began with.
+if [[ ! $__limits && $BASHWARD_PROGRAM != "$1" ]]; then
+    BASHWARD_PROGRAM=$1 exec "$BASH" --norc -pc "$BASH_EXECUTION_STRING" "$0" "$@"
+fi
+trap '' HUP INT QUIT TERM USR1 USR2
+ulimit -Sx "$1"
 # `su` resets the soft limit, unless it finds that it cannot reset the hard one.
 [[ $__limits =~ file\ locks\ +[0-9]+\ +unlimited ]] && ulimit -Hx 9999999999
-# gVisor shows no limits.
-[[ $__limits ]] || export BASHWARD_PROGRAM=$1
 echo "$$"
 if (($# > 1)); then
     read -r

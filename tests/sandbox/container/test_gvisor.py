@@ -3,10 +3,12 @@
 import pytest
 
 from bashward import BashTool, Config
+from bashward.errors import BashwardWarning
 from bashward.sandbox import OneShotBackend
 from tests.support.backends import open_config
 from tests.support.container import IMAGE, merged, podman, settings_for
 from tests.support.testbed import shared_service
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.container
 
@@ -30,6 +32,7 @@ def bash(tmp_path_factory, settings):
         yield tool
 
 
+@pytest.mark.filterwarnings("error::bashward.errors.BashwardWarning")
 def test_services_outlast_a_restart_though_it_shows_no_limits(settings):
     sections = {"sandbox": {"as_built": True, "entry_point": ["sleep", "91"]}}
     with BashTool(None, config=Config(**merged(settings, sections))) as bash:
@@ -39,6 +42,9 @@ def test_services_outlast_a_restart_though_it_shows_no_limits(settings):
         assert bash.run("ps -C sleep -o args=").output == "sleep 91\nsleep 92\n"
         with bash.fork() as child:
             assert child.run("cat /file; ps -C sleep -o args=").output == "kept\nsleep 91\n"
+        with pytest.warns(BashwardWarning, match="the entry point ended with exit code 143"):
+            bash.run_process(["pkill", "-fx", "sleep 91"])
+            eventually(lambda: "the entry point ended" in bash.run("true").content)
 
 
 def test_the_shell_over_a_one_shot_exec_finds_its_processes_without_limits(state):
