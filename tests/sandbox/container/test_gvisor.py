@@ -43,8 +43,7 @@ def test_services_outlast_a_restart_though_it_shows_no_limits(settings):
         with bash.fork() as child:
             assert child.run("cat /file; ps -C sleep -o args=").output == "kept\nsleep 91\n"
         with pytest.warns(BashwardWarning, match="the entry point ended with exit code 143"):
-            bash.run_process(["pkill", "-fx", "sleep 91"])
-            eventually(lambda: "the entry point ended" in bash.run("true").content)
+            eventually(lambda: "the entry point ended" in bash.run("pkill -fx 'sleep 91'").content)
 
 
 def test_the_shell_over_a_one_shot_exec_finds_its_processes_without_limits(state):
