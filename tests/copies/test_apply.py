@@ -452,13 +452,24 @@ def test_without_a_store_only_force_replaces_a_file(workspace, is_parent_open):
 
 @pytest.mark.parametrize("is_parent_open", [True, False])
 def test_what_no_undo_could_bring_back_needs_force(workspace, is_parent_open):
-    write(workspace, {"large": "x" * 20_000, "small": "x"})
-    with open_tool(workspace, checkpoints={"max_file_size": "10K"}) as tool, tool.fork() as fork:
+    files = {"large": "x" * 20_000, "small": "x", "data/deep/set": "x", "a.bin": "x"}
+    write(workspace, files)
+    before, caps = picture(workspace), {"max_file_size": "10K", "ignore": ["data/", "*.bin"]}
+    with open_tool(workspace, checkpoints=caps) as tool, tool.fork() as fork:
         if not is_parent_open:
             tool.close()
-        for name in ("large", "small"):
-            (fork.workspace / name).unlink()
-        with pytest.raises(BashwardError, match=r"could not bring back the original's large \(larger than"):
+        ran(fork, "rm large small data/deep/set && echo y >a.bin")
+        with pytest.raises(BashwardError, match=r"original's a.bin, data/deep/set \(.*; large \(larger than"):
             fork.apply()
-        assert sorted(os.listdir(workspace)) == ["large", "small"]
-        assert listed(fork.apply(force=True)) == {"large": "deleted", "small": "deleted"}
+        assert picture(workspace) == before
+        assert listed(fork.apply(force=True)) == dict.fromkeys(files, "deleted") | {"a.bin": "modified"}
+
+
+def test_a_rebuilt_folder_that_would_lose_files_stays_whole_until_forced(workspace, fork_of):
+    write(workspace, dict.fromkeys(["a", "node_modules/m/x", "old/__pycache__/m.pyc", ".venv/x"], "one\n"))
+    ran(fork := fork_of(), "echo two | tee a node_modules/m/{x,y} .venv/new; rm -r old")
+    before = picture(workspace / "node_modules")
+    with pytest.warns(BashwardWarning, match="the original's node_modules stayed as it was"):
+        assert listed(fork.apply()) == {"a": "modified", ".venv/new": "added", "old": "deleted"}
+    assert picture(workspace / "node_modules") == before
+    assert listed(fork.apply(force=True)) == {"node_modules/m/x": "modified", "node_modules/m/y": "added"}

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from bashward.checkpoints.store import FILE, Store, StoreError, explained, folde
 from bashward.checkpoints.values import Checkpoint, Undone
 from bashward.config import Config, with_values
 from bashward.errors import BashwardError, BashwardWarning
-from bashward.files.entries import Delta
+from bashward.files.entries import Delta, is_cache, parents
 from bashward.files.host_tree import HostTree
 from bashward.files.tree import Pulse
 from bashward.guards.secrets.tool_secrets import ToolSecrets
@@ -120,17 +120,24 @@ def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
 class Recording(NamedTuple):
     """For a caller that changes the workspace from the host, as an apply does."""
 
-    why_not_kept: Callable[[str], str | None]
-    """For a file's path: why an undo could not bring it back, if it could not."""
+    left_out: Mapping[str, str]
+    """Why the checkpoint lacks each of these files and folders. The key "" stands for the whole workspace."""
     pulse: Pulse = lambda: None
     """Call it often. After a kill, what was written later than the last pulse counts as the user's."""
+
+    def why_not_kept(self, path: str) -> str | None:
+        """Why an undo could not bring the path back. None if it could, or if the path is in a cache."""
+        places = (path, *parents(path), "")
+        if any(map(is_cache, places)):
+            return None
+        return next(filter(None, map(self.left_out.get, places)), None)
 
 
 @contextlib.contextmanager
 def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
     """Record the caller's changes as one step, in a workspace on which it has no open tool. Blocks."""
     if not (spec.config.checkpoints.enabled and spec.workspace.is_dir()):
-        yield Recording(lambda path: None)
+        yield Recording({})
         return
     folder, tool, failure = folder_for(spec.workspace), os.urandom(6).hex(), ""
     with contextlib.ExitStack() as held:
@@ -143,11 +150,11 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
         except StoreError as error:
             failure = str(error)
         if failure:
-            yield Recording(lambda path: failure)
+            yield Recording({"": failure})
             return
         beat.in_call(label, began := time.time())
         try:
-            yield Recording(store.index.not_kept().get, beat.touch)
+            yield Recording(store.index.left_out(), beat.touch)
         finally:
             beat.touch()
             with explained(folder):

@@ -80,7 +80,7 @@ class Selection:
         if self.is_in_git(path):
             return ""
         verdict = self._verdict(f"{path}/")
-        return entries.IGNORED if (self._is_rebuilt(path, name) if verdict is None else verdict) else ""
+        return entries.IGNORED if (is_rebuilt(self._tree, path) if verdict is None else verdict) else ""
 
     def judge_file(
         self, path: str, stamp: Stamp, old: Entry | None, ours_since: int | None
@@ -109,12 +109,6 @@ class Selection:
             return entries.LARGE, role
         return entries.IGNORED if self._patterns and not role and self._verdict(path) else "", role
 
-    def _is_rebuilt(self, path: str, name: str) -> bool:
-        if name in _REBUILT or self._tree.stat(join(path, _CACHE_TAG)):
-            return True
-        listing = self._tree.list(path) if self._tree.stat(join(path, "pyvenv.cfg")) else None
-        return bool(listing and _IN_A_VIRTUAL_ENVIRONMENT.issuperset(listing[0]))
-
     def _verdict(self, path: str) -> bool | None:
         """Whether `checkpoints.ignore` leaves it out or takes it in. A folder's path ends in a slash."""
         return next((ignores for pattern, ignores in self._patterns if pattern.search(path)), None)
@@ -122,6 +116,14 @@ class Selection:
     @functools.cached_property
     def _hidden_inodes(self) -> set[int | None]:
         return {inode_of(path, follow=True) for path in (*find_hidden(self._spec), *self._spec.private)}
+
+
+def is_rebuilt(tree: Tree, folder: str) -> bool:
+    """Whether a tool can make the folder again, such as `node_modules`."""
+    if split(folder)[1] in _REBUILT or tree.stat(join(folder, _CACHE_TAG)):
+        return True
+    listing = tree.list(folder) if tree.stat(join(folder, "pyvenv.cfg")) else None
+    return bool(listing and _IN_A_VIRTUAL_ENVIRONMENT.issuperset(listing[0]))
 
 
 def _compile(lines: Iterable[str]) -> list[tuple[re.Pattern[str], bool]]:

@@ -279,12 +279,12 @@ class SessionCheckpoints(Extension):
     async def recording(self, call: Call, label: str) -> AsyncIterator[outside.Recording]:
         """Record the host's own changes as one call. The caller must have the session's turn."""
         if (failure := await self._catch_up(call)) or not self._heartbeat:
-            yield outside.Recording(lambda path: failure)
+            yield outside.Recording({"": failure})
             return
-        not_kept = await self._aside(self._recorder.store.index.not_kept)
+        left_out = await self._aside(self._recorder.store.index.left_out)
         self._start_step(label, None)
         try:
-            yield outside.Recording(not_kept.get)
+            yield outside.Recording(left_out)
         finally:
             await self._end_step()
 

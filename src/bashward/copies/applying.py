@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.checkpoints.outside import Recording, recording
+from bashward.checkpoints.selection import is_rebuilt
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.checkpoints.values import Change
 from bashward.checkpoints.waiting import aside, is_on_host
@@ -219,10 +220,7 @@ class _Changes:
             contextlib.closing(Destination(workspace, recorded.pulse, strict=False)) as host,
             contextlib.closing(HostTree(self._files)) as fetched,
         ):
-            merge = Merge(ledger.base, self._theirs, host.look(_with_parents(self._changed)))
-            merge.plan(self._changed, lambda folder: (host.tree.list(folder) or (["?"],))[0])
-            if obstacle := _obstacle(merge, host, force, recorded):
-                raise BashwardError(f"nothing was applied, because {obstacle}")
+            merge, spared = self._plan(host, force, recorded)
             copier = Copier(fetched, recorded.pulse)
             copier.walk(lambda path, stamp: None)
             try:
@@ -254,8 +252,41 @@ class _Changes:
             ledger.repositories[commits.top] = commits.theirs
         if self._commits_error:
             raise BashwardError(f"the files were applied, but not the commits: {self._commits_error}")
+        if spared:
+            notes.append(
+                f"the original's {format_paths(sorted(spared))} stayed as it was, since undo could not bring "
+                "it back; build it again, or apply with force=True"
+            )
         self.is_needed = bool(refused)
         return Applied(merge.changes(), notes)
+
+    def _plan(self, host: Destination, force: bool, recorded: Recording) -> tuple[Merge, set[str]]:
+        """The merge, and the rebuilt folders that it leaves alone. Raises unless it can all be done."""
+        ours = host.look(_with_parents(self._changed))
+
+        def planned() -> tuple[Merge, dict[str, str]]:
+            merge = Merge(self._ledger.base, self._theirs, ours)
+            merge.plan(self._changed, lambda folder: (host.tree.list(folder) or (["?"],))[0])
+            replaced = () if force else merge.steps.keys() & ours.keys()
+            return merge, {path: why for path in replaced if (why := recorded.why_not_kept(path))}
+
+        merge, lost = planned()
+        # An `npm update` must not hold up the work on the source. Half of its changes would be of no use.
+        folders = _with_parents({*lost}) & recorded.left_out.keys()
+        if spared := {folder for folder in folders if is_rebuilt(host.tree, folder)}:
+            self._changed = {path for path in self._changed if spared.isdisjoint((path, *parents(path)))}
+            merge, lost = planned()
+        if paths := merge.blocked if force else merge.blocked | merge.conflicts:
+            cause = f"the original's {format_paths(sorted(paths), _MOST_NAMED)} changed too"
+        elif paths := {name for name, is_open in host.databases_of(merge.steps).items() if is_open}:
+            cause = (
+                f"a program has the original's database {format_paths(sorted(paths))} open; close it first"
+            )
+        elif lost:
+            cause = f"undo could not bring back the original's {with_reasons(lost)}; force=True accepts that"
+        else:
+            return merge, spared
+        raise BashwardError(f"nothing was applied, because {cause}")
 
     def _stage(self, copier: Copier, paths: set[str]) -> dict[str, str]:
         """Returns why each path failed."""
@@ -328,17 +359,6 @@ class _Changes:
         if f"{text}/".startswith(f"{copy}/") and not (known and known.ref == text):
             return self._linked_as + text.removeprefix(copy)
         return text
-
-
-def _obstacle(merge: Merge, host: Destination, force: bool, recorded: Recording) -> str | None:
-    if paths := merge.blocked if force else merge.blocked | merge.conflicts:
-        return f"the original's {format_paths(sorted(paths), _MOST_NAMED)} changed too"
-    if paths := {name for name, is_open in host.databases_of(merge.steps).items() if is_open}:
-        return f"a program has the original's database {format_paths(sorted(paths))} open; close it first"
-    replaced = (path for path in merge.steps.keys() & merge.ours.keys() if not force)
-    if lost := {path: why for path in replaced if (why := recorded.why_not_kept(path))}:
-        return f"undo could not bring back the original's {with_reasons(lost)}; force=True accepts that"
-    return None
 
 
 def _with_parents(paths: set[str]) -> set[str]:
