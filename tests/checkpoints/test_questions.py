@@ -179,12 +179,17 @@ def crowded(tmp_path_factory):
     write(top, {"data/huge.csv": bytes(2 << 20), "huge.csv": "small"})
     (top / "link").symlink_to("data/huge.csv")
     with BashTool(top, config=Config(checkpoints={"max_store_size": "1M"})) as tool:
+        ran(tool, "echo 'ln -s $PWD/data $1' >make_link; bash make_link /tmp/old; bash make_link ~/old")
         yield tool
 
 
 @pytest.mark.parametrize(
     "command",
     [
+        "rm -rf /tmp/old/*",
+        "echo >~/old/huge.csv",
+        "bash make_link /tmp/new && rm -rf /tmp/new/",
+        "bash make_link new && rm new/huge.csv",
         "rm data/huge.csv",
         "cd data && rm *.csv",
         "sort data/huge.csv >data/huge.csv",
@@ -201,16 +206,19 @@ def crowded(tmp_path_factory):
 def test_a_plain_loss_of_a_file_beyond_the_budget_asks_first(crowded, command):
     result = crowded.run(command)
     assert result.status is Status.REFUSED
-    assert (
-        "does not cover data/huge.csv (no room within checkpoints.max_store_size, or on the disk)"
-        in result.content
-    )
+    assert "does not cover data/huge.csv (no room within checkpoints.max_store_size" in result.content
+    assert ("may make a link to it" in result.content) == ("make_link" in command)
 
 
 def test_what_spares_its_content_does_not_ask_and_any_other_loss_is_reported_at_once(crowded):
     assert ran(crowded, "mv data moved; mv moved data; chmod 600 data/*; wc -c data/* >sizes").notices == ()
     assert ran(crowded, "mkdir d; mv data/huge.csv d; cp sizes d").notices == ()
     ran(crowded, "mv d/huge.csv data")
+    ran(
+        crowded, "mkdir /tmp/made; rm -rf /tmp/made/* build/; bash make_link /tmp/l; rm -rf /tmp/l dist/cache"
+    )
+    ran(crowded, "bash make_link /tmp/l && rm -f /tmp/made/*")
+    ran(crowded, "rm -r /tmp/l")
     overwrite = {"command": "create", "path": "data/huge.csv", "file_text": ""}
     assert TextEditorTool(crowded).execute(overwrite).status is Status.REFUSED
     for command in ("echo >>data/huge.csv", "python3 -c 'import os; os.remove(\"data/huge.csv\")'"):

@@ -11,21 +11,11 @@ from fnmatch import fnmatchcase
 
 from bashward.checkpoints.index import Index
 from bashward.errors import SandboxError
-from bashward.files.entries import (
-    NOT_KEPT,
-    REASONS,
-    TOP,
-    Entry,
-    format_paths,
-    is_cache,
-    join,
-    parents,
-    with_reasons,
-)
-from bashward.policy import Decision, Policy, Verdict
+from bashward.files.entries import NOT_KEPT, REASONS, TOP, Entry, is_cache, join, parents
+from bashward.policy import Decision, Verdict
 from bashward.policy.decision import altered, revised
 from bashward.policy.losses import GitDiscard, Loss, Removal, Target
-from bashward.policy.paths import within
+from bashward.policy.paths import HOME, within
 from bashward.policy.values import MARKER, is_known
 from bashward.sandbox import Sandbox
 
@@ -33,10 +23,18 @@ Gaps = dict[str, str]
 """Each path that is not covered, and why."""
 
 _MAX_ANSWER = 16 << 20
-_GIT_SECONDS = 30
-_MOST_LINKS = 8
+_SECONDS = 30
+_ANY_FOLDERS = "\0"
+"""In a target's path, this stands for any number of folders."""
 _STAGED = "its staged version is only in git's index"
+_NEW_LINK = "; an earlier program of this call may make a link to it, so remove in a call of its own"
 _OUTSIDE = "outside the workspace"
+# Whether each path on stdin exists, and then where each leads.
+_RESOLVE = r"""
+mapfile -d '' paths
+for path in "${paths[@]}"; do [[ -e $path ]] && printf 'yes\0' || printf '\0'; done
+PATH=/usr/bin:/bin:$PATH realpath -mz -- "${paths[@]}" 2>/dev/null
+"""
 # The folder, then revisions, "--" and pathspecs. The variables come first, on stdin.
 _ASK_GIT = r"""
 while IFS= read -r -d '' setting; do export -- "$setting"; done
@@ -77,7 +75,7 @@ async def at_risk(
         ]
         try:
             status, printed = await sandbox.execute(
-                [*argv, "--", *loss.paths], settings, max_output=_MAX_ANSWER, timeout=_GIT_SECONDS
+                [*argv, "--", *loss.paths], settings, max_output=_MAX_ANSWER, timeout=_SECONDS
             )
         except SandboxError:
             status, printed = 1, b""
@@ -118,40 +116,60 @@ def find_gaps(removals: Iterable[Removal], index: Index, workspace: str) -> Gaps
     return gaps
 
 
-def ask_if_not_kept(decision: Decision, policy: Policy, index: Index, sandbox: Sandbox) -> Decision:
-    """Ask about a command that plainly destroys a file whose content the store lacks."""
-    targets, workspace = [each for each in policy.targets(decision) if each.destroys], sandbox.workspace
-    known = [target for target in targets if is_known(target.path)]
-    targets += [replace(each, path=end) for each in known for end in _ends(each.path, workspace, index)]
+async def following_links(targets: Sequence[Target], sandbox: Sandbox, home: str) -> list[Target]:
+    """The targets, and where their links lead now. Only the sandbox can tell, since one may lie in /tmp.
+
+    An earlier script of the call may make a link under a name that is still free, and that may lead anywhere.
+    """
+    starts = [_known_start(target) for target in targets]
+    spelled = (home + start.removeprefix(HOME) if within(start, HOME) else start for start in starts)
+    status, printed = await sandbox.execute(
+        ["bash", "--norc", "-pc", _RESOLVE],
+        b"".join(os.fsencode(f"{each}\0") for each in spelled),
+        max_output=_MAX_ANSWER,
+        timeout=_SECONDS,
+    )
+    fields = os.fsdecode(printed).split("\0")[:-1]
+    if status or len(fields) != 2 * len(targets):
+        raise SandboxError("the sandbox did not say where its links lead")
+    found = [*targets]
+    for target, start, exists, end in zip(targets, starts, fields, fields[len(targets) :], strict=False):
+        rest = target.path.removeprefix(start.rstrip("/"))
+        found.append(replace(target, path=end.rstrip("/") + rest or "/"))
+        if target.after_script and not exists:
+            found.append(replace(target, path=sandbox.workspace.rstrip("/") + _ANY_FOLDERS + rest))
+    return [*dict.fromkeys(found)]
+
+
+def not_kept(targets: Sequence[Target], index: Index, workspace: str) -> Gaps:
+    """The files among the targets whose content the store lacks, though they may be the only copy."""
     gaps: Gaps = {}
     for target in targets:
-        start = target.path if is_known(target.path) else posixpath.dirname(MARKER.split(target.path)[0])
+        start = _known_start(replace(target, follows_link=True)).partition(_ANY_FOLDERS)[0]
         path = "" if within(workspace, start) else posixpath.relpath(start, workspace)
         inside = index.below(path) if target.recursive or start != target.path else []
-        is_target = covers([target], workspace)
+        is_target, doubt = covers([target], workspace), _NEW_LINK if _ANY_FOLDERS in target.path else ""
         for each, entry in ((path, index.get(path)), *inside):
             if entry and entry.omitted in NOT_KEPT and is_target(each):
-                gaps[each] = REASONS[entry.omitted]
-    if not gaps or "the checkpoint does not cover" in decision.reason:
-        return decision
-    return _asking(decision, f"the checkpoint does not cover {with_reasons(gaps)}")
+                gaps.setdefault(each, REASONS[entry.omitted] + doubt)
+    return gaps
 
 
-def ask_if_destructive(decision: Decision, policy: Policy, sandbox: Sandbox, failure: str) -> Decision:
-    """While there are no checkpoints: ask about a command that plainly destroys any file."""
-    lost: set[str] = set()
+def existing(targets: Sequence[Target], sandbox: Sandbox) -> set[str]:
+    """The paths in the workspace that the targets name. For a workspace on the host."""
+    found: set[str] = set()
     workspace, on_host = sandbox.workspace, sandbox.spec.workspace
-    for target in policy.targets(decision):
-        if target.destroys and within(target.path, workspace):
+    for target in targets:
+        if within(target.path, workspace) and _ANY_FOLDERS not in target.path:
             pattern = "*".join(map(glob.escape, MARKER.split(posixpath.relpath(target.path, workspace))))
             is_lost = os.path.lexists if target.recursive else os.path.isfile
             matches = glob.iglob(pattern, root_dir=on_host, include_hidden=True)
-            lost.update(path for path in matches if is_lost(on_host / path))
-    reason = f"there is no checkpoint of {format_paths(sorted(lost), 3)}: {failure}"
-    return _asking(decision, reason) if lost else decision
+            found.update(path for path in matches if is_lost(on_host / path))
+    return found
 
 
-def _asking(decision: Decision, reason: str) -> Decision:
+def asking(decision: Decision, reason: str) -> Decision:
+    """The decision as a question about a loss that cannot be undone."""
     if decision.verdict is Verdict.ASK:
         return revised(decision, reason)
     reason = f"it removes or overwrites a file for good: {reason}"
@@ -165,21 +183,16 @@ def covers(targets: Sequence[Target], workspace: str) -> Callable[[str], bool]:
     return lambda path: bool(pattern.fullmatch(f"{workspace.rstrip('/')}/{path}"))
 
 
-def _ends(path: str, workspace: str, index: Index) -> Iterator[str]:
-    """Where a path leads, link by link."""
-    for _ in range(_MOST_LINKS):
-        inner = posixpath.relpath(path, workspace)
-        steps = ((each, index.get(each)) for each in (*reversed([*parents(inner)]), inner))
-        name, link = next((step for step in steps if step[1] and stat.S_ISLNK(step[1].mode)), ("", None))
-        if not link:
-            return
-        end = posixpath.join(workspace, posixpath.dirname(name), link.ref)
-        yield (path := posixpath.normpath(end + inner[len(name) :]))
+def _known_start(target: Target) -> str:
+    """The longest start of the target's path that is known before the call, and whose links are followed."""
+    if is_known(target.path) and target.follows_link:
+        return target.path
+    return posixpath.dirname(MARKER.split(target.path)[0])
 
 
 def _as_pattern(path: str) -> str:
     """A regular expression in which each part that is known only at run time matches as a star does."""
-    return "[^/]*".join(map(re.escape, MARKER.split(path.rstrip("/"))))
+    return "[^/]*".join(map(re.escape, MARKER.split(path.rstrip("/")))).replace(_ANY_FOLDERS, "(?:/.*)?")
 
 
 def _check(path: str, index: Index, follows_link: bool) -> Gaps:

@@ -58,9 +58,6 @@ class Index:
             self._db.execute(f"SELECT 1 FROM entries INDEXED BY not_kept WHERE {_IS_NOT_KEPT}").fetchone()
         )
 
-    def not_kept(self) -> list[tuple[str, Entry]]:
-        return self._select(_IS_NOT_KEPT, using="not_kept")
-
     def left_out(self) -> dict[str, str]:
         """Why each file or folder is left out, whatever the reason. It reads the whole index."""
         return {path: REASONS[entry.omitted] for path, entry in self._select("omitted != ''")}

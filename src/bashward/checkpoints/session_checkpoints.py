@@ -19,7 +19,7 @@ from bashward.checkpoints.store import DamagedStore, StoreError, explained, fold
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.checkpoints.waiting import Progress, aside, is_on_host, tree_of
 from bashward.errors import BashwardError, BashwardWarning
-from bashward.files.entries import Delta, visible, with_reasons
+from bashward.files.entries import Delta, format_paths, visible, with_reasons
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision, Verdict
@@ -38,6 +38,7 @@ _T = TypeVar("_T")
 COVERED_RULE = "checkpoints: can be undone"
 OPENING = object()
 """Given in place of a checkpoint, it selects all of this tool's steps and no other tool's."""
+_NOT_COVERED = "the checkpoint does not cover"
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 _USUAL_PATH = 160
@@ -205,7 +206,7 @@ class SessionCheckpoints(Extension):
         if decision.verdict is Verdict.ASK and settings.allow_undoable and not failure:
             decision = await self._allow_if_covered(call, decision)
         if may_ask and (failure or self._recorder.has_files_not_kept):
-            decision = await self._ask_if_not_covered(decision, failure)
+            decision = await self._ask_if_not_covered(call, decision, failure)
         self._scanned_for = (
             decision if self._on_host and decision.verdict is Verdict.ALLOW and not failure else None
         )
@@ -227,20 +228,30 @@ class SessionCheckpoints(Extension):
         except BashwardError as error:
             return revised(decision, f"there is no checkpoint of it: {error}")
         if gaps:
-            return revised(decision, f"the checkpoint does not cover {with_reasons(gaps)}")
+            return revised(decision, f"{_NOT_COVERED} {with_reasons(gaps)}")
         return revised(decision, "the checkpoint holds all that it could destroy", COVERED_RULE)
 
-    async def _ask_if_not_covered(self, decision: Decision, failure: str) -> Decision:
+    async def _ask_if_not_covered(self, call: Call, decision: Decision, failure: str) -> Decision:
         from bashward.checkpoints import coverage
 
-        policy, sandbox = self._session.gate.policy, self._sandbox
-        if not failure:
-            index = self._recorder.store.index
-            try:
-                return await self._aside(lambda: coverage.ask_if_not_kept(decision, policy, index, sandbox))
-            except StoreError as error:
-                failure = str(error)
-        return await aside(lambda: coverage.ask_if_destructive(decision, policy, sandbox, failure))
+        session, sandbox = self._session, self._sandbox
+        named = await aside(lambda: session.gate.policy.targets(decision))
+        if not (targets := [each for each in named if each.destroys]):
+            return decision
+        try:
+            home = session.environment().get("HOME", "")
+            targets = await call.wait(lambda: coverage.following_links(targets, sandbox, home))
+            if not failure:
+                index = self._recorder.store.index
+                gaps = await self._aside(lambda: coverage.not_kept(targets, index, sandbox.workspace))
+                if not gaps or _NOT_COVERED in decision.reason:
+                    return decision
+                return coverage.asking(decision, f"{_NOT_COVERED} {with_reasons(gaps)}")
+        except BashwardError as error:
+            failure = failure or str(error)
+        lost = sorted(await aside(lambda: coverage.existing(targets, sandbox)))
+        reason = f"there is no checkpoint of {format_paths(lost, 3)}: {failure}"
+        return coverage.asking(decision, reason) if lost else decision
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Why the call must not run after all, if it was allowed for a checkpoint that has now failed."""

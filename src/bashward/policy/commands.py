@@ -143,7 +143,8 @@ class Commands(ABC):
         """A builtin or a program. If `lenient`, it needs no rule of its own."""
         review, head = self.review, arguments[0]
         path = head.value
-        if (rules := review.book.outright.get(path)) and not has_effects(path) and path not in BUILTINS:
+        rules = review.book.outright.get(path)
+        if rules and not (has_effects(path) or path in BUILTINS or review.losses):
             # Most calls, such as those of `ls` or `grep`, need no more than this.
             review.report(span, Verdict.ALLOW, rules[0].label, "is allowed")
             self.scope.interruptible |= path not in _INSTANT

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from bashward.policy.decision import Part, Verdict
 from bashward.policy.paths import assume_names, join_paths, within
+from bashward.policy.preset import load_preset
 from bashward.policy.programs.effects import Call, Effect, Removes, Writes
 from bashward.policy.programs.options import count_globals, parse_options, specs
 from bashward.policy.review import MAX_QUOTED, Review, Span, brief
@@ -22,6 +23,7 @@ _STAGES = frozenset({"add", "commit", "mv", "rm", "reset", "restore", "stash", "
 _KEEP_CONTENT = frozenset(
     {"touch", "mkdir", "rmdir", "mkfifo", "chmod", "chown", "chgrp", "fallocate", "zip"}
 )
+_MAKE_NO_LINKS = _KEEP_CONTENT | {"rm", "unlink", "mktemp"}
 _INTO_A_FOLDER = frozenset({"cp", "mv", "ln", "install", "rsync"})
 _IGNORE_RULES = re.compile(r"\.gitignore|info/exclude|excludesfile", re.IGNORECASE)
 _PLAIN_GLOB = re.compile(r"[\w./+@,=-]*(?:\*(?!\*)[\w./+@,=-]*)+")
@@ -66,6 +68,10 @@ class Target:
     destroys: bool
     """Its present content will be lost."""
     recursive: bool = False
+    follows_link: bool = True
+    """If the path itself is a link, what that leads to is lost too."""
+    after_script: bool = False
+    """It is removed after a program that may have made links, of which the policy knows nothing."""
 
 
 @dataclass(slots=True)
@@ -80,10 +86,13 @@ class Losses:
     """For each earlier `mv`, the old path and a possible new one."""
     _has_staged: bool = False
     _has_checked_out: bool = False
+    _has_run_script: bool = False
 
     def note(self, review: Review, call: Call, effects: Sequence[Effect], span: Span) -> None:
         """After a program's call has been judged."""
         self._note_targets(review, call, effects)
+        only_reads = load_preset("read-only").allow.for_program(call.program)
+        self._has_run_script |= not (only_reads or call.program in _MAKE_NO_LINKS)
         quoted = f"`{brief(review.text[span[0] : min(span[1], span[0] + MAX_QUOTED + 1)])}` "
         review.budget.spend(len(review.findings))
         parts = [part for part, _ in review.findings.values() if part.verdict is Verdict.ASK]
@@ -114,7 +123,9 @@ class Losses:
             ):
                 self._removal(review, call, operand, None)
 
-    def note_target(self, review: Review, value: str, *, destroys: bool, recursive: bool = False) -> None:
+    def note_target(
+        self, review: Review, value: str, *, destroys: bool, recursive: bool = False, removes: bool = False
+    ) -> None:
         paths = _places(review, value)
         # What is lost may have had another name when the call began.
         for source, end in reversed(self._moves) if destroys else ():
@@ -122,7 +133,11 @@ class Losses:
             earlier = [source + path[len(end) :] for path in paths if within(path, end)]
             earlier += [source for path in paths if recursive and within(end, path)]
             paths = [*dict.fromkeys(paths + earlier)]
-        self.targets += [Target(path, destroys, recursive) for path in paths]
+        follows_link, after_script = (
+            not removes or value.endswith(("/", "/.")),
+            removes and self._has_run_script,
+        )
+        self.targets += [Target(path, destroys, recursive, follows_link, after_script) for path in paths]
 
     def _note_targets(self, review: Review, call: Call, effects: Sequence[Effect]) -> None:
         parsed = parse_options(call.arguments, call.spec)
@@ -140,7 +155,9 @@ class Losses:
         leaves = not ends or not all(within(end, review.book.workspace) for end in ends)
         for effect in effects:
             if isinstance(effect, Removes):
-                self.note_target(review, effect.target.value, destroys=True, recursive=effect.recursive)
+                self.note_target(
+                    review, effect.target.value, destroys=True, recursive=effect.recursive, removes=True
+                )
             elif isinstance(effect, Writes) and effect.path in sources:
                 self.note_target(review, effect.path, destroys=leaves, recursive=True)
             elif isinstance(effect, Writes) and effect.path in folders:
