@@ -18,17 +18,18 @@ from bashward.checkpoints.scan import Scan
 from bashward.checkpoints.store import Store
 from bashward.files.entries import IN_GIT, UNSAFE, Delta, Entry, is_git_state, is_young, join, same, split
 from bashward.files.host_tree import HostTree
-from bashward.files.repository import Checkout, find_repository, git_folder_of, object_id, read_small_file
+from bashward.files.repository import Checkout, find_repository, git_folder_of, object_id
 from bashward.files.watcher import Watcher
-from bashward.guards.git import harmless
+from bashward.guards.git import harmless, refs
 from bashward.guards.git.pointers import users_git_folder
 from bashward.host.git import Git, GitError
+from bashward.host.reading import read_pointer
 
 FOLDER, HEAD, INDEX, STASH = "folder", "HEAD", "index", "stash"
 REF, FILE = "refs:", "file:"
 INTENDED = b"N"
 """The flag of a row in an index's listing that `git add -N` made."""
-_NOT_UNDONE = ("refs/remotes/", "refs/prefetch/", "refs/bashward/", "refs/stash")
+_NOT_UNDONE = ("refs/remotes/", "refs/prefetch/", "refs/bashward/")
 """Refs that say how another repository stands, or that are ours."""
 # The files of a merge, cherry-pick, revert, rebase or bisect that is under way.
 _UNDER_WAY = ("MERGE_", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_")
@@ -84,7 +85,7 @@ class Repositories:
             top = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), top)
         if (own := git_folder_of(top)) is None or Path(os.path.realpath(top)) != top:
             return None
-        common = Path(os.path.realpath(own / read_small_file(own / "commondir").rstrip("\n")))
+        common = Path(os.path.realpath(read_pointer(own / "commondir") or own))
         if not (own.is_relative_to(self._workspace) and common.is_relative_to(self._workspace)):
             holder = top if repository == ".git" else self._workspace
             found = find_repository(holder, users_git_folder(holder))
@@ -179,24 +180,18 @@ class Repositories:
         """Raises GitError."""
         git = Git(checkout.own, checkout.tree)
         state: State = {FOLDER: os.path.relpath(checkout.own, self._workspace)}
-        elsewhere, head = set(), ""
-        fields = "%(refname)%00%(objectname)%00%(symref)%00%(HEAD)%00%(if)%(worktreepath)%(then)x%(end)"
-        for line in git.lines("for-each-ref", f"--format={fields}"):
-            ref, commit, is_symbolic, star, is_checked_out = line.split("\0")
-            if ref == "refs/stash":
-                listed = git.lines("log", "--walk-reflogs", "--format=%H %gs", ref, "--")
-                state[STASH] = json.dumps(listed)
-            elif not (is_symbolic or ref.startswith(_NOT_UNDONE)):
-                state[name := ref.replace("/", ":")] = commit
-                head = f"{ref} {commit}" if star == "*" else head
-                elsewhere |= {name} if is_checked_out and star != "*" else set()
-        if not head:  # detached, or on a branch without commits
-            ref = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
-            head = f"{ref} " if ref else f" {git.text('rev-parse', '--verify', 'HEAD')}"
-        state[HEAD], state[INDEX] = head, _index_listing(git)
+        listing = refs.read_all(git)
+        for ref, commit in listing.refs.items():
+            if not (commit.startswith(refs.SYMBOLIC) or ref.startswith(_NOT_UNDONE)):
+                state[ref.replace("/", ":")] = commit
+        if listing.stashes:
+            state[STASH] = json.dumps([" ".join(stash) for stash in listing.stashes])
+        branch = listing.head.partition(refs.SYMBOLIC)[2]
+        state[HEAD] = f"{branch} {listing.refs.get(branch, '') if branch else listing.head}"
+        state[INDEX] = _index_listing(git)
         self._elsewhere.pop(repository, None)
         if (checkout.common / "worktrees").is_dir():
-            self._elsewhere[repository] = elsewhere
+            self._elsewhere[repository] = {ref.replace("/", ":") for ref in listing.elsewhere}
         return state | dict(_files_under_way(checkout.own))
 
 

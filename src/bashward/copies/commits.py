@@ -22,8 +22,7 @@ from bashward.host.git import Git, GitError, parse_settings
 References = dict[str, str]
 """Each ref's object. "HEAD" maps to a commit or a branch's name, and "stash ID" to that stash's commit."""
 
-_KINDS = ("refs/heads", "refs/tags", "refs/notes")
-_STASH = "refs/stash"
+_KINDS = ("refs/heads/", "refs/tags/", "refs/notes/")
 _ID = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
 _LINE = re.compile(rf"(?m)^(HEAD|stash|refs/(?:heads|tags|notes)/[^\0- ]+) ({_ID}|refs/heads/[^\0- ]+)$")
 _REASON = "bashward: applied from a copy"
@@ -163,17 +162,11 @@ class Commits:
 
 def _references_of(git: Git) -> tuple[References, set[str]]:
     """The refs, and the branches that some worktree has checked out."""
-    columns = "--format=%(refname) %(objectname) %(HEAD)%(if)%(worktreepath)%(then)used%(end)"
-    rows = [line.split(" ", 2) for line in git.lines("for-each-ref", columns, *_KINDS, _STASH)]
-    found = {name: value for name, value, _ in rows}
-    found["HEAD"] = head = (
-        next((name for name, _, marks in rows if "*" in marks), "")
-        or git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
-        or git.text("rev-parse", "HEAD")
-    )
-    if found.pop(_STASH, None):
-        found |= {f"stash {each}": each for each in git.lines("rev-list", "-g", _STASH, "--")}
-    return found, {head, *(name for name, _, marks in rows if "used" in marks)}
+    listing = refs.read_all(git)
+    values = {name: value.removeprefix(refs.SYMBOLIC) for name, value in listing.refs.items()}
+    found = {name: values.get(value, value) for name, value in values.items() if name.startswith(_KINDS)}
+    found["HEAD"] = head = listing.head.removeprefix(refs.SYMBOLIC)
+    return found | {f"stash {commit}": commit for commit, _ in listing.stashes}, {head, *listing.elsewhere}
 
 
 def _head_commit(references: References) -> str | None:

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bashward.host.git import Git, GitError, parse_settings
+from bashward.host.reading import MAX_SMALL_FILE_BYTES, read_file, read_pointer
 
-_MAX_FILE_BYTES = 1 << 20
 _MAX_INCLUDES = 32
 _MAX_MODULE_DEPTH = 12
 _MOST_PATHSPECS = 200
@@ -111,7 +111,7 @@ def committed(paths: Iterable[Path]) -> set[Path]:
     found = set()
     for path, (entry, *_) in tracked(paths).items():
         if stat.S_ISREG(entry.mode) and os.path.isfile(path) and not path.is_symlink():
-            data = read_file(path, _MAX_FILE_BYTES + 1)
+            data = read_file(path, MAX_SMALL_FILE_BYTES + 1)
             texts = data, data.replace(b"\r\n", b"\n")
             ids = (object_id("blob", [text], len(text), len(entry.blob)) for text in texts)
             if entry.blob in ids and len(data) == os.path.getsize(path):  # an unreadable file looks empty
@@ -207,33 +207,15 @@ def hook_paths(checkout: Checkout) -> list[Path]:
     return folders + [Path(hook) for folder in folders for hook in _entries(folder) if hook.is_symlink()]
 
 
-def read_small_file(path: Path) -> str:
-    return os.fsdecode(read_file(path, _MAX_FILE_BYTES)).replace("\0", "")
-
-
-def read_file(path: Path, most: int) -> bytes:
-    """The start of a regular file, or nothing. A pipe in its place does not make this wait."""
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return b""
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, most)) or b""
-    except OSError:
-        return b""
-
-
 def _settings(file: Path) -> Iterator[tuple[str, str]]:
     """`section.key` in lower case, without any subsection, and the value."""
     with contextlib.suppress(GitError):  # git refuses such a file, and so runs nothing from it
-        for key, value in parse_settings(read_file(file, _MAX_FILE_BYTES)):
+        for key, value in parse_settings(read_file(file, MAX_SMALL_FILE_BYTES)):
             yield f"{key.partition('.')[0]}.{key.rpartition('.')[2]}", value
 
 
 def _pointer(file: Path, prefix: str = "") -> Path | None:
-    text = read_small_file(file).rstrip("\r\n")
-    return (
-        _real(file.parent / text.removeprefix(prefix).lstrip()) if text and text.startswith(prefix) else None
-    )
+    return (target := read_pointer(file, prefix)) and _real(target)
 
 
 def _tree_of(own: Path) -> Path | None:

@@ -4,10 +4,12 @@ import contextlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from bashward.config import Config, state_directory
 from bashward.config.hosts import WEB_PORTS, HostRule
+from bashward.host.reading import read_pointer
 from bashward.policy.paths import HOME, may_overlap, within
 from bashward.policy.values import MARKER, is_known
 
@@ -89,16 +91,8 @@ def _absolute(paths: Collection[str], workspace: str) -> tuple[str, ...]:
 
 def _repositories_elsewhere(workspace: str) -> list[str]:
     """What a linked git worktree or a second jj workspace writes to. A false pointer only adds questions."""
-    git, jj = (_read_pointer(os.path.join(workspace, name)) for name in (".git", ".jj/repo"))
-    git = git.removeprefix("gitdir: ").partition("/worktrees/")[0]
-    return [*filter(None, [git, jj and os.path.join(".jj", jj, "..", "..")])]
-
-
-def _read_pointer(path: str) -> str:
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            return os.fsdecode(file.read(4096).replace(b"\0", b"").strip())
-    return ""
+    git, jj = read_pointer(Path(workspace, ".git"), "gitdir:"), read_pointer(Path(workspace, ".jj/repo"))
+    return [*filter(None, [git and str(git).partition("/worktrees/")[0], jj and f"{jj}/../.."])]
 
 
 def _is_web_site(rule: HostRule) -> bool:

@@ -90,6 +90,8 @@ PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 CLONE = """mv main origin; cd origin; git config uploadpack.allowFilter true; git merge -q side; cd ..
 git clone -q {} file://$PWD/origin main"""
 FETCH = "git -C ../origin commit -q --allow-empty -m later; git fetch -q {}; git reset -q --hard origin/main"
+SUBMODULE = """git -c protocol.file.allow=always submodule -q add $PWD sub; git commit -qm sub
+git -C sub -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m unpushed"""
 RECOMPRESS = "git -c core.compression=0 repack -qadF; mv .git/objects/pack .; cat pack/*.pack"
 
 
@@ -123,6 +125,38 @@ def test_ordinary_commands_beside_a_submodule_get_no_notice(linked):
         assert [bash.run(command).content for command in commands] == ["[no output]"] * 3
         assert "was damaged" in bash.run(f"({COMMON}; rm -rf ./*)").content
     assert on_host(linked, "git -C sub log --format=%s; git log -1 --format=%s") == "one\nagain\n"
+
+
+@pytest.mark.parametrize(
+    "wreck",
+    [
+        "rm -rf modules",
+        "rm -rf worktrees",
+        "rm -rf modules/sub/objects/* worktrees/*/HEAD",
+        "rm -r modules/*/refs",
+    ],
+)
+def test_the_records_of_submodules_and_worktrees_are_put_back(linked, wreck):
+    on_host(linked, f"echo staged >s; git add s; cd ../main; {SUBMODULE}")
+    state = f"{STATE}; cd ../main/sub; {STATE}; git log --format=%s"
+    before = on_host(linked, state)
+    with BashTool(linked, config=open_config(sandbox=LANDLOCK)) as bash:
+        assert "was damaged" in bash.run(f"({COMMON}; {wreck})").content
+    assert on_host(linked, state) == before
+
+
+@pytest.mark.parametrize(
+    ("script", "notices", "place"),
+    [
+        (f"cd sub; git reset -q --hard HEAD~; {PRUNE}", 0, "modules/sub"),
+        ("git submodule -q deinit -f sub; rm -rf .git/modules", 1, "bashward/removed-sub-*"),
+    ],
+)
+def test_a_submodules_own_commit_is_never_lost(linked, script, notices, place):
+    on_host(linked.parent / "main", SUBMODULE)
+    mend_after(linked, f"({script})", notices)
+    asked = f"GIT_DIR=$(echo .git/{place}) git --work-tree=. log --all --format=%s"
+    assert "unpushed" in on_host(linked.parent / "main", asked)
 
 
 def test_a_mend_that_failed_is_tried_again(linked, monkeypatch):

@@ -1,7 +1,9 @@
 """What the user and a command do to one repository between two syncs is all kept."""
 
 import asyncio
+import errno
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,7 +12,7 @@ import pytest
 
 from bashward import BashTool, Config
 from bashward.errors import BashwardWarning
-from bashward.guards.git import refs, storage
+from bashward.guards.git import private, refs, storage
 from bashward.guards.git.crossing import Crossing
 from bashward.guards.git.objects import Shipment
 from bashward.host.git import GitError
@@ -102,6 +104,25 @@ async def test_an_index_that_one_side_only_refreshed_is_no_collision(workspace):
         await at_once(box, workspace, "git add c", refresh.replace("yesterday", "'2 days ago'"))
         assert box.incidents == []
     assert on_host(workspace, "git log --format=%s; git status -s") == "two\none\nA  c\n"
+
+
+async def test_many_refs_are_not_copied_one_by_one(workspace, monkeypatch):
+    monkeypatch.setattr(private, "_MOST_REF_FILES", 5)
+    many = "printf 'create refs/remotes/origin/%s HEAD\\n' {1..40} | git update-ref --stdin"
+    on_host(workspace, f"{FIRST_COMMIT}; {many}; touch -d yesterday .git/logs/refs/{{heads/*,remotes/*/7}}")
+    asked = "git for-each-ref; git reflog main"
+    before = on_host(workspace, asked)
+    async with Box(workspace) as box:
+        assert await box.output(asked) == on_host(workspace, asked) == before
+        assert await box.output("find .git/refs .git/logs/refs -type f | wc -l") == "5\n"
+        await box.output(
+            f"{COMMIT} two; git update-ref -m new refs/remotes/origin/7 @; git branch -rD origin/8"
+        )
+        assert box.incidents == []
+    asked = (
+        "git log -g --format='%s %gs' origin/7; git branch -r | wc -l; find .git/logs/refs -type f | wc -l"
+    )
+    assert on_host(workspace, asked) == "two new\none \n39\n40\n"
 
 
 async def test_the_users_gc_cannot_take_what_a_commit_builds_on(workspace):
@@ -309,6 +330,21 @@ async def test_a_commit_that_would_fill_the_users_disk_waits_for_room(workspace,
             assert on_host(workspace, asked) == "one\n3\n"
         await box.output("true")
         assert on_host(workspace, asked) == "big\none\n6\n"
+
+
+async def test_an_object_that_a_full_disk_cut_short_is_copied_again(workspace, monkeypatch):
+    on_host(workspace, FIRST_COMMIT)
+
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with Box(workspace) as box:
+        with monkeypatch.context() as full:
+            full.setattr(os, "link", refuse)
+            full.setattr(shutil, "copyfileobj", refuse)
+            await box.output(f"{COMMIT} two")
+        await box.output("true")
+    assert on_host(workspace, "git log --format=%s") == "two\none\n"
 
 
 async def test_a_branch_can_take_the_place_of_a_folder_and_back(workspace):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bashward.backends.local.toolchains import ROOT_VARIABLES
-from bashward.files.repository import read_small_file
 from bashward.guards.mounts.plan import inside, trace
+from bashward.host.reading import read_small_file
 
 # A folder that has all the names of one row is a toolchain or a version manager, and is shared whole.
 _INSTALLATIONS = (

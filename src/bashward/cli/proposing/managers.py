@@ -22,11 +22,11 @@ from bashward.cli.proposing.findings import Findings, destination_of, is_private
 from bashward.cli.proposing.mirrors import cargo_mirrors, maven_mirrors, without_logins, yarn_mirrors
 from bashward.config.hosts import parse_host
 from bashward.errors import ConfigError
-from bashward.files.repository import read_small_file
 from bashward.guards.network.rules import Destination, address_kind
 from bashward.guards.network.trust import SYSTEM_BUNDLES
 from bashward.guards.network.upstream import Routes
 from bashward.host.child import find_program
+from bashward.host.reading import read_small_file
 
 _PATIENCE_SECONDS = 30
 _INDEX_SECONDS = 5

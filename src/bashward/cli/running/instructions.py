@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bashward import BashTool
 from bashward.files.hidden import HiddenPaths
-from bashward.files.repository import read_file
+from bashward.host.reading import read_file
 from bashward.tool.base import runner_of
 
 SYSTEM = (

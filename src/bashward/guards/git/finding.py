@@ -5,17 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
-from bashward.files.repository import (
-    Repository,
-    find_repository,
-    git_folder_of,
-    is_git_folder,
-    read_small_file,
-    repository_at,
-)
+from bashward.files.repository import Repository, find_repository, git_folder_of, is_git_folder, repository_at
 from bashward.files.secret_names import SKIPPED_FOLDERS
 from bashward.guards.git.layout import ALTERNATES
 from bashward.guards.mounts.plan import Shares, inside
+from bashward.host.reading import read_small_file
 from bashward.sandbox.protocol import SandboxSpec
 
 # Builds clone into these and remove them again, which a mount would stop.

@@ -313,15 +313,19 @@ class Store:
             return None
 
     def write(self, name: str, data: bytes | IO[bytes] | None, modified: int = 0) -> None:
-        """None removes the file."""
-
-        def fill(path: str) -> None:
-            with open(path, "xb") as file:
-                file.write(data) if isinstance(data, bytes) else shutil.copyfileobj(data or file, file)
+        """None removes the file. A full disk or a kill never leaves half a file under `name`."""
+        if data is None:
+            return self.remove(name)
+        draft = self.path / ".bashward-draft"
+        try:
+            with draft.open("wb") as file:
+                file.write(data) if isinstance(data, bytes) else shutil.copyfileobj(data, file)
             if modified:
-                os.utime(path, ns=(modified, modified))
-
-        self.remove(name) if data is None else self.create(name, fill)
+                os.utime(draft, ns=(modified, modified))
+            self.create(name, draft.rename)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
 
     def take(self, other: "Store", name: str) -> None:
         """Make a file the same as in `other`, which may not have it."""

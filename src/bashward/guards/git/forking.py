@@ -8,23 +8,23 @@ from pathlib import Path
 
 from bashward.errors import BashwardError
 from bashward.files.entries import Stamp, stamp_of
-from bashward.files.repository import Repository, find_repository, read_small_file
+from bashward.files.repository import Repository, find_repository
 from bashward.guards.git.finding import alternates_of
 from bashward.guards.git.folder import Folder
 from bashward.guards.git.harmless import change_settings
 from bashward.guards.git.layout import Place, Role, find_repositories, locate
 from bashward.guards.git.pair import is_checkout
 from bashward.guards.git.pointers import note_places, users_git_folder, users_stores
-from bashward.guards.git.refs import move, moves, own_refs
+from bashward.guards.git.refs import PER_WORKTREE, move, moves, own_refs
 from bashward.guards.mounts.plan import inside
 from bashward.host.git import Git, parse_settings
+from bashward.host.reading import read_small_file
 
 IsHidden = Callable[[Path, Stamp], bool]
 
 _ROUNDS = 200
 _MAY_BE_EMPTY = ("objects/info", "objects/pack", "refs/heads", "refs/tags", "refs", "hooks", "info")
-_PER_WORKTREE = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "FETCH_HEAD", "config.worktree", "sharedindex.")
-_OWN_REFS = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
+_OWN_FILES = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "FETCH_HEAD", "config.worktree", "sharedindex.")
 
 
 def copy_repositories(source: Path, target: Path, tops: Iterable[Path], is_hidden: IsHidden) -> None:
@@ -68,7 +68,7 @@ def _copy(repository: Repository, source: Path, target: Path, is_hidden: IsHidde
             return (
                 None if inner in ("gitdir", "commondir", "locked") or inner.startswith("reftable/") else inner
             )
-        is_mains = place.is_of_a_worktree or place.rest.startswith((*_PER_WORKTREE, *_OWN_REFS))
+        is_mains = place.is_of_a_worktree or place.rest.startswith((*_OWN_FILES, *PER_WORKTREE))
         return None if own and (place.repository or (is_mains and not place.worktree)) else name
 
     def moved(path: Path) -> Path:
@@ -84,9 +84,7 @@ def _copy(repository: Repository, source: Path, target: Path, is_hidden: IsHidde
             for name in _MAY_BE_EMPTY:
                 if (folder / name).is_dir() and not (folder / name).is_symlink():
                     new.make_folder(str((moved(folder) / name).relative_to(home)))
-    if (
-        own and (first.own / "reftable").is_dir()
-    ):  # its refs are in tables of its own, which only git can move
+    if own and (first.own / "reftable").is_dir():  # only git can move refs between tables
         move(Git(home), moves(own_refs(Git(home)), own_refs(Git(first.own))), "fork")
 
     done = set()

@@ -13,6 +13,7 @@ from typing import IO
 
 from bashward.guards.git.folder import Folder
 from bashward.guards.git.layout import ALTERNATES, Role, locate
+from bashward.guards.git.refs import all_tips
 from bashward.guards.git.settings import BORROWED, quoted
 from bashward.guards.mounts.plan import inside
 from bashward.host.git import Git, GitError
@@ -72,7 +73,7 @@ class Shipment:
             if not (self._checks and missing(self._user, set(needed) - self._types.keys())):
                 return
         # Either there is rubbish among them, or the user's gc has removed what they build on.
-        self.send_history({*needed, *self.commits}, _tips(self._user))
+        self.send_history({*needed, *self.commits}, all_tips(self._user))
 
     def send_history(self, revisions: Collection[str], known: Iterable[str]) -> None:
         """Send all that `revisions` lead to, down to `known`, as a pack, which no running gc will remove."""
@@ -84,7 +85,7 @@ class Shipment:
 
     def salvage(self) -> set[str]:
         """Send each commit whose history is sound, and return those."""
-        tips, sent = _tips(self._user) if self.commits else set(), set[str]()
+        tips, sent = all_tips(self._user) if self.commits else set(), set[str]()
         for group in [self.commits, *({commit} for commit in sorted(self.commits)[:_MOST_TRIED_ALONE])]:
             with contextlib.suppress(GitError):
                 if not group <= sent:
@@ -155,7 +156,3 @@ def _check_room(folder: Path, size: int) -> None:
     # A loose object takes a block, and so may its folder. Some file systems report no size at all.
     if disk.f_blocks and free * disk.f_frsize < size + 2 * _MOST_LOOSE * 4096:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-
-
-def _tips(git: Git) -> set[str]:
-    return set(git.lines("for-each-ref", "--format=%(objectname)"))

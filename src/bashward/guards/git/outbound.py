@@ -1,15 +1,11 @@
 """Taking what commands changed out of a private repository, which may be damaged, or in use by a job."""
 
 import contextlib
-import datetime
 import errno
-import fcntl
 import os
 import re
 import shutil
-import subprocess
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from bashward.files.entries import format_paths
@@ -18,11 +14,17 @@ from bashward.guards.git.crossing import Crossing
 from bashward.guards.git.harmless import KEY, Settings, by_key
 from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories
 from bashward.guards.git.objects import Shipment, dissociate, store_lfs
-from bashward.guards.git.pair import UNFINISHED, Damaged, Pair, formats_of, lay_out, recorded_name
+from bashward.guards.git.pair import (
+    UNFINISHED,
+    Damaged,
+    Pair,
+    formats_of,
+    lay_out,
+    recorded_name,
+    rescue_folder,
+)
 from bashward.guards.git.refs import State
 from bashward.guards.git.settings import UNSIGNED, requires_signing
-from bashward.host import fork
-from bashward.host.child import SYSTEM_PATH
 from bashward.host.folder import remove_tree
 from bashward.host.git import GitError, parse_settings
 
@@ -96,7 +98,7 @@ class Outbound:
         except Damaged as damage:
             raise Damaged(f"{damage}{self._salvage()}") from None
         finally:
-            self._hand_back()
+            pair.restore_owner()
         if problem != self._waits_for:
             pair.news.append(f"your git changes have yet to reach the user's repository: {problem}")
         self._waits_for = problem
@@ -110,7 +112,7 @@ class Outbound:
         for repository in sorted({place.repository for place in places}, reverse=True):
             own = [place for place in places if place.repository == repository]
             try:
-                with _one_tool_at_a_time(pair.common / repository):
+                with pair.one_tool_at_a_time(repository):
                     state = self._cross(repository, own, patience)
             except (OSError, GitError, Damaged) as error:  # one submodule does not hold up the rest
                 failures.append(error)
@@ -278,7 +280,7 @@ class Outbound:
         if any(os.path.lexists(folder / tree / ".git") for tree in trees):
             return False
         if folder.exists():
-            place = _spare_place(pair.common, f"removed-{folder.name}")
+            place = rescue_folder(pair.common, f"removed-{folder.name}")
             folder.rename(place)
             pair.news.append(f"the history of the submodule that was removed is kept in {place}")
         return True
@@ -310,53 +312,18 @@ class Outbound:
             try:
                 shipment = self._shipment(repository)
                 sound = shipment.salvage()
-                tips = user.lines("for-each-ref", "--format=%(objectname)") if sound else []
+                tips = refs.all_tips(user) if sound else ()
                 kept += refs.keep(user, refs.unreachable(user, sound, tips), expires=False)
                 if sound == shipment.commits:
                     continue
             except GitError as error:
                 if _may_pass(error):
                     raise
-            shutil.copytree(ours / "objects", spare := _spare_place(pair.common, "objects"))
+            shutil.copytree(ours / "objects", spare := rescue_folder(pair.common, "objects"))
             kept.append(f"objects that git refused, in {spare}")
         return f". The call's commits are kept as {format_paths(kept)}" if kept else ""
-
-    def _hand_back(self) -> None:
-        """What root's git has written in another user's repository is that user's."""
-        if os.geteuid() == 0 and (user := self.pair.owners[0])[0] and self.pair.user.may_have_changed():
-            argv = ["chown", "-hR", "--from=0", "{}:{}".format(*user), "--", str(self.pair.common)]
-            subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)
 
 
 def _may_pass(error: OSError | GitError) -> bool:
     """Whether the trouble lies with the user's side, so that waiting may help."""
     return isinstance(error, OSError) or any(words in str(error) for words in _PASSING_TROUBLE)
-
-
-def _spare_place(common: Path, name: str) -> Path:
-    (common / "bashward").mkdir(exist_ok=True)
-    return common / "bashward" / f"{name}-{datetime.date.today()}-{os.urandom(3).hex()}"
-
-
-@contextlib.contextmanager
-def _one_tool_at_a_time(folder: Path) -> Iterator[None]:
-    """Or two tools could each delete one of the last two refs to a commit, and neither keep it."""
-    if not folder.is_dir():
-        yield
-        return
-    descriptor, deadline = fork.private(lambda: os.open(folder, os.O_RDONLY)), time.monotonic() + 10
-    try:
-        # Git's own locks still hold, so it is safe to go on without this one.
-        while time.monotonic() < deadline:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                time.sleep(0.005)
-            except OSError:
-                break
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-        fork.close(descriptor)

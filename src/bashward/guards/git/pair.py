@@ -1,14 +1,17 @@
 """The folders that stand for one of the user's git folders, with its submodules and worktrees."""
 
 import contextlib
+import datetime
+import fcntl
 import functools
 import json
 import os
+import subprocess
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bashward.files.repository import read_file
 from bashward.guards.git import objects
 from bashward.guards.git.folder import Folder, Owner, Store
 from bashward.guards.git.harmless import FORMATS, Settings, by_key
@@ -16,8 +19,11 @@ from bashward.guards.git.layout import ALTERNATES, Place, Role, locate
 from bashward.guards.git.settings import config_text
 from bashward.guards.mounts.ownership import BORROWER
 from bashward.guards.mounts.plan import inside
+from bashward.host import fork
+from bashward.host.child import SYSTEM_PATH
 from bashward.host.folder import remove_tree
 from bashward.host.git import Git, parse_settings
+from bashward.host.reading import read_file
 
 EXCLUDED_FROM, EXCLUDED_TO = b"# protected in the sandbox\n", b"# end of what is protected\n"
 """Around the lines that only the private `info/exclude` has."""
@@ -25,6 +31,7 @@ EXCLUDED_FROM, EXCLUDED_TO = b"# protected in the sandbox\n", b"# end of what is
 UNFINISHED = "unfinished"
 
 _MAX_CONFIG_BYTES = 1 << 24
+_TURN_SECONDS = 10
 _VERSION = 1
 
 
@@ -131,6 +138,29 @@ class Pair:
         yield
         os.rmdir(mark)
 
+    @contextlib.contextmanager
+    def one_tool_at_a_time(self, repository: str) -> Iterator[None]:
+        """Otherwise two tools could each delete one of the last two refs to a commit, and neither keep it."""
+        with contextlib.ExitStack() as stack:
+            # Git's own locks still hold, so it is safe to go on without this one.
+            with contextlib.suppress(OSError):
+                folder = fork.private(lambda: os.open(self.common / repository, os.O_RDONLY | os.O_DIRECTORY))
+                stack.callback(fork.close, folder)
+                deadline = time.monotonic() + _TURN_SECONDS
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)
+                        break
+                    time.sleep(0.005)
+            yield
+
+    def restore_owner(self) -> None:
+        """Give the repository's owner the files that root's git has written there."""
+        if os.geteuid() == 0 and (user := self.owners[0])[0] and self.user.may_have_changed():
+            argv = ["chown", "-hR", "--from=0", "{}:{}".format(*user), "--", str(self.common)]
+            subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)
+
     def git(self, side: Folder | Store, repository: str) -> Git:
         """For any side but `private`."""
         git = Git(side.path / repository)
@@ -187,6 +217,12 @@ class Pair:
 def is_checkout(common: Path, name: str) -> bool:
     """Some people keep their checkouts inside a bare repository."""
     return not _is_of_refs(name) and os.path.lexists(common / name / ".git")
+
+
+def rescue_folder(common: Path, name: str) -> Path:
+    """A free path in the user's git folder, for history that no ref can keep."""
+    (common / "bashward").mkdir(exist_ok=True)
+    return common / "bashward" / f"{name}-{datetime.date.today()}-{os.urandom(3).hex()}"
 
 
 def recorded_name(place: Place) -> str:

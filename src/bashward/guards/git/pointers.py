@@ -13,16 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bashward.config.places import state_directory, workspace_label
-from bashward.files.repository import (
-    Repository,
-    find_repository,
-    is_git_folder,
-    read_small_file,
-    separate_git_folder,
-)
+from bashward.files.repository import Repository, find_repository, is_git_folder, separate_git_folder
 from bashward.guards.git.finding import alternates_of
 from bashward.guards.git.layout import ALTERNATES
 from bashward.guards.mounts.plan import Shares, find_shares, inside
+from bashward.host.reading import read_small_file
 from bashward.sandbox.protocol import SandboxSpec
 
 _PLACES, _DOUBTED = "places", "doubted"

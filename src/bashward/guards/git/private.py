@@ -6,14 +6,16 @@ works in any format. Nothing is merged: of two changes to one thing, the user's 
 
 import contextlib
 import os
+import re
 import stat
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 
-from bashward.files.repository import as_pattern, read_file
+from bashward.files.repository import as_pattern
 from bashward.guards.git import index, refs
 from bashward.guards.git.harmless import KEY
-from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories
+from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories, locate
 from bashward.guards.git.outbound import Outbound
 from bashward.guards.git.pair import (
     EXCLUDED_FROM,
@@ -28,8 +30,11 @@ from bashward.guards.git.settings import GitSettings, borrowed
 from bashward.guards.mounts.plan import inside
 from bashward.host.folder import remove_tree
 from bashward.host.git import Git, GitError
+from bashward.host.reading import read_file
 
 _ROUNDS = 20
+_MOST_REF_FILES = 300
+"""Of loose refs, and of the reflogs of packed ones. Each file that is copied slows every start."""
 _MAX_BYTES = 1 << 30
 _MAX_OTHER_BYTES = 1 << 24
 # Git prunes a worktree that it cannot see, unless it is locked.
@@ -128,20 +133,42 @@ class PrivateRepository:
             pair.private_settings.clear()
             pair.repositories, pair.passing, pair.unread = {""}, set(), set()
             self.outbound.forget()
-            pair.user.refresh()
+            self._pack_refs()
             pair.user.changed |= pair.user.files.keys()
-            if not any(self._bring_in() for _ in range(_ROUNDS)):
+            left_out = self._old_reflogs()
+            if not any(self._bring_in(left_out) for _ in range(_ROUNDS)):
                 raise GitError("it keeps changing")
         self.is_filled = True
 
-    def _bring_in(self) -> bool:
+    def _pack_refs(self) -> None:
+        """If the user has many loose refs, have their git put these in one file, as its next gc would."""
+        pair = self.pair
+        pair.user.refresh()
+        names = (name for name in pair.user.files if "refs/" in name and "logs/refs/" not in name)
+        repositories = find_repositories(pair.user.files)
+        for repository, count in Counter(locate(name, repositories).repository for name in names).items():
+            if count > _MOST_REF_FILES:
+                with contextlib.suppress(GitError), pair.one_tool_at_a_time(repository):
+                    pair.git(pair.user, repository).run("pack-refs", "--all")
+                pair.restore_owner()
+        pair.user.refresh()
+
+    def _old_reflogs(self) -> set[str]:
+        """The reflogs that commands do without. Those of local branches are the last to go."""
+        files = self.pair.user.files
+        logs = [name for name in files if re.search("logs/refs/(heads|remotes)/", name)]
+        packed = [name for name in logs if name.replace("logs/refs/", "refs/", 1) not in files]
+        packed.sort(key=lambda name: ("logs/refs/heads/" in name, files[name].modified))
+        return set(packed[:-_MOST_REF_FILES])
+
+    def _bring_in(self, left_out: Set[str] = frozenset()) -> bool:
         """Whether the private repository now has all that the user's has. A job's git can hold that up."""
         pair = self.pair
         pair.user.refresh()
         names, wanted = set(pair.user.changed), dict[Place, Content]()
         # A ref can move from one file to another, so all must be read while none changes.
         for _ in range(_ROUNDS):
-            for place in pair.places(names | self._survey(names)):
+            for place in pair.places((names | self._survey(names)) - left_out):
                 if place.role is Role.OBJECT and place.name in pair.user.files:
                     pair.user.link_into(pair.held, place.name, or_copy=False)
                 elif place.role not in (Role.OBJECT, Role.PASSING) and not self._is_passing(place):
@@ -306,13 +333,9 @@ def _takes_a_lock(place: Place, data: Content) -> bool:
 def _rank(place: Place, data: Content) -> int:
     if data is None:
         return 2
-    return (
-        1
-        if place.rest.endswith("tables.list")
-        else 0
-        if place.rest.startswith(("packed-refs", "reftable/"))
-        else 3
-    )
+    if place.rest.endswith("tables.list"):
+        return 1
+    return 0 if place.rest.startswith(("packed-refs", "reftable/")) else 3
 
 
 def finish(outbound: Outbound) -> str:

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from bashward.guards.git.layout import Place, Role
 from bashward.host.git import Git
@@ -18,8 +19,9 @@ Stash = tuple[str, str]
 SYMBOLIC = "ref: "
 _OURS = "refs/bashward/"
 _STASH = "refs/stash"
-_PER_WORKTREE = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
-_FORMAT = "--format=%(refname) %(objectname) %(symref)"
+PER_WORKTREE = ("refs/bisect/", "refs/worktree/", "refs/rewritten/")
+_FORMAT = "--format=%(refname) %(objectname) %(symref) "
+_MARKS = "%(if)%(HEAD)%(then)here%(else)%(if)%(worktreepath)%(then)elsewhere%(end)%(end)"
 _MOST_PATTERNS = 100
 
 
@@ -53,6 +55,25 @@ class State:
         return ids([*self.refs.values(), *heads, *(commit for commit, _ in self.stashes)])
 
 
+class Listing(NamedTuple):
+    """All refs as one worktree sees them."""
+
+    refs: Refs
+    head: str
+    """HEAD's value, which is symbolic unless it is detached."""
+    stashes: tuple[Stash, ...]
+    elsewhere: set[str]
+    """The branches that other worktrees have checked out."""
+
+
+def read_all(git: Git) -> Listing:
+    """It usually starts git only once, since checkpoints ask after every commit. Blocks."""
+    found, marks = _read(git, marks=_MARKS)
+    head = next((SYMBOLIC + name for name, mark in marks.items() if mark == "here"), "") or _head(git)
+    stashes = list_stashes(git) if found.pop(_STASH, None) else ()
+    return Listing(found, head, stashes, {name for name, mark in marks.items() if mark == "elsewhere"})
+
+
 def ids(values: Iterable[str]) -> set[str]:
     return {value for value in values if value and not value.startswith(SYMBOLIC)}
 
@@ -77,7 +98,7 @@ def read_state(git: Git, known: State, changed: Iterable[Place]) -> State:
         tables = any(name.startswith("reftable/") for name in names)
         if not (git.folder / worktree / "HEAD").exists():
             worktrees.pop(worktree, None)
-        elif tables or any(name == "HEAD" or name.startswith(_PER_WORKTREE) for name in names):
+        elif tables or any(name == "HEAD" or name.startswith(PER_WORKTREE) for name in names):
             worktrees[worktree] = own_refs(in_worktree(git, worktree))
         if worktree:
             continue
@@ -156,33 +177,43 @@ def keep(git: Git, commits: Iterable[str], *, expires: bool = True) -> list[str]
 def expire(git: Git, days: float) -> None:
     """Let go of the commits that were dropped over `days` ago. Blocks."""
     last = f"{_OURS}dropped/{datetime.date.today() - datetime.timedelta(days + 1)}"
-    names = git.lines("for-each-ref", "--format=%(refname)", f"{_OURS}dropped/")
+    names, _ = _read(git, f"{_OURS}dropped/")
     if old := [f"delete {name}" for name in names if name < last]:
         git.lines("update-ref", "--stdin", stdin=old)
 
 
 def _is_shared(name: str) -> bool:
-    return name != _STASH and not name.startswith((_OURS, *_PER_WORKTREE))
+    return name != _STASH and not name.startswith((_OURS, *PER_WORKTREE))
 
 
-def _rows(git: Git, *words: str) -> Refs:
-    rows = (row.split(" ") for row in git.lines("for-each-ref", _FORMAT, *words))
-    return {name: SYMBOLIC + target if target else value for name, value, target in rows}
+def _read(git: Git, *words: str, marks: str = "") -> tuple[Refs, dict[str, str]]:
+    """The refs, and what the format `marks` gives for each."""
+    rows = [row.split(" ") for row in git.lines("for-each-ref", _FORMAT + marks, *words)]
+    found = {name: SYMBOLIC + target if target else value for name, value, target, _ in rows}
+    return found, {name: mark for name, _, _, mark in rows if mark}
+
+
+def _head(git: Git) -> str:
+    branch = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
+    return SYMBOLIC + branch if branch else git.text("rev-parse", "--verify", "HEAD")
+
+
+def all_tips(git: Git) -> set[str]:
+    return ids(_read(git)[0].values())
 
 
 def list_shared(git: Git, *patterns: str) -> Refs:
-    return {name: value for name, value in _rows(git, *patterns).items() if _is_shared(name)}
+    return {name: value for name, value in _read(git, *patterns)[0].items() if _is_shared(name)}
 
 
 def own_refs(git: Git) -> Refs:
-    """Those that a worktree does not share. Blocks."""
-    refs = {}
+    """The refs that a worktree does not share, HEAD among them. Blocks."""
+    refs: Refs = {}
     if (git.folder / "reftable").is_dir():  # it also holds the likes of CHERRY_PICK_HEAD
-        refs = _rows(git, "--include-root-refs", "[A-Z]*", *_PER_WORKTREE)
-    elif any((git.folder / name).is_dir() for name in _PER_WORKTREE):
-        refs = _rows(git, *_PER_WORKTREE)
-    branch = git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
-    return refs | {"HEAD": SYMBOLIC + branch if branch else git.text("rev-parse", "--verify", "HEAD")}
+        refs, _ = _read(git, "--include-root-refs", "[A-Z]*", *PER_WORKTREE)
+    elif any((git.folder / name).is_dir() for name in PER_WORKTREE):
+        refs, _ = _read(git, *PER_WORKTREE)
+    return refs | {"HEAD": _head(git)}
 
 
 def list_stashes(git: Git) -> tuple[Stash, ...]:

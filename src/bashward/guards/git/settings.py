@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bashward.files.repository import as_pattern, git_folder_of, read_file, read_small_file
+from bashward.files.repository import as_pattern, git_folder_of
 from bashward.guards.git.folder import Folder, Owner
 from bashward.guards.git.harmless import Settings, split_key
 from bashward.guards.mounts.plan import inside
 from bashward.host.folder import SHARED, publish
 from bashward.host.git import Git, GitError, Setting, find_git, parse_settings
+from bashward.host.reading import read_file, read_small_file
 
 BORROWED = SHARED / "git"
 """Below this, at its own path, commands can read a git folder of the user's."""

@@ -7,32 +7,21 @@ import contextlib
 import filecmp
 import json
 import os
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from bashward.files.repository import is_git_folder
+from bashward.files.repository import git_folder_of, is_git_folder
 from bashward.guards.git import refs
 from bashward.guards.git.folder import Folder, Store
 from bashward.guards.git.harmless import KEY
 from bashward.guards.git.layout import Place, Role, find_repositories, locate
 from bashward.guards.git.objects import missing
-from bashward.guards.git.pair import is_checkout
-from bashward.host.git import Git, GitError
+from bashward.guards.git.pair import is_checkout, rescue_folder
+from bashward.host.git import Git, GitError, parse_settings
 
 RECORD = "spare.json"
 _VERSION = 1
 _OBJECTS = (Role.OBJECT, Role.LFS)
-
-
-class _WholeFiles(Store):
-    """A full disk or a kill must not leave half a file, which would later replace the user's whole one."""
-
-    def create(self, name: str, make: Callable[[str], object]) -> None:
-        draft = self.path.with_name("draft")
-        draft.unlink(missing_ok=True)
-        make(str(draft))
-        super().create(name, draft.rename)
 
 
 class SpareCopy:
@@ -43,19 +32,18 @@ class SpareCopy:
 
     def __init__(self, place: Path, common: Path | None = None) -> None:
         """Without `common`, take over what a dead process left in `place`."""
-        self._tips: set[str] = set()
-        """The commits that refs, stashes and worktrees were at."""
-        self._refs: refs.Refs = {}
+        self._tips: dict[str, list[str]] = {}
+        """By repository, as a `Place` names it: the commits that refs, stashes and worktrees were at."""
+        self._refs: dict[str, refs.Refs] = {}
         self.is_mending = False
         """Whether a `mend` has failed. Until one succeeds, `follow` would copy the damage."""
         if common is None:
             record = json.loads((place / RECORD).read_text())
             if record["version"] != _VERSION:
                 raise OSError(f"{place} is of a later version")
-            common, self._tips, self._refs = Path(record["common"]), set(record["tips"]), record["refs"]
+            common, self._tips, self._refs = Path(record["common"]), record["tips"], record["refs"]
         self.common = common
-        self._place, self._spare = place, _WholeFiles(place / "files")
-        self._git = Git(self.common, variables={"GIT_REF_PARANOIA": "1"})
+        self._place, self._spare = place, Store(place / "files")
         self._user = Folder(self.common, skips=lambda name: is_checkout(self.common, name))
         self._user.changed.update(self._spare.names())
         if os.geteuid() == 0:
@@ -68,26 +56,30 @@ class SpareCopy:
         self._user.close()
 
     def expire(self, days: float) -> None:
-        with contextlib.suppress(GitError):
-            refs.expire(self._git, days)
+        for repository in self._tips:
+            with contextlib.suppress(GitError):
+                refs.expire(self._git(repository), days)
 
     def follow(self) -> None:
         """Take the git folder as it is now for the user's own."""
-        user = self._user
-        user.refresh()
-        roles = {place.name: place.role for place in self._changes()}
-        for name in sorted(roles, key=user.files.__contains__):
-            if name not in user.files:
+        user, changes = self._user, self._changes()
+        for place in sorted(changes, key=lambda each: each.name in user.files):
+            if (name := place.name) not in user.files:
                 self._spare.remove(name)
-            elif roles[name] in (*_OBJECTS, Role.PASSING):  # Git writes none of them in place.
+            elif place.role in (*_OBJECTS, Role.PASSING):  # Git writes none of them in place.
                 user.link_into(self._spare, name)
             elif (data := user.read(name)) is not None:
                 self._spare.write(name, data)
                 os.chmod(self._spare.path / name, user.files[name].mode & 0o777 | 0o400)
-        if Role.REF in roles.values():
-            self._tips, self._refs = self._read_tips(), refs.list_shared(self._git)
-            record = {"common": str(self.common), "tips": [*self._tips], "refs": self._refs}
-            Store(self._place).write("record", json.dumps({"version": _VERSION, **record}).encode())
+        for repository in (moved := {place.repository for place in changes if place.role is Role.REF}):
+            if tips := self._read_tips(repository):
+                self._tips[repository], self._refs[repository] = (
+                    [*tips],
+                    refs.list_shared(self._git(repository)),
+                )
+        if moved:
+            record = {"version": _VERSION, "common": str(self.common), "tips": self._tips, "refs": self._refs}
+            Store(self._place).write("record", json.dumps(record).encode())
             (self._place / "record").replace(self._place / RECORD)
         user.changed.clear()
 
@@ -97,75 +89,113 @@ class SpareCopy:
         The user may have worked meanwhile, even for days after a kill. So a file that exists is replaced
         only on proof of damage that git itself cannot have done.
         """
-        user = self._user
-        if not user.in_place():  # Commands cannot remove or move the folder itself.
+        if not self._user.in_place():  # Commands cannot remove or move the folder itself.
             return []
-        self.is_mending = True
-        user.refresh()
-        changes = self._changes()
+        self.is_mending, changes = True, self._changes()
         saved = [place for place in changes if self._spare.has(place.name)]
-        gone = [place for place in saved if place.name not in user.files]
-        is_damaged = True
-        if self._has_corrupt_objects([place for place in saved if place.name in user.files]):
-            with contextlib.suppress(GitError):
-                self._tips |= self._read_tips()
+        damaged = self._mend_corruption(saved) or self._mend_removals(saved)
+        notices = [f"{self.common} was damaged, so what it lost has been put back {KEY}"] if damaged else []
+        for module in {
+            each.repository for each in self._gone(saved) if each.name == f"{each.repository}HEAD"
+        }:
+            kept = rescue_folder(self.common, f"removed-{Path(module).name}")
             self._put_back(
-                [each for each in saved if each.name not in user.files or not self._is_intact(each)]
+                [each for each in saved if each.repository == module],
+                (module, f"{kept.relative_to(self.common)}/"),
             )
-        elif not is_git_folder(self.common):
-            self._put_back(gone)
-            self._reset_broken_refs()
-        else:
-            is_damaged = False
-            objects = [
-                each for each in gone if each.role in _OBJECTS and f"{each.repository}HEAD" in user.files
-            ]
-            if objects and not self._is_whole(self._tips, "--all"):
-                self._put_back(objects)
-                is_damaged = self._reset_broken_refs()
-        if is_damaged or any(place.role is Role.REF for place in changes):
-            self._keep_dropped_commits()
+            notices.append(f"the history of the submodule that was removed is kept in {kept}")
+        for repository in damaged | {place.repository for place in changes if place.role is Role.REF}:
+            self._keep_dropped_commits(repository)
         self.is_mending = False
-        return [f"{self.common} was damaged, so what it lost has been put back {KEY}"] if is_damaged else []
+        return notices
+
+    def _mend_corruption(self, saved: list[Place]) -> set[str]:
+        """Undo a script that has rewritten the whole folder. Returns the repositories that it damaged."""
+        differing = [each for each in saved if each.name in self._user.files and not self._is_intact(each)]
+        # Git may store a sound object in other bytes.
+        suspects = {
+            each.repository for each in differing if each.role is Role.OBJECT and ".promisor" not in each.rest
+        }
+        if not any(each.role is Role.LFS for each in differing) and all(
+            _is_whole(self._git(repository), (), "--all", "--verify-objects") for repository in suspects
+        ):
+            return set()
+        for repository, tips in self._tips.items():
+            with contextlib.suppress(GitError):
+                tips += self._read_tips(repository) or ()
+        self._put_back(differing + self._gone(saved))
+        return {place.repository for place in saved}
+
+    def _mend_removals(self, saved: list[Place]) -> set[str]:
+        """Put back the files that git still needs. Returns the repositories that had lost some."""
+        damaged, records = set(), {(place.record, place.repository) for place in self._gone(saved)}
+        for record, repository in sorted(records | {(each, each) for each in ("", *self._tips)}):
+            if is_wrecked := self._is_wrecked(record, is_worktree=record != repository):
+                self._put_back(gone := [each for each in self._gone(saved) if each.name.startswith(record)])
+                self._make_folders(repository)
+                damaged |= {repository, *(each.repository for each in gone)}
+            objects = [each for each in self._gone(saved) if each.role in _OBJECTS and each.record == record]
+            git, tips = self._git(repository), self._tips.get(repository, ())
+            if lacks := objects and is_git_folder(git.folder) and not _is_whole(git, tips, "--all"):
+                self._put_back(objects)
+            if (is_wrecked or lacks) and self._reset_broken_refs(repository):
+                damaged.add(repository)
+        return damaged
+
+    def _is_wrecked(self, record: str, *, is_worktree: bool) -> bool:
+        """Whether git cannot use a folder that is still needed. Git removes a checkout before its folder."""
+        folder, needed = self.common / record, ("HEAD", "gitdir", "commondir")
+        if all((folder / name).exists() for name in needed) if is_worktree else is_git_folder(folder):
+            return False
+        if is_worktree:
+            tree = os.path.dirname(os.fsdecode(self._spare.read(f"{record}gitdir") or b""))
+        else:
+            tree = dict(parse_settings(self._spare.read(f"{record}config") or b"")).get("core.worktree", "")
+        return not record or git_folder_of(Path(os.path.realpath(folder / tree.replace("\0", "")))) == folder
 
     def _changes(self) -> list[Place]:
         """The files that have changed, but for locks and scraps."""
+        self._user.refresh()
         repositories = find_repositories(name for name in self._user.files if name.endswith("/HEAD"))
         repositories = find_repositories(self._user.changed, repositories)
         places = (locate(name, repositories) for name in self._user.changed)
         return [place for place in places if place.role is not Role.PASSING or _lasts(place)]
 
-    def _read_tips(self) -> set[str]:
-        commits = self._git.lines("rev-list", "--ignore-missing", "--no-walk=unsorted", "--all")
-        return {*commits, *(commit for commit, _ in refs.list_stashes(self._git))}
+    def _gone(self, places: Iterable[Place]) -> list[Place]:
+        return [place for place in places if place.name not in self._user.files]
 
-    def _has_corrupt_objects(self, changed: list[Place]) -> bool:
-        """If so, a script has gone over the whole folder. Git may store a sound object in other bytes."""
-        rewritten = [each for each in changed if each.role in _OBJECTS and not self._is_intact(each)]
+    def _read_tips(self, repository: str) -> set[str] | None:
+        """None for a submodule that is gone, or that git cannot read."""
+        git = self._git(repository)
         try:
-            for repository in {each.repository for each in rewritten if not each.rest.endswith(".promisor")}:
-                git = replace(self._git, folder=self.common / repository)
-                git.run("rev-list", "--all", "--verify-objects", "--exclude-promisor-objects", "--quiet")
+            commits = git.lines("rev-list", "--ignore-missing", "--no-walk=unsorted", "--all")
+            return {*commits, *(commit for commit, _ in refs.list_stashes(git))}
         except GitError:
-            return True
-        return any(each.role is Role.LFS for each in rewritten)
+            if repository:
+                return None
+            raise
 
-    def _reset_broken_refs(self) -> bool:
+    def _git(self, repository: str) -> Git:
+        return Git(self.common / repository, variables={"GIT_REF_PARANOIA": "1"})
+
+    def _reset_broken_refs(self, repository: str) -> bool:
         """Move back the refs whose new commits were destroyed, and say whether there were any."""
-        now = refs.list_shared(self._git)
-        moved = {name: now[name] for name in now.keys() & self._refs.keys() if now[name] != self._refs[name]}
-        lost = missing(self._git, refs.ids(moved.values()))
-        back = {name: (value, self._refs[name]) for name, value in moved.items() if value in lost}
-        refs.move(self._git, back, "bashward: its commit was destroyed")
+        git, then = self._git(repository), self._refs.get(repository, {})
+        moved = {name: now for name, now in refs.list_shared(git).items() if now != then.get(name, now)}
+        lost = missing(git, refs.ids(moved.values()))
+        back = {name: (value, then[name]) for name, value in moved.items() if value in lost}
+        refs.move(git, back, "bashward: its commit was destroyed")
         return bool(back)
 
-    def _keep_dropped_commits(self) -> None:
-        tips = self._read_tips()
-        dropped, known = self._tips - tips, [f"^{tip}" for tip in tips]
+    def _keep_dropped_commits(self, repository: str) -> None:
+        git, tips = self._git(repository), self._read_tips(repository)
+        if tips is None:
+            return
+        dropped, known = {*self._tips.get(repository, ())} - tips, [f"^{tip}" for tip in tips]
         # A shallow clone forgets where a pruned commit's history ended. A ref to it would break git.
-        if dropped and not self._is_whole([*dropped, *known]):
-            dropped = {commit for commit in dropped if self._is_whole([commit, *known])}
-        refs.keep(self._git, refs.unreachable(self._git, dropped, tips))
+        if dropped and not _is_whole(git, [*dropped, *known]):
+            dropped = {commit for commit in dropped if _is_whole(git, [commit, *known])}
+        refs.keep(git, refs.unreachable(git, dropped, tips))
 
     def _is_intact(self, place: Place) -> bool:
         ours, theirs = self._spare.path / place.name, self.common / place.name
@@ -174,23 +204,30 @@ class SpareCopy:
         except FileNotFoundError:  # The user's gc has just removed it.
             return True
 
-    def _is_whole(self, revisions: Collection[str], *options: str) -> bool:
-        """Whether git has every object that the revisions lead to."""
-        # Not --missing=allow-promisor, with which a recent git overlooks a missing tip.
-        words = "--objects", "--exclude-promisor-objects", "--quiet", *options, "--stdin"
-        with contextlib.suppress(GitError):
-            self._git.lines("rev-list", *words, stdin=revisions)
-            return True
-        return False
-
-    def _put_back(self, places: list[Place]) -> None:
-        for repository in {"", *(place.repository for place in places)}:
-            for folder in ("objects", "refs"):
-                self._user.make_folder(repository + folder)
+    def _put_back(self, places: list[Place], moving: tuple[str, str] = ("", "")) -> None:
+        """`moving` is a prefix of their names, and the prefix that takes its place."""
+        for repository in {place.repository for place in places}:
+            self._make_folders(repository.replace(*moving, 1))
         # A pack counts once it has its index.
         for name in sorted((place.name for place in places), key=lambda name: name.endswith(".idx")):
             with (self._spare.path / name).open("rb") as content:
-                self._user.write(name, content, os.fstat(content.fileno()).st_mode & 0o777)
+                self._user.write(
+                    name.replace(*moving, 1), content, os.fstat(content.fileno()).st_mode & 0o777
+                )
+
+    def _make_folders(self, repository: str) -> None:
+        for folder in ("objects", "refs"):
+            self._user.make_folder(repository + folder)
+
+
+def _is_whole(git: Git, revisions: Collection[str], *options: str) -> bool:
+    """Whether git has every object that the revisions lead to."""
+    # Not --missing=allow-promisor, with which a recent git overlooks a missing tip.
+    words = "--objects", "--exclude-promisor-objects", "--quiet", *options, "--stdin"
+    with contextlib.suppress(GitError):
+        git.lines("rev-list", *words, stdin=revisions)
+        return True
+    return False
 
 
 def _lasts(place: Place) -> bool:

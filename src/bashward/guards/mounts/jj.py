@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from bashward.files.repository import read_file, read_small_file
+from bashward.host.reading import read_file, read_small_file
 
 _MAX_INDEX_BYTES = 1 << 20
 
