@@ -210,7 +210,7 @@ async def test_a_commit_early_in_a_long_call_outlasts_the_removal_of_everything(
     script = f"{COMMIT} two; until [ -e go ]; do sleep 0.01; done; rm -rf .git"
     async with Box(workspace) as box:
         call = asyncio.create_task(box.failure(script))
-        latest = box.sandbox._git._private[workspace / ".git"].pair.latest
+        latest = box.sandbox._git._repositories.private[workspace / ".git"].pair.latest
         held = "git cat-file --batch-all-objects --batch-check"
         await until(lambda: " commit " in on_host(latest.path, held))
         (workspace / "go").touch()

@@ -6,28 +6,22 @@ Each step first asks whether it is done already, so after a failure or a kill th
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Container, Sequence
 
 from bashward.files.entries import format_paths
-from bashward.guards.git import harmless, index, refs
+from bashward.guards.git import index, refs
+from bashward.guards.git.crossing_files import FileCrossing
 from bashward.guards.git.folder import Folder, Store
-from bashward.guards.git.harmless import KEY
-from bashward.guards.git.layout import Place, Role
+from bashward.guards.git.layout import TABLES, WORKTREE_ROLES, Place, Role
 from bashward.guards.git.objects import Shipment, missing
-from bashward.guards.git.pair import EXCLUDED_FROM, EXCLUDED_TO, Damaged, Pair, recorded_name
+from bashward.guards.git.pair import Damaged, Pair
 from bashward.guards.git.refs import Moves, Refs, State
 from bashward.host.folder import remove_tree
 from bashward.host.git import Git
 
-_OF_A_WORKTREE = (Role.INDEX, Role.OPERATION, Role.POINTER)
 # Either side may set these in passing, without having worked in the worktree.
 _NO_STATE = ("ORIG_HEAD", "AUTO_MERGE")
 _AUTOSTASH = "MERGE_AUTOSTASH"  # with reftable it is a ref, and otherwise a file
-_LOG_ENTRY = rb"(?:([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\n<]*<[^\n>]*> \d+ [-+]\d+(?:\t[^\n]*)?\n)"
-_NO_HEAD = b"ref: refs/heads/bashward-unborn\n"
-_TABLES = "reftable/tables.list"
-_OUR_ENTRIES = rb"(?:\w+ \w+ bashward <[^\n]*\n)*"
 
 
 class Crossing:
@@ -39,9 +33,8 @@ class Crossing:
         self._old, self._new = old, self._without_wreckage(old, new)
         self._user = pair.git(pair.user, repository)
         self._moves = refs.moves(old.refs, self._new.refs)
-        self.news: list[str] = []
-        self.written: set[str] = set()
-        """Files that are now as they should be on both sides, though perhaps not the same."""
+        self.files = FileCrossing(pair, repository, places)
+        self.news = self.files.news
         self.made_commit = False
 
     def run(self, shipment: Shipment, patience: float) -> None:
@@ -51,10 +44,10 @@ class Crossing:
         for worktree in worktrees:
             if self._changed(worktree, Role.INDEX):
                 needed |= self._staged_objects(worktree)
-        fresh = [each for each in worktrees if each not in old.worktrees and self._create_worktree(each)]
-        with self._moving_shallow_ends(shipment):
+        fresh = [each for each in worktrees if each not in old.worktrees and self.files.create_worktree(each)]
+        with self.files.moving_shallow_ends(shipment):
             shipment.send(needed)
-        self._carry_settings()
+        self.files.carry_settings(new.worktrees)
         for worktree in fresh:
             head = {"HEAD": (refs.SYMBOLIC, new.worktrees[worktree]["HEAD"])}
             refs.move(self._git(pair.user, worktree), head, "bashward: made by a command")
@@ -101,9 +94,8 @@ class Crossing:
         at_risk = refs.unreachable(self._user, (shipment.commits | before) - tips, tips - before or tips)
         refs.keep(self._user, refs.unreachable(self._user, at_risk, tips))
 
-        files = self._pair.user.files
-        sizes = {place.name: files[place.name].size for place in self._places if place.name in files}
-        with self._installing_indexes(list(crossing)):
+        log_sizes = self._log_sizes(crossing, overruled)
+        with self.files.installing_indexes(list(crossing)):
             refs.move(self._user, accepted, self._message("", accepted))
         for worktree, moves in crossing.items():
             refs.move(self._git(self._pair.user, worktree), moves, self._message(worktree, moves))
@@ -113,13 +105,25 @@ class Crossing:
             remove_tree(self._user.folder / worktree)
             with contextlib.suppress(OSError):
                 (self._user.folder / "worktrees").rmdir()
-        self._carry_files(list(crossing), set(overruled), sizes, shipment)
+        self.files.carry_logs(log_sizes, self._old, shipment)
+        self.files.carry_files(list(crossing))
         if overruled:
             self.news.append(
                 f"git's {format_paths(overruled)} in {self._user.folder} stayed as the user has it, who "
                 "changed it at the same time or has it checked out. Your files are as you left them"
                 + (f", and your commits are kept as {format_paths(kept)}" if kept else "")
             )
+
+    def _log_sizes(self, crossing: Container[str], overruled: Refs) -> dict[str, int]:
+        """The reflogs that cross, each with the length of the user's."""
+        files, staying = self._pair.user.files, {f"logs/{name}" for name in (*overruled, "refs/stash")}
+        return {
+            place.name: files[place.name].size if place.name in files else 0
+            for place in self._places
+            if place.role is Role.LOG
+            and place.rest not in staying
+            and (place.rest != "logs/HEAD" or place.worktree in crossing)
+        }
 
     def _ended_autostashes(self) -> set[str]:
         """A merge or rebase may hold the only copy of the user's uncommitted work, in no list of stashes."""
@@ -132,24 +136,24 @@ class Crossing:
         )
 
     def _message(self, worktree: str, moves: Moves) -> str:
-        """For the log. With reftable it is all that crosses of the commands' entries."""
+        """The reflog message for `moves`. With reftable, the commands' own entries do not cross."""
         old, new = self._old, self._new
         if "HEAD" in moves and old.branch(worktree) != new.branch(worktree):
             # In git's own words, so that `git switch -` finds its way back.
             return f"checkout: moving from {old.place(worktree)} to {new.place(worktree)}"
         named = [name for name, (_, value) in moves.items() if value and name.startswith(("HEAD", "refs/"))]
-        if len(named) == 1 and self._pair.latest.has(self._name("", _TABLES)):
+        if len(named) == 1 and self._pair.latest.has(self._name("", TABLES)):
             ours = self._git(self._pair.latest, worktree)
             if message := ours.text("log", "-g", "-1", "--format=%gs", named[0], "--", accept=(0, 128)):
                 return message
         return "bashward: moved by a command"
 
     def _left_behind(self, worktree: str, overruled: Refs) -> Refs:
-        """What to name of a worktree that does not cross, besides its branch."""
+        """For the notice: the HEAD or index that commands changed in a worktree that cannot cross."""
         head = self._new.worktrees[worktree]["HEAD"]
         if head != self._old.worktrees.get(worktree, {}).get("HEAD"):
             return {f"{worktree}HEAD": head}
-        pair, places = self._pair, self._changed(worktree, *_OF_A_WORKTREE)
+        pair, places = self._pair, self._changed(worktree, *WORKTREE_ROLES)
         # To refresh an index, or to delete it, is no work that could be missed.
         if self._new.branch(worktree) not in overruled and any(
             self._content(pair.latest, each) not in (b"", self._content(pair.base, each)) for each in places
@@ -166,7 +170,7 @@ class Crossing:
             and (
                 own != old.worktrees.get(worktree)
                 or new.branch(worktree) in self._moves
-                or self._changed(worktree, *_OF_A_WORKTREE)
+                or self._changed(worktree, *WORKTREE_ROLES)
                 or Place(self._repository, worktree, "logs/HEAD", Role.LOG) in self._places
             )
         ]
@@ -184,7 +188,7 @@ class Crossing:
             if name not in _NO_STATE and users.get(name) not in (old.get(name), new.get(name)):
                 return None
         for place in self._users_changes():
-            if place.worktree == worktree and place.role in _OF_A_WORKTREE:
+            if place.worktree == worktree and place.role in WORKTREE_ROLES:
                 ours = (self._content(side, place) for side in (pair.base, pair.latest))
                 if self._content(pair.user, place) not in ours:
                     return None
@@ -205,7 +209,7 @@ class Crossing:
         return None if is_made_up else side.read(place.name)
 
     def _was_removed(self, worktree: str) -> bool:
-        """Its record goes only if its files have gone."""
+        """Whether commands removed a worktree. Its record is removed only if its checkout is gone too."""
         if not worktree or worktree in self._new.worktrees:
             return False
         checkout = self._pair.checkout_of(self._name(worktree, ""), self._pair.user)
@@ -237,143 +241,6 @@ class Crossing:
             self._git(self._pair.latest, worktree), self._new.commit(worktree), algorithm
         )
 
-    @contextlib.contextmanager
-    def _installing_indexes(self, worktrees: list[str]) -> Iterator[None]:
-        """The index goes before its branch. The other way round, a commit after a kill would revert one."""
-        pair = self._pair
-        with contextlib.ExitStack() as opened, contextlib.ExitStack() as on_failure:
-            for place in self._places:
-                if place.rest.startswith("sharedindex.") and (data := pair.latest.read(place.name)):
-                    if pair.base.has(place.name):
-                        raise Damaged("its index is corrupt")
-                    self._write(place.name, data)
-            for place in (place for worktree in worktrees for place in self._changed(worktree, Role.INDEX)):
-                data = pair.latest.read(place.name) or b""
-                if part := pair.part_of(place):
-                    ours, users = (self._git(side, place.worktree) for side in (pair.latest, pair.user))
-                    data = index.skipping(ours, data, part, pair.records, users)
-                    if behind := index.changed_outside(part, index.entries(users), index.entries(ours)):
-                        notice = f"git could not update {format_paths(behind)} outside the workspace"
-                        self.news.append(
-                            f"{notice}: the user must `git restore` them (sandbox.parent_repository)"
-                        )
-                data = index.with_owner(data, pair.algorithm(self._repository), *pair.owners[::-1])
-                try:
-                    status = os.fstat((former := opened.enter_context(pair.user.open(place.name))).fileno())
-                    on_failure.callback(
-                        pair.user.write, place.name, former, status.st_mode & 0o777, status.st_mtime_ns
-                    )
-                except FileNotFoundError:
-                    on_failure.callback(pair.user.remove, place.name)
-                # Git distrusts the entries of files that are no older than the index, so its time stays.
-                self._write(place.name, data, (pair.latest.path / place.name).stat().st_mtime_ns)
-            yield
-            on_failure.pop_all()
-
-    def _carry_files(
-        self, worktrees: list[str], refused: set[str], sizes: dict[str, int], shipment: Shipment
-    ) -> None:
-        pair = self._pair
-        for place in self._places:
-            if not (self._user.folder / place.worktree / "HEAD").exists():
-                continue
-            is_own = place.role in _OF_A_WORKTREE or place.rest == "logs/HEAD"
-            if (is_own and place.worktree not in worktrees) or place.rest.startswith(
-                ("shallow", "sharedindex")
-            ):
-                continue
-            if place.role is Role.LOG and place.rest.removeprefix("logs/") not in (*refused, "refs/stash"):
-                self._carry_log(place, sizes.get(place.name, 0), shipment)
-            elif place.role in (Role.OPERATION, Role.NOTE) or place.rest == "gitdir":
-                if pair.part_of(place) and place.rest == "info/sparse-checkout":
-                    continue
-                if (data := pair.latest.read(place.name)) is None:
-                    if place.role is Role.OPERATION or not place.rest.startswith(("info/", "description")):
-                        pair.user.remove(place.name)
-                    continue
-                data = re.sub(rb"(?s)%b.*?%b" % (EXCLUDED_FROM, EXCLUDED_TO), b"", data)
-                safe = harmless.without_programs(place.rest, data, pair.user.read(place.name) or b"")
-                if safe is not None:
-                    self._write(place.name, safe)
-                if safe != data:
-                    self.written.add(place.name)
-                    self.news.append(f"what {place.rest} has git run holds in the sandbox alone {KEY}")
-
-    def _carry_log(self, place: Place, size: int, shipment: Shipment) -> None:
-        """Put the commands' entries in the place of the one that we made. The user's own are never cut."""
-        pair = self._pair
-        known, log, users = (side.read(place.name) or b"" for side in (pair.base, pair.latest, pair.user))
-        added = log[len(known) :]
-        if not (added and log.startswith(known) and re.fullmatch(_LOG_ENTRY + b"+", added)):
-            return
-        named = {
-            each.decode() for entry in re.findall(_LOG_ENTRY, added) for each in entry if each.strip(b"0")
-        }
-        unknown = {name for name in named if name not in shipment} - {self._old.commit(place.worktree)}
-        is_there = size > len(known) and users[:size].endswith(added)  # from an earlier attempt
-        if re.fullmatch(_OUR_ENTRIES, users[size:]) and not is_there and not missing(self._user, unknown):
-            self._write(place.name, users[:size] + added)
-
-    def _carry_settings(self) -> None:
-        pair = self._pair
-        for place in self._places:
-            if place.role is not Role.CONFIG or place.worktree not in self._new.worktrees:
-                continue
-            before, after = (side.read(recorded_name(place)) or b"" for side in (pair.base, pair.latest))
-            changes, users = harmless.changed_settings(before, after), pair.settings(place.name)
-            private = pair.private_settings.setdefault(place.name, {})
-            for key in changes:
-                private.pop(key, None)
-            changes = {key: values for key, values in changes.items() if values != users.get(key, [])}
-            unsafe = harmless.unsafe_settings(changes, self._user.folder, pair.lasts)
-            (file := pair.common / place.name).parent.mkdir(parents=True, exist_ok=True)
-            harmless.change_settings(file, {key: changes[key] for key in changes if key not in unsafe})
-            if unsafe:
-                private |= {key: changes[key] for key in unsafe}
-                notice = f"the change to git's {format_paths(unsafe)} holds in the sandbox alone"
-                self.news.append(f"{notice}: the host takes only settings that start no program {KEY}")
-
-    @contextlib.contextmanager
-    def _moving_shallow_ends(self, shipment: Shipment) -> Iterator[None]:
-        """New history may end early, and old may grow deeper. What the user has is never cut short."""
-        pair, name = self._pair, self._name("", "shallow")
-
-        def ends(side: Folder | Store) -> set[str]:
-            return set(re.findall("[0-9a-f]{40,64}", os.fsdecode(side.read(name) or b"")))
-
-        def change(added: set[str], removed: set[str]) -> None:
-            with pair.user.locked(name, 1):
-                text = "".join(f"{commit}\n" for commit in sorted((ends(pair.user) | added) - removed))
-                pair.user.write(name, text.encode()) if text else pair.user.remove(name)
-
-        old, new = (
-            (ends(pair.base), ends(pair.latest))
-            if Place(self._repository, "", "shallow", Role.NOTE) in self._places
-            else (set(), set())
-        )
-        if added := missing(self._user, (new - old) & shipment.commits):
-            change(added, set())
-        yield
-        if removed := old - new - missing(self._user, old - new):
-            deeper = replace(self._user, variables={"GIT_SHALLOW_FILE": str(pair.latest.path / name)})
-            deeper.lines("rev-list", "--count", "--stdin", stdin=removed)
-            change(set(), removed)
-
-    def _create_worktree(self, worktree: str) -> bool:
-        """Make its record, or the rest of a new submodule's git folder. False if it has a real HEAD."""
-        pair, record = self._pair, self._name(worktree, "")
-        if pair.user.read(f"{record}HEAD") not in (None, _NO_HEAD) or pair.user.read(f"{record}{_TABLES}"):
-            return False
-        if worktree:
-            self._write(f"{record}gitdir", pair.latest.read(f"{record}gitdir") or b"")
-            self._write(f"{record}commondir", b"../..\n")
-        if pair.latest.read(f"{record}{_TABLES}") is not None:
-            self._write(f"{record}refs/heads", b"this repository uses the reftable format\n")
-            self._write(f"{record}{_TABLES}", b"")
-        self._write(f"{record}HEAD", _NO_HEAD)
-        self.written -= {f"{record}HEAD", f"{record}{_TABLES}"}
-        return True
-
     def _users_state(self) -> State:
         self._pair.user.refresh()
         return refs.read_state(self._user, self._old, self._users_changes())
@@ -387,15 +254,10 @@ class Crossing:
         return [place for place in self._places if place.worktree == worktree and place.role in roles]
 
     def _git(self, side: Folder | Store, worktree: str) -> Git:
-        return refs.in_worktree(self._pair.git(side, self._repository), worktree)
+        return self._pair.git(side, self._repository, worktree)
 
     def _name(self, worktree: str, rest: str) -> str:
         return self._repository + worktree + rest
-
-    def _write(self, name: str, data: bytes, modified: int = 0) -> None:
-        """With the mode that the user's git gave its own files, as in a repository that a group shares."""
-        self._pair.user.write(name, data, (self._pair.common / "HEAD").stat().st_mode & 0o666, modified)
-        self.written.add(name)
 
 
 def _judge(moves: Moves, theirs: State, crossing: set[str]) -> tuple[Moves, Refs]:

@@ -38,7 +38,7 @@ class Stamp(NamedTuple):
 
 
 class Folder:
-    """Others change it, so it knows which files have changed, and no step follows a link.
+    """A folder that others change. It tracks which files have changed, and never follows a link.
 
     Names are relative, with slashes. Every method but `may_have_changed` blocks, and raises OSError.
     """
@@ -293,7 +293,7 @@ class Folder:
 
 
 class Store:
-    """Only we write it, so it needs none of a `Folder`'s care. Every method blocks, and raises OSError."""
+    """A folder that only we write, so plain paths are safe. Every method blocks, and raises OSError."""
 
     def __init__(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ def is_intact(data: bytes, algorithm: str) -> bool:
 
 
 def with_owner(data: bytes, algorithm: str, old: Owner | None, new: Owner | None) -> bytes:
-    """For someone to whom the files of `old` seem to be `new`'s. Git would take every one for changed."""
+    """The index with `new` as the owner of `old`'s files. Git reads each file whose owner differs again."""
     if not (old and new) or old == new or not data.startswith(b"DIRC"):
         return data
     body = data[: -len(_digest(algorithm, b""))]

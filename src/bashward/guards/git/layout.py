@@ -27,6 +27,9 @@ class Role(enum.Enum):
 
 
 ALTERNATES = "objects/info/alternates"
+TABLES = "reftable/tables.list"
+WORKTREE_ROLES = (Role.INDEX, Role.OPERATION, Role.POINTER)
+"""The roles of the files that cross only together with their worktree's HEAD."""
 RECORDED = (Role.REF, Role.LOG, Role.INDEX, Role.OPERATION, Role.CONFIG, Role.NOTE, Role.POINTER)
 """The roles of files that may cross both ways, and whose last common version is therefore kept."""
 

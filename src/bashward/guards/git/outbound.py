@@ -12,7 +12,7 @@ from bashward.files.entries import format_paths
 from bashward.guards.git import refs
 from bashward.guards.git.crossing import Crossing
 from bashward.guards.git.harmless import KEY, Settings, by_key
-from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories
+from bashward.guards.git.layout import ALTERNATES, RECORDED, TABLES, Place, Role, find_repositories
 from bashward.guards.git.objects import Shipment, dissociate, store_lfs
 from bashward.guards.git.pair import (
     UNFINISHED,
@@ -33,7 +33,7 @@ _ATTEMPTS = 3
 _LOCK_SECONDS = 2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PASSING_TROUBLE = (".lock", "cannot lock", "No space", "quota", "Permission denied", "Read-only")
-_TABLES = rb"([\w-][\w.-]*\n)*"
+_TABLE_NAMES = rb"([\w-][\w.-]*\n)*"
 
 
 class Outbound:
@@ -62,7 +62,7 @@ class Outbound:
                 pair.unseen.add(place.repository + place.worktree)
 
     def forget(self) -> None:
-        """`base` is about to be made anew."""
+        """Drop the refs that were read from `base`, which is about to be made anew."""
         self._states.clear()
 
     def hold_objects(self) -> None:
@@ -172,13 +172,13 @@ class Outbound:
                 dissociate(pair.private, place.repository, list(map(Path, pair.terms.writable)))
                 new.add(place.repository)
             elif place.worktree and not is_known and place.record not in pair.unseen | new:
-                self._see_whether_it_lasts(place.record)
+                self._note_new_worktree(place.record)
                 new.add(place.record)
         inside = {name for name in pair.private.files if name.startswith((*new,))} if new else set()
         pair.private.changed |= inside
         return inside
 
-    def _see_whether_it_lasts(self, record: str) -> None:
+    def _note_new_worktree(self, record: str) -> None:
         pair, checkout = self.pair, self.pair.checkout_of(record, self.pair.private)
         lasts = checkout and pair.lasts(checkout) and os.path.isfile(checkout / ".git")
         (pair.passing.discard if lasts else pair.passing.add)(record)
@@ -187,12 +187,12 @@ class Outbound:
             pair.tell_once(f"{notice}: commit to a branch, or move it into the workspace (sandbox.write)")
 
     def _stage_file(self, place: Place) -> bool:
-        """Whether it has yet to cross."""
+        """Copy one file from the private repository to `latest`. Returns whether it has yet to cross."""
         pair, name, stamp = self.pair, place.name, self.pair.private.files.get(place.name)
         if place.role is Role.OBJECT:
             # A pack is whole once it has an index.
             pack = name.rpartition(".")[0] if "/pack/" in name else ""
-            # One that is there already stays, since a script may have rewritten the file since.
+            # An object that `latest` has already is not taken again: a script may have rewritten it.
             if stamp and not pair.latest.has(name) and (not pack or f"{pack}.idx" in pair.private.files):
                 for each in {name, *(f"{pack}.{end}" for end in ("pack", "promisor") if pack)}:
                     pair.private.link_into(pair.latest, each)
@@ -216,7 +216,7 @@ class Outbound:
             if not place.worktree:
                 raise Damaged("it has a commondir file")
             data = b"../..\n"
-        if place.rest == "reftable/tables.list" and not re.fullmatch(_TABLES, data or b""):
+        if place.rest == TABLES and not re.fullmatch(_TABLE_NAMES, data or b""):
             raise Damaged("its list of reftables is corrupt")
         pair.latest.write(recorded, data, stamp.modified if stamp else 0)
         return True
@@ -236,10 +236,12 @@ class Outbound:
         try:
             crossing.run(self._shipment(repository), patience)
         except BaseException:  # the next attempt must look at what this one has left
-            pair.user.changed |= crossing.written
+            pair.user.changed |= crossing.files.written
             raise
-        # What the user's side has differently, for whatever reason, comes back in.
-        pair.user.changed |= {place.name for place in places if place.role in RECORDED} - crossing.written
+        # Where the user's file has come out different, the next step copies it to the private repository.
+        pair.user.changed |= {
+            place.name for place in places if place.role in RECORDED
+        } - crossing.files.written
         pair.news += crossing.news
         if crossing.made_commit and requires_signing(pair.common / (repository or pair.terms.worktree)):
             pair.news.append(UNSIGNED)

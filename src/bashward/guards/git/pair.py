@@ -26,7 +26,7 @@ from bashward.host.git import Git, parse_settings
 from bashward.host.reading import read_file
 
 EXCLUDED_FROM, EXCLUDED_TO = b"# protected in the sandbox\n", b"# end of what is protected\n"
-"""Around the lines that only the private `info/exclude` has."""
+"""The markers around the lines that only the private `info/exclude` has."""
 
 UNFINISHED = "unfinished"
 
@@ -84,7 +84,7 @@ class Pair:
         self.base, self.latest, self.held = Store(records / "base"), Store(records / "latest"), Store(held)
         self.private = Folder(private, skips=functools.partial(is_checkout, self.common))
         try:
-            self.user = Folder(self.common, skips=self._is_not_gits)
+            self.user = Folder(self.common, skips=self._is_skipped)
         except OSError:
             self.private.close()
             raise
@@ -133,7 +133,7 @@ class Pair:
 
     @contextlib.contextmanager
     def unfinished(self) -> Iterator[None]:
-        """While `base` is written. If the host dies, it no longer tells what commands have changed."""
+        """Mark `base` as half written meanwhile, so that nothing is compared with it after a kill."""
         os.makedirs(mark := f"{self.records}/{UNFINISHED}", exist_ok=True)
         yield
         os.rmdir(mark)
@@ -161,9 +161,9 @@ class Pair:
             argv = ["chown", "-hR", "--from=0", "{}:{}".format(*user), "--", str(self.common)]
             subprocess.run(argv, env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)
 
-    def git(self, side: Folder | Store, repository: str) -> Git:
-        """For any side but `private`."""
-        git = Git(side.path / repository)
+    def git(self, side: Folder | Store, repository: str, worktree: str = "") -> Git:
+        """Git for one side. Never pass `private`, whose config a command may have written."""
+        git = Git(side.path / repository / worktree)
         stores = (f"{top}/{repository}objects" for top in (self.common, self.held.path))
         return git if side is self.user else objects.borrowing(git, *stores)
 
@@ -181,7 +181,7 @@ class Pair:
 
     @property
     def owners(self) -> tuple[Owner, Owner | None]:
-        """Who owns the user's files while they are not lent, and who seems to in the sandbox."""
+        """The usual owner of the user's files, and their owner in the sandbox if that differs."""
         status, seen_as = self.common.stat(), self.terms.seen_as
         uid, gid = (0 if number == BORROWER else number for number in (status.st_uid, status.st_gid))
         return (uid, gid), (seen_as[0], seen_as[1]) if seen_as else None
@@ -208,8 +208,8 @@ class Pair:
     def part_of(self, place: Place) -> str:
         return self.terms.part if (place.repository, place.worktree) == ("", self.terms.worktree) else ""
 
-    def _is_not_gits(self, name: str) -> bool:
-        """Large stores are borrowed as they are."""
+    def _is_skipped(self, name: str) -> bool:
+        """Whether to leave a folder unlisted: a checkout, or a large store that commands only borrow."""
         is_store = name.rpartition("/")[2] in ("lfs", "annex", "bashward") and not _is_of_refs(name)
         return is_store or is_checkout(self.common, name)
 

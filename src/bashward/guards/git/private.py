@@ -215,7 +215,7 @@ class PrivateRepository:
                 stack.enter_context(pair.unfinished())
             # For a job that reads meanwhile, a ref is in its new file before it leaves the old. But the
             # branch `a` goes before `a/b` comes.
-            for place in sorted(differing, key=lambda each: _rank(each, wanted[each])):
+            for place in sorted(differing, key=lambda each: _write_order(each, wanted[each])):
                 self._write_file(place, wanted[place])
         # Our locks kept these folders from going with their last file.
         for place in differing:
@@ -324,13 +324,13 @@ class PrivateRepository:
 
 
 def _takes_a_lock(place: Place, data: Content) -> bool:
-    """As git would. But a lock on the branch `a/b`, while that goes, would be in the way of `a`."""
+    """Whether to lock a file as git does. Not a ref that goes: `a/b.lock` would block the new branch `a`."""
     if place.rest.endswith((".ref", ".log")) or (data is None and place.rest.startswith("refs/")):
         return False
     return place.role in (Role.REF, Role.INDEX, Role.CONFIG)
 
 
-def _rank(place: Place, data: Content) -> int:
+def _write_order(place: Place, data: Content) -> int:
     if data is None:
         return 2
     if place.rest.endswith("tables.list"):

@@ -83,10 +83,6 @@ def moves(old: Mapping[str, str], new: Mapping[str, str]) -> Moves:
     return {name: (old.get(name, ""), new.get(name, "")) for name in sorted(names)}
 
 
-def in_worktree(git: Git, worktree: str) -> Git:
-    return replace(git, folder=git.folder / worktree)
-
-
 def read_state(git: Git, known: State, changed: Iterable[Place]) -> State:
     """The state that was `known` until some files changed. Git is asked only about those. Blocks."""
     files: dict[str, set[str]] = {}
@@ -99,7 +95,7 @@ def read_state(git: Git, known: State, changed: Iterable[Place]) -> State:
         if not (git.folder / worktree / "HEAD").exists():
             worktrees.pop(worktree, None)
         elif tables or any(name == "HEAD" or name.startswith(PER_WORKTREE) for name in names):
-            worktrees[worktree] = own_refs(in_worktree(git, worktree))
+            worktrees[worktree] = own_refs(replace(git, folder=git.folder / worktree))
         if worktree:
             continue
         loose = {name for name in names if name.startswith("refs/") and _is_shared(name)}

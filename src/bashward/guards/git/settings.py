@@ -52,7 +52,7 @@ _MAX_BYTES = 1 << 24
 _MAX_INCLUDE_DEPTH = 10
 # Asked what a protected file holds, git is told what it has in its index.
 _MASK_FILTER = '[filter "masked"]\nclean = "git cat-file blob :%f"\nsmudge = cat\nrequired = true\n'
-# What is shared often seems to be another user's, and no command has more rights than the next to lose.
+# Shared files often seem to be another user's. Git's check protects nothing here: all commands are one user.
 _TRUST_ANY_OWNER = "[safe]\ndirectory = *\n"
 # A worktree that is out of view looks like one that was deleted.
 _KEEP_WORKTREES = "[gc]\nworktreePruneExpire = never\n"

@@ -73,10 +73,8 @@ class SpareCopy:
                 os.chmod(self._spare.path / name, user.files[name].mode & 0o777 | 0o400)
         for repository in (moved := {place.repository for place in changes if place.role is Role.REF}):
             if tips := self._read_tips(repository):
-                self._tips[repository], self._refs[repository] = (
-                    [*tips],
-                    refs.list_shared(self._git(repository)),
-                )
+                self._tips[repository] = [*tips]
+                self._refs[repository] = refs.list_shared(self._git(repository))
         if moved:
             record = {"version": _VERSION, "common": str(self.common), "tips": self._tips, "refs": self._refs}
             Store(self._place).write("record", json.dumps(record).encode())
@@ -95,14 +93,10 @@ class SpareCopy:
         saved = [place for place in changes if self._spare.has(place.name)]
         damaged = self._mend_corruption(saved) or self._mend_removals(saved)
         notices = [f"{self.common} was damaged, so what it lost has been put back {KEY}"] if damaged else []
-        for module in {
-            each.repository for each in self._gone(saved) if each.name == f"{each.repository}HEAD"
-        }:
+        for module in (each.record for each in self._gone(saved) if each.name == f"{each.repository}HEAD"):
             kept = rescue_folder(self.common, f"removed-{Path(module).name}")
-            self._put_back(
-                [each for each in saved if each.repository == module],
-                (module, f"{kept.relative_to(self.common)}/"),
-            )
+            moving = module, f"{kept.relative_to(self.common)}/"
+            self._put_back([each for each in saved if each.repository == module], moving)
             notices.append(f"the history of the submodule that was removed is kept in {kept}")
         for repository in damaged | {place.repository for place in changes if place.role is Role.REF}:
             self._keep_dropped_commits(repository)
@@ -113,9 +107,8 @@ class SpareCopy:
         """Undo a script that has rewritten the whole folder. Returns the repositories that it damaged."""
         differing = [each for each in saved if each.name in self._user.files and not self._is_intact(each)]
         # Git may store a sound object in other bytes.
-        suspects = {
-            each.repository for each in differing if each.role is Role.OBJECT and ".promisor" not in each.rest
-        }
+        objects = (each for each in differing if each.role is Role.OBJECT and ".promisor" not in each.rest)
+        suspects = {each.repository for each in objects}
         if not any(each.role is Role.LFS for each in differing) and all(
             _is_whole(self._git(repository), (), "--all", "--verify-objects") for repository in suspects
         ):
@@ -211,9 +204,8 @@ class SpareCopy:
         # A pack counts once it has its index.
         for name in sorted((place.name for place in places), key=lambda name: name.endswith(".idx")):
             with (self._spare.path / name).open("rb") as content:
-                self._user.write(
-                    name.replace(*moving, 1), content, os.fstat(content.fileno()).st_mode & 0o777
-                )
+                mode = os.fstat(content.fileno()).st_mode & 0o777
+                self._user.write(name.replace(*moving, 1), content, mode)
 
     def _make_folders(self, repository: str) -> None:
         for folder in ("objects", "refs"):
