@@ -46,14 +46,15 @@ def test_a_wrecked_main_repository_is_put_back(linked, wreck):
         assert bash.run("git log -1 --format=%s").content == "earlier\n"
 
 
-def test_commits_that_a_command_drops_and_prunes_come_back(linked):
+def test_commits_and_staged_work_that_a_command_prunes_come_back(linked):
+    on_host(linked, "echo staged >f; git add f; echo later >f")
     before = on_host(linked, STATE)
     prune = "git reflog expire --expire=now --all; git gc -q --prune=now"
     with BashTool(linked, config=open_config(sandbox=LANDLOCK)) as bash:
         assert bash.run(f"git branch -qD side; {prune}").content == "[no output]"
-        assert bash.run("git stash clear").content == bash.run(prune).content == "[no output]"
+        assert bash.run("git stash clear; git reset -q").content == bash.run(prune).content == "[no output]"
         assert (bash.undo().notes, bash.undo().notes) == ((), ())
-    assert on_host(linked, STATE) == before
+    assert on_host(linked, f"{STATE}; git show :f") == f"{before}staged\n"
 
 
 def test_the_next_start_mends_what_a_killed_host_left(linked):

@@ -14,6 +14,7 @@ from bashward import BashTool, Config
 from bashward.errors import BashwardWarning
 from bashward.guards.git import private, refs, storage
 from bashward.guards.git.crossing import Crossing
+from bashward.guards.git.folder import Folder, Store
 from bashward.guards.git.objects import Shipment
 from bashward.host.git import GitError
 from tests.support.sandboxes import Box, on_host, until
@@ -24,15 +25,22 @@ COMMIT = "git commit -q --allow-empty -m"
 SOUND = "git fsck --no-dangling; find .git -name '*.lock' -o -name '.bashward*'"
 
 
+def no_room(*_, **__):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+async def execute(box, command):
+    settings = [f"{name}={value}" for name, value in box.sandbox.environment().items()]
+    argv = ["env", *settings, "bash", "-ec", command]
+    status, text = await box.sandbox.execute(argv, max_output=4096, timeout=60)
+    assert status == 0, text
+
+
 async def at_once(box, workspace, user, command, *, user_is_last=False):
     box.incidents.clear()
     await box.sandbox.before_call()
     on_host(workspace, "true" if user_is_last else user)
-    settings = [f"{name}={value}" for name, value in box.sandbox.environment().items()]
-    status, text = await box.sandbox.execute(
-        ["env", *settings, "bash", "-ec", command], max_output=4096, timeout=60
-    )
-    assert status == 0, text
+    await execute(box, command)
     on_host(workspace, user if user_is_last else "true")
     await box.sandbox.after_call(False, "")
 
@@ -334,17 +342,27 @@ async def test_a_commit_that_would_fill_the_users_disk_waits_for_room(workspace,
 
 async def test_an_object_that_a_full_disk_cut_short_is_copied_again(workspace, monkeypatch):
     on_host(workspace, FIRST_COMMIT)
-
-    def refuse(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     async with Box(workspace) as box:
         with monkeypatch.context() as full:
-            full.setattr(os, "link", refuse)
-            full.setattr(shutil, "copyfileobj", refuse)
+            full.setattr(os, "link", no_room)
+            full.setattr(shutil, "copyfileobj", no_room)
             await box.output(f"{COMMIT} two")
         await box.output("true")
     assert on_host(workspace, "git log --format=%s") == "two\none\n"
+
+
+@pytest.mark.parametrize("full", [Folder, Store])
+async def test_a_call_that_frees_the_disk_can_commit_at_once(workspace, monkeypatch, full):
+    on_host(workspace, FIRST_COMMIT)
+    async with Box(workspace) as box:
+        monkeypatch.setattr(full, "write", no_room)
+        on_host(workspace, "git branch users")
+        await box.sandbox.before_call()
+        monkeypatch.undo()
+        await execute(box, f"{COMMIT} two; echo s >a; git stash -q; touch b; git add b")
+        await box.sandbox.after_call(False, "")
+        asked = "git log --format=%s; git show stash:a; git status -s; git branch"
+        assert on_host(workspace, asked) == await box.output(asked) == "two\none\ns\nA  b\n* main\n  users\n"
 
 
 async def test_a_branch_can_take_the_place_of_a_folder_and_back(workspace):

@@ -237,9 +237,7 @@ class Crossing:
             return set()
         if not index.is_intact(data, algorithm):
             raise Damaged("its index is corrupt")
-        return index.staged_objects(
-            self._git(self._pair.latest, worktree), self._new.commit(worktree), algorithm
-        )
+        return index.staged_objects(self._git(self._pair.latest, worktree), self._new.commit(worktree))
 
     def _users_state(self) -> State:
         self._pair.user.refresh()

@@ -9,7 +9,6 @@ from pathlib import Path
 from bashward.guards.git.folder import Owner
 from bashward.host.git import Git
 
-_EMPTY_TREE = b"tree 0\0"
 _GITLINK = "160000"
 
 
@@ -35,13 +34,13 @@ def entries(git: Git) -> bytes:
     return git.run("ls-files", "-z", "--stage")
 
 
-def staged_objects(git: Git, commit: str, algorithm: str) -> set[str]:
-    """Those that the index names and `commit` does not, by their ids. Blocks."""
-    tree = commit or _digest(algorithm, _EMPTY_TREE).hex()
-    fields = git.text("diff-index", "--cached", "--raw", "-z", "--no-abbrev", tree, "--").split("\0")
-    rows = (row.split() for row in fields[:-1:2])
-    empty = _digest(algorithm, b"blob 0\0").hex()  # what `git add -N` names, and need not exist
-    return {new for _, mode, _, new, _ in rows if mode != _GITLINK and new.strip("0") and new != empty}
+def staged_objects(git: Git, commit: str) -> set[str]:
+    """The ids of the objects that the index names and `commit` does not. Blocks."""
+    tree = commit or git.text("hash-object", "-t", "tree", "--stdin")
+    # What `git add -N` names need not exist.
+    words = "--cached", "--ita-invisible-in-index", "--raw", "-z", "--no-abbrev", tree, "--"
+    rows = (row.split() for row in git.text("diff-index", *words).split("\0")[:-1:2])
+    return {new for _, mode, _, new, _ in rows if mode != _GITLINK and new.strip("0")}
 
 
 def skipping(git: Git, data: bytes, part: str, scratch: Path, like: Git | None = None) -> bytes:

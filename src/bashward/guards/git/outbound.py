@@ -31,7 +31,7 @@ from bashward.host.git import GitError, parse_settings
 _ROUNDS = 20
 _ATTEMPTS = 3
 _LOCK_SECONDS = 2
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PASSING_TROUBLE = (".lock", "cannot lock", "No space", "quota", "Permission denied", "Read-only")
 _TABLE_NAMES = rb"([\w-][\w.-]*\n)*"
 
@@ -154,7 +154,7 @@ class Outbound:
                     differing[place] = self._stage_file(place)
                 names = pair.refresh(pair.private)
         except OSError as error:
-            if error.errno in _NO_ROOM:
+            if error.errno in NO_ROOM:
                 raise
             raise Damaged(f"it cannot be read: {error.strerror}") from None
         raise BlockingIOError(errno.EAGAIN, "a job keeps changing them")

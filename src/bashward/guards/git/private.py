@@ -16,7 +16,7 @@ from bashward.files.repository import as_pattern
 from bashward.guards.git import index, refs
 from bashward.guards.git.harmless import KEY
 from bashward.guards.git.layout import ALTERNATES, RECORDED, Place, Role, find_repositories, locate
-from bashward.guards.git.outbound import Outbound
+from bashward.guards.git.outbound import NO_ROOM, Outbound
 from bashward.guards.git.pair import (
     EXCLUDED_FROM,
     EXCLUDED_TO,
@@ -204,6 +204,7 @@ class PrivateRepository:
         ]
         if not differing:
             return True
+        full_disk = None
         with contextlib.ExitStack() as stack:
             if self.is_filled:
                 for place in differing:
@@ -215,8 +216,15 @@ class PrivateRepository:
                 stack.enter_context(pair.unfinished())
             # For a job that reads meanwhile, a ref is in its new file before it leaves the old. But the
             # branch `a` goes before `a/b` comes.
-            for place in sorted(differing, key=lambda each: _write_order(each, wanted[each])):
-                self._write_file(place, wanted[place])
+            try:
+                for place in sorted(differing, key=lambda each: _write_order(each, wanted[each])):
+                    self._write_file(place, wanted[place])
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                full_disk = error  # `base` still matches each private file, so it is not left unfinished
+        if full_disk:
+            raise full_disk
         # Our locks kept these folders from going with their last file.
         for place in differing:
             if wanted[place] is None:
@@ -227,6 +235,9 @@ class PrivateRepository:
         pair, name, recorded = self.pair, place.name, recorded_name(place)
         stamp = pair.user.files.get(name)
         modified = stamp.modified if stamp and place.role is Role.INDEX else 0
+        # Whatever takes room on the disk comes before the private file changes.
+        if place.role in RECORDED:
+            pair.latest.write(recorded, data if isinstance(data, bytes) else None, modified)
         if data is None:
             pair.private.remove(name)
         elif isinstance(data, str):
@@ -235,9 +246,12 @@ class PrivateRepository:
         else:
             # Git replaces a config, and so needs no right to write it. A blind `>>` is refused at once.
             mode = 0o444 if place.role is Role.CONFIG else 0o644 | (stamp.mode & 0o111 if stamp else 0)
-            pair.private.write(name, data, mode, modified)
+            try:
+                pair.private.write(name, data, mode, modified)
+            except OSError:
+                pair.latest.take(pair.base, recorded)
+                raise
         if place.role in RECORDED:
-            pair.latest.write(recorded, data if isinstance(data, bytes) else None, modified)
             pair.base.take(pair.latest, recorded)
             pair.unread.add(name)
         if place.rest == "config" and data is not None:

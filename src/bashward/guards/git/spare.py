@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from bashward.files.repository import git_folder_of, is_git_folder
-from bashward.guards.git import refs
+from bashward.guards.git import index, refs
 from bashward.guards.git.folder import Folder, Store
 from bashward.guards.git.harmless import KEY
 from bashward.guards.git.layout import Place, Role, find_repositories, locate
@@ -35,6 +35,8 @@ class SpareCopy:
         self._tips: dict[str, list[str]] = {}
         """By repository, as a `Place` names it: the commits that refs, stashes and worktrees were at."""
         self._refs: dict[str, refs.Refs] = {}
+        self._staged: dict[str, set[str]] = {}
+        """The objects that were staged at any time, which an undo may need."""
         self.is_mending = False
         """Whether a `mend` has failed. Until one succeeds, `follow` would copy the damage."""
         if common is None:
@@ -75,6 +77,10 @@ class SpareCopy:
             if tips := self._read_tips(repository):
                 self._tips[repository] = [*tips]
                 self._refs[repository] = refs.list_shared(self._git(repository))
+        for place in (each for each in changes if each.role is Role.INDEX):
+            with contextlib.suppress(GitError):  # The worktree is gone, or has no commit yet.
+                staged = index.staged_objects(self._git(place.record), "HEAD")
+                self._staged.setdefault(place.repository, set()).update(staged)
         if moved:
             record = {"version": _VERSION, "common": str(self.common), "tips": self._tips, "refs": self._refs}
             Store(self._place).write("record", json.dumps(record).encode())
@@ -128,8 +134,10 @@ class SpareCopy:
                 self._make_folders(repository)
                 damaged |= {repository, *(each.repository for each in gone)}
             objects = [each for each in self._gone(saved) if each.role in _OBJECTS and each.record == record]
-            git, tips = self._git(repository), self._tips.get(repository, ())
-            if lacks := objects and is_git_folder(git.folder) and not _is_whole(git, tips, "--all"):
+            git, staged = self._git(repository), self._staged.get(repository, set())
+            needed = [*self._tips.get(repository, ()), *staged]
+            if lacks := objects and is_git_folder(git.folder) and not _is_whole(git, needed, "--all"):
+                staged -= missing(git, staged)  # Only once, or every later gc would be undone too.
                 self._put_back(objects)
             if (is_wrecked or lacks) and self._reset_broken_refs(repository):
                 damaged.add(repository)
