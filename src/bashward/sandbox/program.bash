@@ -12,7 +12,7 @@ fi
 trap '' HUP INT QUIT TERM USR1 USR2
 ulimit -Sx "$1"
 # `su` resets the soft limit, unless it finds that it cannot reset the hard one.
-[[ $__limits =~ file\ locks\ +[0-9]+\ +unlimited ]] && ulimit -Hx 9999999999
+[[ $__limits =~ file\ locks\ +[a-z0-9]+\ +unlimited ]] && ulimit -Hx 9999999999
 echo "$$"
 if (($# > 1)); then
     read -r
