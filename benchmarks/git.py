@@ -44,6 +44,9 @@ def measure(workspace: Path) -> None:
             folder.mkdir()
             subprocess.run(["bash", "-ec", REPOSITORY % size], cwd=folder, check=True)
         starts = {side: functools.partial(start, sides[side], protect_git=side == "on") for side in sides}
+        add(f"{label}: first start and close", in_turns(starts, 1))
+        if size[1] > 1000:  # The guard's first start has packed its side's refs, which speeds up checkpoints.
+            subprocess.run(["git", "pack-refs", "--all"], cwd=sides["off"], check=True)
         add(f"{label}: start and close", in_turns(starts, 3))
         with contextlib.ExitStack() as stack:
             tools = {side: stack.enter_context(tool(sides[side], protect_git=side == "on")) for side in sides}

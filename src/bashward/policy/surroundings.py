@@ -92,7 +92,7 @@ def _absolute(paths: Collection[str], workspace: str) -> tuple[str, ...]:
 def _repositories_elsewhere(workspace: str) -> list[str]:
     """What a linked git worktree or a second jj workspace writes to. A false pointer only adds questions."""
     git, jj = read_pointer(Path(workspace, ".git"), "gitdir:"), read_pointer(Path(workspace, ".jj/repo"))
-    return [*filter(None, [git and str(git).partition("/worktrees/")[0], jj and f"{jj}/../.."])]
+    return ([str(git).partition("/worktrees/")[0]] if git else []) + ([f"{jj}/../.."] if jj else [])
 
 
 def _is_web_site(rule: HostRule) -> bool:

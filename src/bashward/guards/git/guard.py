@@ -62,6 +62,10 @@ class GitGuard:
         """Whether `requests` would give another answer."""
         return self._repositories.is_stale
 
+    @is_stale.setter
+    def is_stale(self, value: bool) -> None:
+        self._repositories.is_stale = value
+
     @property
     def brought_in(self) -> int:
         """A number that changes whenever the user has used git."""
@@ -146,7 +150,7 @@ class GitGuard:
 
     def requests(self, watched: set[Path]) -> list[Request]:
         """What must be protected. `watched` gains the paths on which that depends. Blocks."""
-        self._repositories.is_stale = False
+        self.is_stale = False
         repositories = [resurvey(each) for each in list(self._repositories.found.values())]
         self.checkouts = [checkout for each in repositories for checkout in each.checkouts]
         wanted, guarded = [Request(common, "read-only") for common in list(self._repositories.refused)], []
