@@ -123,6 +123,22 @@ async def test_a_dockerfile_is_built_once_for_each_state_of_its_folder(engine, d
 
 
 @pytest.mark.container
+@pytest.mark.parametrize(
+    "text", ["FROM --platform=linux BASE", "ARG FIRST=BASE\nFROM $FIRST", "ARG FIRST\nFROM ${FIRST:-BASE}"]
+)
+def test_a_dockerfile_is_built_again_on_a_new_base_however_that_is_named(docker_state, workspace, text):
+    engine, name = Engine("docker", docker_state, workspace), secrets.token_hex(8)
+    with BashTool(None, config=engine.config(image=IMAGE)) as base:
+        for version in "12":
+            base.run(f"echo {version} >/version")
+            (workspace / "Dockerfile").write_text(
+                text.replace("BASE", base.snapshot(name)) + "\nWORKDIR /app"
+            )
+            with BashTool(None, config=engine.config(dockerfile=workspace / "Dockerfile")) as built:
+                assert built.run("cat /version").output == f"{version}\n"
+
+
+@pytest.mark.container
 def test_a_container_that_must_be_replaced_keeps_its_files(as_built, workspace):
     with as_built(workspace=workspace, sandbox={"hide": ["key"]}, limits={"disk": "8M"}) as bash:
         bash.run("echo 42 >/answer; head -c 6M /dev/zero >/first")
@@ -178,7 +194,9 @@ def test_the_context_follows_dockers_ignore_rules(workspace):
 
 
 def test_base_images_are_told_from_stages_and_scripts():
-    text = """from a:1 as build
+    text = """ARG TAG="3" UNSET
+ARG BASE=d:$TAG
+from a:1 as build
 RUN echo \\
     from nowhere
 RUN psql <<'END'
@@ -188,6 +206,12 @@ END
 FROM build
 FROM scratch
 FROM $CHOSEN
-FROM b/c:2
+FROM --platform=linux/amd64 b/c:2 AS last
+FROM ${BASE}
+COPY --from=0 a b
+COPY --from=last a b
+COPY --chown=1 --from=e:5 a b
+RUN --mount=type=bind,from=f:6,target=/f tool --from=nowhere
 """
-    assert base_images(text) == ["a:1", "b/c:2"]
+    plain = dict.fromkeys(["a:1", "$CHOSEN", "d:3", "e:5", "f:6"], False)
+    assert base_images(text) == plain | {"b/c:2": True}

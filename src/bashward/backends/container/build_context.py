@@ -1,6 +1,7 @@
 """What a Dockerfile is built from: the files of its folder, and its base images. Every function blocks."""
 
 import hashlib
+import itertools
 import os
 import posixpath
 import re
@@ -8,25 +9,39 @@ import stat
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from string import Template
 from typing import IO
 
 import pathspec
 
 _HEREDOC = re.compile(r"""<<-?(["']?)(\w+)\1.*\n(?:.*\n)*?\t*\2$""", re.MULTILINE)
 _CONTINUATION = re.compile(r"\\[ \t]*\n")
+_SOURCE = re.compile(r"\bfrom=([^\s,]+)")
 _COMMENT = re.compile(r"^[ \t]*#.*\n", re.MULTILINE)
 
 
-def base_images(dockerfile: str) -> list[str]:
-    """The images that its FROM lines name outright. One with a variable or a platform is the engine's job."""
+def base_images(dockerfile: str) -> dict[str, bool]:
+    """The images that it starts from or copies from, and for each whether it names a platform.
+
+    A name keeps its "$" unless that is a plain reference to an ARG with a default.
+    """
     text = _CONTINUATION.sub(" ", _COMMENT.sub("", dockerfile.replace("\r\n", "\n")))
-    images, stages = [], {"scratch"}
-    for words in map(str.split, _HEREDOC.sub("", text).splitlines()):
-        if len(words) >= 2 and words[0].upper() == "FROM":
-            if not (words[1].lower() in stages or words[1].startswith("--") or "$" in words[1]):
-                images.append(words[1])
-            if len(words) >= 4 and words[-2].upper() == "AS":
-                stages.add(words[-1].lower())
+    images: dict[str, bool] = {}
+    defaults: dict[str, str] = {}
+    stages: list[str] = []
+    for verb, *words in filter(None, map(str.split, _HEREDOC.sub("", text).splitlines())):
+        options = list(itertools.takewhile(lambda word: word.startswith("--"), words))
+        verb, words = verb.upper(), words[len(options) :]
+        if verb == "ARG" and not stages:
+            for name, _, value in (word.partition("=") for word in words if "=" in word):
+                defaults[name] = Template(value.strip("\"'")).safe_substitute(defaults)
+        is_from = verb == "FROM" and bool(words)
+        for word in words[:1] if is_from else _SOURCE.findall(" ".join(options)):
+            name = Template(word.strip("\"'")).safe_substitute(defaults if is_from else {})
+            if not (name.lower() in (*stages, "scratch") or name.isdecimal()):
+                images[name] = is_from and bool(options)
+        if is_from:
+            stages.append(words[2].lower() if len(words) > 2 else "")
     return images
 
 

@@ -36,16 +36,20 @@ async def build(
     try:
         bases = build_context.base_images(dockerfile.read_text("utf-8-sig", "replace"))
         ids = []
-        for base in bases:
-            check_name(base, f"FROM in {dockerfile}")
-            # Pulled as any image is, with the user's login and by container.pull.
-            ids.append((await ensure_image(engine, base, settings))["Id"])
+        for base, has_platform in bases.items():
+            if "$" not in base:
+                check_name(base, f"an image in {dockerfile}")
+                # We pull with the user's login and by container.pull, but only for the engine's own platform.
+                getting = find_image(engine, base) if has_platform else ensure_image(engine, base, settings)
+                ids.append((await getting or {}).get("Id", ""))
+        # Only the engine's own cache can tell whether an image that we cannot name has changed.
+        is_known = len(ids) == len(bases)
         paths = await asyncio.to_thread(build_context.list_context, dockerfile)
         image = f"{BUILDS}:{(await asyncio.to_thread(build_context.digest, dockerfile, paths, ids))[:24]}"
-        if cached_only or await find_image(engine, image):
+        if cached_only or (is_known and await find_image(engine, image)):
             return image
         async with asyncio.timeout(settings.pull_timeout), _only_builder(dockerfile):
-            if not await find_image(engine, image):
+            if not (is_known and await find_image(engine, image)):
                 with tempfile.TemporaryFile() as context:
                     await to_the_end(asyncio.to_thread(build_context.pack, dockerfile, paths, context))
                     await _send(engine, dockerfile, context, image)
