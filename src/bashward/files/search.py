@@ -11,7 +11,7 @@ import stat
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from bashward.host.pacing import Stopped, briefly, give_way
 _CLOCK_TICK_NS = 10_000_000
 _PAUSE = 20e-6
 """Without hints: the seconds between two sweeps, for each folder. Checking one takes a quarter of that."""
+_BATCH = 200
+"""Names that are judged between two chances for other threads to run."""
 _RECENT_CHANGES = 2000
 """A search that has missed more changes than these goes through all the names again."""
 
@@ -62,7 +64,8 @@ class FileSearch:
         """The files that can be written under another name. The watcher then gives only that name."""
         self._unchecked: dict[str, bool] = {}
         """Each path to look at, and whether the listing reported a change to it."""
-        self._unread_folders: list[str] = []
+        self._unread: Iterator[str] | None = None
+        """The rest of all the workspace's paths, while the search goes through them."""
         self._next_sweep = 0.0
 
     def may_have_changed(self) -> bool:
@@ -86,12 +89,14 @@ class FileSearch:
             self.activity += listing.change_count != self._seen or not listing.watcher.is_on
             if listing.change_count != self._seen:
                 self._take_changes()
-            while self._unchecked or self._unread_folders:
+            while self._unchecked or self._unread:
                 give_way()
                 if self._unchecked:
                     self._check(*self._unchecked.popitem())
-                elif known := listing.folders.get(folder := self._unread_folders.pop()):
-                    self._unchecked = {join(folder, name): False for name in known.names}
+                elif batch := [*itertools.islice(self._unread or (), _BATCH)]:
+                    self._unchecked = dict.fromkeys(filter(self._wanted, batch), False)
+                else:
+                    self._unread = None
 
     def follows(self, path: str) -> bool:
         """Whether the watcher reports a change to this path, wanted or not, and to a folder's names."""
@@ -112,7 +117,7 @@ class FileSearch:
         listing = self._listing
         return (
             self._next_sweep > 0
-            and not (self.changed or self._unchecked or self._unread_folders)
+            and not (self.changed or self._unchecked or self._unread)
             and listing.is_current()
             and listing.change_count == self._seen
         )
@@ -121,7 +126,7 @@ class FileSearch:
         listing = self._listing
         missed = listing.change_count - self._seen
         if is_far_behind := missed > len(listing.recent_changes) or not self._seen:
-            self._unread_folders = [*listing.folders]
+            self._unread = listing.paths()
         else:
             self._unchecked |= dict.fromkeys(itertools.islice(reversed(listing.recent_changes), missed), True)
         suspects = self.files if self._unchecked.pop(TOP, False) or is_far_behind else self._linked
@@ -132,7 +137,7 @@ class FileSearch:
 
     def _may_hold_wanted(self, locked: str) -> bool:
         """False only if this search saw that the folder held nothing wanted before it was locked."""
-        if locked in self.locked or self._unread_folders or self._listing.locked[locked] > self._seen:
+        if locked in self.locked or self._unread or self._listing.locked[locked] > self._seen:
             return True
         known = (*self.files, *self.locked, *filter(self._wanted, self._unchecked))
         return any(path.startswith(join(locked, "")) for path in known)
@@ -228,6 +233,11 @@ class _Listing:
         while self._unchecked:
             give_way()
             self._check_folder(self._unchecked.pop())
+
+    def paths(self) -> Iterator[str]:
+        """Every path. The listing may change between two of them."""
+        for folder, known in [*self.folders.items()]:
+            yield from map(join(folder, "").__add__, [*known.names])
 
     def _report(self, path: str) -> None:
         self.recent_changes.append(path)
