@@ -19,6 +19,7 @@ from bashward.copies import applying
 from bashward.copies.applying import apply
 from bashward.copies.destination import OPEN
 from bashward.files import helper
+from bashward.files.sandbox_tree import SandboxTree
 from bashward.files.tree import NEWER
 from bashward.tool.base import runner_of
 from tests.support.backends import open_config
@@ -68,6 +69,16 @@ def copying(workspace, tmp_path):
     (tmp_path / "inside").mkdir()
     (backend := Namespaces()).create = Copying
     return backend
+
+
+def test_a_copy_is_not_listed_for_a_call_that_only_reads(workspace, copying, monkeypatch):
+    write(workspace, {"a": "one\n"})
+    with BashTool(workspace, backend=copying) as tool:
+        ran(tool, "echo two >a")
+        with monkeypatch.context() as patched:
+            patched.delattr(SandboxTree, "_survey")
+            assert ran(tool, "grep -r t . | head").output == "./a:two\n"
+        assert listed(tool.undo()) == {"a": "modified"}
 
 
 def test_every_kind_of_change_arrives_and_the_users_own_stay(backend, workspace):

@@ -259,6 +259,8 @@ class SessionCheckpoints(Extension):
             if self.failure:
                 self._session.notices.add(f"this call has no checkpoint: {self.failure}")
             return None
+        if await self._needs_no_checkpoint(command):
+            return None
         is_behind = False
         try:
             if decision is not self._scanned_for:
@@ -273,6 +275,16 @@ class SessionCheckpoints(Extension):
         # After two failures in a row, the earlier call's changes count as this one's.
         self._unseen_before = self._began if is_behind and not self._is_overdue else 0.0
         return None
+
+    async def _needs_no_checkpoint(self, command: str) -> bool:
+        """A pod has no watcher, so a checkpoint lists all its files twice. A call that only reads is spared.
+
+        Should it write after all, the user's own files are safe: they change only in an apply.
+        """
+        if self._sandbox.traits.files != "copied" or self._survivors or self._is_overdue:
+            return False
+        policy, directory = self._session.gate.policy, self._session.directory
+        return await aside(lambda: policy.only_reads(command, directory))
 
     async def after_command(self) -> None:
         if self._beat:
