@@ -12,8 +12,6 @@ from fnmatch import fnmatchcase
 from bashward.checkpoints.index import Index
 from bashward.errors import SandboxError
 from bashward.files.entries import NOT_KEPT, REASONS, TOP, Entry, is_cache, join, parents
-from bashward.policy import Decision, Verdict
-from bashward.policy.decision import altered, revised
 from bashward.policy.losses import GitDiscard, Loss, Removal, Target
 from bashward.policy.paths import HOME, within
 from bashward.policy.values import MARKER, is_known
@@ -166,14 +164,6 @@ def existing(targets: Sequence[Target], sandbox: Sandbox) -> set[str]:
             matches = glob.iglob(pattern, root_dir=on_host, include_hidden=True)
             found.update(path for path in matches if is_lost(on_host / path))
     return found
-
-
-def asking(decision: Decision, reason: str) -> Decision:
-    """The decision as a question about a loss that cannot be undone."""
-    if decision.verdict is Verdict.ASK:
-        return revised(decision, reason)
-    reason = f"it removes or overwrites a file for good: {reason}"
-    return altered(decision, verdict=Verdict.ASK, reason=reason, rule="checkpoints: cannot be undone")
 
 
 def covers(targets: Sequence[Target], workspace: str) -> Callable[[str], bool]:

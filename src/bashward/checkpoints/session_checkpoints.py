@@ -10,20 +10,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from bashward.checkpoints import outside, pruning, reports
+from bashward.checkpoints import coverage, outside, pruning, questions, reports
 from bashward.checkpoints.authors import Evidence, Survivors
 from bashward.checkpoints.heartbeat import Heartbeat
 from bashward.checkpoints.history import Author, History, Step, net_change
+from bashward.checkpoints.index import Index
 from bashward.checkpoints.recorder import Choice, Recorder
 from bashward.checkpoints.store import DamagedStore, StoreError, explained, folder_for
 from bashward.checkpoints.values import Change, Checkpoint, Undone
 from bashward.checkpoints.waiting import Progress, aside, is_on_host, tree_of
 from bashward.errors import BashwardError, BashwardWarning
-from bashward.files.entries import Delta, format_paths, visible, with_reasons
+from bashward.files.entries import Delta, visible
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision, Verdict
-from bashward.policy.decision import revised
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -35,10 +35,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-COVERED_RULE = "checkpoints: can be undone"
 OPENING = object()
 """Given in place of a checkpoint, it selects all of this tool's steps and no other tool's."""
-_NOT_COVERED = "the checkpoint does not cover"
 _BEAT_SECONDS = 0.25
 _MAX_LABEL = 80
 _USUAL_PATH = 160
@@ -204,54 +202,21 @@ class SessionCheckpoints(Extension):
         may_ask = self._on_host and settings.preset != "sandbox-only"
         failure = await self._catch_up(call)
         if decision.verdict is Verdict.ASK and settings.allow_undoable and not failure:
-            decision = await self._allow_if_covered(call, decision)
+            search = functools.partial(self._search, thorough=True)
+            decision = await questions.allow_if_covered(self._session, call, decision, search)
         if may_ask and (failure or self._recorder.has_files_not_kept):
-            decision = await self._ask_if_not_covered(call, decision, failure)
+            decision = await questions.ask_if_not_covered(
+                self._session, call, decision, self._search, failure
+            )
         self._scanned_for = (
             decision if self._on_host and decision.verdict is Verdict.ALLOW and not failure else None
         )
         return decision
 
-    async def _allow_if_covered(self, call: Call, decision: Decision) -> Decision:
-        from bashward.checkpoints import coverage
-
-        session = self._session
-        if (losses := await call.wait(lambda: aside(lambda: session.gate.policy.losses(decision)))) is None:
-            return decision
-        try:
-            removals, gaps = await call.wait(
-                lambda: coverage.at_risk(losses, self._sandbox, session.environment())
-            )
+    async def _search(self, find: Callable[[Index], _T], *, thorough: bool = False) -> _T:
+        if thorough:
             await self._scan(thorough=True)
-            index, workspace = self._recorder.store.index, self._sandbox.workspace
-            gaps |= await self._aside(lambda: coverage.find_gaps(removals, index, workspace))
-        except BashwardError as error:
-            return revised(decision, f"there is no checkpoint of it: {error}")
-        if gaps:
-            return revised(decision, f"{_NOT_COVERED} {with_reasons(gaps)}")
-        return revised(decision, "the checkpoint holds all that it could destroy", COVERED_RULE)
-
-    async def _ask_if_not_covered(self, call: Call, decision: Decision, failure: str) -> Decision:
-        from bashward.checkpoints import coverage
-
-        session, sandbox = self._session, self._sandbox
-        named = await aside(lambda: session.gate.policy.targets(decision))
-        if not (targets := [each for each in named if each.destroys]):
-            return decision
-        try:
-            home = session.environment().get("HOME", "")
-            targets = await call.wait(lambda: coverage.following_links(targets, sandbox, home))
-            if not failure:
-                index = self._recorder.store.index
-                gaps = await self._aside(lambda: coverage.not_kept(targets, index, sandbox.workspace))
-                if not gaps or _NOT_COVERED in decision.reason:
-                    return decision
-                return coverage.asking(decision, f"{_NOT_COVERED} {with_reasons(gaps)}")
-        except BashwardError as error:
-            failure = failure or str(error)
-        lost = sorted(await aside(lambda: coverage.existing(targets, sandbox)))
-        reason = f"there is no checkpoint of {format_paths(lost, 3)}: {failure}"
-        return coverage.asking(decision, reason) if lost else decision
+        return await self._aside(lambda: find(self._recorder.store.index))
 
     async def begin_call(self, command: str, decision: Decision) -> str | None:
         """Why the call must not run after all, if it was allowed for a checkpoint that has now failed."""
@@ -266,7 +231,7 @@ class SessionCheckpoints(Extension):
             if decision is not self._scanned_for:
                 await self._scan()
         except BashwardError as error:
-            if decision.rule == COVERED_RULE:
+            if decision.rule == questions.COVERED_RULE:
                 return f"there is no checkpoint to bring the files back: {error}"
             is_behind = True
             self._session.notices.add(f"this call has no checkpoint: {error}")
@@ -304,7 +269,7 @@ class SessionCheckpoints(Extension):
         if (failure := await self._catch_up(call)) or not self._heartbeat:
             yield outside.Recording({"": failure})
             return
-        left_out = await self._aside(self._recorder.store.index.left_out)
+        left_out = await self._search(Index.left_out)
         self._start_step(label, None)
         try:
             yield outside.Recording(left_out)
@@ -395,8 +360,6 @@ class SessionCheckpoints(Extension):
 
         @functools.cache
         def named() -> Callable[[str], bool]:
-            from bashward.checkpoints import coverage
-
             return coverage.covers(policy.targets(decision) if decision else (), workspace)
 
         return Evidence(is_named=lambda path: named()(path), unseen_before=self._unseen_before)
