@@ -11,6 +11,8 @@ _DATA = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="ut
 SKIPPED_FOLDERS = frozenset(_DATA["skipped_folders"])
 
 _BACKUP = re.compile(rf"(?:[. _-](?:{'|'.join(_DATA['backups'])})\d*|\.?~[\d~]*)+\Z")
+_DUPLICATE = re.compile(r"(?: \(\d+\)|(?: -)? copy(?: \d+)?)+(?=\.|\Z)")
+"""What a browser or a file manager adds to the name of a second file."""
 _EXAMPLE = re.compile(rf"(?:\A|[._-])(?:{'|'.join(_DATA['examples'])})(?=[._-]|\Z)")
 _MARKS = frozenset(_DATA["backups"] + _DATA["examples"])
 _LETTERS = re.compile("[a-z]+")
@@ -34,6 +36,8 @@ class SecretKind:
 def listed_kind(path: str) -> SecretKind | None:
     """For a file's path in the workspace: the kind of secret file that it is, or is an example of."""
     folder, _, name = path.lower().rpartition("/")
+    if " " in name:
+        name = _DUPLICATE.sub("", name)
     real_name = name
     if "~" in name or "#" in name or not _MARKS.isdisjoint(_LETTERS.findall(name)):
         name = _BACKUP.sub("", name.strip("#"))
@@ -41,6 +45,8 @@ def listed_kind(path: str) -> SecretKind | None:
         is_real = name.startswith("default.") and name != "default.env"
         real_name = name if is_real else _EXAMPLE.sub("", name)
     kind = _kind(folder, real_name)
+    if kind is None and real_name.endswith(".txt"):  # which Notepad adds
+        kind = _kind(folder, real_name.removesuffix(".txt"))
     if real_name != name and (kind := kind or _kind(folder, f".{real_name}")):
         kind = replace(kind, hide=False, is_example=True)
     if kind is None or any(fnmatchcase(name, source) for source in _DATA["source"]):

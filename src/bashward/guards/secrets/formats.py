@@ -34,6 +34,10 @@ _HCL_TOKEN = re.compile(
 _COMMENT = re.compile(r"^[ \t]*+(?:[#;]|//\s).*", re.MULTILINE)
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----([\w\s+/=]++)")
 _SOURCE_CODE = ("py", "php", "exs", "js", "rb")
+_INI, _YAML, _XML = ("ini", "cfg", "conf", "properties"), ("yaml", "yml"), ("xml", "config")
+_LAST_KEY_WINS = (*_INI, *_YAML, "json")
+"""Their parsers drop the earlier values of a repeated key, which `cat` still shows."""
+_ELEMENT = re.compile(r"<([\w.-]{1,80}+)>([^<&]{1,4096}+)</")
 _PASSWORD = ("password",)
 
 
@@ -52,7 +56,16 @@ def read_settings(text: str, format: str) -> Iterator[Setting]:
         settings = list(parse(text)) if parse and is_parsed else []
     except (ValueError, SyntaxError, RecursionError):
         is_parsed = False
-    yield from settings if is_parsed else _assignments(text, bare=format not in _SOURCE_CODE)
+    if not is_parsed:
+        yield from _assignments(text, bare=format not in _SOURCE_CODE)
+    else:
+        yield from settings
+    if is_parsed and format in _LAST_KEY_WINS and len(text) <= _LONGEST_FOR_SLOW_PARSERS:
+        keys = {key.rpartition(":")[2] for each in settings for key in each.keys[-1:]}
+        yield from (each for each in _assignments(text) if each.keys[0] in keys)
+    # Even in a file that does not parse, and in a comment.
+    for element in _ELEMENT.finditer(text) if format in _XML else ():
+        yield Setting((element[1],), element[2].strip())
     # People keep the other environment's password there.
     for comment in _COMMENT.finditer(text):
         yield from (each._replace(in_comment=True) for each in _assignments(comment[0]))
@@ -248,8 +261,8 @@ _PARSERS: dict[str, Callable[[str], Iterator[Setting]]] = {
     "netrc": _netrc,
     "pgpass": _pgpass,
     **dict.fromkeys(("dotenv", "env"), _dotenv),
-    **dict.fromkeys(("ini", "cfg", "conf", "properties"), _ini),
-    **dict.fromkeys(("yaml", "yml"), _yaml),
-    **dict.fromkeys(("xml", "config"), _xml),
+    **dict.fromkeys(_INI, _ini),
+    **dict.fromkeys(_YAML, _yaml),
+    **dict.fromkeys(_XML, _xml),
     "bare": _bare,
 }

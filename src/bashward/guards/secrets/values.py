@@ -80,7 +80,7 @@ _Says = Literal["secret", "public", "maybe", "nothing"]
 
 def secret_values(data: bytes, kind: SecretKind, file_name: str) -> dict[str, str]:
     """Each secret of the file, with a name for its placeholder."""
-    text = _text(data)
+    text = _text(data, kind)
     settings = list(read_settings(text, kind.format))
     # POSTGRES_PASSWORD=shop beside POSTGRES_USER=shop is a development login, and the project's name.
     public = {each.value for each in settings if _what_keys_say(each.keys) == "public"}
@@ -97,15 +97,18 @@ def secret_values(data: bytes, kind: SecretKind, file_name: str) -> dict[str, st
 
 def all_values(data: bytes, kind: SecretKind) -> set[str]:
     """Whatever an example file, or a committed one, shows to everybody."""
-    settings = list(read_settings(_text(data), kind.format))
+    settings = list(read_settings(_text(data, kind), kind.format))
     inner = (value for each in settings for value in _secrets_in(each._replace(keys=("secret",)), False))
     return {*(each.value for each in settings), *inner}
 
 
-def _text(data: bytes) -> str:
+def _text(data: bytes, kind: SecretKind) -> str:
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell writes it
         return data.decode("utf-16", "replace")
-    return "" if b"\0" in data else data.decode("utf-8-sig", "surrogateescape")
+    if b"\0" in data and kind.format == "bare":  # Keynote's slides are `*.key` too.
+        return ""
+    # PowerShell's `>>` appends UTF-16 to any file, and a terminal shows that without its NULs.
+    return data.replace(b"\0", b"").decode("utf-8-sig", "surrogateescape")
 
 
 def _secrets_in(setting: Setting, mixed: bool) -> Iterator[str]:
