@@ -16,11 +16,9 @@ from bashward.sandbox.protocol import Sandbox, SandboxSpec, Traits
 from bashward.sandbox.remedies import WHAT_NONE_EXPOSES
 
 # Only a process itself can ask to inherit its orphaned descendants (36), and to be hung up on when its
-# parent dies (1). Both outlast exec. Python's own ignored signals must not. It starts as the leader of a
-# process group, and must leave that before it can have a session, and so no terminal.
+# parent dies (1). Both outlast exec. Python's own ignored signals must not. A new session has no terminal.
 _BECOME_SUBREAPER = """
 import _signal, ctypes, os, sys
-os.setpgid(0, os.getpgid(os.getppid()))
 os.setsid()
 prctl = ctypes.CDLL(None).prctl
 if prctl(36, 1, 0, 0, 0) or prctl(1, _signal.SIGHUP, 0, 0, 0):
@@ -91,7 +89,7 @@ class Unconfined(TreeSandbox):
         script = str(self._shared / "init"), str(self._shared / "pipes"), self.workspace
         argv = python_command(_BECOME_SUBREAPER, launcher_path(bash), bash, "--norc", *script)
         loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        complaint = await self._connect(lambda link: start_child(argv, loader, [link] * 3))
+        complaint = await self._connect(lambda link: start_child(argv, loader, [link] * 3, calls_setsid=True))
         if complaint is not None:
             raise SandboxError(f"the shell's supervisor did not start: {complaint}")
         assert self._child is not None

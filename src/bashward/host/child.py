@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from bashward.host import linux, procfs
 
@@ -35,8 +36,19 @@ def python_command(source: str, *arguments: str) -> list[str]:
     return [interpreter, "-I", "-S", "-c", source, *arguments]
 
 
-def start_child(argv: Sequence[str], environment: Mapping[str, str], descriptors: Sequence[int]) -> int:
-    """Start `argv` in a new process group with default signals. `descriptors` become its 0, 1, 2..."""
+def start_child(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    descriptors: Sequence[int],
+    *,
+    calls_setsid: bool = False,
+) -> int:
+    """Start `argv` with default signals. `descriptors` become its 0, 1, 2...
+
+    It gets a new process group unless it `calls_setsid`, which a group's leader cannot do. Only some builds
+    of Python can make that call for it.
+    """
+    group: dict[str, Any] = {} if calls_setsid else {"setpgroup": 0}
     with contextlib.ExitStack() as stack:
         actions = []
         for target, descriptor in enumerate(descriptors):
@@ -49,9 +61,9 @@ def start_child(argv: Sequence[str], environment: Mapping[str, str], descriptors
             list(argv),
             environment,
             file_actions=actions,
-            setpgroup=0,  # not `setsid`, which only some builds of Python have
             setsigmask=(),
             setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+            **group,
         )
 
 

@@ -209,3 +209,15 @@ asyncio.run(main())
         subprocess.check_output([sys.executable, "-c", script, workspace], cwd=Path(__file__).parents[3])
         == b"16\n"
     )
+
+
+@pytest.mark.parametrize("name", ["none", "landlock"])
+def test_a_host_whose_group_leader_is_outside_its_namespace_can_start(workspace, name):
+    """As under `nsenter`, or inside another sandbox."""
+    apart = ["unshare", "--pid", "--fork", "--mount-proc", *(["--map-current-user"] if os.geteuid() else [])]
+    script = """
+import os, sys, bashward
+with bashward.BashTool(sys.argv[1], backend=sys.argv[2]) as bash:
+    print(os.getpgrp(), bash.run("echo on").output, end="")
+"""
+    assert subprocess.check_output([*apart, sys.executable, "-c", script, workspace, name]) == b"0 on\n"

@@ -258,7 +258,9 @@ class Landlock(TreeSandbox):
             ruleset.ruleset(self.version, view.grants, view.withheld) as rules,
         ):
             os.pwrite(file.fileno(), program, 0)
-            return start_child(argv, loader, [link, link, link, file.fileno(), rules, line])
+            return start_child(
+                argv, loader, [link, link, link, file.fileno(), rules, line], calls_setsid=True
+            )
 
     def _warn_of_unhidden(self, hidden: Sequence[Path], view: View) -> None:
         if names := [str(path) for path in hidden if inside(path, view.grants) and path.exists()]:

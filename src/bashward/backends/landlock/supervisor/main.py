@@ -79,9 +79,7 @@ def _close_from(first: int) -> None:
 
 def _give_up_privileges(identity: tuple[int, int] | None, groups: list[int], cores: list[int]) -> None:
     host = os.getppid()
-    # A group's leader cannot start a session, and only a new session has no terminal.
-    os.setpgid(0, os.getpgid(host))
-    os.setsid()
+    os.setsid()  # A new session has no terminal.
     os.chdir("/")
     if cores:
         os.sched_setaffinity(0, cores)
