@@ -1,6 +1,7 @@
 """Nothing outlives a sandbox, however it or its host ends."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import secrets
@@ -158,7 +159,8 @@ async def test_tmp_and_home_outlast_the_death_of_the_sandbox(workspace, word):
         await box.output("echo a >/tmp/kept; echo b >~/kept")
         process = await box.sandbox.spawn(["cat"], lambda data: None)
         for pid in processes_named(f"/pipes\0{workspace}\0"):
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # The launcher dies with bubblewrap.
+                os.kill(pid, signal.SIGKILL)
         assert (await process.wait(), box.sandbox.alive) == (None, False)
         assert "/tmp and home" in box.sandbox.loss
         await box.sandbox.start()
