@@ -1,6 +1,7 @@
 # The first process of a sandbox. It starts programs on request, reaps orphans, and ends with the host.
 #
-# Requests arrive on stdin, one a line, as shell words. Each gets one line on stdout: a number, or `-`.
+# A request on stdin is its length in nine columns, then shell words in ASCII. Bash would read a line one
+# byte at a time. Each request gets one line on stdout: a number, or `-`.
 # $1 is the folder of named pipes, and $2 the workspace.
 
 pipes=$1 workspace=$2
@@ -40,8 +41,7 @@ end_descendants() {
     local children round
     for ((round = 0; round < 20000; round++)); do
         children=()
-        # A trap runs inside the `read` below, and sees its empty IFS.
-        IFS=' ' read -ra children <"/proc/$$/task/$$/children"
+        read -ra children <"/proc/$$/task/$$/children"
         ((${#children[@]})) || break
         kill -KILL -- "${children[@]/#/-}" "${children[@]}"
     done
@@ -55,6 +55,6 @@ fi
 printf %s "sandbox-init" >/proc/self/comm # out of the way of `pkill bash`
 set -m # each program gets a process group, and SIGINT and SIGQUIT are not ignored in it
 echo ready
-while IFS= read -r request; do
+while read -rN 9 length && read -rN "$length" request; do
     eval "$request"
 done

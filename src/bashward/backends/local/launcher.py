@@ -152,7 +152,7 @@ class Launcher:
             on_answer(None)
             return
         self._awaited.append(on_answer)
-        self._unsent += request + b"\n"
+        self._unsent += b"%9d%b" % (len(request), request)
         self._send()
 
     def _send(self) -> None:
