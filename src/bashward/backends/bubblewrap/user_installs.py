@@ -49,23 +49,35 @@ def copy_shims(shims: Path, copy: Path, owner: Owner | None) -> None:
     So equal ones are links to one file, which is read-only lest a write change them all.
     """
     copied: dict[bytes, str] = {}
-
-    def copy_or_link(source: os.PathLike[str] | str, target: str) -> None:
-        descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            script = os.read(descriptor, _LONGEST_SHIM)
-        finally:
-            os.close(descriptor)
-        if script.startswith(b"#!") and len(script) < _LONGEST_SHIM and script in copied:
-            os.link(copied[script], target)
-            os.chmod(target, 0o555)
-        else:
-            copied[script] = shutil.copy(source, target)
-
-    def copy_unless_gone(source: str, target: str) -> None:
+    linked: set[str] = set()
+    copy.mkdir(exist_ok=True)
+    for entry in list(os.scandir(shims)):
+        target = f"{copy}/{entry.name}"
         with contextlib.suppress(FileNotFoundError):  # The host's manager may be rewriting them just now.
-            copy_or_link(source, target)
+            if entry.is_symlink():
+                os.symlink(os.readlink(entry), target)
+            elif entry.is_dir():
+                copy_shims(Path(entry), Path(target), owner)
+            elif not entry.is_file():
+                continue
+            elif (script := _short_script(entry.path)) in copied:
+                os.link(copied[script], target)
+                linked.add(copied[script])
+                continue
+            else:
+                shutil.copy(entry, target)
+                copied |= {script: target} if script else {}
+            if owner:
+                os.chown(target, *owner, follow_symlinks=False)
+    for target in linked:
+        os.chmod(target, 0o555)
 
-    shutil.copytree(shims, copy, symlinks=True, copy_function=copy_unless_gone, dirs_exist_ok=True)
-    with contextlib.closing(Folder(copy)) as tree:
-        tree.give_to(owner)
+
+def _short_script(path: str) -> bytes:
+    """The whole file, or nothing if it is long or no script."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        start = os.read(descriptor, _LONGEST_SHIM)
+    finally:
+        os.close(descriptor)
+    return start if start.startswith(b"#!") and len(start) < _LONGEST_SHIM else b""

@@ -275,16 +275,18 @@ def _prepare_mount_points(view: View, owner: tuple[int, int] | None) -> None:
     An earlier one may have left a link there, which bubblewrap would follow to make folders on the host.
     """
     private = [bind for bind in view.binds if bind.origin == "ours" and bind.writable]
+    cleared: set[Path] = set()
     for path in (*(bind.target for bind in view.binds), *view.links):
-        holders = [bind for bind in private if inside(path.parent, [bind.target])]
+        holders = [bind for bind in private if bind.target != path and inside(path, [bind.target])]
         if not holders:
             continue
         holder = max(holders, key=_depth)
         here = holder.source
         *folders, last = path.relative_to(holder.target).parts
-        here.chmod(0o700)
         for name in folders:
-            here /= name
+            if (here := here / name) in cleared:
+                continue
+            cleared.add(here)
             if here.is_symlink() or not here.is_dir():
                 here.unlink(missing_ok=True)
                 here.mkdir()
