@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import re
@@ -179,13 +180,12 @@ def _scope_request(unit: str, pid: int, limits: LimitsConfig, most_tasks: int) -
 
 def remove_stale(parent: Path) -> None:
     """Remove the groups of hosts that were killed. The kernel refuses to remove one that has processes."""
-    namespace = os.stat("/proc/self/ns/pid").st_ino
     own = _owner()
     for name in os.listdir(parent):
         if name.startswith(own) or not (match := _NAME.fullmatch(name)):
             continue
         with contextlib.suppress(OSError):
-            if int(match["namespace"]) == namespace:
+            if own.startswith(f"bashward-{match['namespace']}-"):
                 stale = _birth(int(match["pid"])) != match["born"]
             else:
                 # Its host is in another pid namespace. A live host's group is empty only while it is new.
@@ -194,8 +194,13 @@ def remove_stale(parent: Path) -> None:
                 (parent / name).rmdir()
 
 
+@functools.cache
 def _owner() -> str:
+    """How the names of this process's groups begin."""
     return f"bashward-{os.stat('/proc/self/ns/pid').st_ino}-{os.getpid()}-{_birth(os.getpid())}-"
+
+
+os.register_at_fork(after_in_child=_owner.cache_clear)
 
 
 def _birth(pid: int) -> str | None:

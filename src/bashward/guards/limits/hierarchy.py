@@ -39,14 +39,16 @@ def parse_mounts(mountinfo: str, membership: str) -> Iterator[Mount]:
     for line in membership.splitlines():
         _, names, path = line.split(":", 2)
         controllers = frozenset(names.split(",")) - {""}
-        own = PurePosixPath(path)
+        if controllers and not controllers & CONTROLLERS:
+            continue
         # A later mount hides an earlier one at the same place.
         for fields in reversed(mounts):
             kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
-            root, point = _unescape(fields[3]), Path(_unescape(fields[4]))
-            matches = kind == "cgroup" and controllers <= set(options) if controllers else kind == "cgroup2"
-            if matches and own.is_relative_to(root) and ".." not in own.relative_to(root).parts:
-                yield Mount(controllers, point, point / own.relative_to(root))
+            if not (kind == "cgroup" and controllers <= set(options) if controllers else kind == "cgroup2"):
+                continue
+            own, root, point = PurePosixPath(path), _unescape(fields[3]), Path(_unescape(fields[4]))
+            if own.is_relative_to(root) and ".." not in (below := own.relative_to(root)).parts:
+                yield Mount(controllers, point, point / below)
                 break
 
 
@@ -69,16 +71,21 @@ def find_cgroup_parents() -> list[CgroupParent]:
 
 
 def read_text(path: str | Path) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    """Counters are read at each call and each poll, and `open` would double the system calls."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 1 << 16), b"")))
+    finally:
+        os.close(descriptor)
 
 
 def _delegated(mount: Mount) -> CgroupParent | None:
     directory = mount.own.parent if mount.own.name == HOST_LEAF else mount.own
     try:
+        if not (controllers := _controllers(directory)):
+            return None
         is_root = not (directory / "cgroup.type").exists()
         others = set(read_text(directory / "cgroup.procs").split()) - {str(os.getpid())}
-        controllers = _controllers(directory)
     except OSError:
         return None
     if not os.access(directory / "cgroup.subtree_control", os.W_OK) or (others and not is_root):
@@ -86,7 +93,7 @@ def _delegated(mount: Mount) -> CgroupParent | None:
     # systemd undoes what others set in a group that it has not handed over, which would lift our limits.
     if _has_systemd() and not (_marked_delegated(directory) or _said_delegated(directory, mount.point)):
         return None
-    return CgroupParent("v2", directory, controllers) if controllers else None
+    return CgroupParent("v2", directory, controllers)
 
 
 def _systemd_scope(mount: Mount) -> CgroupParent | None:

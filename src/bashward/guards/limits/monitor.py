@@ -14,8 +14,6 @@ _FIRST_LOOK_SECONDS = 0.01
 _SOONEST_SECONDS = 0.002
 _BRISK_SECONDS = 0.1
 """For this long after a call the thread keeps ticking, so that the next call need not wake it."""
-_BUILTIN_SECONDS = 0.0005
-"""A call as short as this started no program and wrote next to nothing."""
 
 
 class LimitMonitor(Watched):
@@ -45,10 +43,9 @@ class LimitMonitor(Watched):
     def after_call(self, failed: bool, tail: str) -> None:
         now = time.monotonic()
         try:
-            if failed or now - self.calls.changed > _BUILTIN_SECONDS:
-                self._forks.after_call(failed, tail, now)
-                if self.memory:
-                    self.memory.after_call(failed, tail)
+            self._forks.after_call(failed, tail, now)
+            if self.memory:
+                self.memory.after_call(failed, tail)
         finally:
             self.calls.end(now)
 

@@ -139,9 +139,9 @@ class Watcher:
             self._due.pop(watched, None)
 
     def _run(self) -> None:
+        rest = 0.0
         while True:
-            worked = self._round(self._wait())
-            time.sleep(min(_REST * worked, LATEST_SECONDS))
+            rest = min(_REST * self._round(self._wait(time.monotonic() + rest)), LATEST_SECONDS)
 
     def _round(self, ready: list[Watched]) -> float:
         started = time.thread_time()
@@ -149,11 +149,13 @@ class Watcher:
             self.ask(watched, watched.poll(time.monotonic()))
         return time.thread_time() - started
 
-    def _wait(self) -> list[Watched]:
+    def _wait(self, earliest: float) -> list[Watched]:
         with self._lock:
-            while (soonest := min(self._due.values(), default=math.inf)) > (now := time.monotonic()):
-                self._wakes_at = soonest
-                self._changed.wait(None if soonest == math.inf else soonest - now)
+            while True:
+                self._wakes_at = max(earliest, min(self._due.values(), default=math.inf))
+                if self._wakes_at <= (now := time.monotonic()):
+                    break
+                self._changed.wait(None if self._wakes_at == math.inf else self._wakes_at - now)
             self._wakes_at = 0.0
             ready = [watched for watched, due in self._due.items() if due <= now]
             for watched in ready:
