@@ -1,8 +1,10 @@
 """The sandbox's own network, as the host reaches it: to listen in it, and to connect to its servers."""
 
 import asyncio
+import contextlib
 import ipaddress
 import socket
+import sys
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -33,6 +35,10 @@ class Inside(Protocol):
 class SocketListener:
     def __init__(self, listening: socket.socket) -> None:
         listening.setblocking(False)
+        if sys.platform == "linux":
+            # The loopback has no congestion. BBR, many hosts' default, would still pace it with timers.
+            with contextlib.suppress(OSError):
+                listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         self._socket = listening
 
     @classmethod

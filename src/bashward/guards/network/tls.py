@@ -4,14 +4,12 @@ import contextlib
 import ssl
 from typing import Self
 
-from bashward.guards.network.wire import Wire
+from bashward.guards.network.wire import DOWNLOAD_CHUNK, Wire
 
 _RECORD_BYTES = 1 << 14
 
 
 class TlsWire(Wire):
-    piece = 1 << 20  # a millisecond of the loop's time
-
     def __init__(self, lower: Wire, context: ssl.SSLContext, server_name: str | None) -> None:
         super().__init__()
         self._lower = lower
@@ -74,7 +72,7 @@ class TlsWire(Wire):
         self._lower.close(reset=reset)
 
     async def _fill(self) -> bool:
-        data = await self._lower.read(self.piece - _RECORD_BYTES)
+        data = await self._lower.read(DOWNLOAD_CHUNK - _RECORD_BYTES)
         self._incoming.write(data)
         return bool(data)
 

@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 CHUNK = 1 << 18
+DOWNLOAD_CHUNK = 1 << 20
+"""How much of a download is read at a time. With TLS, that takes a millisecond of the loop's time."""
 _LINUX = sys.platform.startswith("linux")
 _POLLRDHUP = 0x2000
 
@@ -32,9 +34,6 @@ class Use(Enum):
 
 class Wire(ABC):
     """One task may read while another writes. A cancelled read loses nothing. Failures are OSError."""
-
-    piece = CHUNK
-    """How much is best read at a time, in a download."""
 
     def __init__(self) -> None:
         self.active_at = time.monotonic()
@@ -149,7 +148,7 @@ async def connect_socket(connection: socket.socket, address: str, port: int) -> 
 async def copy(source: Wire, sink: Wire, size: int = sys.maxsize) -> int:
     """Pass on `size` bytes, or all up to the end of `source`. Returns how many there were."""
     left = size
-    while left and (data := await source.read(min(left, source.piece))):
+    while left and (data := await source.read(min(left, DOWNLOAD_CHUNK))):
         source.awaits_answer, sink.awaits_answer = True, False
         await sink.write(data)
         left -= len(data)
