@@ -134,6 +134,16 @@ def test_checkpoints_alone_lift_no_question(workspace):
         assert tool.run("rm -r scratch").status is Status.REFUSED
 
 
+def test_with_checkpoints_off_the_loss_of_an_ignored_file_asks_first(workspace):
+    repository(workspace, {".gitignore": "*.db\n*.log\nbuild/\n", "a": "a"})
+    write(workspace, dict.fromkeys(["data/app.db", "run.log", "build/x", "draft"], "x"))
+    with BashTool(workspace, config=Config(checkpoints={"enabled": False})) as tool:
+        for command in ("rm data/app.db", "cd data && echo >app.db", "rm data/app*", "mv data /tmp/aside"):
+            assert "git ignores data/app.db, and checkpoints are off" in tool.run(command).content
+        ran(tool, "echo b >a; echo >draft; rm -r run.log build; echo >new.db; mv data moved")
+        ran(tool, "rm new.db")
+
+
 def test_it_holds_on_every_back_end(backend, workspace):
     write(workspace, {"scratch/x": "x\n", "big/file": BIG})
     with BashTool(workspace, config=settings(backend, checkpoints=CAPS)) as tool:

@@ -10,11 +10,12 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from bashward.files.entries import parents
 from bashward.host.git import Git, GitError, parse_settings
 from bashward.host.reading import MAX_SMALL_FILE_BYTES, read_file, read_pointer
 
@@ -98,12 +99,20 @@ def tracked(paths: Iterable[Path]) -> dict[Path, list[Entry]]:
     """The index's entries at or below each path, in the nearest repository above it. Blocks."""
     found: dict[Path, list[Entry]] = {}
     for top, names in _by_checkout(paths).items():
-        for name, entry in _index_entries(top, list(names) if len(names) <= _MOST_PATHSPECS else []):
+        for name, entry in _index_entries(top, names):
             while name:
                 if name in names:
                     found.setdefault(names[name], []).append(entry)
                 name = name.rpartition("/")[0]
     return found
+
+
+def ignored(paths: Iterable[Path]) -> Iterator[Path]:
+    """The files at or below `paths` that their repository ignores and does not track. Blocks."""
+    for top, names in _by_checkout(paths).items():
+        for name in _list_files(top, names, "--others", "--ignored", "--exclude-standard").split("\0")[:-1]:
+            if not names.keys().isdisjoint((name, *parents(name))):
+                yield top / name
 
 
 def committed(paths: Iterable[Path]) -> set[Path]:
@@ -150,19 +159,23 @@ def _by_checkout(paths: Iterable[Path]) -> dict[Path, dict[str, Path]]:
     return found
 
 
-def _index_entries(top: Path, names: list[str]) -> Iterator[tuple[str, Entry]]:
-    """The index's entries for `names`, or all of its entries if there are no names."""
+def _index_entries(top: Path, names: Collection[str]) -> Iterator[tuple[str, Entry]]:
+    for mode, blob, name, size in re.findall(_LISTED_ENTRY, _list_files(top, names, "--stage", "--debug")):
+        yield name, Entry(int(mode, 8), int(size), blob)
+
+
+def _list_files(top: Path, names: Collection[str], *options: str) -> str:
+    """What `git ls-files` says of `names`, or of every file if there are too many names."""
     folder = git_folder_of(top)
     # Git would wait for good on a pipe in the place of one of these.
-    if folder is None or not all(
+    if folder and all(
         os.path.isfile(folder / name) or not os.path.exists(folder / name)
         for name in ("index", "HEAD", "config", "commondir")
     ):
-        return
-    with contextlib.suppress(GitError):
-        listed = Git(folder, top).run("ls-files", "-z", "--stage", "--debug", "--", *names)
-        for mode, blob, name, size in re.findall(_LISTED_ENTRY, os.fsdecode(listed)):
-            yield name, Entry(int(mode, 8), int(size), blob)
+        with contextlib.suppress(GitError):
+            pathspecs = names if len(names) <= _MOST_PATHSPECS else ()
+            return os.fsdecode(Git(folder, top).run("ls-files", "-z", *options, "--", *pathspecs))
+    return ""
 
 
 def as_pattern(path: str) -> str:

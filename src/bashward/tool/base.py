@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, Unpack
 
 from bashward.audit import AuditSink
+from bashward.checkpoints.questions import WithoutCheckpoints
 from bashward.checkpoints.session_checkpoints import SessionCheckpoints
 from bashward.config import Config, changed_keys, with_values
 from bashward.errors import BashwardError, ConfigError
@@ -151,6 +152,8 @@ def new_session(
         session.use(SavedSession)
     if config.checkpoints.enabled:
         session.use(SessionCheckpoints)
+    else:
+        session.use(WithoutCheckpoints)
     if session.sandbox.traits.files == "copied":
         from bashward.copies.own_copy import OwnCopy
 
