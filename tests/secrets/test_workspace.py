@@ -333,3 +333,19 @@ def test_a_folder_that_the_user_unlocks_shows_all_but_its_secrets(workspace):
         for folder, text in ("a", "one\n"), ("b", "HIDDEN_BY_THE_SANDBOX=\ntwo\n"):
             (workspace / folder).chmod(0o755)
             assert bash.run(f"cat $(find {folder} -type f | LC_ALL=C sort)").output == text
+
+
+def test_a_secret_file_that_a_call_removes_again_is_masked(workspace, monkeypatch):
+    def read_and_tell(values, path, limit):
+        if data := read(values, path, limit):
+            (workspace / "was_read").touch()
+        return data
+
+    read = workspace_values.WorkspaceValues._content
+    monkeypatch.setattr(workspace_values.WorkspaceValues, "_content", read_and_tell)
+    (workspace / "vault").write_text(f"DB_PASSWORD={SECRET}\n")
+    with BashTool(workspace) as tool:
+        result = tool.run(
+            "cp vault .env; . ./.env; until [ -e was_read ]; do sleep 0.02; done; rm .env; echo $DB_PASSWORD"
+        )
+    assert result.output == "[REDACTED:DB_PASSWORD]\n"

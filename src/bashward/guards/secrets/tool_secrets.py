@@ -1,15 +1,18 @@
 """One tool's secrets, and the redactors that mask them."""
 
+import asyncio
+import contextlib
 import inspect
 import os
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from bashward.config import Config
 from bashward.errors import BashwardError, BashwardWarning, ConfigError
 from bashward.guards.secrets.fingerprints import Fingerprint
 from bashward.guards.secrets.workspace import WorkspaceValues
+from bashward.host.threads import compute
 from bashward.output import Redactor, host_credentials
 from bashward.output.named import Secret
 from bashward.output.spans import find_placeholders, placeholder_for
@@ -20,6 +23,7 @@ GivenSecrets = Mapping[str, str | Callable[[], str]]
 """For `env.secrets` and `network.credentials`, by variable. A credential's value may be a function."""
 
 _SHORTEST_RETURNED = 4
+_WATCH_SECONDS = 0.1
 # No option, path, host, second word or shell syntax.
 _PLAIN_WORD = re.compile(r"[^\s./;&|<>()`-][^\s./;&|<>()`]*")
 
@@ -117,6 +121,27 @@ class ToolSecrets:
         """Mask the values in another version of the workspace's file `path`, if that is a secret file."""
         if self._workspace:
             self._workspace.learn(path, read)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """On the event loop, around a command: notice the secret files that it writes and later removes."""
+
+        async def watch() -> None:
+            while workspace := self._workspace:
+                with contextlib.suppress(OSError):
+                    await compute(workspace.hold_new_files, 0)
+                await asyncio.sleep(_WATCH_SECONDS)
+
+        # Most commands end before the timer does, and so need no task.
+        tasks: list[asyncio.Task[None]] = []
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_WATCH_SECONDS, lambda: tasks.append(loop.create_task(watch())))
+        try:
+            yield
+        finally:
+            timer.cancel()
+            for task in tasks:
+                task.cancel()
 
     def close(self) -> None:
         """Stop following the workspace. The values that are known stay masked."""

@@ -11,7 +11,7 @@ from bashward.errors import SandboxError
 from bashward.files.hidden import HiddenPaths
 from bashward.files.host_tree import HostTree
 from bashward.files.repository import in_head
-from bashward.files.search import FileSearch, PacedLock
+from bashward.files.search import FileSearch, PacedLock, Version
 from bashward.files.secret_names import SecretKind, extension, listed_kind
 from bashward.guards.secrets.fingerprints import Fingerprint, Fingerprints, fingerprint
 from bashward.host.pacing import give_way, leave_loop
@@ -22,6 +22,7 @@ MOST_VALUES = 10_000
 MOST_IN_A_FILE = 2_000
 _MOST_SECONDS = 10
 """Processor time for one batch of changed files, since a result waits for it."""
+_MOST_HELD = 50
 _MOST_BYTES = 1 << 20
 _MOST_BYTES_OF_JSON = 32 << 20
 _MOST_OF_THE_USERS_CHOICE = 500
@@ -45,6 +46,7 @@ class WorkspaceValues:
         self._public = {spec.workspace.name}
         self._chosen: set[str] = set()
         self._fingerprints = Fingerprints(spec.workspace)
+        self._held: dict[str, tuple[Version, SecretKind, bytes]] = {}
         self._is_opening = True
         self._lock = PacedLock()
 
@@ -59,12 +61,40 @@ class WorkspaceValues:
                 if self._search.changed:
                     leave_loop()
                     self._read(self._search.changed & self._search.files.keys())
+                    self._take(
+                        {
+                            path: self._new_values(data, kind, path)
+                            for path, (_, kind, data) in self._held.items()
+                            if path not in self._search.files
+                        }
+                    )
+                    self._held.clear()
                     self._search.changed.clear()
                 self._is_opening = False
                 if text:
                     self._recognise(text)
         except OSError as error:
             raise SandboxError(f"cannot read the workspace's secret files: {error.strerror}") from None
+
+    def hold_new_files(self) -> None:
+        """During a command: keep each changed file's content, in case the command removes the file again.
+
+        No value is masked yet, since git may be half way through checking out files that are committed.
+        """
+        with self._lock:
+            self._search.update()
+            for path in self._search.changed & self._search.files.keys():
+                if len(self._held) >= _MOST_HELD:
+                    return
+                version, kind = self._search.files[path], self._kind(path)
+                if (
+                    kind
+                    and not kind.is_example
+                    and (path not in self._held or self._held[path][0] != version)
+                ):
+                    leave_loop()
+                    if data := self._content(path, _MOST_BYTES):
+                        self._held[path] = version, kind, data
 
     def learn(self, path: str, read: Callable[[], bytes | None]) -> None:
         if (kind := self._kind(path)) and not kind.is_example:

@@ -57,7 +57,8 @@ class RunningCommand:
         try:
             session.timer.start(self._timeout, self._on_timeout)
             session.on_limit = lambda: self._stop(Status.EXITED)
-            outcome = await self._run_in_shell(sink, decision)
+            with session.secrets.watching():
+                outcome = await self._run_in_shell(sink, decision)
         finally:
             session.on_limit, is_call = None, False
             session.timer.cancel()
