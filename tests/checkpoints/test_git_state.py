@@ -3,10 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
+from bashward.checkpoints.heartbeat import statuses
 from bashward.checkpoints.store import FILE, folder_for
 from tests.support.checkpoints import (
     git,
@@ -22,6 +26,7 @@ from tests.support.checkpoints import (
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:undo")
+PROJECT = Path(__file__).parents[2]
 BOTH = pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
 
 
@@ -232,3 +237,28 @@ def test_a_worktree_that_a_call_added_goes(project):
     with open_tool(project) as tool:
         ran(tool, "git worktree add -q tree")
         assert (tool.undo().notes, (project / "tree").exists()) == ((), False)
+
+
+@pytest.mark.parametrize("first", ["undo", "a tool", "cleanup", "another workspace"])
+def test_a_killed_calls_git_work_is_undone_and_the_users_later_work_is_not(project, tmp_path, first):
+    before = git_state(project), picture(project)
+    script = "import sys; from tests.support.checkpoints import *; open_tool(sys.argv[1]).run(sys.argv[2])"
+    command = "git stash drop; git reset --hard HEAD~; touch done; sleep 60"
+    with subprocess.Popen([sys.executable, "-c", script, project, command], cwd=PROJECT) as host:
+        try:
+            eventually((project / "done").exists)
+        finally:
+            host.kill()
+    # A change just after the kill could be the last of the call's own.
+    eventually(lambda: time.time() > max(each.time for each in statuses(folder_for(project)).values()) + 1.6)
+    git(project, "tag", "mine")
+    if first == "cleanup":
+        subprocess.run([sys.executable, "-m", "bashward", "cleanup", "--backend=bubblewrap"], check=True)
+    elif first != "undo":
+        (other := tmp_path / "other").mkdir()
+        with open_tool(project if first == "a tool" else other) as tool:
+            ran(tool, "true")
+    assert undo_from_outside(project).notes == ()
+    with open_tool(project) as tool:
+        ran(tool, "git tag -d mine")
+    assert (git_state(project), picture(project)) == before

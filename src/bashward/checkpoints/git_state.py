@@ -96,6 +96,10 @@ class Repositories:
         paths = (folder / name for folder in {own, common} for name in _READ_BY_GIT)
         return Checkout(top, own, common) if all(p.is_file() or not p.exists() for p in paths) else None
 
+    def has(self, git_folder: Path) -> bool:
+        own = self.locate(".git")
+        return git_folder.is_relative_to(self._workspace) or (own is not None and own.common == git_folder)
+
     def look(self, scan: Scan, store: Store, hints: Mapping[str, bool] | None) -> list[str]:
         """Add to the scan what has changed in them. Returns those that were read."""
         paths = (f"/{path}/" for path in (*scan.updates, *scan.unread))

@@ -25,6 +25,10 @@ class ToolStatus:
     call_ended: bool = False
     """Whether that call ended at `time`, or its tool died."""
 
+    @property
+    def was_killed_at_work(self) -> bool:
+        return not self.alive and (self.jobs or self.call is not None)
+
 
 class Heartbeat:
     """The file is written in place, and so even when the disk is full."""
@@ -69,6 +73,14 @@ def statuses(folder: Path) -> dict[str, ToolStatus]:
             with contextlib.suppress(FileNotFoundError):
                 found[name.removesuffix(_SUFFIX)] = _read(folder / name)
     return found
+
+
+def has_killed_tool(folder: Path) -> bool:
+    """Whether a tool died at work, and no scan has come since."""
+    try:
+        return any(status.was_killed_at_work for status in statuses(folder).values())
+    except OSError:
+        return False
 
 
 def forget(folder: Path, tool: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bashward.audit import AuditLog
 from bashward.checkpoints import pruning, reports
 from bashward.checkpoints.authors import Evidence
+from bashward.checkpoints.heartbeat import has_killed_tool
 from bashward.checkpoints.history import Author, History
 from bashward.checkpoints.recorder import Choice, Recorder
 from bashward.checkpoints.restore import Plan
@@ -112,9 +113,19 @@ def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
             raise missing
         config, tree = Config(**facts["config"]), held.enter_context(contextlib.closing(HostTree(workspace)))
         spec = SandboxSpec(config, workspace, tuple(map(Path, facts["private"])), lambda incident: None)
-        found = Checkpoints(Recorder(store, tree, spec, facts.get("files", "mounted")), spec, given)
+        recorder = held.enter_context(_warning(Recorder(store, tree, spec, facts.get("files", "mounted"))))
+        found = Checkpoints(recorder, spec, given)
         held.callback(found.secrets.close)
         yield found
+
+
+def record_killed_calls(given: Config) -> Iterator[Path]:
+    """Record them in every workspace, and with that carry their git work over. Yields those workspaces."""
+    for folder in filter(has_killed_tool, pruning.store_folders()):
+        with contextlib.suppress(BashwardError, OSError):
+            with checkpoints_of(workspace := pruning.named_workspace(folder)[1], given) as checkpoints:
+                checkpoints.listed()
+            yield workspace
 
 
 class Recording(NamedTuple):
@@ -145,7 +156,7 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
             with explained(folder):
                 store = held.enter_context(opened_store(spec.workspace, spec.config))
                 tree = held.enter_context(contextlib.closing(HostTree(spec.workspace)))
-                recorder = Recorder(store, tree, spec, "mounted", tool)
+                recorder = held.enter_context(_warning(Recorder(store, tree, spec, "mounted", tool)))
                 beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
         except StoreError as error:
             failure = str(error)
@@ -160,6 +171,16 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
             with explained(folder):
                 recorder.record(Evidence(), ours_since=began)
             beat.idle(jobs=False)
+
+
+@contextlib.contextmanager
+def _warning(recorder: Recorder) -> Iterator[Recorder]:
+    """With no model to tell, its notices become warnings."""
+    try:
+        yield recorder
+    finally:
+        for notice in recorder.notices:
+            warnings.warn(notice, BashwardWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

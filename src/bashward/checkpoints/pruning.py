@@ -157,7 +157,7 @@ def sweep() -> None:
     """Remove the stores whose workspace is gone, or that nobody has used within their age."""
     if (began := time.monotonic()) < _next_sweep.get(stores_folder(), 0):
         return
-    for folder in _folders():
+    for folder in store_folders():
         with contextlib.suppress(OSError):
             if (folder / LOCK).stat().st_mtime < time.time() - _GRACE or _is_orphan(folder):
                 remove(folder)
@@ -166,7 +166,7 @@ def sweep() -> None:
 
 def clean_up(settings: CheckpointsConfig) -> Iterator[str]:
     """Prune every store by `settings`, and remove those of no more use. A line for each that shrank."""
-    for folder in _folders():
+    for folder in store_folders():
         try:
             if line := _clean_up(folder, settings):
                 yield line
@@ -248,10 +248,15 @@ def name_workspace(folder: Path, workspace: Path) -> None:
     (folder / WORKSPACE).write_bytes(b"%d %b" % (nearest.stat().st_dev, bytes(workspace)))
 
 
+def named_workspace(folder: Path) -> tuple[bytes, Path]:
+    """The device and the path that `name_workspace` wrote down."""
+    device, _, name = (folder / WORKSPACE).read_bytes().partition(b" ")
+    return device, Path(os.fsdecode(name))
+
+
 def _is_orphan(folder: Path) -> bool:
     """A workspace on a drive that is not mounted just now is not gone."""
-    device, _, name = (folder / WORKSPACE).read_bytes().partition(b" ")
-    workspace = Path(os.fsdecode(name))
+    device, workspace = named_workspace(folder)
     try:
         os.lstat(workspace)
     except (FileNotFoundError, NotADirectoryError):
@@ -260,7 +265,7 @@ def _is_orphan(folder: Path) -> bool:
     return False
 
 
-def _folders() -> list[Path]:
+def store_folders() -> list[Path]:
     try:
         return sorted(path for path in stores_folder().iterdir() if path.is_dir())
     except FileNotFoundError:

@@ -20,6 +20,7 @@ from bashward.errors import BashwardError
 from bashward.files.entries import Delta, Entry, by_reason, format_paths, is_git_state, same, visible
 from bashward.files.search import inode_of
 from bashward.files.tree import NEWER, Tree
+from bashward.guards.git.storage import recover
 from bashward.host.git import GitError
 from bashward.sandbox.protocol import SandboxSpec
 
@@ -46,6 +47,8 @@ class Recorder:
         self.selection = Selection(spec, tree, files)
         self.has_files_not_kept = False
         """Whether the last scan left out a file that may be somebody's only copy."""
+        self.notices: list[str] = []
+        """What went wrong as a killed tool's git work crossed. The owner tells them, and clears the list."""
         self._settings = spec.config.checkpoints
         self._protects_git = spec.config.sandbox.protect_git and self.selection.on_host
         self._repositories = None
@@ -90,7 +93,8 @@ class Recorder:
                     self._write(scan, statuses, Evidence())
                     store.set_note("selection", selection.key)
                     store.set_tool(self.tool, {**facts, "guards_git": selection.guards_git})
-                    store.add_step(Step(Author.OPENED, "opened", time.time(), {self.tool: 0}))
+                self._finish_killed(statuses)
+                self.add(Author.OPENED, "opened")
                 beat = failure.enter_context(contextlib.closing(Heartbeat(store.folder, self.tool)))
                 store.use_write_ahead_log()
                 self.tidy()
@@ -105,10 +109,24 @@ class Recorder:
         occasion = Occasion(
             not self._looked, ours_since=int(ours_since * 1e9) - _TICK if ours_since else None
         )
-        with self._scanning() as statuses:
-            scan = self._scan(hints, occasion)
-            self._write(scan, statuses, evidence)
+        with self.store.alone():
+            with self._scanning() as statuses:
+                self._write(self._scan(hints, occasion), statuses, evidence)
+            self._finish_killed(statuses)
         self.tidy()
+
+    def _finish_killed(self, statuses: Mapping[str, ToolStatus]) -> None:
+        """After a scan: carry over what killed commands did in their private repositories, as their work.
+
+        Left to a later start, that would pass for the user's work, and could even come after their undo.
+        """
+        killed = {name: status for name, status in statuses.items() if status.was_killed_at_work}
+        if not (killed and self._repositories and (problems := recover(self._repositories.has))):
+            return
+        self.notices += filter(None, problems.values())
+        with self._scanning() as present:
+            late = {name: dataclasses.replace(status, time=time.time()) for name, status in killed.items()}
+            self._write(self._scan(self._hints(True), Occasion()), present | late, Evidence())
 
     def tidy(self) -> None:
         if pruning.is_due(self.store, self._settings):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from bashward.checkpoints import coverage, outside, pruning, questions, reports
 from bashward.checkpoints.authors import Evidence, Survivors
-from bashward.checkpoints.heartbeat import Heartbeat
+from bashward.checkpoints.heartbeat import Heartbeat, has_killed_tool
 from bashward.checkpoints.history import Author, History, Step, net_change
 from bashward.checkpoints.index import Index
 from bashward.checkpoints.recorder import Choice, Recorder
@@ -24,6 +24,7 @@ from bashward.files.entries import Delta, visible
 from bashward.host.threads import compute
 from bashward.host.workers import cleaner
 from bashward.policy import Decision, Verdict
+from bashward.sandbox import Incident
 from bashward.session.answer import shorten
 from bashward.session.call import Call, Interrupted
 from bashward.session.extension import Extension
@@ -88,6 +89,9 @@ class SessionCheckpoints(Extension):
         session, traits = self._session, self._sandbox.traits
         if (session.is_temporary or traits.files == "own") and not session.config.policy.allow_undoable:
             await start_sandbox()  # these files are nobody's work, so recording waits until it is asked for
+        elif traits.files == "mounted" and has_killed_tool(self._folder):
+            await self._try_to_begin(call)  # first, or the git guard would carry its work over unrecorded
+            await start_sandbox()
         elif traits.files == "mounted" and traits.host_programs and os.path.isdir(self._folder):
             # Scan while the sandbox starts, if a store exists already and the start changes no owners.
             beginning = asyncio.create_task(self._try_to_begin(call))
@@ -133,6 +137,7 @@ class SessionCheckpoints(Extension):
             await self._close_store()
             raise
         self.failure, self._is_overdue = "", False
+        self._pass_on_notices()
         self._session.journal.write({"checkpoints": tool})
 
     async def _try_to_begin(self, call: Call) -> None:
@@ -375,6 +380,7 @@ class SessionCheckpoints(Extension):
             return outcome, [*store.load(steps)]
 
         outcome, steps = await self._aside(work_and_read)
+        self._pass_on_notices()
         for step in steps:
             if step.author is Author.UNDO:
                 for notice in reports.told_of_undo(step.delta):
@@ -386,6 +392,10 @@ class SessionCheckpoints(Extension):
             elif step.has_changes and step.author is not Author.INTENT:
                 await self._log("changed", step.delta, by=step.author.value)
         return outcome, steps
+
+    def _pass_on_notices(self) -> None:
+        while self._recorder.notices:
+            self._sandbox.spec.report(Incident("wall", self._recorder.notices.pop(0), {"wall": "git"}))
 
     async def _log_fields(self, delta: Delta) -> dict[str, Any]:
         await scanner_ready()

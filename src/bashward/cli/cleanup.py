@@ -25,6 +25,7 @@ def command(
     """Remove old checkpoints, and containers and pods whose host died. List the snapshots."""
     import asyncio
 
+    from bashward.checkpoints.outside import record_killed_calls
     from bashward.checkpoints.pruning import clean_up
     from bashward.errors import BashwardError
     from bashward.guards.git.pointers import remove_old_notes
@@ -48,6 +49,8 @@ def command(
         for line in asyncio.run(keeper.remove_images(settings, None if remove_all else remove)):
             typer.echo(printable(line))
         return
+    for workspace in record_killed_calls(settings):
+        typer.echo(printable(f"checkpoints: recorded the last changes of a dead host in {workspace}"))
     for folder, problem in recover().items():
         typer.echo(printable(f"git: {problem or f'carried the last changes of a dead host to {folder}'}"))
     remove_old_notes()

@@ -85,9 +85,13 @@ class GitGuard:
         is_first = not repositories.shares.writable
         repositories.shares, repositories.seen_as = shares, seen_as
 
+        def is_shared(git_folder: Path) -> bool:
+            own = finding.own_repository(self._spec)
+            return inside(git_folder, [*shares.writable, *([own.common] if own else [])])
+
         def work() -> None:
             find_git(shares.writable)
-            problems = recover() if is_first else {}
+            problems = recover(is_shared) if is_first else {}
             self.settings.visible = [*shares.writable, *shares.readable]
             self.hand_over(owner)
             repositories.start()

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from bashward.config import state_directory
@@ -50,12 +51,17 @@ class Storage:
             self._record.leave(lambda name, fields: is_done)
 
 
-def recover() -> dict[Path, str]:
-    """Carry back what the commands of dead hosts did. By git folder: what went wrong, or nothing. Blocks."""
+def recover(is_wanted: Callable[[Path], bool] = lambda git_folder: True) -> dict[Path, str]:
+    """Carry back what the commands of dead hosts did. By git folder: what went wrong, or nothing. Blocks.
+
+    Private repositories of which none is wanted wait for their own workspace, whose undo must see them cross.
+    """
     outcomes: dict[Path, str] = {}
 
     def clean_up(name: str, fields: Fields) -> bool:
         home, is_done = state_directory() / _FOLDERS / name, True
+        if (folders := _git_folders(home)) and not any(map(is_wanted, folders)):
+            return False
         for records in (terms.parent for terms in home.glob("*/terms.json")):
             private = home / "private" / records.name
             try:
@@ -81,3 +87,12 @@ def recover() -> dict[Path, str]:
 
     Record.recover(_KIND, clean_up)
     return outcomes
+
+
+def _git_folders(home: Path) -> list[Path]:
+    """The user's git folders that one sandbox had private repositories for, as far as they still exist."""
+    found = []
+    for record in home.glob("*/terms.json"):
+        with contextlib.suppress(json.JSONDecodeError):  # The kill came while it was written.
+            found.append(Path(json.loads(record.read_text())["common"]))
+    return [folder for folder in found if folder.exists()]
