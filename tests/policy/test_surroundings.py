@@ -104,6 +104,10 @@ def test_a_client_asks_before_it_aims_at_another_machine_if_it_could_get_there()
         redis-cli -h example.com -p 443 del a
         psql postgresql://me@example.com:443/app -f wipe.sql
         etcdctl --endpoints=https://example.com del --prefix a
+        k6 run load.js
+        locust --headless --host=https://example.com
+        pgcli -h example.com -p 443 app
+        autocannon https://example.com/
     """
     proxied = judge(network={"allow": ["example.com"]})
     assert_verdicts(proxied, "ask", cases, "another machine")

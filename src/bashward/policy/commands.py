@@ -156,7 +156,7 @@ class Commands(ABC):
         if name.startswith(SHELL_INTERNALS):
             review.unseen(span, "calls on the shell's own machinery")
         table = specs()
-        program = name if name in table else without_version(name)
+        program = name if has_effects(name) else without_version(name)
         call = Call(program, arguments[1:], table.get(program, NO_SPEC), head, stdin, self.downloaded)
         if self.piped and self.piped[0] is head.word and review.book.preset.trust_values:
             call.feeder = self.piped[1]

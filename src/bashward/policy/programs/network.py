@@ -38,6 +38,12 @@ def probe(call: Call) -> Iterator[Effect]:
     yield Reaches((), role="client", is_remote=is_remote)
 
 
+def any_host(call: Call) -> Iterator[Effect]:
+    """A client whose target is named in a file, or by options that we do not read."""
+    yield reaches_another_machine(call)
+    yield Reaches((), role="client", is_remote=True)
+
+
 def reaches_another_machine(call: Call) -> Concern:
     return Concern(Level.RISK, "sends requests to another machine", call.program, unless_confined=True)
 
