@@ -62,7 +62,8 @@ def values(name, text):
     [
         (".env", f"export DB_PASSWORD={A} # ours\r\nSMTP_PASS='{B}'\r\n", {A, B}),
         (".env", f"BILLING={A}\n# OLD_PASSWORD=Tulip-1999x\n", {A, "Tulip-1999x"}),
-        (".env", f"not a setting\nPASSWORD={A}\nTOKEN='unclosed\n", {A}),
+        (".env", f"not a setting\nPASSWORD={A}\nTOKEN='{B}\n", {A, B}),
+        (".env", f"PASSWORD=\u201c{A}\u201d\n", {A, f"\u201c{A}\u201d"}),
         (".env", f"PASSWORD={A}\n".encode("utf-16"), {A}),
         (".env", f"PASSWORD={A}\n".encode() + f"TOKEN={B}\r\n".encode("utf-16-le"), {A, B}),
         (".npmrc", f"//host/:_authToken={A}\n//host/:_authToken=Tulip-7716\n", {A, "Tulip-7716"}),

@@ -38,6 +38,8 @@ _INI, _YAML, _XML = ("ini", "cfg", "conf", "properties"), ("yaml", "yml"), ("xml
 _LAST_KEY_WINS = (*_INI, *_YAML, "json")
 """Their parsers drop the earlier values of a repeated key, which `cat` still shows."""
 _ELEMENT = re.compile(r"<([\w.-]{1,80}+)>([^<&]{1,4096}+)</")
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
+_UNCLOSED_QUOTE = re.compile(r"""=(["'])[^"'\r\n]*+(?=\r?$)""", re.MULTILINE)
 _PASSWORD = ("password",)
 
 
@@ -97,8 +99,10 @@ def _dotenv(text: str) -> Iterator[Setting]:
             # Loaders differ on escapes, and `cat` shows the value as it is written.
             if binding.value not in written:
                 yield from _assignments(written)
+            if binding.value[0] in _CURLY_QUOTES:  # A word processor has been at it.
+                yield Setting((binding.key,), binding.value.strip(_CURLY_QUOTES))
         elif binding.error:
-            yield from _assignments(written)
+            yield from _assignments(_UNCLOSED_QUOTE.sub(r"\g<0>\1", written))
         yield from _shell_assignments(written)
 
 
