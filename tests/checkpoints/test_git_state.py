@@ -262,3 +262,20 @@ def test_a_killed_calls_git_work_is_undone_and_the_users_later_work_is_not(proje
     with open_tool(project) as tool:
         ran(tool, "git tag -d mine")
     assert (git_state(project), picture(project)) == before
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("by_a_tool", [True, False])
+def test_the_loan_of_roots_repositories_is_no_change(project, by_a_tool):
+    """Landlock lends each checkout's top folder through its group and mode."""
+    repository(project / "old", {"f": "1"})
+    before, on_landlock = picture(project), {"sandbox": {"backend": "landlock"}}
+    with open_tool(project, **on_landlock) as tool:
+        ran(tool, "rm -r old && git init -q new")
+    if by_a_tool:
+        with open_tool(project, **on_landlock) as tool:
+            tool.undo()
+            ran(tool, "touch old/g && rm old/g")
+    else:
+        undo_from_outside(project)
+    assert picture(project) == before

@@ -20,8 +20,8 @@ from bashward.checkpoints.values import Checkpoint, Undone
 from bashward.config import Config, with_values
 from bashward.errors import BashwardError, BashwardWarning
 from bashward.files.entries import Delta, is_cache, parents
-from bashward.files.host_tree import HostTree
 from bashward.files.tree import Pulse
+from bashward.guards.mounts.ownership import UnlentTree
 from bashward.guards.secrets.tool_secrets import ToolSecrets
 from bashward.sandbox import SandboxSpec
 
@@ -111,7 +111,10 @@ def checkpoints_of(place: Path, given: Config) -> Iterator[Checkpoints]:
         store = held.enter_context(contextlib.closing(Store(folder)))
         if not (facts := next(reversed(store.tools().values()), None)):
             raise missing
-        config, tree = Config(**facts["config"]), held.enter_context(contextlib.closing(HostTree(workspace)))
+        config, tree = (
+            Config(**facts["config"]),
+            held.enter_context(contextlib.closing(UnlentTree(workspace))),
+        )
         spec = SandboxSpec(config, workspace, tuple(map(Path, facts["private"])), lambda incident: None)
         recorder = held.enter_context(_warning(Recorder(store, tree, spec, facts.get("files", "mounted"))))
         found = Checkpoints(recorder, spec, given)
@@ -155,7 +158,7 @@ def recording(spec: SandboxSpec, label: str) -> Iterator[Recording]:
         try:
             with explained(folder):
                 store = held.enter_context(opened_store(spec.workspace, spec.config))
-                tree = held.enter_context(contextlib.closing(HostTree(spec.workspace)))
+                tree = held.enter_context(contextlib.closing(UnlentTree(spec.workspace)))
                 recorder = held.enter_context(_warning(Recorder(store, tree, spec, "mounted", tool)))
                 beat = held.enter_context(contextlib.closing(recorder.open(facts_of(spec, "mounted", tool))))
         except StoreError as error:

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from bashward.files.host_tree import HostTree
 from bashward.files.tree import Tree
+from bashward.guards.mounts.ownership import UnlentTree
 from bashward.host.cancelling import to_the_end
 from bashward.host.threads import on_thread
 from bashward.sandbox import Sandbox
@@ -29,7 +29,7 @@ def is_on_host(sandbox: Sandbox) -> bool:
 def tree_of(sandbox: Sandbox) -> Tree:
     """The files of an open tool. While root lends them, their owner is no account's id."""
     if is_on_host(sandbox):
-        return HostTree(sandbox.spec.workspace, watched=True, keep_owners=True)
+        return UnlentTree(sandbox.spec.workspace, watched=True, keep_owners=True)
     from bashward.files.sandbox_tree import SandboxTree
 
     return SandboxTree(sandbox, asyncio.get_running_loop())

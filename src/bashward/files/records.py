@@ -66,6 +66,13 @@ class Record:
         return recovered
 
     @staticmethod
+    def peek(kind: str, name: str) -> Fields | None:
+        """A record's fields, for one who has no part in it."""
+        with contextlib.suppress(OSError):
+            return _read(state_directory() / kind / name)
+        return None
+
+    @staticmethod
     def name_for(path: Path) -> str:
         """The name of the record that is about `path`."""
         return f"{hashlib.sha256(bytes(path)).hexdigest()[:32]}.json"

@@ -13,7 +13,7 @@ import stat
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from bashward.files.entries import split
+from bashward.files.entries import Stamp, join, split
 from bashward.files.host_tree import HostTree
 from bashward.files.records import Fields, Record
 from bashward.guards.mounts.placeholders import parent_of
@@ -22,6 +22,7 @@ BORROWER = 61000
 """A user and group id in a range that neither distributions nor systemd hand out."""
 
 _KIND = "loans"
+_LENT_ANCHOR = 0, BORROWER
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -63,6 +64,26 @@ class TemporaryOwnership:
 
     def leave(self) -> None:
         self._record.leave(_give_back)
+
+
+class UnlentTree(HostTree):
+    """Shows each anchor with its own group and mode, so that lending it does not count as a change."""
+
+    def stat(self, path: str) -> Stamp | None:
+        stamp = super().stat(path)
+        return self._unlent(path, stamp) if stamp and stamp[6:] == _LENT_ANCHOR else stamp
+
+    def list(self, folder: str) -> tuple[list[str], list[Stamp]] | None:
+        if (listing := super().list(folder)) and not self._user:
+            names, stamps = listing
+            for at in (at for at, stamp in enumerate(stamps) if stamp[6:] == _LENT_ANCHOR):
+                stamps[at] = self._unlent(join(folder, names[at]), stamps[at])
+        return listing
+
+    def _unlent(self, path: str, stamp: Stamp) -> Stamp:
+        anchors = (Record.peek(_KIND, Record.name_for(self._top)) or {}).get("anchors", {})
+        group, mode = anchors.get(path) or (BORROWER, stat.S_IMODE(stamp[0]))
+        return stat.S_IFMT(stamp[0]) | mode, *stamp[1:7], group
 
 
 def needs_chown(tree: Path) -> bool:
