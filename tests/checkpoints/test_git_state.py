@@ -279,3 +279,53 @@ def test_the_loan_of_roots_repositories_is_no_change(project, by_a_tool):
     else:
         undo_from_outside(project)
     assert picture(project) == before
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git worktree remove --force inner; git branch -D inner",
+        "git worktree move inner moved",
+        "git -C inner reset -q --hard; rm inner/.git",
+        "git submodule -q deinit -f inner; git rm -qf inner; rm -rf .git/modules/inner",
+        "git mv inner moved",
+    ],
+)
+def test_a_worktree_or_submodule_comes_back_with_its_commits_and_staged_work(
+    project, tmp_path, name, command
+):
+    if "worktree" in command or "reset" in command:
+        git(project, "worktree", "add", "-q", "-b", "inner", "inner")
+    else:
+        repository(tmp_path / "origin", {"f": "1"})
+        git(
+            project,
+            "-c",
+            "protocol.file.allow=always",
+            "submodule",
+            "add",
+            "-q",
+            tmp_path / "origin",
+            "inner",
+        )
+    git(
+        inner := project / "inner",
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.com",
+        "commit",
+        "--allow-empty",
+        "-qm",
+        "own",
+    )
+    write(inner, {"new": "staged"})
+    git(inner, "add", "new")
+    write(inner, {"new": "not staged"})
+    before = git_state(project), git_state(inner), picture(project), git(inner, "status", "-s")
+    with open_tool(project, sandbox={"backend": name}) as tool:
+        ran(tool, command)
+    assert undo_from_outside(project).notes == ()
+    assert (git_state(project), git_state(inner), picture(project), git(inner, "status", "-s")) == before
+    assert "prunable" not in git(project, "worktree", "list")

@@ -8,6 +8,7 @@ import json
 import stat
 from collections.abc import Mapping
 
+from bashward.checkpoints.git_links import is_own
 from bashward.checkpoints.git_state import FILE, FOLDER, HEAD, INDEX, REF, STASH, branch_of, key, stashes
 from bashward.checkpoints.git_undo import describe_names
 from bashward.checkpoints.history import Trail, is_beyond_gits_state
@@ -23,6 +24,8 @@ class GitPlan:
         self._by_files: dict[str, bool] = {}
         """For each git folder: whether all of it is put back as files."""
         self._spared: set[str] = set()
+        self._coming_back: set[str] = set()
+        """The git folders that the steps removed."""
         by_name: dict[str, dict[str, Trail]] = {}
         for path in filter(is_git_state, found):
             repository, name = split(path[1:])
@@ -50,6 +53,8 @@ class GitPlan:
         folders = (path, *parents(path))
         if not self._spared.isdisjoint(folders):
             return False
+        if trail.last is None and any(path in parents(each) for each in self._coming_back):
+            return True  # Git removes `worktrees` with the last record in it.
         folder = next((each for each in folders if each in self._by_files), None)
         if folder is None:  # git could never read it, or it is in a pod
             folder = next((each for each in folders if split(each)[1] == ".git"), path)
@@ -65,6 +70,7 @@ class GitPlan:
         trail = named.get(FOLDER, Trail(None, None))
         folders = {repository, *(entry.ref for entry in (trail.first, trail.last) if entry)}
         self._by_files |= dict.fromkeys(folders, True)
+        self._coming_back |= {trail.first.ref} if trail.first else set()
         if self._was_made(repository):
             # A linked worktree's refs and stash are the main repository's, and stay whoever moved them.
             is_linked = any("/worktrees/" in folder for folder in folders)
@@ -75,8 +81,18 @@ class GitPlan:
                 self._spared |= folders
                 why = "too large to keep a copy of" if is_untouched else "someone else has used git since"
                 self._note("left in place", repository, "the repository", why)
-        elif not any(folder in (path, *parents(path)) for path in self._found for folder in folders):
+        elif not any(map(self._has_files_of, folders)):
             self._note("not restored", repository, "git's state", "git cannot read the repository")
+        elif trail.first and repository in self._found and not self._has_files_of(trail.first.ref):
+            # Its `.git` is a pointer. What that points at is no file of the workspace, so git restores it.
+            own = {name: each for name, each in named.items() if is_own(trail.first.ref, name)}
+            if any(each.foreign for each in own.values()):
+                own = {FOLDER: trail}
+                self._note("left in place", repository, "git's state", "someone else has used git since")
+            self.changes[repository] = {name: (None, each.first) for name, each in own.items()}
+
+    def _has_files_of(self, folder: str) -> bool:
+        return any(folder in (path, *parents(path)) for path in self._found if not is_git_state(path))
 
     def _was_made(self, folder: str) -> bool:
         return folder in self._found and self._found[folder].first is None

@@ -75,7 +75,7 @@ class Repositories:
         """`with_parent`: commands may use the repository that the workspace lies in."""
         self._workspace, self._with_parent = workspace, with_parent
         self.watcher = Watcher(watched)
-        self._elsewhere: dict[str, set[str]] = {}
+        self.elsewhere: dict[str, set[str]] = {}
         """For a repository with several worktrees, the branches that the others are on."""
 
     def locate(self, repository: str) -> Checkout | None:
@@ -118,7 +118,7 @@ class Repositories:
         """
         found = set()
         for repository, changes in by_repository(delta).items():
-            if (elsewhere := self._elsewhere.get(repository)) is None:
+            if (elsewhere := self.elsewhere.get(repository)) is None:
                 continue
             own = {branch_of(head) for head in changes.get(HEAD, ())}
             for name, (before, after) in changes.items():
@@ -193,9 +193,9 @@ class Repositories:
         branch = listing.head.partition(refs.SYMBOLIC)[2]
         state[HEAD] = f"{branch} {listing.refs.get(branch, '') if branch else listing.head}"
         state[INDEX] = _index_listing(git)
-        self._elsewhere.pop(repository, None)
+        self.elsewhere.pop(repository, None)
         if (checkout.common / "worktrees").is_dir():
-            self._elsewhere[repository] = {ref.replace("/", ":") for ref in listing.elsewhere}
+            self.elsewhere[repository] = {ref.replace("/", ":") for ref in listing.elsewhere}
         return state | dict(_files_under_way(checkout.own))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bashward.checkpoints.git_state import (
     FILE,
+    FOLDER,
     HEAD,
     INDEX,
     INTENDED,
@@ -36,6 +37,8 @@ def describe_names(changes: Delta) -> list[str]:
 def describe(repository: str, changes: Delta) -> list[str]:
     """Such as "the branch main is back at 1a2b3c4d5e"."""
     place = f" in {format_paths([split(repository)[0]])}" if "/" in repository else ""
+    if FOLDER in changes:
+        return [f"git's state{place} is restored"]
     facts = []
     for name, (_, then) in sorted(changes.items()):
         if name.startswith(REF):

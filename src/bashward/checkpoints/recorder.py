@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from bashward.checkpoints import authors, borrowing, git_undo, heartbeat, pruning
+from bashward.checkpoints import authors, borrowing, git_links, git_undo, heartbeat, pruning
 from bashward.checkpoints.authors import Evidence
-from bashward.checkpoints.git_state import Repositories, without_unsafe
+from bashward.checkpoints.git_state import FOLDER, HEAD, Repositories, without_unsafe
 from bashward.checkpoints.heartbeat import Heartbeat, ToolStatus
 from bashward.checkpoints.history import Author, History, Step, has_news, trails
 from bashward.checkpoints.restore import Plan
@@ -197,9 +197,19 @@ class Recorder:
         for repository, changes in plan.git.items():
             assert self._repositories
             try:
+                if folder := changes.get(FOLDER, (None, None))[1]:
+                    top, head = self.selection.workspace, changes.get(HEAD, (None, None))[1]
+                    git_links.relink(
+                        top / repository, top / folder.ref, head, is_guarded=self.selection.guards_git
+                    )
                 if not (checkout := self._repositories.locate(repository)):
                     raise GitError("it is no longer a repository")
-                git_undo.restore(checkout, changes, self._repositories.read(repository, checkout), self.store)
+                state = self._repositories.read(repository, checkout)
+                if folder:
+                    changes = git_links.from_present(
+                        changes, state, self._repositories.elsewhere.get(repository, ())
+                    )
+                git_undo.restore(checkout, changes, state, self.store)
                 facts += git_undo.describe(repository, changes)
             except (GitError, OSError) as error:
                 notes.append(f"not restored: git's state in {format_paths([repository])} ({error})")
