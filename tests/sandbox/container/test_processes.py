@@ -26,7 +26,11 @@ async def test_processes_are_listed_and_killed_at_the_limit(open_sandbox):
         output = bytearray()
         process = await sandbox.spawn(["bash", "-c", "for i in {1..40}; do sleep 99 & done"], output.extend)
         await until(lambda: b"fork" in output)
-        assert len(await sandbox.processes()) == 12
+        # A process that is ending may hold a place for a moment. Bash then tries again.
+        async with asyncio.timeout(30):
+            while (count := len(await sandbox.processes())) < 12:
+                await asyncio.sleep(0.01)
+        assert count == 12
         await end_shell_processes(sandbox)
         assert await process.wait() == 137
         await sandbox.after_call(True, "")

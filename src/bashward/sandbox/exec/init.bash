@@ -5,7 +5,10 @@
 # sandbox/proc_stat.bash comes first.
 # $1: seconds to wait for the host's first session. $2: seconds to wait for it to come back.
 trap '' HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM SYS
-exec 2>/dev/null 3<> <(:) 4<> <(:)
+exec 2>/dev/null
+# Left unreaped, these two would count toward the limit on processes, and pass for a command's orphans.
+exec 3<> <(:) && wait "$!"
+exec 4<> <(:) && wait "$!"
 left=$1
 visitor=0
 
