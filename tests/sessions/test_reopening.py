@@ -374,3 +374,11 @@ def test_a_kept_home_is_the_workspaces_in_a_session_too(workspace):
         bash.run("echo installed >~/tool")
     with BashTool(workspace, config=config, session="second") as bash:
         assert bash.run("cat ~/tool").content == "installed\n"
+
+
+@pytest.mark.parametrize(("text", "is_told"), [("setsid -f sleep 99", True), ("setsid -w true", False)])
+def test_a_lost_daemon_is_told_of_only_if_there_was_one(reopen, text, is_told):
+    with reopen() as bash:
+        assert bash.run(text).exit_code == 0
+    with reopen() as bash:
+        assert ("background jobs do not survive" in bash.run("true").content) is is_told

@@ -8,6 +8,7 @@ from bashward.errors import SandboxError
 from bashward.host.threads import compute
 from bashward.policy.scope import Memory
 from bashward.policy.stored import NOTHING_KNOWN, dump_memory, load_memory
+from bashward.sandbox.processes import shell_processes
 from bashward.session.answer import brief
 from bashward.session.call import Call
 from bashward.session.extension import Extension
@@ -86,8 +87,15 @@ class SavedSession(Extension):
         jobs = [line for extension in session.extensions for line in extension.running_jobs()]
         for command in snapshot.jobs if snapshot else ():
             jobs.append(brief(await session.gate.redact(command)))
-        changes["jobs"] = jobs if jobs or session.shell.has_jobs else None
+        changes["jobs"] = jobs if jobs or await self._has_daemons() else None
         return changes | {"untold": self._untold(), "outputs": session.output.number}
+
+    async def _has_daemons(self) -> bool:
+        shell = self._session.shell
+        try:
+            return shell.has_jobs and not all(map(shell.is_own, await shell_processes(self._session.sandbox)))
+        except SandboxError:
+            return True
 
     async def close(self) -> None:
         if self._is_restored:
