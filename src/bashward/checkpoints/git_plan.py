@@ -85,11 +85,11 @@ class GitPlan:
             self._note("not restored", repository, "git's state", "git cannot read the repository")
         elif trail.first and repository in self._found and not self._has_files_of(trail.first.ref):
             # Its `.git` is a pointer. What that points at is no file of the workspace, so git restores it.
-            own = {name: each for name, each in named.items() if is_own(trail.first.ref, name)}
-            if any(each.foreign for each in own.values()):
-                own = {FOLDER: trail}
+            parts = {name: each for name, each in named.items() if is_own(trail.first.ref, name)}
+            if any(each.foreign for each in parts.values()):
+                parts = {FOLDER: trail}
                 self._note("left in place", repository, "git's state", "someone else has used git since")
-            self.changes[repository] = {name: (None, each.first) for name, each in own.items()}
+            self.changes[repository] = {name: (None, each.first) for name, each in parts.items()}
 
     def _has_files_of(self, folder: str) -> bool:
         return any(folder in (path, *parents(path)) for path in self._found if not is_git_state(path))
