@@ -50,6 +50,19 @@ def test_the_bashrc_of_somebody_elses_sandbox_is_read_again_for_the_shell_alone(
             assert "commands lack what ~/.bashrc sets" in bash.restart().content
 
 
+def test_what_the_bashrc_unsets_or_turns_on_before_the_prompt_reaches_shell_and_grader(workspace):
+    bashrc = b"unset OLD KEPT; hook() { export ACTIVE=task; }; PROMPT_COMMAND='hook; echo noise'"
+    look = 'echo "${OLD-unset} $KEPT $ACTIVE"'
+    with BashTool(workspace, config=open_config(env={"set": {"OLD": "1"}})) as outer:
+        outer.run_process(["sh", "-c", "cat >~/.bashrc"], stdin=bashrc)
+        with over_exec(outer, env={"set": {"KEPT": "mine"}}) as bash:
+            assert bash.run(look).content == "unset mine task\n"
+            bash.run("kill -9 $$")
+            assert bash.run(look).output == "unset mine task\n"
+            assert bash.run_process(["sh", "-c", look]).stdout == b"unset mine task\n"
+            assert bash.run_process(["printenv", "OLD"], env={"OLD": "2"}).stdout == b"2\n"
+
+
 @pytest.mark.parametrize("first", ["bash", "editor", "restart"])
 def test_what_the_application_sets_up_before_the_first_call_reaches_shell_and_grader(workspace, first):
     with BashTool(workspace, config=open_config()) as outer, over_exec(outer) as bash:

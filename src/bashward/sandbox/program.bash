@@ -62,6 +62,7 @@ CDPATH= cd -- "$__folder" || {
 unset OLDPWD
 __path=$PATH
 for __pair in "${__defaults[@]}" "${__identity[@]}" "${__variables[@]}"; do
+    [[ $__pair == *=* ]] || { unset -v "$__pair"; continue; }
     # Bash has no way to export such names as UID and a.b.
     [[ $__pair =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] && export -- "$__pair" || __odd+=("$__pair")
 done

@@ -51,6 +51,8 @@ class Program:
     variables: Mapping[str, str] = field(default_factory=dict)
     user: str = ""
     stdin: bytes = b""
+    unset: Sequence[str] = ()
+    """Variables of the sandbox or of `defaults` that a new shell does not have after all."""
 
 
 class _Stream:
@@ -238,7 +240,7 @@ def _settings(program: Program, errors: int) -> bytes:
             b"1" if program.defaults.get("BASH_ENV") and "BASH_ENV" not in program.variables else b"",
             words([program.folder]),
             words([program.user]),
-            words(map("=".join, program.defaults.items())),
+            words([*map("=".join, program.defaults.items()), *program.unset]),
             words(map("=".join, program.variables.items())),
             words(program.argv),
         )

@@ -56,8 +56,9 @@ class SessionPrograms(Extension):
                 await session.prepare_beside_calls(call)
                 await require_files(session.sandbox, processes_too=True)
                 folder = posixpath.normpath(posixpath.join(session.sandbox.workspace, folder))
-                defaults = await self._defaults(call, name)
-                program = Program(words, folder, defaults, variables, name, bytes(stdin))
+                startup = await self._startup_of(call, name)
+                defaults, unset = await self._defaults(call, name, startup), startup.to_unset(session.config)
+                program = Program(words, folder, defaults, variables, name, bytes(stdin), unset)
                 result = await self._logged(call, program, timeout or session.config.limits.timeout)
                 session.shell.note_setup()
                 if not (session.busy or session.closed):
@@ -76,9 +77,8 @@ class SessionPrograms(Extension):
             await ended.wait()
         self._programs.close()
 
-    async def _defaults(self, call: Call, user: str) -> dict[str, str]:
+    async def _defaults(self, call: Call, user: str, startup: Startup) -> dict[str, str]:
         """Every bash that a grader starts reads BASH_ENV, so that must lead to the text that it first had."""
-        startup = await self._startup_of(call, user)
         defaults = self._session.environment(startup)
         if (first := startup.bash_env) and first.value == defaults.get("BASH_ENV"):
             sandbox = self._session.sandbox

@@ -214,6 +214,7 @@ class ShellLifecycle:
                 number,
                 self._environment(self.startup),
                 self.directory,
+                unset=self.startup.to_unset(self._sandbox.spec.config),
                 definitions=self.startup.definitions,
                 restore=restore,
                 pid_namespace=sandbox.traits.pid_namespace,

@@ -1,7 +1,7 @@
 """The lines that the host sends to bash. Pure; shell.bash has the functions that they call."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bashward.sandbox.scripts import load_script, quote
 from bashward.shell.outline import Outline
@@ -70,6 +70,7 @@ def boot(
     environment: Mapping[str, str],
     directory: str,
     *,
+    unset: Sequence[str],
     definitions: str,
     restore: int | None,
     pid_namespace: bool,
@@ -98,7 +99,7 @@ def boot(
         "export SHELL=$BASH",
         *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         f"cd -- {shlex.quote(directory)}; unset OLDPWD",
-        *((definitions, _READ_BASH_ENV) if restore is None else ()),
+        *((f"unset -v {' '.join(unset)}", definitions, _READ_BASH_ENV) if restore is None else ()),
         # A command that dies of SIGINT then ends the text, as at a terminal, and not the shell.
         'trap "$__bw_interrupted" INT',
         "set -m"

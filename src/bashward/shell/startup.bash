@@ -12,7 +12,9 @@ printf '%s\0' "$EUID"
 eval "$__env -0"
 printf '\0'
 # The files may define any alias, and use the low descriptors. They get no arguments, which `source` passes on.
-__report="{ \\builtin declare -f; \\builtin printf '\\0'; \\builtin alias -p; \\builtin shopt -p extglob"
+# Tools such as direnv and pyenv-virtualenv turn an environment on only just before the first prompt.
+__report='for __hook in "${PROMPT_COMMAND[@]-}"; do \builtin eval "$__hook"; done; '
+__report+="{ \\builtin declare -f; \\builtin printf '\\0'; \\builtin alias -p; \\builtin shopt -p extglob"
 __report+='; __file=${BASH_ENV-}; __file=${__file@P}; __file=${__file/#\~\//${HOME-}/}'
 __report+='; [[ $__file == /* ]] || __file=$PWD/$__file'
 __report+='; \builtin printf "\0%s" "${BASH_ENV-}" "$__file" "$([[ -f $__file ]] && \command cat <"$__file")"'

@@ -45,6 +45,8 @@ class Startup:
     before: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables that the files found. A fork's settings may give others."""
     bash_env: BashEnv | None = None
+    removed: frozenset[str] = frozenset()
+    """The variables that the files unset."""
     before_calls: "Startup | None" = None
     """The last reading before the first call. None while there has been no call."""
 
@@ -58,16 +60,22 @@ class Startup:
 
     def applied_to(self, variables: Mapping[str, str], config: Config) -> dict[str, str]:
         """The files may extend a value that the user or the proxy set, but not replace it."""
-        given = {*config.env.set, *config.env.inherit, *config.env.secrets}
-        given |= {credential.env for credential in config.network.credentials}
         applied = dict(variables)
         for name, value in self.variables.items():
             if (old := self.before.get(name)) and (new := variables.get(name)):
                 value = f":{value}:".replace(f":{old}:", f":{new}:")[1:-1]
-            is_given = name in variables and (name in given or name.lower().endswith("_proxy"))
+            is_given = name in variables and _is_given(name, config)
             if not is_given or (variables[name] and f":{variables[name]}:" in f":{value}:"):
                 applied[name] = value
         return applied
+
+    def to_unset(self, config: Config) -> list[str]:
+        return sorted(name for name in self.removed if not _is_given(name, config))
+
+
+def _is_given(name: str, config: Config) -> bool:
+    env, credentials = config.env, (credential.env for credential in config.network.credentials)
+    return name in (*env.set, *env.inherit, *env.secrets, *credentials) or name.lower().endswith("_proxy")
 
 
 def probe() -> list[str]:
@@ -99,6 +107,7 @@ def parse_startup(printed: bytes, report: Callable[[str], None] = warn) -> Start
         return Startup(int(uid) if uid.isdecimal() else None)
     functions, aliases, bash_env, path, text, *after = rest.split("\0")
     changed = filter(None, map(_VARIABLE.fullmatch, sorted(set(after) - set(before))))
+    had, has = ({each[1] for each in map(_VARIABLE.fullmatch, pairs) if each} for pairs in (before, after))
     # Each part is parsed by itself, since some functions can be read only once extglob is on.
     parts = ["shopt -s extglob", functions, aliases := _ALIAS_THAT_ASKS.sub("", aliases)]
     if aliases.startswith("alias "):
@@ -109,4 +118,5 @@ def parse_startup(printed: bytes, report: Callable[[str], None] = warn) -> Start
         "\n".join(f"\\builtin eval {shlex.quote(part)}" for part in parts),
         dict(pair.partition("=")[::2] for pair in before),
         BashEnv(bash_env, path, text) if bash_env else None,
+        frozenset(had - has - _NOT_CARRIED),
     )
