@@ -1,16 +1,25 @@
 """Bringing back a linked worktree or a submodule, whose `.git` file points at a folder that no scan keeps."""
 
+import contextlib
 import glob
 import os
+import stat
 import tempfile
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from bashward.checkpoints.git_state import FILE, FOLDER, HEAD, INDEX, State, branch_of
-from bashward.files.entries import IN_GIT, Delta, Entry
+from bashward.files.entries import IN_GIT, Delta, Entry, stamp_of
+from bashward.files.host_tree import HostTree
+from bashward.files.repository import git_folder_of, is_git_folder
+from bashward.files.tree import Action
 from bashward.guards.git.harmless import change_settings
-from bashward.host.git import Git, GitError
-from bashward.host.reading import read_pointer
+from bashward.guards.mounts.ownership import keeping_owner
+from bashward.host.git import Git, GitError, parse_settings
+from bashward.host.reading import MAX_SMALL_FILE_BYTES, read_file, read_pointer
+
+_NOT_WRITTEN = ("hooks", "info", "lfs", "rr-cache", "annex", "modules")
+"""What an undo never writes in a git folder, so it may be a link. A submodule gets its own check."""
 
 
 def is_own(folder: str, name: str) -> bool:
@@ -18,18 +27,34 @@ def is_own(folder: str, name: str) -> bool:
     return not _is_worktree(Path(folder)) or name in (FOLDER, HEAD, INDEX) or name.startswith(FILE)
 
 
-def relink(pointer: Path, folder: Path, head: Entry | None, *, is_guarded: bool) -> None:
-    """Make `folder` the git folder of the restored `.git` file again. Raises GitError or OSError.
+def relink(workspace: Path, repository: str, changes: Delta, guarded: Sequence[Path]) -> None:
+    """Give a restored `.git` file its git folder again. Raises GitError or OSError.
 
-    Unless the repository `is_guarded`, a command could have planted what seems to be put away in it.
+    Commands cannot write the `guarded` git folders, so only those may supply a folder that was put away.
     """
-    folder = Path(os.path.normpath(folder))
-    if Path(os.path.realpath(folder)) != folder or not pointer.is_file():
+    goals = {name: then.ref for name, (_, then) in changes.items() if then}
+    pointer, folder = workspace / repository, Path(os.path.normpath(workspace / goals[FOLDER]))
+    if any(Path(os.path.realpath(each)) != each for each in (pointer, folder)) or not pointer.is_file():
         raise GitError("its git folder is out of reach")
+    commit = goals.get(HEAD, "").partition(" ")[2]
     if _is_worktree(folder):
-        _relink_worktree(pointer, folder, head.ref.partition(" ")[2] if head else "")
+        _relink_worktree(pointer, folder, commit, workspace)
     elif "modules" in folder.parts:
-        _relink_submodule(pointer, folder, is_guarded)
+        holder = next((each for each in guarded if each in folder.parents), None)
+        with keeping_owner(holder or folder):
+            if holder and not folder.exists():
+                _bring_back_submodule(pointer, folder, commit, holder)
+            _relink_submodule(pointer, folder)
+
+
+def refuse_links(git_folder: Path) -> None:
+    """Through a link that a command made, git would write somewhere else. On a pipe it would wait."""
+    for top, folders, files in os.walk(git_folder):
+        passed_over = _NOT_WRITTEN if top == str(git_folder) else ()
+        folders[:] = [name for name in folders if name not in passed_over]
+        for path in (Path(top, name) for name in (*folders, *files) if name not in passed_over):
+            if path.is_symlink() or path.is_fifo():
+                raise GitError("its folder holds a link")
 
 
 def from_present(changes: Delta, state: State, taken: Container[str]) -> Delta:
@@ -52,27 +77,63 @@ def _is_worktree(folder: Path) -> bool:
     return folder.parent.name == "worktrees"
 
 
-def _relink_worktree(pointer: Path, record: Path, commit: str) -> None:
-    if not (record.parents[1] / "HEAD").is_file():
+def _relink_worktree(pointer: Path, record: Path, commit: str, workspace: Path) -> None:
+    common = record.parents[1]
+    if not is_git_folder(common) or os.path.lexists(common / "commondir"):
         raise GitError("its main repository is gone")
-    if (other := read_pointer(record / "gitdir")) and other.exists():
-        if other.samefile(pointer):
+    refuse_links(common)
+    other = Path(os.path.realpath(read_pointer(record / "gitdir") or pointer))
+    if other == pointer and (record / "gitdir").exists():
+        return
+    # Another worktree may have taken the name, even one on a disk that is not mounted now.
+    is_taken = other != pointer and (other.exists() or workspace not in other.parents)
+    with keeping_owner(common):
+        if is_taken or not record.exists():
+            with tempfile.TemporaryDirectory() as empty:  # Git names the record after the checkout.
+                checkout = Path(empty, record.name)
+                Git(common).run("worktree", "add", "--detach", "--no-checkout", str(checkout), commit)
+                made = record.with_name((git_folder_of(checkout) or record).name)
+            if made != record:
+                _replace(pointer, b"gitdir: %b\n" % bytes(record := made))
+        _replace(record / "gitdir", bytes(pointer) + b"\n")
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """In one step and through no link, with the owner and the mode of its folder."""
+    with contextlib.closing(HostTree(file.parent, strict=True, keep_owners=True)) as tree:
+        folder = stamp_of(file.parent.stat())
+        stamp = (stat.S_IFREG | folder[0] & 0o666, *folder[1:])
+        if failed := tree.apply([Action("file", file.name, stamp, content=[content])]):
+            raise GitError(failed[file.name])
+
+
+def _bring_back_submodule(pointer: Path, folder: Path, commit: str, holder: Path) -> None:
+    """The git guard puts a removed submodule's folder away under its last name, which others may share."""
+
+    def rank(kept: Path) -> tuple[bool, int]:
+        return _checkout_of(kept / "config", folder) in (None, pointer.parent), kept.stat().st_ctime_ns
+
+    found = holder.glob(f"bashward/removed-{glob.escape(folder.name)}-????-??-??-??????")
+    for kept in sorted(found, key=rank, reverse=True):
+        if not commit or not Git(kept).text("cat-file", "--batch-check", stdin=commit).endswith("missing"):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            kept.rename(folder)
             return
-        raise GitError("another worktree has taken its name")
-    if not record.exists():
-        with tempfile.TemporaryDirectory() as empty:  # Git names the record after the checkout.
-            words = "worktree", "add", "--detach", "--no-checkout", f"{empty}/{record.name}", commit
-            Git(record.parents[1]).run(*words)
-    (record / "gitdir").write_bytes(bytes(pointer) + b"\n")
 
 
-def _relink_submodule(pointer: Path, folder: Path, is_guarded: bool) -> None:
+def _relink_submodule(pointer: Path, folder: Path) -> None:
     if not folder.exists():
-        # The git guard puts a removed submodule's folder away, and never deletes it.
-        pattern = f"bashward/removed-{glob.escape(folder.name)}-????-??-??-??????"
-        kept = [each for top in folder.parents if (top / "HEAD").exists() for each in top.glob(pattern)]
-        if not (kept and is_guarded):
-            raise GitError("its git folder is gone")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        max(kept, key=lambda each: each.stat().st_ctime_ns).rename(folder)
+        raise GitError("its git folder is gone")
+    refuse_links(folder)
+    other = _checkout_of(folder / "config", folder)
+    if other == pointer.parent:
+        return
+    if other and git_folder_of(other) == folder:
+        raise GitError("another checkout uses its git folder")
     change_settings(folder / "config", {"core.worktree": [os.path.relpath(pointer.parent, folder)]})
+
+
+def _checkout_of(config: Path, folder: Path) -> Path | None:
+    """The checkout that `config` names, as the config of the git folder `folder`."""
+    tree = dict(parse_settings(read_file(config, MAX_SMALL_FILE_BYTES))).get("core.worktree")
+    return Path(os.path.realpath(folder / tree)) if tree else None

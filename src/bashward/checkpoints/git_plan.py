@@ -86,9 +86,13 @@ class GitPlan:
         elif trail.first and repository in self._found and not self._has_files_of(trail.first.ref):
             # Its `.git` is a pointer. What that points at is no file of the workspace, so git restores it.
             parts = {name: each for name, each in named.items() if is_own(trail.first.ref, name)}
-            if any(each.foreign for each in parts.values()):
-                parts = {FOLDER: trail}
+            # The user may have checked it out again. An undo that was cut short leaves any state.
+            is_taken = not (trail.halfway or all(parts[name].explains(now.get(name)) for name in parts))
+            if is_taken or any(each.foreign for each in parts.values()):
                 self._note("left in place", repository, "git's state", "someone else has used git since")
+                if is_taken and not trail.explains(now.get(FOLDER)):
+                    return
+                parts = {FOLDER: trail}
             self.changes[repository] = {name: (None, each.first) for name, each in parts.items()}
 
     def _has_files_of(self, folder: str) -> bool:

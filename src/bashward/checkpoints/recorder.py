@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import os
+import shutil
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bashward.checkpoints import authors, borrowing, git_links, git_undo, heartbeat, pruning
 from bashward.checkpoints.authors import Evidence
-from bashward.checkpoints.git_state import FOLDER, HEAD, Repositories, without_unsafe
+from bashward.checkpoints.git_state import FOLDER, Repositories, without_unsafe
 from bashward.checkpoints.heartbeat import Heartbeat, ToolStatus
 from bashward.checkpoints.history import Author, History, Step, has_news, trails
 from bashward.checkpoints.restore import Plan
@@ -17,10 +20,22 @@ from bashward.checkpoints.selection import Selection
 from bashward.checkpoints.store import Store, StoreError
 from bashward.checkpoints.values import Undone
 from bashward.errors import BashwardError
-from bashward.files.entries import Delta, Entry, by_reason, format_paths, is_git_state, same, visible
+from bashward.files.entries import (
+    GIT,
+    Delta,
+    Entry,
+    by_reason,
+    format_paths,
+    is_git_state,
+    join,
+    parents,
+    same,
+    visible,
+)
 from bashward.files.search import inode_of
 from bashward.files.tree import NEWER, Tree
 from bashward.guards.git.storage import recover
+from bashward.guards.mounts.ownership import keeping_owner
 from bashward.host.git import GitError
 from bashward.sandbox.protocol import SandboxSpec
 
@@ -29,6 +44,8 @@ Choice = Callable[[History], Sequence[Step]]
 
 _TICK = 20_000_000
 """Nanoseconds by which a file's time may lag behind the clock."""
+_FULL = 1 << 20
+"""A disk with fewer free bytes counts as full, unless it reports no size at all."""
 
 
 class Recorder:
@@ -184,8 +201,7 @@ class Recorder:
             try:
                 failed = self.tree.apply(plan.actions())
             except OSError as error:
-                cause = error.strerror or error
-                raise StoreError(f"the undo stopped half way: {cause}; mend that, and undo again") from None
+                raise _stopped(error.strerror or error) from None
             notes = [f"not restored: {each}" for each in by_reason(failed)]
             intent.delta = {path: pair for path, pair in intent.delta.items() if failed.get(path) != NEWER}
             facts = self._restore_git(plan, notes) + plan.repairs()
@@ -194,26 +210,44 @@ class Recorder:
 
     def _restore_git(self, plan: Plan, notes: list[str]) -> list[str]:
         facts = []
-        for repository, changes in plan.git.items():
+        # A submodule's git folder lies in that of the repository around it, which must be back first.
+        for repository, changes in sorted(plan.git.items(), key=lambda item: item[0].count("/")):
             assert self._repositories
             try:
+                guarded = self._guarded_around(repository)
                 if folder := changes.get(FOLDER, (None, None))[1]:
-                    top, head = self.selection.workspace, changes.get(HEAD, (None, None))[1]
-                    git_links.relink(
-                        top / repository, top / folder.ref, head, is_guarded=self.selection.guards_git
-                    )
+                    git_links.relink(self.selection.workspace, repository, changes, guarded)
                 if not (checkout := self._repositories.locate(repository)):
                     raise GitError("it is no longer a repository")
+                if not any(map(checkout.common.is_relative_to, guarded)):
+                    git_links.refuse_links(checkout.common)
                 state = self._repositories.read(repository, checkout)
                 if folder:
                     changes = git_links.from_present(
                         changes, state, self._repositories.elsewhere.get(repository, ())
                     )
-                git_undo.restore(checkout, changes, state, self.store)
+                with keeping_owner(checkout.common):
+                    git_undo.restore(checkout, changes, state, self.store)
                 facts += git_undo.describe(repository, changes)
             except (GitError, OSError) as error:
+                # Git does not always name the cause. Once recorded as done, the undo could not be repeated.
+                disk = shutil.disk_usage(self.selection.workspace)
+                if "No space" in str(error) or disk.free < min(_FULL, disk.total):
+                    raise _stopped("the disk is full") from None
                 notes.append(f"not restored: git's state in {format_paths([repository])} ({error})")
         return facts
+
+    def _guarded_around(self, repository: str) -> list[Path]:
+        """Of the git folders of a checkout and of those around it, the ones that commands cannot write."""
+        if not (self._repositories and self.selection.guards_git):
+            return []
+        workspace, found = self.selection.workspace, []
+        for folder in {"", *parents(repository)}:
+            if checkout := self._repositories.locate(join(folder, ".git")):
+                entry = self.store.index.get(os.path.relpath(checkout.common, workspace))
+                if (entry and entry.omitted == GIT) or not checkout.common.is_relative_to(workspace):
+                    found.append(checkout.common)
+        return sorted(found)
 
     def _record_undo(self, plan: Plan, intent: Step, evidence: Evidence) -> Step:
         folders = {path for path, (_, then) in plan.delta.items() if then and then.is_folder}
@@ -308,3 +342,7 @@ class Recorder:
         borrowed = {path: entry for path, entry in found.items() if entry and entry.is_borrowed}
         self.store.index.update(copied := borrowing.copy_in(borrowed, self.store), {})
         return {**found, **copied}
+
+
+def _stopped(cause: object) -> StoreError:
+    return StoreError(f"the undo stopped half way: {cause}; mend that, and undo again")

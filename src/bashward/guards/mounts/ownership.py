@@ -10,6 +10,7 @@ Commands can change the tree during a walk, so every step goes by descriptor and
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
@@ -80,10 +81,34 @@ class UnlentTree(HostTree):
                 stamps[at] = self._unlent(join(folder, names[at]), stamps[at])
         return listing
 
+    def _owner(self, stamp: Stamp, parent: int) -> tuple[int, int] | None:
+        """Only the borrower's id may be out of date. In a container, a real owner has no account either."""
+        return super()._owner(stamp, parent) if self._user or stamp[6] == BORROWER else stamp[6:]
+
     def _unlent(self, path: str, stamp: Stamp) -> Stamp:
         anchors = (Record.peek(_KIND, Record.name_for(self._top)) or {}).get("anchors", {})
         group, mode = anchors.get(path) or (BORROWER, stat.S_IMODE(stamp[0]))
         return stat.S_IFMT(stamp[0]) | mode, *stamp[1:7], group
+
+
+@contextlib.contextmanager
+def keeping_owner(top: Path) -> Iterator[None]:
+    """What root writes in another user's folder meanwhile goes to that user, who could not change it else."""
+    if os.geteuid() or not top.exists() or not (owner := top.lstat()).st_uid:
+        yield
+        return
+    began = time.time() - 2  # Some file systems keep coarse times.
+
+    def visit(folder: int, name: str, status: os.stat_result) -> None:
+        if status.st_ctime >= began and _may_lend(status):
+            with _opened(name, folder) as file:
+                if _may_lend(os.fstat(file)):
+                    os.fchown(file, owner.st_uid, owner.st_gid)
+
+    try:
+        yield
+    finally:
+        _walk(top, visit, ())
 
 
 def needs_chown(tree: Path) -> bool:
