@@ -14,6 +14,7 @@ from bashward.files.host_tree import HostTree
 from bashward.files.repository import git_folder_of, is_git_folder
 from bashward.files.tree import Action
 from bashward.guards.git.harmless import change_settings
+from bashward.guards.git.objects import missing
 from bashward.guards.mounts.ownership import keeping_owner
 from bashward.host.git import Git, GitError, parse_settings
 from bashward.host.reading import MAX_SMALL_FILE_BYTES, read_file, read_pointer
@@ -115,7 +116,7 @@ def _bring_back_submodule(pointer: Path, folder: Path, commit: str, holder: Path
 
     found = holder.glob(f"bashward/removed-{glob.escape(folder.name)}-????-??-??-??????")
     for kept in sorted(found, key=rank, reverse=True):
-        if not commit or not Git(kept).text("cat-file", "--batch-check", stdin=commit).endswith("missing"):
+        if not commit or not missing(Git(kept), [commit]):
             folder.parent.mkdir(parents=True, exist_ok=True)
             kept.rename(folder)
             return
