@@ -216,7 +216,9 @@ def crowded(tmp_path_factory):
 def test_a_plain_loss_of_a_file_beyond_the_budget_asks_first(crowded, command):
     result = crowded.run(command)
     assert result.status is Status.REFUSED
-    assert "does not cover data/huge.csv (no room within checkpoints.max_store_size" in result.content
+    reason = "no room within checkpoints.max_store_size, or on the disk"
+    ending = "; an earlier program" if "make_link" in command else ")"
+    assert f"does not cover data/huge.csv ({reason}{ending}" in result.content
     assert ("may make a link to it" in result.content) == ("make_link" in command)
 
 
